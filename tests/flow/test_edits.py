@@ -143,8 +143,8 @@ def test_a_warehouse_from_a_newer_release_is_refused_untouched(loaded):
         ("DELETE FROM vault.sat_people WHERE id = '1'", "every good row"),
         ("DELETE FROM vault.sat_people WHERE city = 'Lyon'", "equals a replay"),
         ("UPDATE vault.sat_people SET city = 'Nice' WHERE city = 'Caen'", "equals a replay"),
-        ("DELETE FROM vault.hub_people WHERE id = '1'", "its hub row"),
-        ("INSERT INTO vault.hub_people FROM vault.hub_people", "no key is there twice"),
+        ("DELETE FROM audit.loads WHERE batch = 1", "has its load"),
+        ("UPDATE vault.sat_people SET _first = true", "no key is there twice"),
         ("CREATE OR REPLACE VIEW latest.people AS SELECT id, city FROM history.people", "one open version"),
     ],
 )

@@ -27,7 +27,7 @@ def test_a_person_is_gone_from_every_kind_of_copy(shop, sound):
     site.run()
     assert sorted(site.statuses()) == ["held", *["loaded"] * 3, *["rejected"] * 6]
     before = places(shop.traces())
-    assert {"vault.hub_customers", "vault.pit_customers", "audit.errors", "mart.dim_customer"} <= before
+    assert {"vault.sat_customers", "vault.pit_customers", "audit.errors", "mart.dim_customer"} <= before
     assert {
         "vault.sat_customers_money",
         "vault.sat_sales",

@@ -32,6 +32,7 @@ from entrepot.privacy.search import EMPTIED
 from entrepot.project import FILE_NAME, Project, read_project
 from entrepot.project.storage import Storage
 from entrepot.sql import file_name, text
+from entrepot.vault.schema import dropping_order
 from entrepot.workspace import Workspace
 
 _AUDIT = ("state", "batches", "loads", "errors", EMPTIED, RESTRICTED)
@@ -105,7 +106,6 @@ def _ours(ledger: Ledger) -> Relations:
     made = {
         *(f"audit.{name}" for name in _AUDIT),
         *(f"vault.{name}" for layout in ledger.all("layout").values() for name in layout["tables"]),
-        *(f"vault.hub_{entity}" for entity in ledger.all("hub")),
         *(follower for follower in ledger.all("follower") if follower.startswith("vault.pit_")),
         *(ledger.get("views", "") or {}).get("digests", ()),
         *ledger.all(OWNED),
@@ -197,7 +197,7 @@ def _pour(workspace: Workspace, engine: Engine, scratch: Path, manifest: dict[st
     then = replace(workspace, project=read_project(scratch / FILE_NAME).model_copy(update=place))
     with engine.transaction():
         if (old := Ledger(engine)).exists():
-            for relation, _ in sorted(_ours(old).items(), key=lambda found: found[1] == "table"):
+            for relation in dropping_order(_ours(old)):
                 engine.drop(*relation)
         session = Session(then, engine, Ledger(engine))
         session.ledger.create()

@@ -188,31 +188,24 @@ def build(session: Session, changes: list[Alteration], *, reread: bool = False) 
             vet_checks(source)
             ledger.put("reading", source.fingerprint, reading(source))
         # A view that can stay does, with its grants and whatever users have built on it.
-        hubs = _hubs(project)
-        anew = {f"hub_{entity}" for entity, members in hubs.items() if ledger.get("hub", entity) != members}
-        for change in changes:
-            anew.update(change.old["tables"] if change.old else ())
-            anew.update(f"hub_{s.hub}" for s in project.sources.values() if s.name == change.source)
+        anew = [table for change in changes if change.old for table in change.old["tables"]]
         tables = [session.engine.dialect.table("vault", table) for table in anew]
-        kept = {
-            name
-            for name, select in views.items()
-            if made["digests"].get(".".join(name)) == digests[".".join(name)]
-            and not any(t in select for t in tables)
-        }
-        for name in {tuple(label.split(".")) for label in made["digests"]} - kept:
+        kept = set()
+        for name, select in views.items():  # each comes after those that it reads
+            if made["digests"].get(".".join(name)) == digests[".".join(name)] and not any(
+                table in select for table in tables
+            ):
+                kept.add(name)
+            else:
+                tables.append(session.engine.dialect.table(*name))
+        going = {tuple(label.split(".")) for label in made["digests"]} - kept
+        for name in schema.dropping_order(dict.fromkeys(going, "view")):
             session.engine.drop(*name)
         _alter(session, changes, reread)
         for name in (name for name in views if name not in kept):
             session.engine.create_view(*name, views[name])
         _describe(session)
         ledger.put("views", "", {"model": _model(project), "digests": digests})
-
-
-def _hubs(project: Project) -> dict[str, list[list[str]]]:
-    """Each hub's key and sources."""
-    shapes = (project.shapes[source.hub] for source in project.sources.values())
-    return {shape.name: [list(shape.key), sorted(s.name for s in shape.sources)] for shape in shapes}
 
 
 def _alter(session: Session, changes: list[Alteration], reread: bool) -> None:
@@ -233,22 +226,11 @@ def _alter(session: Session, changes: list[Alteration], reread: bool) -> None:
             else:
                 ledger.forget(change.source)
         ledger.put("layout", change.source, change.new)
-    hubs = _hubs(project)
-    for entity in ledger.all("hub").keys() - hubs.keys():
-        engine.drop("vault", f"hub_{entity}")
-        ledger.put("hub", entity, None)
-    for entity, members in hubs.items():
-        if ledger.get("hub", entity) != members or any(source.hub == entity for source in replayed):
-            schema.derive_hub(engine, project, entity)
-            ledger.put("hub", entity, members)
-    loaded = [source for source in replayed if ledger.last_load([source.name])]
-    for source in loaded:
+    for source in (source for source in replayed if ledger.last_load([source.name])):
         from entrepot.flow.replay import replay
 
         replay(session, source, reread=reread)
         ledger.rewritten(source.name)
-    for entity in {source.hub for source in loaded if source.entity}:
-        schema.derive_hub(engine, project, entity)  # the source that loaded a key first may be another
 
 
 def _describe(session: Session) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from entrepot.privacy.search import Probe, Search, hashed, substitute
 from entrepot.project import Source
 from entrepot.sql import equal, names, quote, text, union
-from entrepot.vault.layout import ERASED, TRACKING_COLUMNS, hub_columns, hub_name, satellites, tracking_name
+from entrepot.vault.layout import ERASED, TRACKING_COLUMNS, satellites, tracking_name
 
 _SAID = "_state IN ('live', 'overruled')"
 
@@ -182,26 +182,3 @@ def replace(search: Search, source: Source, keys: str, rows: str, tracked: str) 
         if search.size(kept):
             new = engine.receive("kept", f"SELECT {names(columns)} FROM {kept}")
             engine.append(table, list(columns), f"SELECT {names(columns)} FROM {new}")
-
-
-def mend_hub(search: Search, source: Source, keys: str) -> None:
-    """Let the hub have those of the hash keys that one of its satellites has."""
-    engine, shape = search.engine, search.project.shapes[source.hub]
-    hub, columns = engine.dialect.table("vault", hub_name(source)), hub_columns(shape)
-    moved = engine.receive("keys", f"FROM {keys}")
-    seen = union(
-        f"""SELECT hash_key,
-            {", ".join(map("{} AS {}".format, map(quote, s.key_columns), map(quote, shape.key)))},
-            loaded_at, record_source
-        FROM {satellites(s)[0].table(engine.dialect)} WHERE hash_key IN (SELECT hash_key FROM {moved})"""
-        for s in shape.sources
-    )
-    engine.delete(hub, moved, ["hash_key"])
-    engine.append(
-        hub,
-        list(columns),
-        f"""SELECT {names(columns)} FROM (
-            SELECT *, row_number() OVER (PARTITION BY hash_key ORDER BY loaded_at) AS _rank
-            FROM ({seen}) AS seen
-        ) AS ranked WHERE _rank = 1""",
-    )

@@ -151,7 +151,6 @@ class Sweep:
             if moved := satellites.erase(self.search, held):
                 changed = True
                 ledger.rewritten(held.source.name, self._forget_members(ledger, held))
-                satellites.mend_hub(self.search, held.source, moved)
                 forget_faults(self.search, ledger, held.source, moved)
         return reconcile(self.search, ledger, files) or changed
 

@@ -53,9 +53,9 @@ def _of_source(dialect: Dialect, source: Source) -> Queries:
         found["no row is there twice", relation] = (
             f"SELECT {row} FROM {table} GROUP BY {row} HAVING count(*) > 1"
         )
-        found["every row has its hub row and its load", relation] = union(
-            [lacking(table, hub), lacking(table, loads, ["loaded_at"])]
-        )
+        found["every row has its load", relation] = lacking(table, loads, ["loaded_at"])
+    for satellite in satellites(source)[1:]:  # the hub is a view of the first
+        found["every row has its hub row", f"vault.{satellite.name}"] = lacking(satellite.table(dialect), hub)
     # Snapshots that cover every key note only their changes. All other loads note each good row.
     statements = Statements(dialect, source, "")
     noted = union(

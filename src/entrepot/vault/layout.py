@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from entrepot.engines import Dialect
-from entrepot.project import Shape, Source
+from entrepot.project import Source
 
 ERASED = "_erased"  # a hidden value: the columns that erasure emptied, as ",a,b,"
 
@@ -72,9 +72,3 @@ def tracking_name(source: Source) -> str:
 
 def hub_name(source: Source) -> str:
     return f"hub_{source.hub}"
-
-
-def hub_columns(entity: Shape) -> dict[str, str]:
-    key = {column: entity.columns[column].type for column in entity.key}
-    sources = " ".join(sorted(source.name for source in entity.sources))
-    return {"hash_key": "hash", **key, "loaded_at": "timestamp", "record_source": f"one of {sources}"}

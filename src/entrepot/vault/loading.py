@@ -12,7 +12,7 @@ from entrepot.project import Project
 from entrepot.sql import lacking, names, quote, union
 from entrepot.vault import restate
 from entrepot.vault.comparison import Comparison
-from entrepot.vault.layout import TRACKING_COLUMNS, Satellite, hub_name, satellites
+from entrepot.vault.layout import TRACKING_COLUMNS, Satellite, satellites
 from entrepot.vault.statements import INSTANT, Statements
 
 
@@ -48,7 +48,6 @@ class Loader:
             first = comparison.unheard_of(stated)
             for satellite in self.satellites:
                 self._insert(satellite, self._as_stated(first), first=True)
-            self._add_to_hub(first, certainly_new=not self.source.entity and not self.satellites[0].by_part)
             left = "_deleted" + (f" OR hash_key IN (SELECT hash_key FROM {known})" if known else "")
             rest = self.engine.work("rest", f"SELECT * FROM {stated} WHERE {left}")
             if not self.engine.rows(f"SELECT 1 FROM {rest} LIMIT 1"):
@@ -62,13 +61,10 @@ class Loader:
                     self._insert(satellite, self._as_stated(f"{differing} AND _in_{number}"))
         else:
             self._restate(rest and self._may_differ(rest, comparison, released), released)
-        if rest:
-            written = (
-                f"SELECT * FROM {self.statements.rows(self.satellites[0])} AS s WHERE _load = {load.load}"
-            )
-            self._add_to_hub(f"{written} AND NOT _first", certainly_new=False)
-            if not load.covers:
-                self._track(lacking(rest, f"({written})", INSTANT), stated=True)
+        if rest and not load.covers:
+            written = self.statements.rows(self.satellites[0])
+            written = f"(SELECT * FROM {written} AS s WHERE _load = {load.load})"
+            self._track(lacking(rest, written, INSTANT), stated=True)
 
     def _may_differ(self, rest: str, comparison: Comparison, released: str | None) -> str:
         """Leave out the keys whose statements all agree with the satellites, and so need only tracking."""
@@ -178,12 +174,3 @@ class Loader:
             f"SELECT {names(INSTANT)}, {self.load.load}, _line, {self.literal(stated)} FROM ({instants}) AS i"
         )
         self.engine.append(self.statements.tracking, list(TRACKING_COLUMNS), select)
-
-    def _add_to_hub(self, rows: str, *, certainly_new: bool) -> None:
-        hub = self.engine.dialect.table("vault", hub_name(self.source))
-        select = f"""
-            SELECT {"" if certainly_new else "DISTINCT"} hash_key, {names(self.source.key_columns)},
-                {self.literal(self.load.loaded_at)}, {self.literal(self.source.name)}
-            FROM ({rows if certainly_new else lacking(f"({rows})", hub)}) AS r"""
-        key = self.project.shapes[self.source.hub].key
-        self.engine.append(hub, ["hash_key", *key, "loaded_at", "record_source"], select)

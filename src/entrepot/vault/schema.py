@@ -1,10 +1,11 @@
 """Making and dropping the vault's tables, and the views that users query."""
 
 from entrepot.engines import Dialect, Engine
-from entrepot.project import Project, Source
-from entrepot.sql import names, renamed, union
+from entrepot.engines.engine import Relations
+from entrepot.project import Project, Shape, Source
+from entrepot.sql import lacking, names, renamed, union
 from entrepot.vault import links
-from entrepot.vault.layout import TRACKING_COLUMNS, hub_columns, satellites, tracking_name
+from entrepot.vault.layout import TRACKING_COLUMNS, hub_name, satellites, tracking_name
 from entrepot.vault.timeline import Timeline
 
 ViewName = tuple[str, str]
@@ -27,28 +28,28 @@ def create_tables(engine: Engine, project: Project, source: Source) -> None:
     engine.create_table("vault", tracking_name(source), TRACKING_COLUMNS, [["hash_key"], ["_load"]])
 
 
-def derive_hub(engine: Engine, project: Project, entity: str) -> None:
-    """Make a hub anew from its satellites, which hold all that it does."""
-    shape, name = project.shapes[entity], f"hub_{entity}"
-    columns = hub_columns(shape)
-    seen = []
-    for source in shape.sources:
-        key = renamed(source.key_columns, shape.key)
-        table = satellites(source)[0].table(engine.dialect)
-        seen.append(f"SELECT hash_key, {key}, loaded_at, record_source FROM {table}")
-    engine.drop("vault", name)
-    targets = {link.target for other in project.shapes.values() for link in other.references.values()}
-    cited = any(project.shapes[target].sources[0].hub == entity for target in targets)
-    engine.create_table("vault", name, columns, [["hash_key"], *[list(shape.key)] * cited])
-    engine.append(
-        engine.dialect.table("vault", name),
-        list(columns),
-        f"""
-        SELECT {names(columns)} FROM (
-            SELECT *, row_number() OVER (PARTITION BY hash_key ORDER BY loaded_at) AS _rank
-            FROM ({union(seen)}) AS seen
-        ) AS ranked WHERE _rank = 1""",
-    )
+def hub(dialect: Dialect, entity: Shape) -> str:
+    """Every key that was ever stated. Its satellites hold all that a hub does, so it is a view of them."""
+    shown, seen = names(["hash_key", *entity.key]), []
+    for source in entity.sources:
+        seen.append(f"""
+            SELECT hash_key, {renamed(source.key_columns, entity.key)}, loaded_at, _first,
+                {dialect.literal(source.name)} AS record_source
+            FROM {satellites(source)[0].table(dialect)}""")
+    rows, firsts = f"({union(seen)})", []
+    if len(seen) == 1 and not satellites(entity.sources[0])[0].by_part:  # most keys then need no sorting
+        first = f"SELECT {shown}, loaded_at, record_source FROM {rows} AS s WHERE _first"
+        rows, firsts = f"({lacking(f'(SELECT * FROM {rows} AS s WHERE NOT _first)', f'({first})')})", [first]
+    earliest = f"""
+        SELECT {shown}, loaded_at, record_source FROM (
+            SELECT s.*, row_number() OVER (PARTITION BY {shown} ORDER BY loaded_at) AS _rank FROM {rows} AS s
+        ) AS ranked WHERE _rank = 1"""
+    return union([*firsts, earliest])
+
+
+def dropping_order(relations: Relations) -> list[ViewName]:
+    """PostgreSQL drops nothing that a view reads: links read hubs, and all views read tables."""
+    return sorted(relations, key=lambda place: (relations[place] == "table", place[1].startswith("hub_")))
 
 
 def views(dialect: Dialect, project: Project) -> dict[ViewName, str]:
@@ -59,6 +60,8 @@ def views(dialect: Dialect, project: Project) -> dict[ViewName, str]:
         found["history", name] = (
             f"SELECT {columns}, inscribed_from, inscribed_to FROM ({timeline.versions(name)}) AS v"
         )
+    for source in project.sources.values():  # before the links, which read them
+        found["vault", hub_name(source)] = hub(dialect, project.shapes[source.hub])
     for source in project.sources.values():
         for reference in project.shapes[source.name].references.values():
             link = links.link_name(source, reference)
