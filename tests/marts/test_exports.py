@@ -1,9 +1,12 @@
 """Copies of the marts, now and as they stood."""
 
 import shutil
+import sys
+from pathlib import Path
 
 import duckdb
 import pyarrow.parquet as pq
+import pytest
 from kit import Site
 from marts.star_kit import SHOP, SOURCES, customers, keys, opened, sales, tamper
 
@@ -116,3 +119,26 @@ def test_recorded_exports_are_written_again_even_after_the_project_has_moved(sit
     moved.project(SOURCES).run()
     again(moved)
     assert (parquet(tmp_path / "then"), (moved.folder / "now.duckdb").exists()) == ({}, False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux exchanges two folders")
+@pytest.mark.parametrize("crowded", [False, True])
+def test_the_files_of_a_folder_of_its_own_change_together(site, tmp_path, monkeypatch, crowded):
+    folder, seen, rename = tmp_path / "bi" / "out", [], Path.replace
+
+    def editions():
+        return {pq.read_metadata(file).metadata[b"export"] for file in folder.glob("*.parquet")}
+
+    def watched(file, target):
+        rename(file, target)
+        seen.append(len(editions()))
+
+    opened(site).warehouse.export(folder)
+    if crowded:
+        (folder / "notes.txt").write_text("mine")
+    before, inode, names = editions(), folder.stat().st_ino, sorted(folder.parent.rglob("*"))
+    monkeypatch.setattr(Path, "replace", watched)
+    site.warehouse.export(folder)
+    assert max(seen) == (2 if crowded else 1)
+    assert editions().isdisjoint(before)
+    assert (folder.stat().st_ino, sorted(folder.parent.rglob("*"))) == (inode, names)

@@ -1,11 +1,12 @@
-"""Writing the files of an export. A reader finds the old file or the new one, never a part."""
+"""Writing the files of an export. A reader finds the old ones or the new ones, never a part."""
 
 import os
 import shutil
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Collection, Iterable
+from contextlib import closing, nullcontext
 from datetime import datetime
 from pathlib import Path
+from uuid import uuid4
 
 import duckdb
 
@@ -14,6 +15,7 @@ from entrepot.errors import WarehouseError
 from entrepot.ledger import Ledger
 from entrepot.marts import layout
 from entrepot.marts.rehearsal import rehearse
+from entrepot.marts.swapping import clear_stand_in, stood_in_for
 from entrepot.sql import names, quote, text
 from entrepot.workspace import Workspace
 
@@ -31,17 +33,24 @@ def _unfinished(file: Path) -> tuple[Path, Path]:
 
 
 def write(
-    ledger: Ledger, workspace: Workspace, path: Path, mart: str | None, known_at: datetime | None
+    ledger: Ledger,
+    workspace: Workspace,
+    path: Path,
+    mart: str | None,
+    known_at: datetime | None,
+    stale: Collection[Path],
 ) -> dict[str, int]:
+    """`stale` are the files of the export before, whose tables are gone."""
     engine, project = ledger.engine, workspace.project
     declared = layout.relations(engine.dialect, project)
     tables = [declared[f"mart.{name}"] for name in project.mart_relations(mart)]
     then = rehearse(ledger, project, known_at) if known_at else {}
     targets, rows = files(path, (table.name for table in tables)), {}
     is_database = targets == [path]
+    options = f"FORMAT parquet, USE_TMP_FILE false, KV_METADATA {{export: '{uuid4().hex}'}}"
     try:
         targets[0].parent.mkdir(parents=True, exist_ok=True)
-        clear(targets)
+        clear([*targets, *stale])
         with workspace.scratch() as scratch, closing(embedded(project, scratch)) as copier:
             if is_database:
                 copier.execute(f"ATTACH {text(str(_unfinished(path)[0]))} AS copied ({_FORMAT})")
@@ -55,10 +64,8 @@ def write(
                     rows[table.name] = _copy_table(copier, table)
                 else:
                     file = text(str(_unfinished(targets[number])[0]))
-                    options = "FORMAT parquet, USE_TMP_FILE false"
                     rows[table.name] = copier.execute(f"COPY incoming TO {file} ({options})").fetchall()[0][0]
-        for target in targets:
-            _put_in_place(target)
+        _put_in_place(targets, stale, together=not is_database)
     except (OSError, duckdb.Error) as error:
         reason = error.strerror if isinstance(error, OSError) else str(error).splitlines()[0]
         raise WarehouseError(
@@ -78,18 +85,26 @@ def _copy_table(copier: duckdb.DuckDBPyConnection, table: layout.Relation) -> in
     return count
 
 
-def _put_in_place(target: Path) -> None:
-    fresh = _unfinished(target)[0]
-    with fresh.open("rb+") as written:
-        os.fsync(written.fileno())
-    if target.exists():
-        shutil.copymode(target, fresh)  # whoever was allowed to read it still is
-    target.with_name(target.name + ".wal").unlink(missing_ok=True)  # it would be replayed on the new file
-    fresh.replace(target)
+def _put_in_place(targets: list[Path], stale: Collection[Path], together: bool) -> None:
+    folder, fresh = targets[0].parent, {target.name: _unfinished(target)[0] for target in targets}
+    for name, file in fresh.items():
+        with file.open("rb+") as written:
+            os.fsync(written.fileno())
+        if (folder / name).exists():
+            shutil.copymode(folder / name, file)  # whoever was allowed to read it still is
+    together = together and set(folder.iterdir()) <= {*targets, *stale, *fresh.values()}  # none is a user's
+    with stood_in_for(folder, fresh) if together else nullcontext(folder) as place:
+        for name, file in fresh.items():
+            (place / f"{name}.wal").unlink(missing_ok=True)  # it would be replayed on the new file
+            (place / file.name).replace(place / name)
+        for file in stale:
+            (place / file.name).unlink(missing_ok=True)
 
 
-def clear(targets: Iterable[Path]) -> None:
+def clear(targets: Collection[Path]) -> None:
     """Remove what an interrupted export left."""
+    for folder in {target.parent for target in targets}:
+        clear_stand_in(folder)
     for leftover in (leftover for target in targets for leftover in _unfinished(target)):
         if os.path.lexists(leftover):
             leftover.unlink()

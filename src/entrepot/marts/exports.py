@@ -45,9 +45,7 @@ def export(
     with ledger.engine.transaction():
         ledger.put(RECORDED, name, {**record, "files": _listed(path, [*ours, *files])})
     with ledger.engine.transaction():
-        rows = copies.write(ledger, workspace, path, mart, known_at)
-        for stale in set(ours) - set(files):
-            stale.unlink(missing_ok=True)
+        rows = copies.write(ledger, workspace, path, mart, known_at, set(ours) - set(files))
         record |= {"files": _listed(path, files), "edition": ledger.get(*EDITION)}
         ledger.put(RECORDED, name, {**record, "stamps": _stamps(path, record)})
     return rows
@@ -85,13 +83,8 @@ def export_again(ledger: Ledger, workspace: Workspace) -> list[Path]:
         clear(files)
         there = [file for file in files if file.exists()]
         if there and (mart in project.marts if mart else project.mart_relations()):
-            export(
-                ledger,
-                workspace,
-                path,
-                mart,
-                record["known_at"] and datetime.fromisoformat(record["known_at"]),
-            )
+            known_at = record["known_at"] and datetime.fromisoformat(record["known_at"])
+            export(ledger, workspace, path, mart, known_at)
         else:
             for file in there:
                 file.unlink()
