@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 from kit import utc
+from traces import traces
 
 PROJECT = """
     [sources.customers]
@@ -281,3 +282,17 @@ def test_status_says_that_deletions_were_never_looked_for(site, customers):
     assert "never been looked for" in site.cli("status").err
     customers.run(full=True)
     assert "deletions_checked" in site.cli("status").out
+
+
+def test_a_cursor_on_peoples_keys_keeps_none_of_them(site, customers):
+    site.edit('{ column = "updated_at" }', '{ column = "id", overlap = 0 }\nsubject = true')
+    customers.put(74_918_263, "Zelda", "09:00:00")
+    customers.run()
+    site.warehouse.erase("customers", 74_918_263)
+    assert traces(site, ["74918263", "Zelda"]) == []
+    assert customers.run().batches == []
+    customers.put(74_918_264, "Ann", "10:00:00")
+    customers.put(74_918_377, "Bob", "10:00:00")
+    customers.run()
+    assert customers.latest() == {74_918_264: "Ann", 74_918_377: "Bob"}
+    assert traces(site, ["74918263", "Zelda"]) == []

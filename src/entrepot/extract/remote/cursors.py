@@ -80,12 +80,23 @@ def _resumed(request: Request, cursor: Cursor) -> Position:
     return position | {"scope": scope, "columns": columns}
 
 
+def _rounded(number: str) -> str:
+    """Down to a hundred. The position outlives an erasure, so it must not be the newest person's key."""
+    return number[:-2] + "0" * len(number[-2:]) if number.isdigit() else number
+
+
 class _Course:
     """Where a cursor stands, and how the rows of one read move it."""
 
     def __init__(self, request: Request, cursor: Cursor, spool: Spool, value: str | None) -> None:
         self.source, self.cursor, self.spool = request.source, cursor, spool
         self.now = request.workspace.now
+        reach = request.workspace.project.reaches.get(self.source.name)
+        ties = filter(None, [reach.person, *reach.ties]) if reach else ()
+        declared = self.source.columns.get(cursor.column)
+        self.is_personal = any(cursor.column in tie.columns for tie in ties) or (
+            declared and declared.personal
+        )
         self.scale: Scale | None = None
         self.ahead = 0  # rows that are dated in the future
         self.value = value if value and self._learn([value]) else None
@@ -125,6 +136,8 @@ class _Course:
                 f"Its cursor {self.cursor.column} is neither a number nor an ISO 8601 time. "
                 "Choose another column, or declare this one a timestamp with its date_format."
             )
+        if self.is_personal and self.scale and self.scale.spelling == "number" and value:
+            value = _rounded(value)
         self.value = value
 
     def is_past(self, value: str | None) -> bool:
