@@ -70,6 +70,7 @@ def test_a_backup_outlives_the_warehouse_and_brings_no_erased_person_back(
 
 def test_a_restore_without_the_journal_must_be_acknowledged(shop, tmp_path):
     archive = shop.warehouse.backup(tmp_path)
+    shop.warehouse.erase("customers", "C03")
     shutil.rmtree(shop.folder / ".entrepot-journal")
     refused = shop.cli("restore", archive, "--yes")
     assert (refused.code, "--without-journal" in refused.err) == (2, True)
@@ -161,3 +162,31 @@ def test_a_project_moves_to_postgresql_and_back(shop, postgres, tmp_path):
         shop.edit(old, new)
         assert shop.cli("restore", archive).code == 0
         assert (contents(shop), shop.cli("verify", "--deep").code) == (before, 0)
+
+
+def test_a_backup_from_the_time_of_a_lost_journal_is_cleaned_by_the_new_one(shop, tmp_path):
+    shop.warehouse.erase("customers", "C01")
+    archive = shop.warehouse.backup(tmp_path)
+    shutil.rmtree(shop.folder / ".entrepot-journal")
+    shop.warehouse.journal(lost=True)
+    shop.warehouse.erase("customers", "C03")
+    assert shop.cli("restore", archive, "--yes", "--without-journal").code == 0
+    assert traces(shop, ["Brassac"], []) == []
+
+
+def test_a_backup_made_while_an_edit_awaits_confirmation_takes_that_edit_back(shop, tmp_path):
+    file, before = shop.folder / "entrepot.toml", contents(shop)
+    unedited, opened_before = file.read_text(), shop.warehouse
+    shop.edit('family = "text"\n', "")
+    shop.edit('"title", "family"', '"title"')
+    opened_before.run()
+    assert shop.cli("run").code == 2
+    made = shop.cli("backup", tmp_path / "before.backup")
+    assert (made.code, "as it was before" in made.err) == (0, True)
+    assert shop.cli("migrate", "--yes").code == 0
+
+    with tarfile.open(tmp_path / "before.backup") as archive:
+        file.write_bytes(archive.extractfile("entrepot.toml").read())
+    assert shop.cli("restore", tmp_path / "before.backup", "--yes").code == 0
+    assert (file.read_text(), contents(shop)) == (unedited, before)
+    assert shop.value("SELECT count(family) FROM latest.products") > 0

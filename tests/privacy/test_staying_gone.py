@@ -3,6 +3,7 @@ import stat
 
 import pytest
 from kit import utc
+from traces import places, traces
 
 from entrepot.engines.duckdb import DuckDB
 from entrepot.errors import ProjectError, UsageError, WarehouseError
@@ -198,9 +199,33 @@ def test_what_is_stored_can_be_read_by_its_owner_only(shop):
     assert [path.name for path in own if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
 
 
-def test_a_warehouse_from_before_any_erasure_takes_no_delivery_without_its_journal(shop):
-    site = shop.stock().site
-    shutil.rmtree(site.folder / ".entrepot-journal")
+@pytest.mark.parametrize("lost", ["secret", "journal.jsonl", ""])
+def test_a_lost_journal_that_listed_nobody_is_made_again_with_the_same_pseudonyms(shop, lost):
+    site, folder = shop.site, shop.site.folder / ".entrepot-journal"
+    site.edit('city = "text"', "city = { pseudonymise = true }")
+    shop.stock()
+    (folder / lost).unlink() if lost else shutil.rmtree(folder)
+    shop.customers("2026-01-03", city="Nancy")
+    assert site.cli("run", "--dry-run").code == 0
+    assert "It listed nobody, and is made again" in site.cli("run").err
+    assert site.value("SELECT changed FROM audit.batches WHERE batch = 4") == 0
+    shop.erase()
+    secret = (folder / "secret").read_text().strip()
+    assert places(traces(site, [secret])) == {"the bytes of .entrepot-journal/secret"}
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_warehouse_from_before_any_erasure_takes_no_delivery_if_its_journal_may_list_someone(
+    shop, tmp_path, elsewhere
+):
+    site, folder = shop.site, tmp_path / "other disk" if elsewhere else shop.site.folder / ".entrepot-journal"
+    site.edit("[sources.customers]", f'[privacy]\njournal = "{folder}"\n[sources.customers]')
+    file = shop.stock().site.folder / "warehouse.duckdb"
+    if not elsewhere:
+        older = file.read_bytes()
+        shop.erase()
+        file.write_bytes(older)
+    shutil.rmtree(folder)
     assert site.value("SELECT count(*) FROM latest.customers") == 3
     with pytest.raises(WarehouseError, match=r"is missing.*has seen no erasure"):
         site.run()

@@ -17,7 +17,7 @@ from entrepot import documents, marts
 from entrepot.engines import Engine
 from entrepot.engines.engine import Relations
 from entrepot.errors import ProjectError, UsageError, WarehouseError
-from entrepot.flow import erasing, migration, rights
+from entrepot.flow import applied, erasing, migration, rights
 from entrepot.flow.following import IN_WAREHOUSE, follow
 from entrepot.flow.report import Report
 from entrepot.flow.session import RESTORING, Session, writing
@@ -30,7 +30,6 @@ from entrepot.privacy.log import record
 from entrepot.privacy.restriction import RESTRICTED
 from entrepot.privacy.search import EMPTIED
 from entrepot.project import FILE_NAME, Project, read_project
-from entrepot.project.storage import Storage
 from entrepot.sql import file_name, text
 from entrepot.vault.schema import dropping_order
 from entrepot.workspace import Workspace
@@ -46,7 +45,14 @@ def backup(workspace: Workspace, path: Path) -> Path:
         path /= f"entrepot-{workspace.now():%Y-%m-%dT%H%M%S}.backup"
     if path.exists():
         raise UsageError(f"{path} exists, and a backup never overwrites. Give a new name, or a folder.")
-    with writing(workspace) as session, workspace.scratch() as scratch:
+    with writing(workspace, adapt=False) as session, workspace.scratch() as scratch:
+        if awaited := _losses(session):
+            session.workspace = applied.before_the_edit(workspace)
+        migration.apply(session)
+        if awaited:
+            workspace.progress.note(
+                "An edit awaits `migrate --yes`, so the backup has the project file as it was before."
+            )
         follow(session, report := Report())
         for name in IN_WAREHOUSE.keys() & report.failures:  # a restore derives them from this project file
             raise WarehouseError(
@@ -68,6 +74,11 @@ def backup(workspace: Workspace, path: Path) -> Path:
         finally:
             partial.unlink(missing_ok=True)
     return path
+
+
+def _losses(session: Session) -> list[str]:
+    """What the vault would lose by following the project file."""
+    return [loss for change in migration.plan(session, fill=False) for loss in change.losses]
 
 
 def _pack(session: Session, scratch: Path, archive_path: Path) -> None:
@@ -193,8 +204,8 @@ def _unpack(workspace: Workspace, path: Path, scratch: Path) -> dict[str, Any]:
 
 def _pour(workspace: Workspace, engine: Engine, scratch: Path, manifest: dict[str, Any]) -> None:
     """Make the empty warehouse of the backup's project, with this engine's types and indexes, and fill it."""
-    place = {setting: getattr(workspace.project, setting) for setting in Storage.model_fields}
-    then = replace(workspace, project=read_project(scratch / FILE_NAME).model_copy(update=place))
+    project = applied.stored_like(workspace.project, read_project(scratch / FILE_NAME))
+    then = replace(workspace, project=project)
     with engine.transaction():
         if (old := Ledger(engine)).exists():
             for relation in dropping_order(_ours(old)):
@@ -220,8 +231,7 @@ def _pour(workspace: Workspace, engine: Engine, scratch: Path, manifest: dict[st
                 f"SELECT * FROM {engine.receive('copy', select)}",
             )
         ledger = Ledger(engine)
-        changes = migration.plan(Session(workspace, engine, ledger), fill=False)
-        if losses := [loss for change in changes for loss in change.losses]:
+        if losses := _losses(Session(workspace, engine, ledger)):
             advice = (
                 "Take that edit back, or move the project file away to get the backup's. Nothing was changed."
             )

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from entrepot.errors import UsageError, WarehouseError
+from entrepot.flow import applied
 from entrepot.ledger import Batch
 from entrepot.privacy.encryption import raw_key
 from entrepot.privacy.journal import Journal
@@ -71,7 +72,7 @@ def conform(session: Session) -> None:
         journal.start()
         if not session.ledger.get(PRIVACY, "journal"):  # so that even the oldest backup knows there is one
             with session.transaction():
-                session.ledger.put(PRIVACY, "journal", journal.seal(journal.content.index(b"\n") + 1))
+                session.ledger.put(PRIVACY, "journal", journal.blank_seal())
     for source in project.sources.values():
         if session.ledger.get(STORED, source.name) != storage(project, source):
             from entrepot.flow.sweeping import store_again
@@ -84,6 +85,7 @@ def resume(session: Session) -> None:
     ledger, journal = session.ledger, checked_journal(session)
     if session.rehearsal:
         return
+    applied.keep(session.workspace)
     stale = not journal.is_blank and ledger.get(PRIVACY, "model") != model(session.project)
     holds = ledger.get(PRIVACY, "holds")
     due = holds and datetime.fromisoformat(holds) <= session.workspace.now()

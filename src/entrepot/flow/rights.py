@@ -146,7 +146,7 @@ def give_up_journal(workspace: Workspace) -> None:
         journal.start_afresh()
         if seal:
             with engine.transaction():
-                ledger.put(PRIVACY, "journal", journal.seal())
+                ledger.put(PRIVACY, "journal", journal.blank_seal())
 
 
 def _people(number: int) -> str:

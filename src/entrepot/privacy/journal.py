@@ -1,5 +1,8 @@
 """The journal: who is erased or restricted, as keyed hashes. It lives outside the warehouse, with its secret,
-so that no restore can take it back in time. Every command reads it, so this module stays light."""
+so that no restore can take it back in time. Every command reads it, so this module stays light.
+
+While it lists nobody, `.entrepot/` keeps a spare of the secret, which shows that a lost journal was blank.
+"""
 
 import hashlib
 import hmac
@@ -41,17 +44,28 @@ class Journal:
         given = Path(expand(workspace.project.privacy.journal, secret=False))
         self.folder = workspace.folder / given.expanduser()
         self.file = self.folder / "journal.jsonl"
+        self._spare_file = workspace.home("spare-secret")
+
+    @property
+    def _is_at_home(self) -> bool:
+        """One that is kept elsewhere is meant to be apart, and may be missing because its disk is."""
+        return self.folder.parent == self.workspace.folder and not self.folder.is_symlink()
+
+    def _spare(self) -> bytes:
+        return self._spare_file.read_bytes() if self._is_at_home and self._spare_file.exists() else b""
 
     @cached_property
     def content(self) -> bytes:
         """Empty where there is no journal."""
-        return self.file.read_bytes() if self.file.exists() else b""
+        if self.file.exists():
+            return self.file.read_bytes()
+        return _first_line(spare) if (spare := self._spare()) else b""
 
     @cached_property
     def secret(self) -> bytes:
         self._settle()
         file = self.folder / "secret"
-        secret = file.read_bytes().strip() if file.exists() else b""
+        secret = file.read_bytes().strip() if file.exists() else self._spare()
         if not self.content.startswith(_first_line(secret)):
             raise WarehouseError(
                 f"{file} is missing, or is not the secret of the journal beside it. Without both, erased "
@@ -64,17 +78,23 @@ class Journal:
 
     def start(self) -> None:
         """Make the journal and its secret, unless they are there."""
-        if self.content:
-            return
-        if (self.folder / "secret").exists():
+        if not self.content and (self.folder / "secret").exists():
             raise WarehouseError(
                 f"{self.file} is missing, though its secret is there. Without it, erased people would come "
                 "back unnoticed. Put it back from your copy, or give it up: `entrepot journal --lost`."
             )
-        self.make()
-        secret = os.urandom(32).hex().encode()
-        _store(self.folder / "secret.new", secret + b"\n")
-        self._write(_first_line(secret))
+        secret = self.secret if self.content else os.urandom(32).hex().encode()
+        if not (self.file.exists() and (self.folder / "secret").exists()):
+            if self.content:
+                self.workspace.progress.note(f"{self.folder} was lost. It listed nobody, and is made again.")
+            self.make()
+            _store(self.folder / "secret.new", secret + b"\n")
+            self._write(self.content or _first_line(secret))
+        self._keep_spare(secret if self.is_blank and self._is_at_home else b"")
+
+    def _keep_spare(self, secret: bytes) -> None:
+        if secret != (self._spare_file.read_bytes() if self._spare_file.exists() else b""):
+            _store(self._spare_file, secret)
 
     def make(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -90,6 +110,7 @@ class Journal:
         """Durable once it returns. `people` has each one's token, with those of the parts of their key."""
         entry = {"action": action, "at": self.workspace.now().isoformat(), "of": kind.names, **facts}
         entry |= {"spelling": kind.spelling, "people": people}
+        self._keep_spare(b"")
         self._write(self.content + json.dumps(entry, default=datetime.isoformat).encode() + b"\n")
 
     def _write(self, content: bytes) -> None:
@@ -106,6 +127,10 @@ class Journal:
         content = self.content[:size]
         entries = content.count(b"\n") - 1
         return {"entries": entries, "size": len(content), "digest": hashlib.sha256(content).hexdigest()}
+
+    def blank_seal(self) -> Seal:
+        """That of a warehouse which knows this journal, and has applied none of it."""
+        return self.seal(self.content.index(b"\n") + 1)
 
     def insist_on(self, seal: Seal) -> None:
         """Refuse a journal that lacks what a warehouse has seen in it."""
@@ -135,7 +160,8 @@ class Journal:
         if self.is_sound(None):
             return
         file, aside = self.folder / "secret", f"journal-{self.workspace.now():%Y%m%dT%H%M%S}.lost"
-        if self.content:
+        self._keep_spare(b"")
+        if self.file.exists():
             self.file.replace(self.folder / aside)
         self.content = b""
         if file.exists():
