@@ -149,3 +149,11 @@ def test_the_model_shows_documents(web, shop):
     page = web.read("/model")
     for said in ("customers gives document.card", "For the app", "bought.amount integer sales.amount"):
         assert said in page
+
+
+def test_the_overview_tells_of_an_edit_that_stops_every_run(web, shop):
+    shop.customers(1, "K1,Ada,Metz,1")
+    shop.run()
+    shop.edit('name = { type = "text", personal = true }', "")
+    page = web.read("/")
+    assert "1 thing needs you" in page and "customers.name is gone" in page

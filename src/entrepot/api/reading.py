@@ -144,6 +144,20 @@ class Reading(Operations):
 
         return sources_yml(self.project)
 
+    def relations(self) -> pa.Table:
+        """What is made to be queried: each `relation`, and what it `holds`."""
+        import pyarrow as pa
+
+        project = self.project
+        holds = {f"latest.{name}": "One row for each live key" for name in project.shapes}
+        holds |= {f"history.{name}": "One row for each version" for name in project.shapes}
+        for kind, tables, what in (("dim", project.dimensions, "members"), ("fact", project.facts, "facts")):
+            for name, table in tables.items():
+                holds[f"mart.{kind}_{name}"] = table.description or f"The {what} drawn from {table.origin}"
+        holds |= {"mart.dim_date": "The calendar"} if project.facts else {}
+        holds |= {"audit.batches": "Each delivery", "audit.errors": "Each bad value"}
+        return pa.table({"relation": list(holds), "holds": list(holds.values())})
+
     def sql(self, query: str) -> pa.Table:
         """A read-only query, in the warehouse's own dialect."""
         with reading(self.workspace) as session:

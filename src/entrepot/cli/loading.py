@@ -39,7 +39,7 @@ def finish(report: Report) -> None:
 
 @app.command()
 def run(
-    sources: Annotated[list[str] | None, typer.Argument(metavar="[SOURCE]...", help="Default: all.")] = None,
+    sources: Annotated[list[str] | None, typer.Argument(metavar="SOURCE", help="Default: all.")] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would happen, and write nothing.")
     ] = False,
@@ -111,7 +111,7 @@ def backup(path: Annotated[str, typer.Argument(help="A new file, or a folder.")]
 
 @app.command()
 def restore(
-    path: Path,
+    path: Annotated[Path, typer.Argument(help="A file that `entrepot backup` wrote.")],
     yes: Annotated[bool, typer.Option("--yes", help="Replace a warehouse that holds data.")] = False,
     without_journal: Annotated[
         bool, typer.Option("--without-journal", help="Accept that erased people may come back.")

@@ -11,7 +11,7 @@ from entrepot.cli.output import Format, FormatOption, show
 
 @app.command()
 def rules(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[RULE]...", help="Default: all.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="RULE", help="Default: all.")] = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Try the business rules on their examples, and on the loaded rows."""

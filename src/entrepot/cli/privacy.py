@@ -28,7 +28,7 @@ People = Annotated[
 Keys = Annotated[
     list[str],
     typer.Argument(
-        metavar="KEY...",
+        metavar="KEY",
         help="Commas part a composite key. With -, keys are read from standard input, one a line, "
         "which keeps them out of the shell's history.",
     ),
@@ -53,13 +53,12 @@ def erase(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask. It cannot be undone.")] = False,
     format: TextOrJson = "text",
 ) -> None:
-    """Remove people from every copy, for good. Shows first what it will touch."""
+    """Remove people from every copy, for good. Without --yes, shows what it would touch."""
     asks = not yes and sys.stdin.isatty() and keys != ["-"]
 
     def confirm(plan: Receipt) -> bool:
-        if yes or asks:
-            say("\n".join(_plan(plan)))
         if asks:
+            say("\n".join(_plan(plan)))
             options.progress.close()
         return typer.confirm("Erase? It cannot be undone.", err=True) if asks else yes
 
@@ -94,8 +93,12 @@ def _plan(receipt: Receipt) -> list[str]:
 
 
 def _out_of_reach(receipt: Receipt) -> list[str]:
-    files = [f"{name} still holds them. Delete it, or take them out of it." for name in receipt.files]
-    beyond = [f"  - {sentence}" for sentence in [*files, *receipt.beyond]]
+    beyond = [f"  - {sentence}" for sentence in receipt.beyond]
+    if receipt.files:
+        beyond[:0] = [
+            "  - These files still hold them. Delete each, or take them out of it:",
+            *(f"      {name}" for name in receipt.files),
+        ]
     return ["", "Out of Entrepot's reach:", *beyond] if receipt.erased else []
 
 

@@ -12,7 +12,7 @@ from entrepot.cli.app import app, options, say
 @app.command()
 def init(
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Sample files, or folders of them.")
+        list[Path] | None, typer.Argument(metavar="FILE", help="Sample files, or folders of them.")
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the proposal, and write nothing.")

@@ -25,7 +25,7 @@ _VERDICTS = {True: "met", False: "MISSED", None: ""}
 
 @app.command()
 def profile(
-    source: str,
+    source: Annotated[str, typer.Argument(help="As in the project file.")],
     batch: Annotated[int | None, typer.Option(metavar="N", help="Profile this batch, loaded or not.")] = None,
     output: Annotated[Path | None, typer.Option(help="Also write the report as one .html page.")] = None,
     measures: Annotated[

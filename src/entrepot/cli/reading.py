@@ -1,7 +1,12 @@
 """Commands that only look."""
 
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +15,10 @@ from entrepot.cli.loading import BatchNumber
 from entrepot.cli.output import Format, FormatOption, grid, show
 from entrepot.cli.progress import printable
 from entrepot.cli.summary import to_do
+from entrepot.words import count
+
+if TYPE_CHECKING:
+    from entrepot.flow.status import Status
 
 _BRIEF = [
     "batch",
@@ -24,25 +33,45 @@ _BRIEF = [
     "loaded_at",
     "reason",
 ]
+_LEGEND = {
+    "quarantined": "bad rows that were left out of loaded batches. `entrepot batches` shows of which.",
+    "incomplete": "rows that refer to a key that has not come. They complete by themselves when it does.",
+}
 
 
 @app.command()
 def status(format: FormatOption = Format.table) -> None:
     """Show what needs a person, and how each source is doing."""
-    opened = warehouse()
-    found = opened.status()
+    found = warehouse().status()
     if format is Format.table:
-        print(printable("\n".join(to_do(found.stopped))).strip("\n") or "No batch needs you.", end="\n\n")
-        rows = [{**vars(source), "stale": "STALE" if source.stale else None} for source in found.sources]
-        shown = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
-        print(grid(shown, [[row[name] for name in shown] for row in rows]))
+        print(printable("\n".join(_status(found))).strip("\n"), flush=True)
     else:
         import pyarrow as pa
 
         show(pa.Table.from_pylist([vars(source) for source in found.sources]), format)
-    for note in found.notes:
+    for note in found.notes if format is Format.table else found.problems + found.notes:
         say(note)
     raise typer.Exit(found.exit_code)
+
+
+def _status(found: Status) -> Iterator[str]:
+    yield from found.problems
+    yield from to_do(found.stopped)
+    if not found.exit_code:
+        yield "Nothing needs you."
+    rows = [
+        {**vars(source), "stale": "STALE" if source.stale else None, "failure": None}
+        for source in found.sources
+    ]
+    shown = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
+    yield ""
+    yield grid(shown, [[_to_the_minute(row[name]) for name in shown] for row in rows])
+    if legend := [f"{name}: {meaning}" for name, meaning in _LEGEND.items() if name in shown]:
+        yield from ("", *legend)
+
+
+def _to_the_minute(value: object) -> object:
+    return f"{value:%Y-%m-%d %H:%M}" if isinstance(value, datetime) else value
 
 
 @app.command()
@@ -106,16 +135,22 @@ def history(
     format: FormatOption = Format.table,
 ) -> None:
     """Show a source's versions, at any time and as known at any load."""
-    show(
-        warehouse().history(source, at=at, known_at=known_at, valid_on=valid_on, key=key, changes=changes),
-        format,
-    )
+    found = warehouse().history(source, at=at, known_at=known_at, valid_on=valid_on, key=key, changes=changes)
+    show(found, format)
+    if known_at and not found.num_rows:
+        say("No row. --known-at is a load time, as in `entrepot batches`. For a delivery's date, use --at.")
 
 
 @app.command()
-def sql(query: str, format: FormatOption = Format.table) -> None:
-    """Run a read-only query."""
-    show(warehouse().sql(query), format)
+def sql(
+    query: Annotated[str | None, typer.Argument(help="In the warehouse's own dialect.")] = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Run a read-only query. With none, list what can be queried."""
+    if query is None or re.fullmatch(r"(?i)\s*show\s+tables[\s;]*", query):  # the default schema has none
+        show(warehouse().relations(), format)
+    else:
+        show(warehouse().sql(query), format)
 
 
 @app.command()
@@ -126,17 +161,15 @@ def verify(
     format: FormatOption = Format.table,
 ) -> None:
     """Check the promises on this warehouse."""
+    from entrepot.flow.verifying import remedy
+
     findings = warehouse().verify(deep=deep)
     failed = findings.filter([offending > 0 for offending in findings["offending"].to_pylist()])
     if format is not Format.table or failed.num_rows:
         show(failed if format is Format.table else findings, format)
     if failed.num_rows:
-        fail(
-            f"{failed.num_rows} of {findings.num_rows} checks failed. "
-            "`entrepot rebuild` derives the marts and "
-            "documents again; with --vault, it first replays the vault from the raw batches.",
-            1,
-        )
+        remedies = dict.fromkeys(map(remedy, failed["relation"].to_pylist()))
+        fail(" ".join([f"{failed.num_rows} of {count(findings.num_rows, 'check')} failed.", *remedies]), 1)
     if format is Format.table:
         options.progress.close()
         print(f"All {findings.num_rows} checks passed.")

@@ -40,7 +40,11 @@ def approve(workspace: Workspace, number: int) -> Report:
                 f"See `entrepot errors {number}`; "
                 'then deliver a corrected file, relax the rule, or set on_error = "quarantine".'
             )
-        elif batch.status != "loaded":
+        elif batch.status == "loaded":
+            report = _after(session, batch, news=False)
+            report.alterations.append(f"{batch.source}: {batch.label} is loaded already.")
+            return report
+        else:
             raise UsageError(
                 f"Batch {number} is {batch.status}. Only a held or waiting batch can be approved."
             )
@@ -108,8 +112,8 @@ def preview(workspace: Workspace, number: int) -> pa.Table:
         return trial.sample()
 
 
-def _after(session: Session, batch: Batch) -> Report:
-    report = Report(handled={batch.batch: batch})
+def _after(session: Session, batch: Batch, *, news: bool = True) -> Report:
+    report = Report(handled={batch.batch: batch} if news else {})
     project = session.project
     settle(session, [s for s in project.sources if batch.source in (s, *project.strict_parents(s))], report)
     conclude(session, report)

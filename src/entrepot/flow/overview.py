@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 
 from entrepot.flow.session import Session
-from entrepot.flow.status import deliveries, is_stale
+from entrepot.flow.status import deliveries, is_stale, losses
 from entrepot.ledger import Batch, Ledger
 from entrepot.ledger.batches import NEEDS_A_PERSON, STOPPED
 
@@ -38,6 +38,7 @@ class Glance:
     stopped: list[Batch] = field(default_factory=list)  # the latest of them
     last_load: datetime | None = None
     behind: dict[str, str] = field(default_factory=dict)  # marts, documents or exports, and why they failed
+    losses: list[str] = field(default_factory=list)  # of an edit that stops every run
 
     @property
     def all_stopped(self) -> int:
@@ -53,7 +54,7 @@ def glance(session: Session) -> Glance:
         stale = is_stale(session, source, last)
         pulses.append(Pulse(name, last, stale, stopped.get(name, 0), failure, days.get(name, [])))
     latest = _latest(ledger, NEEDS_A_PERSON, _MOST_STOPPED)
-    return Glance(pulses, latest, ledger.last_load(), ledger.get("behind", "") or {})
+    return Glance(pulses, latest, ledger.last_load(), ledger.get("behind", "") or {}, losses(session))
 
 
 def _days(ledger: Ledger) -> dict[str, list[Day]]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from entrepot.flow import retaining
+from entrepot.flow import migration, retaining
 from entrepot.flow.session import Session
 from entrepot.ledger import Batch
 from entrepot.ledger.batches import NEEDS_A_PERSON
@@ -32,11 +32,11 @@ class Status:
     stopped: list[Batch] = field(default_factory=list)
     sources: list[SourceStatus] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    overdue: bool = False  # the marts are out of date, or a source is stale and that is no mere warning
+    problems: list[str] = field(default_factory=list)  # what else needs a person
 
     @property
     def exit_code(self) -> int:
-        return 3 if self.stopped or self.overdue else 0
+        return 3 if self.stopped or self.problems else 0
 
 
 class Deliveries(NamedTuple):
@@ -61,12 +61,24 @@ def is_stale(session: Session, source: Source, last: datetime | None) -> bool:
     return bool(source.freshness and (last is None or session.workspace.now() - last > source.freshness))
 
 
+def losses(session: Session) -> list[str]:
+    """What an edit of the project file would drop. No run loads anything until a person decides."""
+    return [loss for change in migration.plan(session, fill=False) for loss in change.losses]
+
+
 def status(session: Session) -> Status:
     def local(time: datetime | None) -> datetime | None:
         return time and time.astimezone(session.project.zone)
 
     stopped, totals = session.ledger.batches(NEEDS_A_PERSON), deliveries(session)
-    sources, notes, overdue = [], [], False
+    sources, notes, problems = [], [], []
+    if lost := losses(session):
+        problems.append(
+            f"No run can load, as the project file was edited. {' '.join(lost)} "
+            "Take the edit back, or confirm it: `entrepot migrate --yes`."
+        )
+    elif edited := [change.source for change in migration.plan(session, fill=False)]:
+        notes.append(f"The next run applies the edit of {', '.join(edited)} in the project file.")
     for name, source in session.project.sources.items():
         own, retained = totals[name], None
         if source.capture:
@@ -80,7 +92,13 @@ def status(session: Session) -> Status:
                 f"{name}: deletions have never been looked for. Use `run --full`, or set full_every."
             )
         stale = is_stale(session, source, own.last)
-        overdue |= stale and source.severity("freshness") == "error"
+        if stale:
+            since = f"its latest loaded delivery is of {local(own.last):%Y-%m-%d %H:%M}" if own.last else ""
+            (problems if source.severity("freshness") == "error" else notes).append(
+                f"{name} is past its freshness: {since or 'no delivery is loaded'}."
+            )
+        if failure := (session.ledger.get("contact", name) or {}).get("failure"):
+            problems.append(f"{name} failed in the last run. {failure}")
         sources.append(
             SourceStatus(
                 name,
@@ -93,20 +111,18 @@ def status(session: Session) -> Status:
                 incomplete=_incomplete(session, source),
                 deletions_checked=local(own.last_snapshot) if source.has_cursor else None,
                 retained_bytes=retained,
-                failure=(session.ledger.get("contact", name) or {}).get("failure"),
+                failure=failure,
             )
         )
     behind = session.ledger.get("behind", "") or {}
-    notes += [f"The {name} are out of date. {why}" for name, why in behind.items()]
-    return Status(stopped, sources, notes + retaining.notes(session), overdue or bool(behind))
+    problems += [f"The {name} are out of date. {why}" for name, why in behind.items()]
+    return Status(stopped, sources, notes + retaining.notes(session), problems)
 
 
 def _incomplete(session: Session, source: Source) -> int:
-    from entrepot.flow.migration import layout
-
     project, ledger = session.project, session.ledger
     references = list(project.shapes[source.name].references.values())
     involved = [source, *(s for r in references for s in project.shapes[r.target].sources)]
-    if not references or any(ledger.get("layout", s.name) != layout(s) for s in involved):
+    if not references or any(ledger.get("layout", s.name) != migration.layout(s) for s in involved):
         return 0
     return int(session.engine.value(links.incomplete(session.engine.dialect, project, source)))

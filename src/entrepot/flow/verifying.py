@@ -8,10 +8,13 @@ from entrepot.errors import WarehouseError
 from entrepot.flow import migration, retaining
 from entrepot.flow.replay import replay
 from entrepot.flow.session import Session, rehearsing
+from entrepot.project import FILE_NAME
 from entrepot.vault import checks
 from entrepot.vault.schema import table_names
 from entrepot.vault.timeline import Timeline
 from entrepot.workspace import Workspace
+
+_RAW = ".entrepot/raw"
 
 
 class Finding(NamedTuple):
@@ -23,7 +26,7 @@ class Finding(NamedTuple):
 def verify(session: Session) -> list[Finding]:
     ledger, project = session.ledger, session.project
     if migration.plan(session):
-        return [Finding("the warehouse follows the project file (`entrepot run` sees to it)", "vault", 1)]
+        return [Finding("the warehouse follows the project file", FILE_NAME, 1)]
     queries = {**_ledger_checks(session), **checks.queries(session.engine.dialect, project, ledger)}
     found = []
     for done, ((check, relation), select) in enumerate(queries.items()):
@@ -31,11 +34,22 @@ def verify(session: Session) -> list[Finding]:
         found.append(
             Finding(check, relation, session.engine.value(f"SELECT count(*) FROM ({select}) AS offending"))
         )
-    found.append(
-        Finding("every raw batch is there, with all its rows", ".entrepot/raw", sum(_lost_raw(session)))
-    )
+    found.append(Finding("every raw batch is there, with all its rows", _RAW, sum(_lost_raw(session))))
     derived = [*marts.verify(ledger, project), *documents.verify(ledger, project)]
     return found + [Finding(*finding) for finding in derived]
+
+
+def remedy(relation: str) -> str:
+    """What to do about a finding."""
+    if relation == FILE_NAME:
+        return "The project file was edited: `entrepot run` applies that, and the other checks wait for it."
+    if relation == _RAW:
+        return "What is loaded stands, but cannot be replayed. `entrepot restore` brings raw batches back."
+    if relation in ("audit.batches", "audit.loads"):
+        return "The record of the loads cannot be derived again: `entrepot restore` a backup."
+    if relation.startswith(("vault", "history", "latest")):
+        return "`entrepot rebuild --vault` replays the vault from the raw batches."
+    return "`entrepot rebuild` derives the marts and documents again."
 
 
 def _ledger_checks(session: Session) -> dict[tuple[str, str], str]:

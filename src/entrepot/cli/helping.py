@@ -1,0 +1,71 @@
+"""Help that can be read: commands by topic, and arguments as the manual writes them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+_TOPICS = {  # by the module that a command is in
+    "Starting": ("proposal",),
+    "Loading": ("loading", "capture"),
+    "Looking": ("reading", "quality", "console"),
+    "Marts and documents": ("marts", "documents"),
+    "People": ("privacy", "anonymity"),
+}
+_SHARED = ("--project", "-p", "--log")
+
+
+class App(typer.Typer):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(cls=_Group, **settings)
+
+    def command(self, *names: Any, **settings: Any) -> Callable[[Any], Any]:
+        return super().command(*names, cls=_Command, **settings)
+
+
+class _Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """The options that all commands share may also follow the command."""
+        shared, own, words = [], [], iter(args)
+        for word in words:
+            if word == "--":
+                own += [word, *words]
+            elif word.partition("=")[0] not in _SHARED:
+                own.append(word)
+            elif "=" in word:
+                shared.append(word)
+            elif (value := next(words, None)) is None:
+                return super().parse_args(ctx, [word])
+            else:
+                shared += [word, value]
+        return super().parse_args(ctx, shared + own)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for topic, modules in _TOPICS.items():
+            with formatter.section(topic):
+                formatter.write_dl(
+                    (name.ljust(width), command.get_short_help_str(limit=200))
+                    for name, command in self.commands.items()
+                    if command.callback.__module__.rpartition(".")[2] in modules
+                )
+
+
+class _Command(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(_written(p) for p in self.params if p.param_type_name == "argument")]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        parameters: list[Any] = self.get_params(ctx)
+        arguments = [(_written(p), p.help or "") for p in parameters if p.param_type_name == "argument"]
+        options = [p.get_help_record(ctx) for p in parameters if p.param_type_name == "option"]
+        for title, rows in (("Arguments", arguments), ("Options", options)):
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+
+def _written(argument: Any) -> str:
+    name = (argument.metavar or argument.name).upper() + "..." * (argument.nargs == -1)
+    return name if argument.required else f"[{name}]"
