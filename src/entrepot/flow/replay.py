@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from entrepot.errors import ProjectError, WarehouseError
 from entrepot.flow.judging import compare
+from entrepot.flow.numbering import as_loaded
 from entrepot.flow.relabelling import relabelled
 from entrepot.flow.restaging import restaged
 from entrepot.flow.session import Session
@@ -48,7 +49,7 @@ def replay(session: Session, source: Source, *, reread: bool) -> None:
         if load.batch is None:
             Loader(ledger, session.project, replace(load, part=parts[load.withdraws or 0])).withdraw()
             continue
-        batch = batches[load.batch]
+        batch = as_loaded(session, batches[load.batch], load)
         staged, listed = restaged(session, batch, load, reread=reread)
         problem = staged.refusal
         if not problem and staged.bad:
