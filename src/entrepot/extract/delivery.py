@@ -24,7 +24,7 @@ AT = "_at"  # from a change log: the inscription time, ISO 8601 with an offset
 SEQUENCE = "_sequence"  # from a change log: a whole number that orders changes within one instant
 DELETED = "_deleted"  # from a change log: "true" for a deletion
 UNSENT = "_unsent"  # from a change log: the headers whose unchanged value was left out, as ",a,b,"
-MOVED = "_moved"  # from a change log: "true" if the row's former key is deleted at the SEQUENCE before
+MOVED = "_moved"  # from a change log: "true" if a deletion at the SEQUENCE before is of its former key
 ERASED = "_erased"  # set by erasure: the columns that lost their value, as ",a,b,"
 
 

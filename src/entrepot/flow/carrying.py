@@ -22,6 +22,7 @@ from entrepot.vault.timeline import standing_rows
 from entrepot.words import count
 
 _DOUBLINGS = 40  # each doubles how far back a link reaches
+_ACROSS_KEYS = f"{UNSENT} NOT NULL AND {MOVED} NOT NULL"
 
 
 def carry(session: Session, batch: Batch, staged: Staged, load: Load) -> Staged:
@@ -106,7 +107,7 @@ class Past:
         starts = f"SELECT _line, {UNSENT}, {names(INSTANT)} FROM {rows} WHERE {UNSENT} NOT NULL"
         if moves:
             before = engine.receive(
-                "moves", f"SELECT _sequence - 1 AS _sequence FROM {rows} WHERE {MOVED} NOT NULL"
+                "moves", f"SELECT _sequence - 1 AS _sequence FROM {rows} WHERE {_ACROSS_KEYS}"
             )
             deletions = f"SELECT {names(INSTANT)} FROM {rows} WHERE _deleted"
             if self.source.is_debezium:  # where the two keys may be in different partitions, and so batches
@@ -116,7 +117,7 @@ class Past:
                 UNION ALL
                 SELECT r._line, r.{UNSENT}, {names(INSTANT, "d")}
                 FROM {rows} AS r JOIN ({deletions}) AS d ON d._sequence = r._sequence - 1
-                WHERE r.{MOVED} NOT NULL
+                WHERE {_ACROSS_KEYS}
                 QUALIFY row_number() OVER (PARTITION BY r._line ORDER BY d.inscribed_at) = 1"""
         local.execute(f"CREATE OR REPLACE TEMP TABLE carry_starts AS {starts}")
         keys = engine.receive("carried_keys", "SELECT DISTINCT hash_key FROM carry_starts")

@@ -17,6 +17,7 @@ from entrepot.privacy.journal import Journal
 from entrepot.privacy.keys import Key, typed_keys
 from entrepot.privacy.log import record
 from entrepot.privacy.receipt import Hold, Receipt, receipt
+from entrepot.privacy.renames import other_keys
 from entrepot.privacy.search import Search
 from entrepot.privacy.sweep import Sweep
 from entrepot.project.people import Kind
@@ -30,7 +31,28 @@ def _seeking(session: Session, kind: Kind, keys: Sequence[Key]) -> Iterator[tupl
     with sweeping.searching(session, checked_journal(session), by_token=False) as search:
         typed = typed_keys(session.workspace, search, kind, keys)
         search.add_keys(kind, typed)
+        _add_other_keys(session, search, kind)
         yield search, typed
+
+
+def _add_other_keys(session: Session, search: Search, kind: Kind) -> None:
+    logs = [source.name for source in session.project.shapes[kind.source.hub].sources if source.is_log]
+    note = session.workspace.progress.note
+    if logs and session.ledger.batches("loaded_at IS NOT NULL", source=tuple(logs), kind="changes", raw=None):
+        note("Some raw batches of the log have expired. If a key changed in those, give the old and the new.")
+    if not (
+        others := other_keys(search, kind, [c for log in logs for c in sweeping.raw_copies(session, log)])
+    ):
+        return
+    given = len(search.people(kind))
+    if search.size(f"{others} WHERE _shared"):
+        note(
+            "The log shows a change of key that is not followed, as one of the keys was someone else's too. "
+            "Look at their history, and give each key that is only theirs."
+        )
+    search.add_keys(kind, f"{others} WHERE NOT _shared")
+    if more := len(search.people(kind)) - given:
+        note(f"By the log, they have had {count(more, 'other key')}. Each is counted as a person below.")
 
 
 def erase(

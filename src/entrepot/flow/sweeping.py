@@ -12,6 +12,7 @@ from functools import partial
 
 from entrepot import marts
 from entrepot.errors import ProjectError, WarehouseError
+from entrepot.extract.delivery import MOVED
 from entrepot.flow.erasing import PRIVACY, STORED, is_behind, minimises, model, storage
 from entrepot.flow.following import follow
 from entrepot.flow.report import Report
@@ -22,9 +23,10 @@ from entrepot.privacy import restriction
 from entrepot.privacy.accounts import drop_values
 from entrepot.privacy.copies import Copy
 from entrepot.privacy.encryption import raw_key
-from entrepot.privacy.journal import Journal
+from entrepot.privacy.journal import Action, Journal, Standing
 from entrepot.privacy.log import record
 from entrepot.privacy.minimising import Minimiser
+from entrepot.privacy.renames import other_keys
 from entrepot.privacy.search import Search
 from entrepot.privacy.sweep import Sweep
 from entrepot.project import Source
@@ -203,6 +205,9 @@ def screen(session: Session, journal: Journal, batches: Sequence[Batch]) -> list
         for batch in batches
         if batch.raw and batch.source in project.reaches
     ]
+    if any(MOVED in copy.raw.marks for copy in files):
+        for kind in project.kinds.values():
+            _follow_renames(session, journal, kind, files)
     if not files or not any(s.erased or s.before for s in journal.standings.values()):
         return list(batches)
     with searching(session, journal, by_token=True) as search:
@@ -223,6 +228,47 @@ def screen(session: Session, journal: Journal, batches: Sequence[Batch]) -> list
         else:
             kept.append(now)
     return kept
+
+
+def _follow_renames(session: Session, journal: Journal, kind: Kind, files: Sequence[Copy]) -> None:
+    """What holds for a person holds for the other keys that these files show them to have."""
+    with searching(session, journal, by_token=True) as search:
+        search.add_listed(lambda standing: standing.erased or standing.restricted or standing.hold)
+        if not (others := other_keys(search, kind, files)):
+            return
+        if search.size(f"{others} WHERE _shared"):
+            session.workspace.progress.note(
+                f"{kind.name}: the key of someone who is erased or restricted has changed. It is not "
+                "followed, as it was someone else's too. Repeat their request with the new key."
+            )
+        found = f"SELECT DISTINCT _sought, _since FROM {others} WHERE NOT _shared ORDER BY 1"
+        for token, since in search.local.execute(found).fetchall():
+            standing = journal.standings[kind.name, token]
+            if since and standing.asked_at and since > standing.asked_at:
+                continue  # someone else, who has since been given that key
+            with searching(session, journal, by_token=True) as theirs:
+                theirs.add_keys(kind, f"{others} WHERE _sought = {text(token)} AND NOT _shared")
+                _list_alike(session, journal, kind, standing, theirs.people(kind))
+
+
+def _list_alike(
+    session: Session, journal: Journal, kind: Kind, like: Standing, people: dict[str, list[str]]
+) -> None:
+    due: list[tuple[Action, str, dict[str, object]]] = [
+        ("erase", "erased", {"before": horizon(session)}),
+        ("hold", "hold", {"until": like.hold and like.hold["until"]}),
+        ("restrict", "restricted", {}),
+    ]
+    for action, state, facts in due:
+        had = {token: journal.standings.get((kind.name, token), Standing()) for token in people}
+        new = {token: people[token] for token, s in had.items() if not (s.erased or getattr(s, state))}
+        if not (new and getattr(like, state)):
+            continue
+        if session.rehearsal:  # known to this dry run alone
+            journal.standings.update({(kind.name, t): replace(like, parts=tuple(p)) for t, p in new.items()})
+        else:
+            journal.add(action, kind, new, **facts)
+            record(session.workspace, action, kind.name, "followed a change of key")
 
 
 def store_again(session: Session, source: Source) -> None:

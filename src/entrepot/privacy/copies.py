@@ -79,7 +79,7 @@ def read(search: Search, copy: Copy) -> str | None:
     """The `Search.marks` of the rows that can be read, if any concerns them."""
     if copy.source is None or not copy.raw.header or not search.probes(copy.source):
         return None
-    return search.marks(copy.source, _typed(search, copy, copy.source), ERASED in copy.raw.marks)
+    return search.marks(copy.source, typed(search, copy, copy.source), ERASED in copy.raw.marks)
 
 
 def find(search: Search, copy: Copy, marks: str | None, traces: Traces) -> Edits | None:
@@ -133,7 +133,7 @@ def _unreadable(search: Search, copy: Copy) -> str | None:
     sound = batch and batch.loaded_at and not batch.errors
     if source and source.hub in search.project.kinds and copy.raw.header and not sound:
         keyless = " OR ".join(f"{quote(column)} IS NULL" for column in source.key)
-        lines = search.table(f"SELECT {LINE} FROM {_typed(search, copy, source)} WHERE {keyless}")
+        lines = search.table(f"SELECT {LINE} FROM {typed(search, copy, source)} WHERE {keyless}")
         tests += [f"{LINE} IN (FROM {lines})"] if search.size(lines) else []
     return " OR ".join(tests) or None
 
@@ -147,7 +147,8 @@ def _is_astray(search: Search, copy: Copy) -> bool:
     return not loaded and bool(needed) and bool(matching.unclear or matching.lacking.keys() & set(needed))
 
 
-def _typed(search: Search, copy: Copy, source: Source) -> str:
+def typed(search: Search, copy: Copy, source: Source) -> str:
+    """What to select the columns that tell whose each row is from, with its `_time`."""
     held = {*copy.raw.marks, *(field.alias for field in copy.reading[0])}
     columns = [*search.columns(source), *(mark for mark in (AT, ERASED, PROBLEM) if mark in held)]
     at = f"TIMESTAMPTZ {text(copy.at.isoformat())}"

@@ -23,7 +23,7 @@ from entrepot.workspace import Workspace
 Action = Literal["erase", "expire", "readmit", "hold", "restrict", "lift"]
 Entry = dict[str, Any]
 Seal = dict[str, Any]  # what a warehouse remembers of the journal
-_FIELDS = {"action", "of", "spelling", "people"}
+_FIELDS = {"action", "at", "of", "spelling", "people"}
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Standing:
     horizon: datetime | None = None  # of all that had been delivered when they were erased
     restricted: bool = False
     hold: Entry | None = None  # their erasure waits for a legal hold to end
+    asked_at: datetime | None = None  # of the last erasure, hold or restriction
     parts: tuple[str, ...] = ()  # the tokens of the parts of a composite key
 
 
@@ -218,6 +219,8 @@ class Journal:
 def _apply(standing: Standing, entry: Entry, parts: tuple[str, ...]) -> None:
     standing.parts = parts or standing.parts
     time = datetime.fromisoformat(entry["before"]) if "before" in entry else None
+    if entry["action"] in ("erase", "hold", "restrict"):
+        standing.asked_at = datetime.fromisoformat(entry["at"])
     match entry["action"]:
         case "erase":
             standing.erased, standing.horizon, standing.hold, standing.restricted = True, time, None, False

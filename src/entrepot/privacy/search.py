@@ -79,11 +79,11 @@ class Search:
         parts = [hashed(kind.source, [part]) for part in kind.key] if kind.key[1:] else []
         self._typed.setdefault(kind.name, []).append(f"SELECT {names(kind.key)} FROM {keys}")
         time = f"TIMESTAMPTZ {text(before.isoformat())}" if before else _NEVER
-        self.local.execute(
-            f"INSERT INTO {self.sought} SELECT DISTINCT {text(kind.name)}, "
-            f"{self.ident(hashed(kind.source, kind.key))}, "
-            f"{time}, [{', '.join(map(self.ident, parts))}], false FROM {keys}"
-        )
+        self.local.execute(f"""
+            INSERT INTO {self.sought} SELECT DISTINCT * FROM (
+                SELECT {text(kind.name)} AS among, {self.ident(hashed(kind.source, kind.key))} AS id,
+                    {time}, [{", ".join(map(self.ident, parts))}], false FROM {keys}
+            ) ANTI JOIN {self.sought} USING (among, id)""")
 
     def add_listed(self, wanted: Callable[[Standing], object], *, timed: bool = False) -> None:
         """Those of the journal. With `timed`, one who may come back counts only up to their time."""

@@ -33,10 +33,11 @@ class Marks:
     def deleted(self) -> None:
         self.set(DELETED, "true")
 
-    def unsent(self, headers: Sequence[str], moved: bool) -> None:
+    def moved(self) -> None:
+        self.set(MOVED, "true")
+
+    def unsent(self, headers: Sequence[str]) -> None:
         self.set(UNSENT, f",{','.join(headers)},")
-        if moved:
-            self.set(MOVED, "true")
 
     def rows(self, headers: Sequence[str], columns: Sequence[Sequence[Any]], lines: Sequence[int]) -> Rows:
         clock = pa.array(self.times, pa.timestamp("us")).cast(pa.string())

@@ -104,8 +104,10 @@ class Reader:
                 self._delete(before, message, time, place)
             self._add(after, message, time, place + (READ if op == "r" else CHANGE))
             if unsent := self._unsent(after, before, message):
-                # A connector sends a change of the primary key as a deletion and a creation.
-                self._marks.unsent(unsent, moved or op == "c")
+                self._marks.unsent(unsent)
+            # A connector sends a change of the primary key as a deletion and a creation, at one place.
+            if moved or (op == "c" and (unsent or self.places.is_its_own(place))):
+                self._marks.moved()
 
     def _unsent(self, after: Record, before: Record, message: Message) -> list[str]:
         if not may_have_placeholder(message.text):

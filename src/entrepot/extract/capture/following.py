@@ -116,8 +116,10 @@ class Follower:
                 if new:
                     self._count += 1
                     marks.add(self._clock, self._count)
+                    if gone:
+                        marks.moved()
                     if lacks and ... in new:
-                        marks.unsent([h for h, v in zip(headers, new, strict=True) if v is ...], moved=gone)
+                        marks.unsent([h for h, v in zip(headers, new, strict=True) if v is ...])
                         new = [None if value is ... else value for value in new]
                     rows.append(new)
                     if written is not None and (gone or not old):

@@ -49,6 +49,10 @@ class Places:
             position["latest"] = time
         return place % 2**63
 
+    def is_its_own(self, place: int) -> bool:
+        """False for those that `of` may give to unrelated events."""
+        return place not in (self.position["furthest"] + 4, self.position.get("snapshot", (0,))[0])
+
     def truncation(self, place: int, time: int) -> int:
         """When to inscribe it: with room on both sides for the events that share its time."""
         last_place, last_time = self.position.get("truncated", (-1, 0))
