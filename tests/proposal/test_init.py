@@ -6,6 +6,7 @@ from itertools import product
 
 import openpyxl
 import pytest
+from traces import traces
 
 from entrepot.api.proposal import init
 from entrepot.errors import UsageError
@@ -285,3 +286,74 @@ def test_an_order_with_its_branch_and_customer_is_one_composite_dimension(site):
     project = proposed(site, export="\n".join([header, *rows]))
     assert project["dimensions"]["order"]["key"] == ["order_no", "branch_code", "customer_code"]
     assert site.value("SELECT count(DISTINCT order_sk) FROM mart.fact_export WHERE order_sk > 0") == 12
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "key"),
+    [
+        ("Client,Email", "Zelda Quux,zq@example.org", "zq@example.org"),
+        ("Client", "Zelda Quux", "Zelda Quux"),
+        ("Kunde,Kundenname", "K77,Zelda Quux", "K77"),
+        (
+            "Email,Billing Name,Shipping Name,Notes",
+            "zq@example.org,Z Quux,Z Quux,Ring at Quux",
+            "zq@example.org",
+        ),
+    ],
+)
+def test_erasure_from_a_proposed_flat_export_leaves_no_name(site, header, row, key):
+    proposed(
+        site, **{"sales_2026-10-14": f"sale_id,day,amount,paid_by,{header}\n1,2026-10-14,2.50,card,{row}"}
+    )
+    assert "Erasing a person keeps paid_by." in site.proposal.doubts[0]
+    assert site.cli("erase", "sales", key, "--yes").code == 0
+    assert traces(site, ["Quux", key]) == []
+    assert site.rows("SELECT paid_by, amount FROM mart.fact_sales") == [("card", Decimal("2.50"))]
+
+
+def test_a_count_or_a_kind_of_customers_is_nobody(site):
+    proposed(site, shops="shop_id,customers,customer_type,notes\n1,12,pro,new")
+    assert "personal" not in site.proposal.text
+    assert "subject" not in site.proposal.text
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_a_file_that_is_overwritten_each_night_loses_no_day(site, numbered):
+    def night(day, first):
+        rows = [f"{f'{first + n},' * numbered}2026-10-{day} 1{n}:00,tea,2" for n in range(2)]
+        return "\n".join([f"{'sale_id,' * numbered}day,item,amount", *rows])
+
+    proposed(site, sales=night(14, 1))
+    site.load("sales.csv", night(15, 3))
+    assert site.value("SELECT sum(amount) FROM mart.fact_sales") == 8
+    if numbered:  # numbers that start again must not overwrite an earlier day's
+        assert site.load("sales.csv", night(16, 1)).status == "held"
+
+
+def test_a_file_that_replaces_all_earlier_facts_is_pointed_out(site):
+    proposed(site, statement="day,label,amount\n2026-10-14,rent,5.50\n2026-10-15,rent,5.50")
+    assert "replaces all the rows of the one before" in site.proposal.doubts[-1]
+
+
+def test_a_decimal_comma_puts_the_day_first(site):
+    proposed(site, **{"Ventes 01-10-2026": "Date;Ticket;Prix\n01/10/2026 09:12;1;12,50 €"})
+    assert site.rows("SELECT date_sk, prix FROM mart.fact_ventes") == [(20261001, Decimal("12.50"))]
+
+
+def test_sales_with_an_unclear_date_need_one_setting_and_load_nothing_before(site):
+    file = site.deliver("sales.csv", "sale_id,date,amount\n1,10/01/2026,2.50\n2,10/02/2026,1.50")
+    assert "Nothing loads until you set date_order" in init(file, project=site.folder).doubts[0]
+    assert [batch.status for batch in site.run().batches] == ["rejected"]
+    site.edit('key = "sale_id"', 'key = "sale_id"\ndate_order = "mdy"')
+    site.run()
+    assert site.rows("SELECT date_sk FROM mart.fact_sales ORDER BY 1") == [(20261001,), (20261002,)]
+
+
+def test_a_stock_list_is_no_fact(site):
+    project = proposed(site, **{"stock_2026-10-14": "sku,name,price,last_sold\nA,tea,2.50,2026-10-01"})
+    assert ("facts" in project, list(project["dimensions"])) == (False, ["stock"])
+
+
+def test_an_sqlite_file_is_pointed_to_the_database_source(site, shared):
+    with pytest.raises(UsageError, match='database = "sqlite:///'):
+        init(shared / "chinook" / "Chinook_Sqlite.sqlite", project=site.folder)

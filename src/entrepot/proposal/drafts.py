@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from entrepot.project.columns import MOMENTS, NUMBERS
+from entrepot.proposal import words
 
 
 @dataclass(eq=False)
@@ -15,6 +16,7 @@ class DraftColumn:
     type: str = "text"
     cells: str | None = None
     remark: str = ""
+    unclear: str | None = None  # the type that its values could have in two ways
     filled: int = 0
     distinct: int = 0
     examples: list[str] = field(default_factory=list)  # never written to the project file
@@ -53,6 +55,10 @@ class Draft:
     def values(self) -> list[DraftColumn]:
         steering = (self.settings.get("inscribed_at"), self.settings.get("deleted", {}).get("column"))
         return [c for name, c in self.columns.items() if name not in (*self.key, *steering)]
+
+    @property
+    def has_money(self) -> bool:
+        return any(name in words.MONEY for name in self.columns)
 
     @property
     def links(self) -> list[DraftColumn]:

@@ -45,7 +45,10 @@ def settle_names(draft: Draft) -> None:
     orders = name_orders(draft.files)
     if orders and draft.settings.get("date_order") not in orders:
         if orders[1:]:
-            draft.doubts.append('Its files are named by day and month. Set date_order = "dmy" or "mdy".')
+            draft.doubts.append(
+                "Its files are named by day and month. "
+                'None is taken until you set date_order = "dmy" or "mdy".'
+            )
         else:
             for column in draft.columns.values():
                 if column.is_moment and "date_order" in draft.settings:

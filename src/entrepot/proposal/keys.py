@@ -1,5 +1,6 @@
 """What tells a source's rows apart, and what each of its deliveries states."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 
@@ -36,6 +37,13 @@ def propose_key(local: DuckDBPyConnection, draft: Draft, sources: Sequence[str])
         _number_the_lines(draft)
     elif draft.delivery == "partition" and _overlap(local, draft, key):  # numbers that restart every day
         draft.key.insert(0, _from_name(draft, "date", "date"))
+    if draft.delivery == "snapshot" and (day := _only_day(local, draft, keyed=bool(key))):
+        draft.delivery = "partition"  # as a snapshot, tomorrow's file would overwrite today's rows
+        draft.key[:0] = [] if key else [day.name]
+        draft.doubts.append(
+            "Its rows are all of one day, so each new file is taken to add a day. "
+            "With the date in the files' names, a corrected file would also replace its day."
+        )
     if draft.delivery == "changes" and time:
         draft.settings["inscribed_at"] = time.name
     if draft.delivery == "changes" and operation:
@@ -145,10 +153,21 @@ def _rows_are_of_their_day(local: DuckDBPyConnection, draft: Draft) -> bool:
                 0
             ][0]
             if share > 0.9:
-                return draft.name in words.EVENTS or any(
-                    c.name in words.MONEY for c in draft.columns.values()
-                )
+                return draft.name in words.EVENTS or draft.has_money
     return False
+
+
+def _only_day(local: DuckDBPyConnection, draft: Draft, keyed: bool) -> DraftColumn | None:
+    """The time of the events in a file of one day, which has the same name every day."""
+    if re.search(r"[{*]", draft.pattern) or draft.rows < 2:
+        return None
+    if draft.name not in words.EVENTS and (keyed or not draft.has_money):
+        return None
+    time = next((c for c in draft.columns.values() if c.is_moment and c.filled == draft.rows), None)
+    if time is None or time.name in words.CHANGE_TIME:
+        return None
+    days = rf"SELECT count(DISTINCT regexp_replace({time.raw}, '[ T]\d+:\d\d.*', '')) FROM {draft.table}"
+    return time if local.execute(days).fetchall() == [(1,)] else None
 
 
 def _number_the_lines(draft: Draft) -> None:

@@ -41,13 +41,23 @@ def propose_privacy(drafts: Mapping[str, Draft]) -> None:
         personal = [column for column in draft.values if not column.target and _is_personal(draft, column)]
         linked = _leads_to_a_person(draft, drafts, set())
         who = [c for c in draft.values if _names_a_person(c)] or [c for c in personal if _holds_emails(c)]
-        if personal and who and not linked:  # a flat export
+        who = who or [c for c in personal if _is_called_a_person(c)]
+        flat = personal and who and not linked
+        if flat:
             who[0].settings["subject"] = True
             who[0].remark = "says whom the row is about"
             personal, linked = [column for column in personal if column is not who[0]], True
         if linked:
-            for column in personal:
-                column.settings["personal"] = True
+            for column in draft.values:
+                written = column.name in words.FREE_TEXT and column.kind == "text" and not column.target
+                if column in personal or (written and not words.is_code(column.name)):
+                    column.settings["personal"] = True
+            marked = {"personal", "subject"}
+            kept = [c.name for c in draft.values if c.kind == "text" and not marked & c.settings.keys()]
+            if flat and kept:
+                draft.doubts.append(
+                    f"Erasing a person keeps {', '.join(kept)}. Mark any that tell of them personal = true."
+                )
         elif personal:
             draft.doubts.append(
                 f"These may be personal: {', '.join(column.name for column in personal)}. "
@@ -66,14 +76,25 @@ def _holds_emails(column: DraftColumn) -> bool:
 
 
 def _names_a_person(column: DraftColumn) -> bool:
-    coded = words.is_code(column.name) and column.kind in ("text", "integer") and not column.target
-    return coded and words.stem(column.name).rpartition("_")[2] in words.PEOPLE
+    """By a code."""
+    numbered = column.examples and all(re.search(r"\d", value) for value in column.examples)
+    coded = words.is_code(column.name) or (numbered and _is_called_a_person(column))
+    whose = words.stem(column.name).rpartition("_")[2]
+    return bool(coded) and column.kind in ("text", "integer") and not column.target and whose in words.PEOPLE
+
+
+def _is_called_a_person(column: DraftColumn) -> bool:
+    """`client`, but neither `client_type` nor a count of `clients`."""
+    name = column.name
+    return column.kind == "text" and name in words.PEOPLE and "_" not in name and name == words.singular(name)
 
 
 def _is_personal(draft: Draft, column: DraftColumn) -> bool:
     name = column.name
     if column.kind == "boolean":
         return False
+    if _is_called_a_person(column) or (name in words.ADDRESSEE and column.kind == "text"):
+        return not _names_a_person(column)
     if name in words.LABEL and name not in ("title", "description"):
         own = draft.settings.get("subject") and words.singular(name.split("_")[0]) in (name, "full")
         if own or name in words.PEOPLE:

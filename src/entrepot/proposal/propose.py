@@ -21,6 +21,7 @@ from entrepot.proposal.types import propose_types
 from entrepot.proposal.writing import STARTER, project_text
 
 _SAMPLED_ROWS = 500_000  # in all, as the readers' chunks allow
+_SQLITE = (".sqlite", ".sqlite3", ".db")
 Samples = dict[Path, Sample]
 
 
@@ -74,7 +75,8 @@ def _read(paths: Sequence[Path], scratch: Path) -> tuple[dict[str | None, Sample
                 file, copy, _SAMPLED_ROWS // len(files) + 1, {"sheet": sheet} if sheet else {}
             )
         except UnreadableDelivery as error:
-            skipped.append(f"{what} is left out. {error}")
+            database = f'For a table of it, write a source with database = "sqlite:///{file}" and table.'
+            skipped.append(f"{what} is left out. {database if file.suffix in _SQLITE else error}")
             return
         if found.sheets[1:]:
             for name in found.sheets:

@@ -1,5 +1,6 @@
 """A first star: what happens becomes facts, and what they refer to becomes dimensions."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -40,6 +41,11 @@ class StarDraft:
         if draft.delivery == "snapshot":
             by_line = any("line_number" in column.settings for column in draft.columns.values())
             draft.settings["absent"] = "deleted" if by_line else "kept"
+            if by_line:
+                draft.doubts.append(
+                    "Each new file replaces all the rows of the one before. If it has only the latest "
+                    "rows, put its date in its name, and run init again."
+                )
         times = [column.name for column in _times(draft)]
         roles = dict(self._roles(draft, "", set()))
         if header := self._header(draft):
@@ -160,7 +166,8 @@ class StarDraft:
 
 def _same_prefix(column: DraftColumn, key: DraftColumn) -> bool:
     thing = words.stem(key.name).split("_")[0]
-    return bool(thing) and thing in column.name.split("_")
+    joined = re.fullmatch(rf"{re.escape(thing)}[ns]?(name|naam)", column.name)
+    return bool(thing) and (thing in column.name.split("_") or bool(joined))
 
 
 def _times(draft: Draft) -> list[DraftColumn]:
@@ -183,7 +190,7 @@ def _is_event(draft: Draft, referred: bool) -> bool:
     if draft.name in words.EVENTS or draft.delivery == "partition":
         return True
     figures = any(_is_measure(c) and (c.kind != "integer" or c.name in words.QUANTITY) for c in draft.values)
-    return figures and not referred and draft.name not in words.THINGS
+    return figures and not referred and draft.name not in words.THINGS and draft.name not in words.LISTS
 
 
 def _history(columns: list[DraftColumn], looked_up: dict[str, str]) -> Table:

@@ -58,11 +58,14 @@ def propose_types(local: DuckDBPyConnection, draft: Draft, origin: Origin) -> No
                 column.settings.pop(setting, None)
     if "date_order" not in draft.settings and (order := _order_by_day(local, draft, unclear)):
         draft.settings["date_order"] = order
+    in_doubt = name_orders(draft.files)[1:] or any(column.unclear != _ANY_NUMBER for column in unclear)
+    if in_doubt and "date_order" not in draft.settings and draft.settings.get("decimal_mark") == ",":
+        draft.settings["date_order"] = "dmy"
+        draft.doubts.append("Its dates are read with the day first, as is usual beside a decimal comma.")
     spelling = {name: draft.settings[name] for name in _SPELLING if name in draft.settings}
     for column in unclear:
         if not _choose(local, draft, column, origin, spelling):
-            draft.doubts.append(f"{column.name} {column.remark}")
-            column.remark = ""
+            draft.doubts.append(_leave_open(draft, column))
         for setting in spelling:
             column.settings.pop(setting, None)
     marks = [column.settings["missing"] for column in columns if "missing" in column.settings]
@@ -74,6 +77,26 @@ def propose_types(local: DuckDBPyConnection, draft: Draft, origin: Origin) -> No
         draft.settings["missing"] = marks[0]
         for column in columns:
             column.settings.pop("missing", None)
+
+
+def _leave_open(draft: Draft, column: DraftColumn) -> str:
+    """What can be read in two ways stays text. But without their time, sales would make no fact."""
+    if column.unclear == _ANY_NUMBER:
+        return (
+            f"{column.name} stays text: its decimal mark or currency is unclear. "
+            "Give it a type and a decimal_mark."
+        )
+    timeless = not any(other.is_moment for other in draft.columns.values())
+    if column.unclear and timeless and (draft.name in words.EVENTS or draft.has_money):
+        column.type = column.unclear
+        return (
+            f"The day and month of {column.name} are unclear. "
+            'Nothing loads until you set date_order = "dmy" or "mdy" on the source.'
+        )
+    return (
+        f"{column.name} stays text: its day and month are unclear. "
+        f'Give it type = "{column.unclear}" and a date_order.'
+    )
 
 
 def _order_by_day(local: DuckDBPyConnection, draft: Draft, unclear: list[DraftColumn]) -> str | None:
@@ -111,11 +134,7 @@ def _choose(
             local, draft, column, Column.model_construct(type=kind, missing=marks, **spelling), origin
         )
         if trial.unclear:
-            column.remark = (
-                "stays text: its decimal mark or currency is unclear. Give it a type and a decimal_mark."
-                if kind == _ANY_NUMBER
-                else f'stays text: its day and month are unclear. Give it type = "{kind}" and a date_order.'
-            )
+            column.unclear, column.remark = kind, ""
             return False
         if 0 < trial.unread <= column.filled / 20 and not column.remark:
             column.remark = (

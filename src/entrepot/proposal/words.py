@@ -40,6 +40,12 @@ STAFF = Words("employee employe mitarbeiter staff")
 STAFF_ROLE = Words("rep manager boss supervisor reports_to seller salesperson cashier vendeur")
 BUYER = Words("customer client buyer")
 GIVEN_NAME = Words("first_?name last_?name surname full_name given_name family_name prenom vorname nachname")
+ADDRESSEE = Words(
+    "(?:bill|billing|ship|shipping|delivery)(?:_to)?_?name (?:ship|bill|sold)_to$ recipient$ destinataire$ "
+    "(?:recipient|buyer|payer|payee|holder|cardholder|beneficiary)_name (?:card)?holder$ buyer$ "
+    "(?:customer|client|kunden|klant)(?:name|naam)"
+)
+FREE_TEXT = Words("note comment remark message memo commentaire remarque bemerkung notiz opmerking")
 BIRTH = Words("birth birthday birthdate dob born naissance geburtsdatum nacimiento")
 PHONE = Words("phone telephone telefon telefono tel mobile fax")
 CONTACT = Words(
@@ -50,6 +56,7 @@ EVENTS = Words(
     "sale order invoice ticket receipt payment transaction purchase booking shipment visit event movement "
     "return vente commande facture verkauf bestellung rechnung venta pedido factura"
 )
+LISTS = Words("stock inventory inventaire catalog catalogue bestand voorraad price_?list")
 THINGS = Words(
     "customer client kunde product produit produkt article artikel item shop store magasin filiale branch "
     "supplier vendor seller region"
