@@ -1,12 +1,15 @@
 """Load the shop in a copy of this folder (default: ./shop-demo), showing each command as it goes."""
 
+import argparse
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-DEMO = Path(sys.argv[1] if len(sys.argv) > 1 else "shop-demo").resolve()
+PARSER = argparse.ArgumentParser(description=__doc__)
+PARSER.add_argument("folder", nargs="?", default="shop-demo", type=Path)
+DEMO = PARSER.parse_args().folder.resolve()
 MARK = ".made-by-the-tour"
 SALES_BY_CITY = """
 SELECT coalesce(c.city, '(' || c.member || ')') AS city, count(*) AS sales, sum(f.amount) AS amount

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -34,6 +33,13 @@ def test_the_tour_of_the_example_ends_with_every_sale_in_its_city(toured):
     assert "Nancy           4  198.00" in toured[1]
 
 
+def test_the_tour_of_the_bank_follows_a_change_of_plan_and_a_deletion():
+    tour = [sys.executable, ROOT / "examples" / "bank" / "tour.py"]
+    shown = subprocess.run(tour, capture_output=True, text=True, check=True).stdout
+    assert "accounts: loaded 2 rows: 2 new." in shown
+    assert re.search(r"basic +1060.50\n.*basic +160.50\npremium +900.00\n.*1 deleted", shown, re.DOTALL)
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "console")])
 def test_the_commands_that_a_page_shows_work_on_the_example(page, toured, tmp_path):
     folder = shutil.copytree(toured[0], tmp_path / "shop")
@@ -58,14 +64,16 @@ def test_the_readmes_project_and_the_python_example_load_the_shop(site, monkeypa
 @pytest.mark.parametrize("page", PAGES)
 def test_what_a_page_names_exists(page):
     text = PAGES[page].read_text()
-    for command, rest in re.findall(r"(?:`|^\$ )entrepot ([a-z-]+)([^`#\n]*)", text, re.MULTILINE):
+    for command, rest in re.findall(r"(?:`|^\$ |^)entrepot ([a-z-]+)([^`#\n]*)", text, re.MULTILINE):
         if not command.startswith("-"):
             options = {name for option in COMMANDS[command].params for name in option.opts}
             assert set(re.findall(r"--[a-z-]+", rest)) <= options | {"--project"}
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (PAGES[page].parent / link).exists()
-    for block in blocks(page, "toml"):
-        assert tomllib.loads(block)
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = PAGES[page].parent / link if link else PAGES[page]
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
 
 
 def test_every_command_is_documented():

@@ -23,7 +23,8 @@ def summary(report: Report) -> Iterator[str]:
         own = [batch for batch in loaded if batch.source == source]
         what = own[0].delivery if len(own) == 1 else count(len(own), "delivery", "deliveries")
         verb = "would load" if report.dry_run else "loaded"
-        yield f"{source}: {verb} {what}, {count(sum(b.rows for b in own), 'row')}: {_changes(own)}."
+        named = "" if what == source else f"{what}, "  # as a table often is
+        yield f"{source}: {verb} {named}{count(sum(b.rows for b in own), 'row')}: {_changes(own)}."
         yield from (
             f"  {note}" for note in dict.fromkeys(n for b in own for n in (b.notes or "").splitlines())
         )
