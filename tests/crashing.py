@@ -1,4 +1,4 @@
-"""Running one operation in a process that fails at its nth write."""
+"""Running one operation in a process that fails at its nth write, on DuckDB or PostgreSQL."""
 
 import errno
 import multiprocessing
@@ -6,6 +6,8 @@ import os
 import re
 import signal
 import sys
+from collections import Counter
+from contextlib import contextmanager, suppress
 
 import entrepot
 from entrepot.engines.duckdb import DuckDB
@@ -16,59 +18,107 @@ _processes.set_forkserver_preload(
     ["crashing", "entrepot.api", "entrepot.flow.decisions", "entrepot.marts.refresh"]
 )
 _WRITING = re.compile(
-    r"\s*(INSERT INTO \"|UPDATE|DELETE|CREATE TABLE|DROP \w+ \"|COMMIT|CHECKPOINT|DETACH|COPY)"
+    r"\s*(INSERT INTO \"|UPDATE|DELETE|CREATE TABLE|DROP \w+ \"|COMMIT|CHECKPOINT|DETACH|COPY|VACUUM)"
 )
-_FILE_EVENTS = ("os.rename", "os.remove", "os.chmod", "open")
-FAULTED = 17
+_FILE_EVENTS = ("os.rename", "os.remove", "os.chmod", "os.link", "os.rmdir", "open")
+_FAULTED = 17
+struck = Counter()  # by kind of fault, in this process
 
 
-def attempt(site, nth, fault, operation, *arguments, **options):
+def attempt(site, nth, fault, operation, *arguments, rival=False, **options):
     """True if the fault struck; False if the operation made fewer writes than that, and so ended well.
 
     A "kill" is a SIGKILL. A "full disk" makes that write and all later ones fail, and the process carry on.
+    A "dropped connection" has PostgreSQL end the session. A `rival` does the same operation at the same time,
+    unharmed.
     """
-    call = (site.folder, site.now, nth, fault, operation, arguments, options)
-    process = _processes.Process(target=_child, args=call)
-    process.start()
-    process.join()
-    assert process.exitcode in (0, FAULTED, -signal.SIGKILL)
-    return process.exitcode != 0
+    processes = [
+        _processes.Process(target=_child, args=(site.folder, site.now, plan, operation, arguments, options))
+        for plan in [_Fault(nth, fault), *[_Fault(sys.maxsize, None)] * rival]
+    ]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    code, *others = (process.exitcode for process in processes)
+    assert code in (0, _FAULTED, -signal.SIGKILL)
+    assert not any(others)
+    if code:
+        struck[fault] += 1
+    return code != 0
 
 
-def _child(folder, now, nth, fault, operation, arguments, options):
+class _Fault:
+    def __init__(self, nth, kind):
+        self.left, self.kind, self.has_struck = nth, kind, False
+
+    def write(self, error=None, connection=None):
+        """`error` is what a full disk makes of this write. A drop waits for one that has a `connection`."""
+        self.left -= 1
+        if self.left >= 0:
+            return
+        if self.kind == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.kind == "full disk" and error:
+            self.has_struck = True
+            raise error
+        if self.kind == "dropped connection" and connection and not self.has_struck:
+            self.has_struck = True
+            with suppress(connection.OperationalError):
+                connection.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+
+    def watch_files(self, folder):
+        def on_file(event, details):
+            if event not in _FILE_EVENTS or not str(details[0]).startswith(str(folder)):
+                return
+            if event != "open" or details[2] & (os.O_WRONLY | os.O_RDWR):
+                frees = event in ("os.remove", "os.rmdir")
+                self.write(None if frees else OSError(errno.ENOSPC, "No space left on device"))
+
+        sys.addaudithook(on_file)
+
+    def watch_statements(self, adapter):
+        def run(engine, statement, plain=adapter._run):
+            if _WRITING.match(statement):
+                self.write(WarehouseError("No space left on device"), getattr(engine, "_connection", None))
+            result = plain(engine, statement)
+            if statement == "COMMIT":
+                self.write()
+            return result
+
+        adapter._run = run
+
+    def watch_postgres(self):
+        from entrepot.engines.postgres.engine import Postgres
+
+        @contextmanager
+        def transaction(engine, plain=Postgres.transaction):  # its commit is no statement of Entrepot's
+            commits = not engine._inside
+            with plain(engine):
+                yield
+                if commits:
+                    self.write(WarehouseError("No space left on device"), engine._connection)
+            if commits:
+                self.write(None, engine._connection)
+                engine.execute("SELECT 1")  # after a drop, it is as if the commit's reply had been lost
+
+        Postgres.transaction = transaction
+        self.watch_statements(Postgres)
+
+
+def _child(folder, now, fault, operation, arguments, options):
     warehouse = entrepot.open(folder)
     if now:
         warehouse.workspace.now = lambda: now
-    writes = 0
-
-    def write(error):
-        nonlocal writes
-        writes += 1
-        if writes > nth and fault == "kill":
-            os.kill(os.getpid(), signal.SIGKILL)
-        if writes > nth and error:
-            raise error
-
-    def on_file(event, details):
-        if event not in _FILE_EVENTS or not str(details[0]).startswith(str(folder)):
-            return
-        if event != "open" or details[2] & (os.O_WRONLY | os.O_RDWR):
-            write(None if event == "os.remove" else OSError(errno.ENOSPC, "No space left on device"))
-
-    def run(engine, statement, plain=DuckDB._run):
-        if _WRITING.match(statement):
-            write(WarehouseError("No space left on device"))
-        result = plain(engine, statement)
-        if statement == "COMMIT":
-            write(None)
-        return result
-
-    DuckDB._run = run
-    sys.addaudithook(on_file)
+    if warehouse.project.warehouse.startswith("postgres"):
+        fault.watch_postgres()
+    else:
+        fault.watch_statements(DuckDB)
+    fault.watch_files(folder)
     try:
         report = getattr(warehouse, operation)(*arguments, **options)
-        assert writes > nth or not getattr(report, "failures", None), report.failures
+        assert fault.has_struck or not getattr(report, "failures", None), report.failures
     except (EntrepotError, OSError):
-        if writes <= nth:
+        if not fault.has_struck:
             raise
-    os._exit(FAULTED if writes > nth else 0)
+    os._exit(_FAULTED if fault.has_struck else 0)

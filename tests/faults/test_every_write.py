@@ -38,15 +38,26 @@ def outcome(site):
     return raw, [sorted(site.rows(query), key=repr) for query in QUERIES]
 
 
-def copy_of(site, folder):
-    shutil.rmtree(folder, ignore_errors=True)
-    copy = Site(shutil.copytree(site.folder, folder))
-    copy.now = site.now
-    return copy
+@pytest.fixture
+def copy_of(engine, request):
+    def copied(site, folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        copy = Site(shutil.copytree(site.folder, folder))
+        copy.now = site.now
+        if engine == "postgres":
+            original = request.getfixturevalue("postgres").name
+            name, execute = f"{original}_{folder.name}", request.getfixturevalue("postgres_server").execute
+            execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+            execute(f"CREATE DATABASE {name} TEMPLATE {original}")
+            execute(f"GRANT CREATE ON DATABASE {name} TO PUBLIC")
+            copy.edit(original, name)
+        return copy
+
+    return copied
 
 
 @pytest.mark.parametrize("operation", ["first run", "late files", "undo", "erase", "restore"])
-def test_a_kill_at_any_write_is_made_good_by_repeating_the_command(site, tmp_path, operation):
+def test_a_kill_at_any_write_is_made_good_by_repeating_the_command(site, tmp_path, copy_of, operation):
     call, options = ["run"], {}
     if operation != "first run":
         shop(site).run()

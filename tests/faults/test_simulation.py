@@ -1,76 +1,147 @@
 """Random operations, each failed again and again at random writes, against the reference model.
 
-ENTREPOT_SEEDS=10 runs a long one, and --junitxml keeps how many faults struck.
+`ENTREPOT_SEEDS=10 pytest tests/faults/test_simulation.py` runs a long one, and counts the faults as it goes.
+With ENTREPOT_ENGINE=postgres it runs there, and connections drop too.
 """
 
 import os
+import shutil
+from copy import deepcopy
+from datetime import timedelta
 
+import pyarrow.parquet as pq
 import pytest
-from crashing import attempt
-from scenario import FLAVOURS, KEYS, Scenario
+import reference
+from crashing import attempt, struck
+from scenario import FLAVOURS, KEYS, Scenario, same
 from traces import traces
 
 SEEDS = int(os.environ.get("ENTREPOT_SEEDS", "0"))
 SPLIT = 'satellites = { more = ["b"] }'
 STAR = """
+export = "bi"
+
 [dimensions.thing]
 from = "things"
 track = ["a"]
 overwrite = ["b"]
+
+[dimensions.parent]
+from = "parents"
+
+[facts.holdings]
+from = "things"
+dimensions = { thing = "id", parent = "b" }
 """
+WRITES = {"restore": 450, "erase": 180, "backup": 55}  # about how many each makes; the others, 120
+MODEL = ("deliveries", "standing", "held", "replaced", "past")
 
 
 class Stormy(Scenario):
-    faults = 0
+    def __init__(self, site, flavour, seed, safe):
+        """Backups go in the folder `safe`."""
+        super().__init__(site, flavour, seed)
+        absent = 'absent = "deleted"\n' if self.kind == "snapshot" and flavour != "window" else ""
+        site.edit('key = "id"', f'key = "id"\n{absent}subject = true')
+        site.edit("\n[sources.parents]", STAR + "\n[sources.parents]")
+        self.safe, self.backups = safe, []
+        self.file = None if site.preamble else site.folder / "warehouse.duckdb"
+        self.faults = ["kill", "kill", "full disk"] + ["dropped connection"] * 2 * (not self.file)
 
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self.site.edit('key = "id"', 'key = "id"\nsubject = true')
-        self.site.edit("\n[sources.parents]", STAR + "\n[sources.parents]")
-
-    def act(self, operation, *arguments, **options):
+    def act(self, operation, *arguments, is_done=lambda: False, **options):
         for _ in range(self.random.randint(1, 3)):
-            nth, fault = (
-                int(self.random.expovariate(1 / 20)),
-                self.random.choice(["kill", "kill", "full disk"]),
-            )
-            if not attempt(self.site, nth, fault, operation, *arguments, **options):
+            nth, fault = self.random.randrange(WRITES.get(operation, 120)), self.random.choice(self.faults)
+            rival = operation == "run" and self.random.random() < 0.15
+            if not attempt(self.site, nth, fault, operation, *arguments, rival=rival, **options) or is_done():
                 return
-            self.faults += 1
         report = getattr(self.site.warehouse, operation)(*arguments, **options)
         assert not getattr(report, "failures", None)
 
     def step(self):
+        self.site.now += timedelta(seconds=1)
         choice = self.random.random()
-        if choice < 0.1 and self.deliveries and not self.held:
-            self.erase(self.random.choice(KEYS))
-        elif choice < 0.2 and not self.held:
-            self.split = not self.split
-            self.site.edit(
-                *(["subject = true", f"subject = true\n{SPLIT}"] if self.split else [f"\n{SPLIT}", ""])
-            )
-            self.act("run")
-        else:
+        if self.backups and choice < 0.12:
+            self.go_back(*self.random.choice(self.backups))
+        elif self.held or not self.deliveries or choice > 0.45:  # the model does not judge held batches anew
             super().step()
+        elif choice < 0.25:
+            self.back_up()
+        elif choice < 0.35:
+            self.erase(self.random.choice(KEYS))
+        else:
+            self.edit()
+
+    def edit(self):
+        self.split = not self.split
+        self.site.edit(
+            *(["subject = true", f"subject = true\n{SPLIT}"] if self.split else [f"\n{SPLIT}", ""])
+        )
+        self.act("run")
 
     def erase(self, key):
         self.act("erase", "things", key)
         self.erased.add(key)
-        self.past = [(known_at, {v for v in versions if v[0] != key}) for known_at, versions in self.past]
+
+    def back_up(self):
+        archive = self.safe / f"{len(self.backups)}.backup"
+        self.act("backup", archive, is_done=archive.exists)
+        self.act("run")  # which closes the file, if the backup was killed at its very end
+        if self.file:
+            shutil.copy(self.file, archive.with_suffix(".duckdb"))
+        inbox = shutil.copytree(self.site.folder / "inbox", archive.with_suffix(".inbox"))
+        self.backups.append((archive, inbox, deepcopy({name: getattr(self, name) for name in MODEL})))
+
+    def go_back(self, archive, inbox, model):
+        """The inbox goes back too, or the next run would take the later files again."""
+        shutil.rmtree(self.site.folder / "inbox")
+        shutil.copytree(inbox, self.site.folder / "inbox")
+        vars(self).update(deepcopy(model))
+        if self.file and self.random.random() < 0.4:
+            shutil.copy(archive.with_suffix(".duckdb"), self.file)
+            self.act("run")
+        else:
+            self.act("restore", archive, overwrite=True)
+
+    def check_the_past(self):
+        self.past = [(at, {v for v in versions if v[0] not in self.erased}) for at, versions in self.past]
+        super().check_the_past()
+
+    def check_the_star(self):
+        expected, rows = self.expected(), self.site.rows
+        members = rows("SELECT id, a, valid_from, valid_to FROM mart.dim_thing WHERE member = 'known'")
+        assert same(members, reference.project(expected, [0]))
+        facts = rows("""
+            SELECT t.id, t.a, p.b FROM mart.fact_holdings
+            JOIN mart.dim_thing AS t USING (thing_sk) JOIN mart.dim_parent AS p USING (parent_sk)""")
+        assert same(facts, {version[:3] for version in expected if version[4] is None})
+        exported = pq.read_table(self.site.folder / "bi" / "fact_holdings.parquet").to_pydict()
+        assert same(list(zip(*exported.values(), strict=True)), rows("SELECT * FROM mart.fact_holdings"))
+
+
+def weather(scenario, steps):
+    for step in steps:
+        step()
+        scenario.check()
+        scenario.check_the_star()
+    scenario.check_links_and_pit()
+    scenario.check_the_past()
+    scenario.verify()
+    assert traces(scenario.site, sorted(scenario.erased), []) == []
+    assert struck
 
 
 CASES = [(flavour, seed) for seed in range(SEEDS) for flavour in FLAVOURS]
 
 
 @pytest.mark.parametrize(("flavour", "seed"), CASES or [("snapshot with deltas", 0), ("timed partition", 1)])
-def test_after_any_fault_the_next_attempt_ends_where_a_clean_one_would(site, flavour, seed, record_property):
-    scenario = Stormy(site, flavour, seed)
-    for _ in range(12):
-        scenario.step()
-        scenario.check()
-    scenario.check_links_and_pit()
-    scenario.check_the_past()
-    scenario.verify()
-    assert traces(site, sorted(scenario.erased), []) == []
-    assert scenario.faults
-    record_property("faults", scenario.faults)
+def test_after_any_fault_the_next_attempt_ends_where_a_clean_one_would(site, tmp_path, flavour, seed):
+    scenario = Stormy(site, flavour, seed, tmp_path)
+    weather(scenario, [scenario.step] * 12)
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_on_postgresql_each_kind_of_operation_outlasts_kills_and_dropped_connections(site, tmp_path):
+    scenario = Stormy(site, "partition", 0, tmp_path)
+    steps = [scenario.deliver, scenario.back_up, scenario.deliver, lambda: scenario.erase(KEYS[0])]
+    weather(scenario, [*steps, lambda: scenario.go_back(*scenario.backups[0]), scenario.edit])
+    assert {"kill", "dropped connection"} <= struck.keys()
