@@ -78,3 +78,20 @@ def test_sql_lists_what_can_be_queried(loaded):
     assert all(loaded.cli("sql", f"SELECT * FROM {name}").code == 0 for name in relations)
     assert "mart.dim_thing" in loaded.cli("sql").out
     assert loaded.cli("sql", "show tables;").out == loaded.cli("sql").out
+
+
+def test_a_dry_run_logs_no_load(site):
+    site.project(PROJECT).deliver("things_2026-01-01.csv", "id,colour\n1,red\n")
+    result = site.cli("run", "--dry-run")
+    assert ("would load" in result.out, result.err) == (True, "")
+
+
+def test_a_file_that_cannot_be_dated_is_a_failure_until_it_can(loaded):
+    loaded.deliver("things_03-01-2026.csv", "id,colour\n1,blue\n")
+    loaded.deliver("things_2026-01-02.csv", "id,colour\n1,green\n")
+    assert loaded.cli("run").code == 1
+    assert loaded.value("SELECT colour FROM latest.things") == "green"
+    assert "things_03-01-2026.csv is not taken" in loaded.cli("status").out
+    loaded.edit('key = "id"', 'key = "id"\ndate_order = "dmy"')
+    assert loaded.cli("run").code == loaded.cli("status").code == 0
+    assert loaded.value("SELECT colour FROM latest.things") == "blue"

@@ -60,10 +60,12 @@ def test_accents_in_a_name_match_however_the_disk_stores_them(inbox):
     assert inbox.take("in/café_*.csv") == {"café_1.csv": [("1", "a")]}
 
 
-def test_an_impossible_date_is_mentioned(inbox):
+def test_an_impossible_date_fails_the_source_once_the_other_files_have_come(inbox):
     inbox.put("in/2026-02-30.csv", "in/00010101.csv", "in/2026-02-28.csv")
-    assert inbox.names("in/{date}.csv", timezone="Asia/Tokyo") == ["2026-02-28.csv"]
-    assert len(inbox.notes) == 2 and "date does not exist" in inbox.notes[0]
+    deliveries = inbox.deliveries("in/{date}.csv", timezone="Asia/Tokyo")
+    assert next(deliveries).name == "2026-02-28.csv"
+    with pytest.raises(SourceError, match=r"date does not exist\. The same holds for 1 other file\."):
+        next(deliveries)
 
 
 def test_deltas_are_changes_and_never_share_a_name_with_a_snapshot(inbox):
@@ -235,4 +237,5 @@ def test_a_name_may_have_its_date_in_the_order_of_the_source(inbox, written, set
 
 def test_the_order_of_a_date_in_a_name_is_never_guessed(inbox):
     inbox.put("in/a_01-10-2026.csv")
-    assert inbox.names("in/a_{date}.csv") == [] and "date_order" in inbox.notes[0]
+    with pytest.raises(SourceError, match="date_order"):
+        inbox.names("in/a_{date}.csv")

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import typer
 
+from entrepot.cli.helping import App
 from entrepot.cli.progress import Lines, for_terminal
 
 if TYPE_CHECKING:
     from entrepot.api import Warehouse
 
-app = typer.Typer(
+app = App(
     help="Load a data warehouse whose history is right in any order of arrival.",
     no_args_is_help=True,
     add_completion=False,

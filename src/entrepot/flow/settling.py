@@ -69,9 +69,10 @@ def _judge(session: Session, batch: Batch, report: Report) -> bool:
             report.handled[after.batch] = after
         return False
     report.handled[after.batch] = after
-    session.workspace.progress.judged(
-        after.label, after.status, source=after.source, batch=after.batch, rows=after.rows
-    )
+    if not session.rehearsal:  # a log must not tell of loads that never were
+        session.workspace.progress.judged(
+            after.label, after.status, source=after.source, batch=after.batch, rows=after.rows
+        )
     return True
 
 

@@ -15,6 +15,7 @@ from entrepot.extract.delivery import Delivery, Request
 from entrepot.extract.files.folders import Disk, Entry, Folders, StillGrowing
 from entrepot.extract.files.patterns import Pattern, Server, named_time, readable
 from entrepot.project import Source
+from entrepot.words import count
 from entrepot.workspace import Workspace
 
 DELTA = "delta:"  # before the name of a delta whose pattern starts in another folder than the snapshots'
@@ -43,10 +44,10 @@ class _Found(NamedTuple):
 
 
 def arrivals(request: Request) -> Iterator[Arrival]:
-    """Oldest first. A file that cannot be opened fails the source, but only after the others have come."""
-    failures = []
+    """Oldest first. A file that cannot be opened or dated fails the source, once the others have come."""
+    failures, undated = [], list[str]()
     with ExitStack() as connections:
-        for found in sorted(_new(request, connections), key=lambda found: (found.at, found.name)):
+        for found in sorted(_new(request, connections, undated), key=lambda found: (found.at, found.name)):
             with ExitStack() as held:
                 try:
                     local = held.enter_context(found.folders.fetch(found.path))
@@ -70,6 +71,12 @@ def arrivals(request: Request) -> Iterator[Arrival]:
                 yield Arrival(delivery, partial(_watched, found, local))
     if failures:
         raise failures[0]
+    if undated:
+        more = f" The same holds for {count(len(undated) - 1, 'other file')}." if undated[1:] else ""
+        raise SourceError(
+            f"{min(undated)} is not taken: its date does not exist.{more} Rename it or move it away; "
+            "or, if the year comes last, set date_order on the source."
+        )
 
 
 def patterns(workspace: Workspace, source: Source) -> list[tuple[Pattern, str]]:
@@ -98,7 +105,7 @@ def is_passing(pattern: Pattern, name: str) -> bool:
     return bool(_LOCK.match(name) or (_PARTIAL.search(name) and not _PARTIAL.search(pattern.steps[-1])))
 
 
-def _new(request: Request, connections: ExitStack) -> Iterator[_Found]:
+def _new(request: Request, connections: ExitStack, undated: list[str]) -> Iterator[_Found]:
     source, note = request.source, request.workspace.progress.note
     zone = ZoneInfo(source.timezone or "UTC")
     both = patterns(request.workspace, source)
@@ -118,10 +125,7 @@ def _new(request: Request, connections: ExitStack) -> Iterator[_Found]:
             if "date" in fields:
                 named = named_time(fields["date"], source.settled().get("date_order"))
                 if not named or not 1 < named.year < 9999:
-                    note(
-                        f"{name} is not taken: its date does not exist as year, month and day. "
-                        "Rename it; or, if the year comes last, set date_order on the source."
-                    )
+                    undated.append(name)
                     continue
                 at = named.replace(tzinfo=zone).astimezone(UTC)
             yield _Found(
