@@ -7,14 +7,14 @@ import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from kit import need
 
-from servers import free_port
+from servers import Login, free_port
 
 _FOR_TESTS = {"log_bin": "binlog", "server_id": 1, "binlog_format": "ROW", "binlog_row_metadata": "FULL"}
 _SMALL = {
@@ -27,16 +27,8 @@ _SMALL = {
 }
 
 
-@dataclass(frozen=True)
-class Database:
-    port: int
-    user: str
-    password: str
-    name: str
-
-    @property
-    def url(self):
-        return f"mysql://{self.user}:{self.password}@127.0.0.1:{self.port}/{self.name}"
+class Database(Login):
+    scheme = "mysql"
 
     def connect(self, autocommit=True):
         import pymysql
@@ -45,18 +37,6 @@ class Database:
         return pymysql.connect(
             host="127.0.0.1", port=self.port, autocommit=autocommit, ssl_disabled=True, **login
         )
-
-    def execute(self, statement, parameters=None):
-        """Run one statement on a connection of its own, and give the rows, if it has any."""
-        with self.connect() as connection, connection.cursor() as cursor:
-            cursor.execute(statement, parameters)
-            return list(cursor.fetchall()) if cursor.description else None
-
-    def database(self):
-        """A new, empty database on the same server."""
-        name = "db_" + secrets.token_hex(4)
-        self.execute(f"CREATE DATABASE {name}")
-        return replace(self, name=name)
 
     def role(self, privileges=""):
         """This database as a new user, who may only read it, and has these global privileges."""

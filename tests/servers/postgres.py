@@ -13,39 +13,20 @@ from pathlib import Path
 import pytest
 from kit import need
 
-from servers import free_port
+from servers import Login, free_port
 
 _FOR_TESTS = {"fsync": "off", "wal_level": "logical", "max_replication_slots": 50, "max_wal_senders": 50}
 
 
 @dataclass(frozen=True)
-class Database:
-    port: int
-    user: str
-    password: str
-    name: str
+class Database(Login):
+    scheme = "postgresql"
     files: Path  # the server's data directory
-
-    @property
-    def url(self):
-        return f"postgresql://{self.user}:{self.password}@127.0.0.1:{self.port}/{self.name}"
 
     def connect(self, autocommit=True):
         import psycopg
 
         return psycopg.connect(self.url, autocommit=autocommit)
-
-    def execute(self, statement, parameters=None):
-        """Run SQL on a connection of its own, and give the rows, if it has any."""
-        with self.connect() as connection:
-            cursor = connection.execute(statement, parameters)
-            return cursor.fetchall() if cursor.description else None
-
-    def database(self):
-        """A new, empty database on the same server."""
-        name = "db_" + secrets.token_hex(4)
-        self.execute(f"CREATE DATABASE {name}")
-        return replace(self, name=name)
 
     def role(self, options=""):
         """This database as a new role, which is no superuser and may only create schemas."""
