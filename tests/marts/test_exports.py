@@ -142,3 +142,15 @@ def test_the_files_of_a_folder_of_its_own_change_together(site, tmp_path, monkey
     assert max(seen) == (2 if crowded else 1)
     assert editions().isdisjoint(before)
     assert (folder.stat().st_ino, sorted(folder.parent.rglob("*"))) == (inode, names)
+
+
+def test_an_export_that_would_be_misnamed_or_loaded_again_is_refused(site):
+    more = '[sources.more]\nfiles = "drop/*.parquet"\ndelivery = "changes"\nkey = "id"\ncolumns.id = "text"'
+    opened(site, SHOP + more)
+    for name, said in (
+        ("x.csv", "a .duckdb file"),
+        ("entrepot.toml", "a .duckdb file"),
+        ("drop", "would load"),
+    ):
+        result = site.cli("export", site.folder / name)
+        assert (result.code, said in result.err, (site.folder / name).is_dir()) == (2, True, False)

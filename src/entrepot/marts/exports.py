@@ -1,10 +1,11 @@
 """Copies of the marts for other programs. The ledger knows each, so that erasure can reach it."""
 
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from entrepot.errors import UsageError
+from entrepot.errors import ProjectError, UsageError
 from entrepot.ledger import Ledger
 from entrepot.marts.freshness import EDITION, behind
 from entrepot.project.settings import nearest
@@ -35,6 +36,7 @@ def export(
         raise UsageError("The marts are not up to date. Run `entrepot run`, then export them.")
     path = path.resolve()
     name, files = _name(workspace, path), copies.files(path, project.mart_relations(mart))
+    _insist_on_a_place_apart(workspace, path, files)
     ours = [path.parent / file for file in (ledger.get(RECORDED, name) or {}).get("files", [])]
     for file in files:
         if file.exists() and file not in ours:
@@ -49,6 +51,22 @@ def export(
         record |= {"files": _listed(path, files), "edition": ledger.get(*EDITION)}
         ledger.put(RECORDED, name, {**record, "stamps": _stamps(path, record)})
     return rows
+
+
+def _insist_on_a_place_apart(workspace: Workspace, path: Path, files: list[Path]) -> None:
+    from entrepot.extract.files.inbox import DATA_EXTENSIONS
+    from entrepot.extract.files.listing import patterns
+
+    if files != [path] and not path.is_dir() and (path.exists() or path.suffix.lower() in DATA_EXTENSIONS):
+        raise UsageError(
+            f"An export cannot be {path.name}. Name a .duckdb file, or a folder for Parquet files. "
+            'For one table as CSV: `entrepot sql "SELECT * FROM mart...." --format csv`.'
+        )
+    for name, source in workspace.project.sources.items():
+        with suppress(ProjectError):  # a variable is not set, which the source says
+            inboxes = patterns(workspace, source) if source.files else []
+            if any(inbox.covers(None, file.as_posix()) for inbox, _ in inboxes for file in files):
+                raise UsageError(f"The source {name} would load an export in {path}. Choose another path.")
 
 
 def publish(ledger: Ledger, workspace: Workspace) -> list[Path]:
