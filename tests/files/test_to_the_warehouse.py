@@ -3,6 +3,7 @@ import sys
 from decimal import Decimal
 
 import pytest
+from kit import utc
 
 THINGS = """
     [sources.things]
@@ -73,3 +74,17 @@ def test_a_file_being_written_stops_no_other_and_loads_whole_later(site):
     assert site.rows("SELECT id FROM latest.things") == [("3",)]
     site.run()
     assert site.rows("SELECT v FROM latest.things ORDER BY id") == [("a",), ("b",), ("c",)]
+
+
+@pytest.mark.parametrize("date", ["2026_10_01", "01-10-2026"])
+def test_any_date_that_a_name_may_have_can_be_read_again(site, date):
+    site.project("""
+        [sources.things]
+        files = "inbox/{date}.csv"
+        delivery = "changes"
+        date_order = "dmy"
+        key = "id"
+        columns = { id = "text" }""")
+    site.load(f"{date}.csv", "id\n1\n")
+    site.warehouse.rebuild(reread=True)
+    assert site.value("SELECT inscribed_from FROM history.things") == utc("2026-10-01")

@@ -1,9 +1,10 @@
 """What a file's name says, read again under today's patterns: its part, its kind and its time."""
 
-from datetime import UTC, datetime
+from datetime import UTC
 from zoneinfo import ZoneInfo
 
 from entrepot.extract.files.listing import patterns
+from entrepot.extract.files.patterns import named_time
 from entrepot.flow.session import Session
 from entrepot.ledger import Batch
 
@@ -20,7 +21,8 @@ def relabelled(session: Session, batch: Batch, *, retime: bool = False) -> Batch
             continue
         at = batch.delivered_at
         if retime and "date" in fields and batch.number is None:
-            at = datetime.fromisoformat(fields["date"]).replace(tzinfo=ZoneInfo(source.timezone or "UTC"))
+            named = named_time(fields["date"], source.settled().get("date_order"))
+            at = named.replace(tzinfo=ZoneInfo(source.timezone or "UTC")) if named else at
         part = fields.get("part")
         if part and batch.part and part.casefold() == batch.part.casefold():
             part = batch.part
