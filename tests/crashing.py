@@ -29,8 +29,7 @@ def attempt(site, nth, fault, operation, *arguments, rival=False, **options):
     """True if the fault struck; False if the operation made fewer writes than that, and so ended well.
 
     A "kill" is a SIGKILL. A "full disk" makes that write and all later ones fail, and the process carry on.
-    A "dropped connection" has PostgreSQL end the session. A `rival` does the same operation at the same time,
-    unharmed.
+    A "dropped connection" has PostgreSQL end the session. A `rival` does the same at the same time, unharmed.
     """
     processes = [
         _processes.Process(target=_child, args=(site.folder, site.now, plan, operation, arguments, options))

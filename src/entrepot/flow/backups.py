@@ -10,6 +10,7 @@ import shutil
 import tarfile
 import tempfile
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -105,10 +106,9 @@ def _pack(session: Session, scratch: Path, archive_path: Path) -> None:
             "made_at": workspace.now().isoformat(),
             "tables": tables,
             "files": digests,
+            "journal": ledger.get(erasing.PRIVACY, "journal"),
         }
-        (scratch / _MANIFEST).write_text(
-            json.dumps({**manifest, "journal": ledger.get(erasing.PRIVACY, "journal")})
-        )
+        (scratch / _MANIFEST).write_text(json.dumps(manifest))
         archive.add(scratch / _MANIFEST, _MANIFEST)
 
 
@@ -132,12 +132,13 @@ def restore(
         manifest = _unpack(workspace, path, scratch)
         if from_nothing := not workspace.project.sources:
             workspace.project = _adopted(workspace.project, read_project(scratch / FILE_NAME))
-        journal_lost = bool(manifest["journal"] or workspace.project.kinds) and not Journal(
-            workspace
-        ).is_sound(manifest["journal"])
+        made_at = datetime.fromisoformat(manifest["made_at"]).astimezone(workspace.project.zone)
+        named, journal = f"the backup of {made_at.isoformat(' ', 'seconds')}", Journal(workspace)
+        seal = manifest["journal"]
+        journal_lost = bool(seal or workspace.project.kinds) and not journal.is_sound(seal)
         if journal_lost and not without_journal:
             raise UsageError(
-                f"The journal of erasures in {Journal(workspace).folder} is missing or older than this "
+                f"The journal of erasures in {journal.folder} is missing or older than this "
                 "backup, so people who were erased could come back. Put the current journal there. "
                 "If it is lost for good, accept that with --without-journal. Nothing was changed."
             )
@@ -145,8 +146,8 @@ def restore(
             ledger = Ledger(engine)
             if ledger.exists() and ledger.last_batch() and not (overwrite or ledger.get(*RESTORING)):
                 raise UsageError(
-                    f"The warehouse holds data, which would give way to the backup of "
-                    f"{manifest['made_at'][:19]} UTC. Confirm that with --yes. Nothing was changed."
+                    f"The warehouse holds data, which would give way to {named}. "
+                    "Confirm that with --yes. Nothing was changed."
                 )
             if from_nothing:
                 shutil.copyfile(scratch / FILE_NAME, workspace.folder / workspace.file_name)
@@ -158,7 +159,7 @@ def restore(
         record(workspace, "restore")
     if journal_lost:
         rights.give_up_journal(workspace)
-    report = Report(alterations=[f"Restored the backup of {manifest['made_at'][:19]} UTC."])
+    report = Report(alterations=[f"Restored {named}."])
     with writing(workspace) as session:  # which applies the erasures since, and today's project file
         follow(session, report)
         marts.export_again(session.ledger, workspace)

@@ -24,8 +24,7 @@ def record(session: Session, batch: Batch, staged: Staged) -> None:
 
 
 def warn(session: Session, batch: Batch, select: str) -> None:
-    """List further warnings, once, from a local select of `line`, `column`, `value`,
-    `problem` and `hash_key`."""
+    """List further warnings, once, from a local select of line, column, value, problem and hash_key."""
     engine, table = session.engine, session.ledger.table("errors")
     new = lacking(
         engine.receive("warned", select),
@@ -63,8 +62,7 @@ def release(session: Session, batch: Batch, staged: Staged, load: Load) -> None:
 
 
 def settle(session: Session, batch: Batch, staged: Staged) -> int:
-    """A source that cannot resend: its bad rows wait until their key comes again.
-    Gives this batch's count."""
+    """Where a source cannot resend, bad rows wait until their key comes again. Counts this batch's."""
     engine, ledger, table = session.engine, session.ledger, session.ledger.table("errors")
     waiting = ledger.batches(f"pending > 0 AND batch < {batch.batch}", source=batch.source, status="loaded")
     if not waiting and not staged.bad:

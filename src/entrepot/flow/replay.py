@@ -37,9 +37,8 @@ def replay(session: Session, source: Source, *, reread: bool) -> None:
     parts = {load.load: batches[load.batch].part or "" for load in loads if load.batch}
     if expired := [load.batch for load in loads if load.batch and batches[load.batch].raw is None]:
         raise WarehouseError(
-            f"The vault of {source.name} cannot be made anew: "
-            f"the raw copy of batch {expired[0]} has expired. "
-            "Nothing was changed. For a new layout, declare a new source beside this one."
+            f"The vault of {source.name} cannot be made anew: the raw copy of batch {expired[0]} has "
+            "expired. Nothing was changed. For a new layout, declare a new source beside this one."
         )
     session.engine.execute(
         f"DELETE FROM {ledger.table('loads')} WHERE source = {ledger.literal(source.name)}"
@@ -87,9 +86,8 @@ def _misfits(source: Source, loads: list[Load], batches: dict[int, Batch]) -> It
         rival = standing.setdefault(period(batch), batch)
         replaced = makers.get(load.withdraws or 0, batch)
         if rival is not batch or period(replaced) != period(batch):
+            other = replaced if rival is batch else rival
             yield (
-                f"{batch.label} would now stand otherwise to "
-                f"{(replaced if rival is batch else rival).label}. "
-                "Take the edit back, undo one of them, and edit again; "
-                "`entrepot approve` then brings it back."
+                f"{batch.label} would now stand otherwise to {other.label}. Take the edit back, undo one of "
+                "them, and edit again; `entrepot approve` then brings it back."
             )

@@ -51,10 +51,10 @@ def notes(session: Session) -> list[str]:
                 "" if source.ignore else " AND notes LIKE '%Not declared%'"
             )
             if kept := session.ledger.batches(where, source=name):
+                day = _day(project, kept[0].received_at + period)
                 found.append(
-                    f"The undeclared columns of {name} expire from "
-                    f"{_day(project, kept[0].received_at + period)} "
-                    f"on, starting with {kept[0].label}. Declare those that you need before then."
+                    f"The undeclared columns of {name} expire from {day} on, starting with {kept[0].label}. "
+                    "Declare those that you need before then."
                 )
         if since := horizon(session, name):
             found.append(

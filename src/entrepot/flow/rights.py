@@ -79,7 +79,9 @@ def erase(
         record(workspace, "erase", kind.name, ", ".join(f"{_people(n)} {how}" for n, how in outcomes if n))
         sweeping.carry_out(session, sweep, scrub=bool(free))
         beyond = sweeping.finish(session)
-    return replace(plan, done_at=workspace.now(), beyond=[*plan.beyond, *beyond])
+    return replace(
+        plan, done_at=workspace.now().astimezone(workspace.project.zone), beyond=[*plan.beyond, *beyond]
+    )
 
 
 def expire(session: Session, kind: Kind, limit: datetime) -> int:

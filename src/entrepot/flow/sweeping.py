@@ -120,8 +120,7 @@ def finish(session: Session) -> list[str]:
         what, why = next(iter(report.failures.items()))
         raise Unfinished(
             f"The {what} may still show people who were erased or restricted, as they cannot be updated. "
-            f"{why} "
-            "Every command tries again, until they are."
+            f"{why} Every command tries again, until they are."
         )
     marts.export_again(session.ledger, session.workspace)
     beyond: list[str] = []
