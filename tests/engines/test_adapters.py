@@ -7,6 +7,7 @@ from uuid import UUID
 import pyarrow as pa
 import pytest
 
+from entrepot.engines import Lookup
 from entrepot.errors import UsageError, WarehouseError
 from entrepot.sql import names, quote
 
@@ -93,6 +94,20 @@ def test_values_are_exact_as_literals_and_in_bulk_both_ways(connect):
         assert engine.ask("SELECT count(*) AS n FROM vault.things")["n"].to_pylist() == [6]
 
 
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_decimals_of_every_shape_are_exact_in_bulk(connect):
+    shapes = [(1, 0), (1, 1), (4, 0), (5, 4), (9, 9), (12, 2), (18, 5), (19, 8), (38, 0), (38, 38), (38, 17)]
+    with connect() as engine, engine.transaction():
+        for digits, scale in shapes:
+            kind, name = f"decimal({digits},{scale})", f"d{digits}_{scale}"
+            wholes = ["0", "1", "-1", "9" * digits, "-" + "9" * digits, ("1020" * 10)[:digits]]
+            values = [f"{Decimal(f'{whole}e-{scale}'):f}" for whole in wholes]
+            engine.create_table("vault", name, {"n": kind})
+            table = engine.dialect.table("vault", name)
+            engine.load(table, ["n"], f"SELECT unnest({values})::{kind} AS n")
+            assert numbers(engine, name) == sorted(map(Decimal, values))
+
+
 def test_a_failed_transaction_and_a_rehearsal_leave_all_as_it_was(connect):
     def change(engine):
         add(engine, "kept", 2)
@@ -110,7 +125,7 @@ def test_a_failed_transaction_and_a_rehearsal_leave_all_as_it_was(connect):
     with connect() as engine:
         with engine.transaction():
             for name in ("kept", "remade"):
-                engine.create_table("vault", name, {"n": "integer"}, [["n"]])
+                engine.create_table("vault", name, {"n": "integer"}, [Lookup(["n"])])
                 add(engine, name, 1)
         with pytest.raises(WarehouseError) as failure, engine.transaction():
             change(engine)

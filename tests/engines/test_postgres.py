@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 from marts.star_kit import SHOP, opened
 
+from entrepot.engines import Lookup
 from entrepot.errors import BusyError, ProjectError, UsageError, WarehouseError
 
 
@@ -22,8 +23,11 @@ def test_a_wrong_password_is_told_in_one_line_and_not_repeated(site, postgres):
 
 def test_tables_get_their_indexes_with_their_first_rows(connect, postgres):
     indexes = "SELECT count(*) FROM pg_indexes WHERE schemaname = 'vault'"
+    by_code = Lookup(["code", "n"], where="n > 7")
     with connect() as engine, engine.transaction():
-        engine.create_table("vault", "a", {"n": "integer", "code": "text"}, [["n"], ["code", "n"]])
+        engine.create_table(
+            "vault", "a", {"n": "integer", "code": "text"}, [Lookup(["n"], rising=True), by_code]
+        )
     for _ in range(2):
         with connect() as engine, engine.transaction():
             rows = "SELECT n, 'x' FROM generate_series(1, 5000) AS n"

@@ -5,6 +5,7 @@ import pytest
 from engines.test_adapters import add, numbers
 from kit import Site
 
+from entrepot.engines import Lookup
 from entrepot.errors import BusyError, ProjectError, WarehouseError
 
 pytestmark = pytest.mark.spark
@@ -62,7 +63,7 @@ def test_a_writer_that_was_taken_for_dead_cannot_commit(site, connect, tmp_path,
 def test_a_scrub_takes_stray_files_keeps_no_bounds_and_stops_at_a_tag(connect, spark):
     table = '"vault"."a"'
     with connect() as engine, engine.transaction():
-        engine.create_table("vault", "a", {"n": "integer", "name": "text"}, [["n"], ["name"]])
+        engine.create_table("vault", "a", {"n": "integer", "name": "text"}, [Lookup(["n"]), Lookup(["name"])])
         engine.insert(table, [{"n": 1, "name": "Ann"}, {"n": 2, "name": "Zelda"}])
     bounds = "SELECT DISTINCT coalesce(size(lower_bounds) + size(upper_bounds), 0) FROM vault.a.all_files"
     assert spark.execute(bounds) == [(0,)]

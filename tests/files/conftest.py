@@ -98,7 +98,7 @@ class Inbox(Progress):
         tables = {}
         for delivery in self.deliveries(pattern, **settings):
             tables[delivery.name] = Table(delivery.rows).rows
-            self.taken[delivery.name] = Taken(delivery.digest, delivery.stamp)
+            self.taken[delivery.name] = Taken(delivery.digest(), delivery.stamp)
         return tables
 
 

@@ -3,13 +3,14 @@ import subprocess
 import sys
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
 
 from entrepot.errors import ProjectError, SourceError
 from entrepot.extract import files
-from entrepot.extract.files import StillGrowing, folders, listing
+from entrepot.extract.files import StillGrowing, folders
 
 
 def test_a_name_gives_the_time_in_the_sources_zone_the_part_and_the_number(inbox):
@@ -96,7 +97,7 @@ def test_a_moved_project_sees_the_same_names_and_digests(inbox):
     inbox.take("in/*/*")
     path.touch()
     inbox.folder = inbox.folder.rename(inbox.folder.with_name("moved"))
-    assert [(d.name, d.digest) for d in inbox.deliveries("in/*/*")] == [
+    assert [(d.name, d.digest()) for d in inbox.deliveries("in/*/*")] == [
         ("x/a.csv", inbox.taken["x/a.csv"].digest)
     ]
 
@@ -156,12 +157,12 @@ def test_settle_leaves_a_young_file_alone(inbox):
 
 
 def test_a_file_that_cannot_be_opened_fails_the_source_after_the_others(inbox, monkeypatch):
-    def digest(file, _, real=listing.hashlib.file_digest):
-        if file.name.endswith("a.csv"):
+    def opened(path, *arguments, real=Path.open, **options):  # root can open any file
+        if path.name == "a.csv" and arguments == ("rb",):
             raise PermissionError(13, "Permission denied")
-        return real(file, "sha256")
+        return real(path, *arguments, **options)
 
-    monkeypatch.setattr(listing.hashlib, "file_digest", digest)
+    monkeypatch.setattr(Path, "open", opened)
     inbox.put("in/a.csv", "in/b.csv")
     with pytest.raises(SourceError, match=r"a\.csv: Permission denied"):
         inbox.take("in/*")

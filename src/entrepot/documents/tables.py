@@ -5,6 +5,7 @@ from typing import Any
 
 from entrepot.documents.assembly import Assembly, Built
 from entrepot.documents.notes import TABLES
+from entrepot.engines import Lookup
 from entrepot.errors import WarehouseError
 from entrepot.ledger import Ledger
 from entrepot.project import Project
@@ -54,7 +55,7 @@ def _make(ledger: Ledger, documents: DocumentSet) -> bool:
                 f"The warehouse has a {documents.label} that Entrepot did not make, so the documents were "
                 "left alone. Rename or drop it, or choose another name in the project file."
             )
-        engine.create_table(SCHEMA, documents.name, documents.columns, [list(documents.root.key)])
+        engine.create_table(SCHEMA, documents.name, documents.columns, [Lookup(list(documents.root.key))])
     comment = documents.description or f"Derived from {documents.root.origin}."
     if not made or made["comment"] != comment:
         engine.describe(SCHEMA, documents.name, comment, {})

@@ -2,6 +2,6 @@
 
 from entrepot.engines.connect import connect
 from entrepot.engines.dialect import Dialect
-from entrepot.engines.engine import Engine, Mode
+from entrepot.engines.engine import Engine, Lookup, Mode
 
-__all__ = ["Dialect", "Engine", "Mode", "connect"]
+__all__ = ["Dialect", "Engine", "Lookup", "Mode", "connect"]

@@ -186,6 +186,10 @@ class DuckDB(Engine):
     def fetch(self, name: str, select: str) -> str:
         return self.work(name, select)
 
+    def counter(self) -> str:
+        self.execute("CREATE OR REPLACE TEMP SEQUENCE counter")  # a window would leave the insert one core
+        return "nextval('temp.counter')"
+
     def relations(self) -> Relations:
         found = self.rows(
             "SELECT schema_name, table_name, 'table' FROM duckdb_tables() WHERE database_name = 'warehouse' "

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -18,6 +19,15 @@ if TYPE_CHECKING:
 Mode = Literal["read", "write", "rehearse"]  # a rehearsal may write, and leaves the warehouse as it was
 Relations = dict[tuple[str, str], Literal["table", "view"]]
 _ROWS_PER_INSERT = 500
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Columns by which a few rows of a table are sought."""
+
+    columns: Sequence[str]
+    rising: bool = False  # each grows as rows are appended, or nearly
+    where: str = ""  # only the few rows that pass this test are sought
 
 
 def in_utc(rows: Iterable[Iterable[Any]]) -> list[tuple[Any, ...]]:
@@ -85,6 +95,15 @@ class Engine(ABC):
         found = self.rows(select)
         return found[0][0] if found else None
 
+    def work_if_any(self, name: str, select: str) -> str | None:
+        """Like `work`, but None where the select gives no row."""
+        table = self.work(name, select)
+        return table if self.rows(f"SELECT 1 FROM {table} LIMIT 1") else None
+
+    def counter(self) -> str:
+        """SQL that numbers the rows of one select from 1, in any order."""
+        return "row_number() OVER (ORDER BY NULL)"
+
     def arrow(self, select: str) -> pa.Table:
         return self.stream(select).read_all()
 
@@ -92,9 +111,9 @@ class Engine(ABC):
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.dialect.schema(schema)}")
 
     def create_table(
-        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Sequence[str]] = ()
+        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Lookup] = ()
     ) -> None:
-        """`columns` have the project's types. `lookups` are the columns to index, where indexes pay."""
+        """`columns` have the project's types. `lookups` are indexed, where indexes pay."""
         self.create_schema(schema)
         typed = ", ".join(f"{quote(column)} {self.dialect.type(kind)}" for column, kind in columns.items())
         self.execute(f"CREATE TABLE {self.dialect.table(schema, name)} ({typed})")
@@ -125,6 +144,10 @@ class Engine(ABC):
 
     def append(self, table: str, columns: Sequence[str], select: str) -> None:
         self.execute(f"INSERT INTO {table} ({names(columns)}) {select}")
+
+    def load(self, table: str, columns: Sequence[str], select: str) -> None:
+        """Like `append`, for a select on `local`."""
+        self.append(table, columns, f"SELECT * FROM {self.receive('loaded', select)}")
 
     def insert(self, table: str, records: Sequence[Mapping[str, object]]) -> None:
         """A few rows from Python, all with the same columns."""

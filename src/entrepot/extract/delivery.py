@@ -49,7 +49,7 @@ class Delivery:
     """
     part: str | None = None
     number: int | None = None  # the {seq} of a file's name
-    digest: str | None = None  # of a file's content; only files have one
+    digest: Callable[[], str | None] = lambda: None  # only files have one; it is worked out as they are read
     stamp: str | None = None  # cheap to read, and differs whenever the content may
     live: bool = False  # read from the source itself at `at`, and so newer than all that was read before
     position: Callable[[], Position | None] = lambda: None  # asked once the rows have been read

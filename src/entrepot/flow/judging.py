@@ -19,7 +19,8 @@ from entrepot.staging import gates
 from entrepot.staging.stage import stage
 from entrepot.staging.staged import Staged, Staging
 from entrepot.vault import links
-from entrepot.vault.comparison import Claims, Comparison
+from entrepot.vault.claims import Claims
+from entrepot.vault.comparison import Comparison
 from entrepot.vault.layout import ERASED
 from entrepot.vault.live import LiveRead
 from entrepot.vault.loading import Loader
@@ -134,26 +135,25 @@ def compare(session: Session, batch: Batch, staged: Staged, load: Load) -> Compa
     columns = ["hash_key", "inscribed_at", "_sequence", "_line", "_deleted", ERASED, *source.stored_columns]
     if source.is_log:
         staged = carry(session, batch, staged, load)
-    rows = engine.receive("claims", f"SELECT {names(columns)} FROM {staged.rows}")
-    silent = None
+    typed = f"SELECT {names(columns)} FROM {staged.rows}"
+    claims = Claims(
+        engine, typed, staged.good, staged.one_per_key, batch.delivered_at, keyless=staged.keyless
+    )
     if staged.bad:
         keys = (
             f"SELECT DISTINCT hash_key FROM {staged.faults} WHERE severity = 'error' AND hash_key IS NOT NULL"
         )
-        silent = engine.receive("silent", keys)
+        claims.silent = engine.receive("silent", keys)
     if batch.live:
-        rows, silent = LiveRead(engine, session.project, batch).claims(rows, silent)
-    earliest = latest = batch.delivered_at
+        LiveRead(engine, session.project, batch).adjust(claims)
+    latest = batch.delivered_at
     if batch.kind != "snapshot" and (source.inscribed_at or source.is_log or batch.live) and staged.good:
-        found = engine.rows(f"SELECT min(inscribed_at), max(inscribed_at) FROM {rows}")[0]
-        earliest, latest = (time or batch.delivered_at for time in found)
+        claims.earliest, latest = (time or batch.delivered_at for time in claims.span())
     covers = batch.kind == "snapshot" and source.absent != "kept" and not staged.keyless
     load = replace(
-        load, stands=True, part=batch.part or "", covers=earliest if covers else None, until=latest
+        load, stands=True, part=batch.part or "", covers=claims.earliest if covers else None, until=latest
     )
-    return Comparison(
-        engine, session.project, load, Claims(rows, staged.one_per_key, earliest, silent, staged.keyless)
-    )
+    return Comparison(engine, session.project, load, claims)
 
 
 def judge(

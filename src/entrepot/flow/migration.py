@@ -150,7 +150,7 @@ def apply(
                 [
                     *losses,
                     "Nothing was changed. Take the edit back, or confirm it: `entrepot migrate --yes`.",
-                    "For a backup first, take the edit back while you make one.",
+                    "`entrepot backup` first keeps the warehouse as it is.",
                 ]
             )
         )
@@ -221,7 +221,7 @@ def _alter(session: Session, changes: list[Alteration], reread: bool) -> None:
             for table in change.old["tables"] if change.old else []:
                 engine.drop("vault", table)
             if source:
-                schema.create_tables(engine, project, source)
+                schema.create_tables(engine, source)
                 replayed.append(source)
             else:
                 ledger.forget(change.source)

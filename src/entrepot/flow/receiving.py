@@ -79,7 +79,7 @@ def _harvest(request: Request, incoming: Path) -> Harvest:
     found = Harvest(request.source)
     try:
         for delivery in extract.deliveries(request):
-            if delivery.digest and delivery.digest == request.taken.get(delivery.name, (None,))[0]:
+            if delivery.name in request.taken and delivery.digest() == request.taken[delivery.name].digest:
                 found.touched[delivery.name] = delivery.stamp
                 continue
             request.workspace.progress.step(f"Reading {delivery.name}")
@@ -114,14 +114,13 @@ def store(request: Request, delivery: Delivery, incoming: Path) -> Batch:
         received_at=request.workspace.now(),
         part=delivery.part,
         number=delivery.number,
-        digest=delivery.digest,
         stamp=delivery.stamp,
         live=delivery.live,
     )
 
     def about() -> dict[str, Any]:  # enough to tell what the file is with no ledger at hand
         facts = {"source": batch.source, "delivery": batch.delivery, "kind": batch.kind, "part": batch.part}
-        facts |= {"delivered_at": delivery.at.isoformat(), "digest": batch.digest}
+        facts |= {"delivered_at": delivery.at.isoformat(), "digest": delivery.digest()}
         return {
             **facts,
             "number": batch.number,
@@ -132,13 +131,13 @@ def store(request: Request, delivery: Delivery, incoming: Path) -> Batch:
     try:
         raw = erasing.store_raw(request, incoming / f"{uuid4().hex[:12]}.parquet", delivery.rows, about)
     except UnreadableDelivery as error:
-        return replace(
+        batch = replace(
             batch, status="rejected", reason=redact(str(error)), definition=request.source.fingerprint
         )
-    position = delivery.position()
-    return replace(
-        batch, raw=raw.path.name, rows=raw.rows, position=json.dumps(position) if position else None
-    )
+    else:
+        position = json.dumps(reached) if (reached := delivery.position()) else None
+        batch = replace(batch, raw=raw.path.name, rows=raw.rows, position=position)
+    return replace(batch, digest=delivery.digest())
 
 
 def enter(session: Session, harvests: Sequence[Harvest]) -> list[Batch]:
@@ -256,7 +255,7 @@ def read_again(session: Session, batch: Batch) -> Batch:
         asked = request(session, source, scratch)
         asked = replace(asked, taken={name: t for name, t in asked.taken.items() if name != batch.delivery})
         found = extract.deliveries(asked)
-        delivery = next((d for d in found if (d.name, d.digest) == (batch.delivery, batch.digest)), None)
+        delivery = next((d for d in found if d.name == batch.delivery and d.digest() == batch.digest), None)
         if delivery is None:
             return batch
         (stored,) = erasing.screened(session, [store(asked, delivery, incoming)]) or [
@@ -266,7 +265,7 @@ def read_again(session: Session, batch: Batch) -> Batch:
         # A file of change events is followed by a delivery for each TRUNCATE in it.
         unread = source.is_debezium and batch.raw is None
         riders = (
-            [store(asked, d, incoming) for d in takewhile(lambda d: not d.digest, found)] if unread else []
+            [store(asked, d, incoming) for d in takewhile(lambda d: not d.digest(), found)] if unread else []
         )
     if fresh.raw is None:
         with session.transaction():

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 from uuid import uuid4
 
-from entrepot.engines import Engine
+from entrepot.engines import Engine, Lookup
 from entrepot.errors import UsageError, WarehouseError
 from entrepot.ledger import batches, loads
 from entrepot.ledger.batches import Batch
@@ -55,9 +55,9 @@ class Ledger:
     def create(self) -> None:
         create = self.engine.create_table
         create("audit", "state", {"kind": "text", "name": "text", "value": "text"})
-        create("audit", "batches", batches.COLUMNS, [["batch"], ["source", "status"]])
-        create("audit", "loads", loads.COLUMNS, [["load"]])
-        create("audit", "errors", batches.ERROR_COLUMNS, [["batch"]])
+        create("audit", "batches", batches.COLUMNS, [Lookup(["batch"]), Lookup(["source", "status"])])
+        create("audit", "loads", loads.COLUMNS, [Lookup(["load"])])
+        create("audit", "errors", batches.ERROR_COLUMNS, [Lookup(["batch"], rising=True)])
         self.put("format", "", FORMAT)
         self.put("warehouse", "id", uuid4().hex)
 

@@ -95,11 +95,11 @@ def renumbered(code: Code, table: DimensionTable, members: str, old: str, last: 
         ) FROM others AS o"""
 
 
-def moves(code: Code, old: str, registry: str) -> str:
-    """Where the facts of the registry rows `old` now belong: from `_was` to `_sk`, by their time."""
+def moves(code: Code, old: str, new: str) -> str:
+    """Where the facts of the registry rows `old` belong among `new`: from `_was` to `_sk`, by their time."""
     return f"""
         SELECT o._sk AS _was, {pointed("r")} AS _sk, r._since, r._until
-        FROM {old} AS o JOIN {registry} AS r ON {code.same("r", "o")}
+        FROM {old} AS o JOIN {new} AS r ON {code.same("r", "o")}
         WHERE r._since < o._until AND o._since < r._until AND {pointed("r")} <> o._sk"""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from entrepot.engines import Dialect
+from entrepot.engines import Dialect, Lookup
 from entrepot.engines.engine import Relations
 from entrepot.errors import WarehouseError
 from entrepot.ledger import Ledger
@@ -22,7 +22,7 @@ class Relation:
     columns: Mapping[str, str]
     comment: str | None = None
     comments: Mapping[str, str] = field(default_factory=dict)
-    lookups: Sequence[Sequence[str]] = ()
+    lookups: Sequence[Lookup] = ()
 
     @property
     def label(self) -> str:
@@ -51,19 +51,20 @@ def relations(dialect: Dialect, project: Project) -> dict[str, Relation]:
             d.description or project.shapes[d.origin].sources[0].description or f"Derived from {d.origin}."
         )
         comments = _descriptions({**d.key, **d.attributes})
-        wanted.append(Relation("mart", d.relation, d.columns, comment, comments, [[d.sk], list(d.key)]))
+        lookups = [Lookup([d.sk]), Lookup(list(d.key))]
+        wanted.append(Relation("mart", d.relation, d.columns, comment, comments, lookups))
         code = keys.code_of(dialect, d)
-        lookups = [code.columns, ["_sk"], ["_member"]]
+        lookups = [Lookup(code.columns), Lookup(["_sk"]), Lookup(["_sk"], where="_member = 'inferred'")]
         wanted.append(Relation("audit", keys.registry_name(d), keys.registry_columns(code), lookups=lookups))
     if project.facts:
         wanted.append(
-            Relation("mart", calendar.RELATION, calendar.COLUMNS, "The calendar.", {}, [["date_sk"]])
+            Relation("mart", calendar.RELATION, calendar.COLUMNS, "The calendar.", {}, [Lookup(["date_sk"])])
         )
     for f in project.fact_tables.values():
         comment = (
             f.description or project.shapes[f.origin].sources[0].description or f"Derived from {f.origin}."
         )
-        lookups = [list(f.key), *([sk] for sk in [*f.pointers, *f.dates])]
+        lookups = [Lookup(list(f.key)), *(Lookup([sk]) for sk in [*f.pointers, *f.dates])]
         wanted.append(
             Relation("mart", f.relation, f.columns, comment, _descriptions({**f.key, **f.values}), lookups)
         )

@@ -31,15 +31,13 @@ class StoredDimension:
             self._add(numbered)
             return
         # The first time, rows go straight to the table, and the registry is read back from there.
-        order = "ORDER BY NULL" if self.engine.dialect.name == "spark" else ""  # the others would sort
-        # DuckDB numbers the rows of a table on all cores, but those of a query on one.
-        members = self.reader.work(rows) if self.engine.dialect.name == "duckdb" else f"({rows})"
-        numbered = f"(SELECT m.*, {self.last_key} + row_number() OVER ({order}) AS _sk FROM {members} AS m)"
+        numbered = f"(SELECT m.*, {self.last_key} + {self.engine.counter()} AS _sk FROM ({rows}) AS m)"
         self._append(keys.shown(self.code, self.table, numbered))
-        self._register(f"""(
+        stored = f"""(
             SELECT {self.code.named([quote(name) for name in self.table.key])}, {quote(self.table.sk)} AS _sk,
                 valid_from AS _from, valid_to AS _to, member AS _member
-            FROM {self.relation} WHERE {quote(self.table.sk)} > 0)""")
+            FROM {self.relation} WHERE {quote(self.table.sk)} > 0)"""
+        self._register(f"({keys.registered(self.code, stored)})", self.registry)
 
     def revise(self, scope: str) -> str:
         """The rows of the codes in `scope`. Gives the work table of `keys.moves`; empty text if none."""
@@ -47,8 +45,7 @@ class StoredDimension:
         old = self._entries(code.among(code.of("r"), scope))
         numbered = self._renumbered(self.members.rows(scope), old)
         self._remove(old)
-        self._add(numbered)
-        moves = self.reader.work(keys.moves(code, old, self.registry))
+        moves = self.reader.work(keys.moves(code, old, self._add(numbered)))
         return moves if self.reader.count(moves) else ""
 
     def infer(self, cited: str) -> bool:
@@ -62,6 +59,8 @@ class StoredDimension:
     def prune(self, citing: list[tuple[str, str]]) -> bool:
         """Remove the inferred members that none of these relations and columns points at."""
         unused = f"SELECT _sk FROM {self.registry} WHERE _member = 'inferred'"
+        if not self.reader.count(f"({unused})"):
+            return False
         for fact, sk in citing:
             unused = f"""
                 SELECT r._sk FROM ({unused}) AS r LEFT JOIN {fact} AS f ON f.{quote(sk)} = r._sk
@@ -88,13 +87,16 @@ class StoredDimension:
     def _append(self, select: str) -> None:
         self.engine.append(self.relation, list(self.table.columns), select)
 
-    def _add(self, numbered: str) -> None:
+    def _add(self, numbered: str) -> str:
+        """Gives a work table of what the registry gains."""
         self._append(keys.shown(self.code, self.table, numbered))
-        self._register(numbered)
+        entries = self.reader.work(keys.registered(self.code, numbered))
+        self._register(entries, entries)
+        return entries
 
-    def _register(self, numbered: str) -> None:
+    def _register(self, entries: str, numbered: str) -> None:
         self.engine.append(
-            self.registry, list(keys.registry_columns(self.code)), keys.registered(self.code, numbered)
+            self.registry, list(keys.registry_columns(self.code)), f"SELECT * FROM {entries} AS e"
         )
         highest = self.engine.value(f"SELECT max(_sk) FROM {numbered} AS n") or 0
         self.ledger.put(LAST_KEY, self.table.name, max(self.last_key, highest))

@@ -8,23 +8,13 @@ from entrepot.engines import Engine
 from entrepot.ledger import Load
 from entrepot.project import Project
 from entrepot.sql import differ, lacking, names, quote, union
+from entrepot.vault.claims import Claims
 from entrepot.vault.layout import ERASED, satellites
 from entrepot.vault.periods import holds_at
 from entrepot.vault.statements import Statements
 from entrepot.vault.timeline import Timeline
 
 _MOST_SAMPLED = 20_000  # keys; past this, counting them all is no slower
-
-
-@dataclass(frozen=True)
-class Claims:
-    """A batch's good rows, in the warehouse."""
-
-    rows: str  # a relation shaped like `Staged.rows`
-    one_per_key: bool
-    earliest: datetime
-    silent: str | None = None  # a relation with the `hash_key` of its bad rows
-    keyless: bool = False  # a bad row's key cannot be read
 
 
 @dataclass(frozen=True)
@@ -56,10 +46,22 @@ class Comparison:
     @cached_property
     def known(self) -> str | None:
         """The keys to be written that the vault has heard of, or None if there is none."""
-        keys = self.altered if self.load.covers else self.claims.rows
-        if self.newest is None or keys is None:
+        if self.newest is None:
             return None
-        return self._unless_empty("known", self.statements.known(keys))
+        keys = self.altered if self.load.covers else self.claims.keys
+        return keys and self.engine.work_if_any("known", self.statements.known(keys))
+
+    @cached_property
+    def is_all_new(self) -> bool:
+        """Each row is the first that is heard of its key, and is all that the load has to write."""
+        claims = self.claims
+        plain = claims.as_typed and claims.one_per_key and not self.load.withdraws and not self.is_overtaken
+        return plain and not (self.load.covers and self.newest) and not claims.deletes and not self.known
+
+    @property
+    def is_overtaken(self) -> bool:
+        """A snapshot as late as the batch has spoken of every key, those that it lacks too."""
+        return bool(self.last_snapshot and self.last_snapshot >= self.claims.earliest)
 
     @cached_property
     def altered(self) -> str | None:
@@ -68,7 +70,7 @@ class Comparison:
         It has the columns of the claims, `_change`, and for each satellite whether it differs, as `_in_<n>`.
         Keys that the vault has never heard of are left out, unless the batch is a snapshot.
         """
-        if self.newest is None:
+        if self.newest is None or not (self.load.covers or self.known):
             return None
         key, rows = self.source.key_columns, self.claims.rows
         if self.load.covers:
@@ -77,20 +79,18 @@ class Comparison:
             instant = f"{self.engine.dialect.literal(self.load.covers)} AS inscribed_at, 0 AS _sequence"
             absent = "c.hash_key IS NULL"
             among = "TRUE" if not self.claims.silent else f"NOT ({absent} AND {self._is_silent('b')})"
-        elif self.known:
+        else:
             believed = self.timeline(self.known).versions(self.source.name, self.values)
             joined = f"""{rows} AS c LEFT JOIN ({believed}) AS b
                 ON b.hash_key = c.hash_key AND {holds_at(self.engine.dialect, "b", "c.inscribed_at")}"""
             instant, absent = "c.inscribed_at, c._sequence", "c._deleted"
             among = f"c.hash_key IN (SELECT hash_key FROM {self.known})"
-        else:
-            return None
         appears_or_goes = f"({absent}) <> (b.hash_key IS NULL)"
         flags = [
             f"({appears_or_goes} OR {differ(satellite.values, 'c', 'b')}) AS _in_{number}"
             for number, satellite in enumerate(satellites(self.source))
         ]
-        return self._unless_empty(
+        return self.engine.work_if_any(
             "altered",
             f"""
             SELECT {", ".join(f"coalesce(c.{k}, b.{k}) AS {k}" for k in map(quote, ["hash_key", *key]))},
@@ -107,13 +107,15 @@ class Comparison:
         if not self.load.withdraws or self.load.covers or self.claims.keyless:
             return None
         before = self.statements.noted(f"_load = {self.load.withdraws}")
-        gone = lacking(f"({before})", self.claims.rows)
-        return self._unless_empty(
+        gone = lacking(f"({before})", self.claims.keys)
+        return self.engine.work_if_any(
             "dropped", f"SELECT DISTINCT hash_key FROM ({gone}) AS n WHERE NOT {self._is_silent('n')}"
         )
 
     @cached_property
     def counts(self) -> Counts:
+        if self.is_all_new:
+            return Counts(new=self.claims.size)
         found = {"new": 0, "changed": 0, "deleted": 0}
         if self.altered:
             change, deleted = "_change", "_deleted"
@@ -230,7 +232,3 @@ class Comparison:
         if not self.claims.silent:
             return "FALSE"
         return f"({row}.hash_key IN (SELECT hash_key FROM {self.claims.silent}))"
-
-    def _unless_empty(self, name: str, select: str) -> str | None:
-        table = self.engine.work(name, select)
-        return table if self.engine.rows(f"SELECT 1 FROM {table} LIMIT 1") else None

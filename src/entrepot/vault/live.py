@@ -11,6 +11,7 @@ from entrepot.engines import Engine
 from entrepot.ledger import Batch
 from entrepot.project import Project
 from entrepot.sql import differ, names, union
+from entrepot.vault.claims import Claims
 from entrepot.vault.layout import ERASED
 from entrepot.vault.periods import holds_at
 from entrepot.vault.statements import INSTANT, Statements
@@ -23,21 +24,19 @@ class LiveRead:
     project: Project
     batch: Batch
 
-    def claims(self, rows: str, silent: str | None) -> tuple[str, str | None]:
-        """The `rows` and `silent` of the batch's `Claims`, as they are to be stated."""
-        read = self.engine.dialect.literal(self.batch.delivered_at)
+    def adjust(self, claims: Claims) -> None:
+        """Make the batch's claims what is to be stated."""
         newest, last_batch = self.engine.rows(
             f'SELECT max("until"), max(batch) FROM {self._statements.loads} AS l WHERE stands'
         )[0]
         overtaken = (last_batch or 0) > self.batch.batch
         if self.batch.kind == "snapshot":
-            return self._of_snapshot(rows, silent, overtaken)
-        doubtful = f"inscribed_at > {read}"
-        if newest is not None:
-            doubtful += f" OR inscribed_at <= {self.engine.dialect.literal(newest)}"
-        if overtaken or self.engine.rows(f"SELECT 1 FROM {rows} WHERE {doubtful} LIMIT 1"):
-            rows = self.engine.work("as_read", self._retimed(rows))
-        return rows, silent
+            self._of_snapshot(claims, overtaken)
+            return
+        first, last = claims.span()
+        doubtful = first and last and (last > self.batch.delivered_at or (newest and first <= newest))
+        if overtaken or doubtful:
+            claims.alter(self._retimed(claims.rows))
 
     @property
     def _statements(self) -> Statements:
@@ -51,7 +50,7 @@ class LiveRead:
             JOIN {self._statements.loads} AS l ON l."load" = n._load
             WHERE l.stands"""
 
-    def _of_snapshot(self, rows: str, silent: str | None, overtaken: bool) -> tuple[str, str | None]:
+    def _of_snapshot(self, claims: Claims, overtaken: bool) -> None:
         """It lacks the rows marked as deleted. Approved late, it says nothing of keys read since."""
         kept = "NOT _deleted" if self._statements.source.deleted else ""
         if overtaken:
@@ -59,22 +58,16 @@ class LiveRead:
             since = f"SELECT DISTINCT hash_key FROM ({noted}) AS n WHERE batch > {self.batch.batch}"
             since = self.engine.work("read_since", since)
             kept = f"NOT _deleted AND NOT EXISTS (SELECT 1 FROM {since} AS s WHERE s.hash_key = r.hash_key)"
-            unspoken = union(f"SELECT hash_key FROM {keys}" for keys in (since, silent) if keys)
-            silent = self.engine.work("unspoken", unspoken)
+            unspoken = union(f"SELECT hash_key FROM {keys}" for keys in (since, claims.silent) if keys)
+            claims.silent = self.engine.work("unspoken", unspoken)
         if kept:
-            rows = self.engine.work("as_read", f"SELECT * FROM {rows} AS r WHERE {kept}")
-        return rows, silent
+            claims.alter(f"SELECT * FROM {claims.rows} AS r WHERE {kept}")
 
     def _snapshots(self) -> list[tuple[int, datetime]]:
         """The earlier snapshots, back to the last one that speaks of every key."""
         found = []
-        for load, covers, whole in self.engine.rows(f"""
-            SELECT l."load", l.covers, t._load IS NULL
-            FROM {self._statements.loads} AS l
-            LEFT JOIN (SELECT DISTINCT _load FROM {self._statements.tracking} WHERE NOT _stated) AS t
-                ON t._load = l."load"
-            WHERE l.stands AND l.covers IS NOT NULL AND l.batch < {self.batch.batch}
-            ORDER BY l.covers DESC"""):
+        earlier = self._statements.snapshots(f"l.batch < {self.batch.batch}")
+        for load, covers, whole in self.engine.rows(earlier):
             found.append((load, covers))
             if whole:
                 break

@@ -7,10 +7,13 @@
 
 from datetime import datetime
 
+from entrepot.engines import Dialect
+from entrepot.engines.duckdb import DIALECT as LOCAL
 from entrepot.ledger import Ledger, Load
 from entrepot.project import Project
 from entrepot.sql import lacking, names, quote, union
 from entrepot.vault import restate
+from entrepot.vault.claims import Claims
 from entrepot.vault.comparison import Comparison
 from entrepot.vault.layout import TRACKING_COLUMNS, Satellite, satellites
 from entrepot.vault.statements import INSTANT, Statements
@@ -34,6 +37,10 @@ class Loader:
         altered, known = comparison.altered, comparison.known
         self.ledger.record(load)
         self._note_silence(comparison)
+        if comparison.is_all_new:
+            for satellite in self.satellites:
+                self._insert_all(satellite, claims)
+            return
         released = self._released(claims.rows) if load.withdraws else None
         # What a snapshot merely repeats needs no note: the list of snapshots tells that it was stated.
         stated = altered if load.covers and comparison.newest else claims.rows
@@ -42,16 +49,12 @@ class Loader:
             return
 
         rest: str | None = stated
-        if claims.one_per_key and not (
-            comparison.last_snapshot and comparison.last_snapshot >= claims.earliest
-        ):
+        if claims.one_per_key and not comparison.is_overtaken:
             first = comparison.unheard_of(stated)
             for satellite in self.satellites:
                 self._insert(satellite, self._as_stated(first), first=True)
             left = "_deleted" + (f" OR hash_key IN (SELECT hash_key FROM {known})" if known else "")
-            rest = self.engine.work("rest", f"SELECT * FROM {stated} WHERE {left}")
-            if not self.engine.rows(f"SELECT 1 FROM {rest} LIMIT 1"):
-                rest = None
+            rest = self.engine.work_if_any("rest", f"SELECT * FROM {stated} WHERE {left}")
 
         in_order = comparison.newest is None or comparison.newest < claims.earliest
         if rest and claims.one_per_key and in_order and not released:
@@ -84,7 +87,7 @@ class Loader:
             self._track(
                 f"""SELECT DISTINCT hash_key, {at} AS inscribed_at, 0 AS _sequence,
                     {self.engine.dialect.null("integer")} AS _line
-                FROM ({lacking(claims.silent, claims.rows)}) AS q""",
+                FROM ({lacking(claims.silent, claims.keys)}) AS q""",
                 stated=False,
             )
         elif self.load.withdraws and claims.silent and self.source.delivery == "partition":
@@ -110,8 +113,7 @@ class Loader:
         select = f"SELECT DISTINCT {names(INSTANT)} FROM ({union(instants)}) AS i"
         if claims:
             select = lacking(f"({select})", claims, INSTANT)
-        released = self.engine.work("released", select)
-        return released if self.engine.rows(f"SELECT 1 FROM {released} LIMIT 1") else None
+        return self.engine.work_if_any("released", select)
 
     def _restate(self, claims: str | None, released: str | None) -> None:
         if not claims and not released:
@@ -148,12 +150,7 @@ class Loader:
 
     def _snapshots(self, earliest: datetime, latest: datetime) -> list[int]:
         """The standing snapshots from `earliest` until one after `latest` that speaks of every key."""
-        found = self.engine.rows(f"""
-            SELECT l."load", l.covers, t._load IS NULL
-            FROM {self.statements.loads} AS l
-            LEFT JOIN (SELECT DISTINCT _load FROM {self.statements.tracking} WHERE NOT _stated) AS t
-                ON t._load = l."load"
-            WHERE l.stands AND l.covers >= {self.literal(earliest)}""")
+        found = self.engine.rows(self.statements.snapshots(f"l.covers >= {self.literal(earliest)}"))
         end = min((at for _, at, whole in found if whole and at > latest), default=None)
         return [load for load, at, _ in found if end is None or at <= end]
 
@@ -162,12 +159,22 @@ class Loader:
             SELECT *, {self.load.load} AS _load, CASE WHEN _deleted THEN 'deleted' ELSE 'live' END AS _state
             FROM ({rows}) AS stated"""
 
+    def _insert_all(self, satellite: Satellite, claims: Claims) -> None:
+        if not claims.is_large:
+            self._insert(satellite, self._as_stated(f"SELECT * FROM {claims.rows}"), first=True)
+        else:  # straight from the embedded DuckDB
+            select = self._stamped(LOCAL, satellite, self._as_stated(claims.typed), first=True)
+            self.engine.load(satellite.table(self.engine.dialect), list(satellite.columns), select)
+
     def _insert(self, satellite: Satellite, rows: str, *, first: bool = False) -> None:
+        select = self._stamped(self.engine.dialect, satellite, rows, first=first)
+        self.engine.append(satellite.table(self.engine.dialect), list(satellite.columns), select)
+
+    def _stamped(self, dialect: Dialect, satellite: Satellite, rows: str, *, first: bool) -> str:
         stamp = {"loaded_at": self.load.loaded_at, "record_source": self.source.name, "_first": first}
         stamp |= {"_part": self.load.part}
-        shown = (self.literal(stamp[c]) if c in stamp else quote(c) for c in satellite.columns)
-        select = f"SELECT {', '.join(shown)} FROM ({rows}) AS new_rows"
-        self.engine.append(satellite.table(self.engine.dialect), list(satellite.columns), select)
+        shown = (f"{dialect.literal(stamp[c])} AS {c}" if c in stamp else quote(c) for c in satellite.columns)
+        return f"SELECT {', '.join(shown)} FROM ({rows}) AS new_rows"
 
     def _track(self, instants: str, *, stated: bool) -> None:
         select = (

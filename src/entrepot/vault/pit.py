@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from entrepot.engines import Lookup
 from entrepot.ledger import Ledger
 from entrepot.project import Project
 from entrepot.sql import names
@@ -58,7 +59,7 @@ def update_pits(ledger: Ledger, project: Project, *, whole: bool = False) -> lis
         table, timeline = engine.dialect.table("vault", name), Timeline(engine.dialect, project)
         if lag.since is None:
             engine.drop("vault", name)
-            engine.create_table("vault", name, columns, [["hash_key"]])
+            engine.create_table("vault", name, columns, [Lookup(["hash_key"])])
         else:
             keys = engine.work(
                 "pit_keys", f"SELECT DISTINCT hash_key FROM ({timeline.touched(entity, lag.since)}) AS t"

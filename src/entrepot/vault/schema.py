@@ -1,6 +1,6 @@
 """Making and dropping the vault's tables, and the views that users query."""
 
-from entrepot.engines import Dialect, Engine
+from entrepot.engines import Dialect, Engine, Lookup
 from entrepot.engines.engine import Relations
 from entrepot.project import Project, Shape, Source
 from entrepot.sql import lacking, names, renamed, union
@@ -15,17 +15,13 @@ def table_names(source: Source) -> list[str]:
     return [*(satellite.name for satellite in satellites(source)), tracking_name(source)]
 
 
-def create_tables(engine: Engine, project: Project, source: Source) -> None:
-    references = [list(r.columns) for r in project.shapes[source.name].references.values()]
+def create_tables(engine: Engine, source: Source) -> None:
+    by_key = Lookup(["hash_key"])
+    lookups = [by_key, Lookup(["loaded_at", "_load"], rising=True), Lookup(["hash_key"], where="NOT _first")]
     for satellite in satellites(source):
-        lookups = [
-            ["hash_key"],
-            ["loaded_at"],
-            ["_load"],
-            *(r for r in references if set(r) <= satellite.columns.keys()),
-        ]
         engine.create_table("vault", satellite.name, satellite.columns, lookups)
-    engine.create_table("vault", tracking_name(source), TRACKING_COLUMNS, [["hash_key"], ["_load"]])
+    lookups = [by_key, Lookup(["_load"], rising=True), Lookup(["_load"], where="NOT _stated")]
+    engine.create_table("vault", tracking_name(source), TRACKING_COLUMNS, lookups)
 
 
 def hub(dialect: Dialect, entity: Shape) -> str:

@@ -56,6 +56,16 @@ class Statements:
         noted = self.noted(f"hash_key IN (SELECT hash_key FROM {keys})")
         return f"SELECT DISTINCT hash_key FROM ({noted}) AS noted"
 
+    def snapshots(self, where: str) -> str:
+        """The standing snapshots `l`, last first: the load, its time, and whether it speaks of every key."""
+        return f"""
+            SELECT l."load", l.covers, t._load IS NULL
+            FROM {self.loads} AS l
+            LEFT JOIN (SELECT DISTINCT _load FROM {self.tracking} WHERE NOT _stated) AS t
+                ON t._load = l."load"
+            WHERE l.stands AND l.covers IS NOT NULL AND {where}
+            ORDER BY l.covers DESC"""
+
     def winners(self, keys: str, snapshots: Sequence[int]) -> str:
         """For each stated instant of these keys, the statement that counts: that of the batch received last.
 

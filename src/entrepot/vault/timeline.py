@@ -85,7 +85,7 @@ class Timeline:
         instant = equal([*satellite.identity, "inscribed_at", "_sequence"], "v", "r")
         return f"""
             SELECT r.* FROM ({rows}) AS r
-            LEFT JOIN (SELECT * {self._rows(satellite)} AND _state = 'void') AS v ON {instant}
+            LEFT JOIN (SELECT * {self._rows(satellite)} AND NOT _first AND _state = 'void') AS v ON {instant}
                 AND v.loaded_at > r.loaded_at
             WHERE r._state IN ('live', 'deleted') AND v.hash_key IS NULL"""
 

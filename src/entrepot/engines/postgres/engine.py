@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import psycopg
 
 from entrepot.engines.dialect import Dialect
-from entrepot.engines.engine import Mode, Relations, in_utc
+from entrepot.engines.engine import Lookup, Mode, Relations, in_utc
 from entrepot.engines.postgres.connection import explained, reach, words
 from entrepot.engines.postgres.inventory import Inventory
 from entrepot.engines.postgres.scrubbing import scrub
@@ -90,7 +90,7 @@ class Postgres(Server):
     def stream(self, select: str) -> pa.RecordBatchReader:
         import pyarrow as pa
 
-        from entrepot.engines.postgres.transfer import Result
+        from entrepot.engines.postgres.results import Result
 
         with explained(), ExitStack() as opening:
             result = Result(opening.enter_context(self._cursor(select)), self.project.zone.key)
@@ -115,7 +115,7 @@ class Postgres(Server):
         )
 
     def ask(self, query: str) -> pa.Table:
-        from entrepot.engines.postgres.transfer import Result
+        from entrepot.engines.postgres.results import Result
 
         try:
             with self._connection.transaction(force_rollback=True), ExitStack() as cursors:
@@ -176,23 +176,33 @@ class Postgres(Server):
         return table
 
     def receive(self, name: str, select: str) -> str:
-        from entrepot.engines.postgres.transfer import ROWS_AT_A_TIME, copy_in
+        from entrepot.engines.postgres.copying import copy_in
 
         rows = self.local.sql(select)
         types = (_LOCAL_TYPES.get(str(kind), str(kind)) for kind in rows.types)
-        with explained(), nullcontext() if self._inside else self._connection.transaction():
+        with explained(), self._alone():
             table = self._room(name, _columns(dict(zip(rows.columns, types, strict=True))))
-            copy_in(self._connection, table, rows.to_arrow_reader(ROWS_AT_A_TIME))
+            copy_in(self._connection, table, rows.columns, self.local, select)
             self._run(f"ANALYZE {table}")
         return table
 
     def append(self, table: str, columns: Sequence[str], select: str) -> None:
-        with self.transaction() if self._mode == "write" else self._alone():
-            added = self._run(f"INSERT INTO {table} ({names(columns)}) {select}").rowcount
-            if added:
+        self._fill(table, lambda: self._run(f"INSERT INTO {table} ({names(columns)}) {select}").rowcount)
+
+    def load(self, table: str, columns: Sequence[str], select: str) -> None:
+        from entrepot.engines.postgres.copying import copy_in
+
+        self._fill(table, lambda: copy_in(self._connection, table, columns, self.local, select))
+
+    def _fill(self, table: str, add: Callable[[], int]) -> None:
+        with explained(), self.transaction() if self._mode == "write" else self._alone():
+            if added := add():
                 self._filled.add(table)
             if added > _MANY:
                 self._run(f"ANALYZE {table}")
+
+    def counter(self) -> str:
+        return "row_number() OVER ()"
 
     def relations(self) -> Relations:
         return dict(self._inventory.relations)
@@ -201,11 +211,19 @@ class Postgres(Server):
         self._inventory.make_schema(schema)
 
     def create_table(
-        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Sequence[str]] = ()
+        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Lookup] = ()
     ) -> None:
         self.create_schema(schema)
-        self._inventory.claim(schema, name, list(columns), lookups)
+        self._inventory.claim(schema, name, list(columns), [self._index(columns, on) for on in lookups])
         super().create_table(schema, name, columns)
+
+    def _index(self, columns: Mapping[str, str], on: Lookup) -> str:
+        if on.rising:  # a summary of each few pages, which costs next to nothing
+            return f"USING brin ({names(on.columns)}) WITH (pages_per_range = 16, autosummarize = on)"
+        # Lookups are by equality, for which comparing bytes is enough.
+        texts = {column for column in on.columns if self.dialect.type(columns[column]) == "TEXT"}
+        keys = ", ".join(quote(column) + " text_pattern_ops" * (column in texts) for column in on.columns)
+        return f"({keys})" + (f" WHERE {on.where}" if on.where else "")
 
     def create_view(self, schema: str, name: str, select: str) -> None:
         self.create_schema(schema)

@@ -7,11 +7,11 @@ from functools import cached_property
 from entrepot.engines.engine import Engine, Relations
 from entrepot.engines.server import foreign_relation, foreign_schema
 from entrepot.errors import ProjectError
-from entrepot.sql import names, quote
+from entrepot.sql import quote
 
 _NAME = "entrepot_inventory"
 _LONGEST = 63  # bytes of a name; PostgreSQL cuts longer ones short in silence
-Lookups = Sequence[Sequence[str]]
+Indexes = Sequence[str]  # each is what follows the table in CREATE INDEX
 
 
 class Inventory:
@@ -22,7 +22,7 @@ class Inventory:
         self.table = self.dialect.table("audit", _NAME)
 
     @cached_property
-    def _made(self) -> dict[tuple[str, str], Lookups]:
+    def _made(self) -> dict[tuple[str, str], Indexes]:
         """Each relation with the indexes that it still lacks. A schema is listed with no name."""
         if not self._exists("audit", _NAME):
             return {}
@@ -59,13 +59,13 @@ class Inventory:
             )
         self._note(schema, "", [])
 
-    def claim(self, schema: str, name: str, columns: Sequence[str] = (), lookups: Lookups = ()) -> None:
+    def claim(self, schema: str, name: str, columns: Sequence[str] = (), indexes: Indexes = ()) -> None:
         """Call it before a relation is made."""
         for word in (name, *columns):
             _vet(word)
         if (schema, name) not in self.relations and self._exists(schema, name):
             raise foreign_relation(f"{self.dialect.prefix}{schema}.{name}")
-        self._note(schema, name, lookups)
+        self._note(schema, name, indexes)
         self.relations[schema, name] = "table" if columns else "view"
 
     def release(self, schema: str, name: str) -> None:
@@ -78,17 +78,14 @@ class Inventory:
 
     def index(self, filled: set[str]) -> None:
         """Indexes come after a table's first rows: one sort costs far less than an insertion for each row."""
-        for (schema, name), lookups in list(self._made.items()):
+        for (schema, name), indexes in list(self._made.items()):
             table = self.dialect.table(schema, name)
-            if lookups and table in filled:
-                own = f"attrelid = {self.dialect.literal(table)}::regclass AND atttypid = 'text'::regtype"
-                texts = self.engine.rows(f"SELECT attname FROM pg_attribute WHERE {own}")
-                for columns in lookups:  # lookups are by equality, for which comparing bytes is enough
-                    keys = (names([c]) + (" text_pattern_ops" if (c,) in texts else "") for c in columns)
-                    self.engine.execute(f"CREATE INDEX ON {table} ({', '.join(keys)})")
+            if indexes and table in filled:
+                for index in indexes:
+                    self.engine.execute(f"CREATE INDEX ON {table} {index}")
                 self._note(schema, name, [])
 
-    def _note(self, schema: str, name: str, unindexed: Lookups) -> None:
+    def _note(self, schema: str, name: str, unindexed: Indexes) -> None:
         values = ", ".join(map(self.dialect.literal, (schema, name, json.dumps(unindexed))))
         self.engine.execute(
             f"INSERT INTO {self.table} VALUES ({values}) "

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark.errors import ParseException, PySparkException
 
-from entrepot.engines.engine import Mode, Relations
+from entrepot.engines.engine import Lookup, Mode, Relations
 from entrepot.engines.server import READ_ONLY, Server, foreign_relation
 from entrepot.engines.spark import access, scrubbing
 from entrepot.engines.spark.cluster import Cluster, plain, words
@@ -206,10 +206,9 @@ class Spark(Server):
         return table
 
     def create_table(
-        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Sequence[str]] = ()
+        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Lookup] = ()
     ) -> None:
-        alone = (on[0] for on in lookups if len(on) == 1)
-        bounded = [column for column in alone if columns[column] == "int32" or column == "loaded_at"]
+        bounded = [column for on in lookups if on.rising for column in on.columns]
         properties = _PROPERTIES | {f"write.metadata.metrics.column.{column}": "full" for column in bounded}
         settings = ", ".join(" = ".join(map(self.dialect.string, pair)) for pair in properties.items())
         typed = ", ".join(f"{quote(column)} {self.dialect.type(kind)}" for column, kind in columns.items())

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -30,7 +31,7 @@ class Arrival(NamedTuple):
 
     delivery: Delivery  # with no rows yet
     open: Callable[[], AbstractContextManager[BinaryIO]]
-    """Its bytes as they came. On leaving, raises StillGrowing if they have changed since the digest."""
+    """Its bytes as they came. On leaving, raises StillGrowing if they have changed since it was listed."""
 
 
 class _Found(NamedTuple):
@@ -46,13 +47,12 @@ class _Found(NamedTuple):
 def arrivals(request: Request) -> Iterator[Arrival]:
     """Oldest first. A file that cannot be opened or dated fails the source, once the others have come."""
     failures, undated = [], list[str]()
-    with ExitStack() as connections:
+    with ExitStack() as connections, ThreadPoolExecutor(1) as background:
         for found in sorted(_new(request, connections, undated), key=lambda found: (found.at, found.name)):
             with ExitStack() as held:
                 try:
                     local = held.enter_context(found.folders.fetch(found.path))
-                    with local.open("rb") as file:
-                        digest = hashlib.file_digest(file, "sha256").hexdigest()
+                    hashing = background.submit(_digest, local.open("rb"))
                 except FileNotFoundError:
                     continue
                 except OSError as error:
@@ -65,10 +65,10 @@ def arrivals(request: Request) -> Iterator[Arrival]:
                     rows=(),
                     part=found.fields.get("part"),
                     number=int(found.fields["seq"]) if "seq" in found.fields else None,
-                    digest=digest,
+                    digest=hashing.result,
                     stamp=found.entry.stamp,
                 )
-                yield Arrival(delivery, partial(_watched, found, local))
+                yield Arrival(delivery, partial(_watched, found, local, hashing))
     if failures:
         raise failures[0]
     if undated:
@@ -77,6 +77,11 @@ def arrivals(request: Request) -> Iterator[Arrival]:
             f"{min(undated)} is not taken: its date does not exist.{more} Rename it or move it away; "
             "or, if the year comes last, set date_order on the source."
         )
+
+
+def _digest(file: BinaryIO) -> str:
+    with file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def patterns(workspace: Workspace, source: Source) -> list[tuple[Pattern, str]]:
@@ -164,7 +169,7 @@ def _connect(server: Server | None, request: Request) -> Folders:
 
 
 @contextmanager
-def _watched(found: _Found, local: Path) -> Iterator[BinaryIO]:
+def _watched(found: _Found, local: Path, hashing: Future[str]) -> Iterator[BinaryIO]:
     unreadable = None
     try:
         try:
@@ -172,6 +177,7 @@ def _watched(found: _Found, local: Path) -> Iterator[BinaryIO]:
                 yield file
         except UnreadableDelivery as error:  # half a file is unreadable too, and that is nobody's fault
             unreadable = error
+        hashing.result()  # or it could be that of a later content
         complete = found.folders.unchanged(found.path, found.entry)
     except OSError as error:
         raise (_failure(found.name, error) if local.exists() else StillGrowing(found.name)) from None

@@ -1,15 +1,11 @@
-"""Rows in and out, as Arrow with the types that DuckDB gives."""
+"""Results as Arrow with the types that DuckDB gives."""
 
-import io
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import psycopg
 import pyarrow as pa
 from psycopg.types.string import TextLoader
-from pyarrow import csv
-
-from entrepot.engines.postgres.connection import Connection
 
 ROWS_AT_A_TIME = 20_000
 _DIGITS = 38
@@ -26,22 +22,6 @@ _TYPES = {
     "interval": pa.duration("us"),
     "bytea": pa.binary(),
 }
-
-
-def copy_in(connection: Connection, table: str, rows: pa.RecordBatchReader) -> None:
-    in_utc = pa.schema(
-        field.with_type(pa.timestamp("us")) if pa.types.is_timestamp(field.type) else field
-        for field in rows.schema
-    )
-    # Times go with no offset, which is shorter, and exact where a zone's offset once had seconds.
-    zone = connection.info.parameter_status("TimeZone")
-    connection.execute("SET LOCAL TimeZone = 'UTC'")
-    with connection.cursor().copy(f"COPY {table} FROM STDIN (FORMAT csv)".encode()) as copy:
-        for batch in rows:
-            text = io.BytesIO()
-            csv.write_csv(batch.cast(in_utc), text, csv.WriteOptions(include_header=False))
-            copy.write(text.getbuffer())
-    connection.execute("SELECT set_config('TimeZone', %s, true)", [zone])
 
 
 class Result:

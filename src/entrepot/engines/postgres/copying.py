@@ -1,0 +1,97 @@
+"""Rows of the embedded DuckDB into a table, in COPY's binary format, which halves the server's work.
+
+A row is its number of fields, then each field's length (-1 for a null) and bytes, all big-endian.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import psycopg
+import pyarrow as pa
+import pyarrow.compute as pc
+from duckdb import DuckDBPyConnection
+
+from entrepot.engines.postgres.connection import Connection
+from entrepot.sql import names
+
+_ROWS_AT_A_TIME = 10_000
+_HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
+_MICROSECONDS = "epoch_us(CAST({} AS {})) - epoch_us(TIMESTAMP '2000-01-01')"
+_SENT = {  # by the server's type, the value that stands for it; any other goes as text
+    "bool": "CAST({} AS TINYINT)",
+    "int2": "CAST({} AS SMALLINT)",
+    "int4": "CAST({} AS INTEGER)",
+    "int8": "CAST({} AS BIGINT)",
+    "float4": "CAST({} AS FLOAT)",
+    "float8": "CAST({} AS DOUBLE)",
+    "date": "CAST(CAST({} AS DATE) - DATE '2000-01-01' AS INTEGER)",
+    "timestamp": _MICROSECONDS.format("{}", "TIMESTAMP"),
+    "timestamptz": _MICROSECONDS.format("{}", "TIMESTAMPTZ"),
+    "uuid": "CAST(CAST({} AS UUID) AS BLOB)",
+}
+
+
+def copy_in(
+    connection: Connection, table: str, columns: Sequence[str], local: DuckDBPyConnection, select: str
+) -> int:
+    """Gives the number of rows."""
+    shape = connection.execute(f"SELECT {names(columns)} FROM {table} LIMIT 0".encode()).description or []
+    given = [f"c{number}" for number in range(len(shape))]
+    rows = local.sql(f"SELECT {', '.join(map(_sent, given, shape))} FROM ({select}) AS s({', '.join(given)})")
+    with connection.cursor() as cursor:
+        with cursor.copy(f"COPY {table} ({names(columns)}) FROM STDIN (FORMAT binary)".encode()) as copy:
+            copy.write(_HEADER)
+            for batch in rows.to_arrow_reader(_ROWS_AT_A_TIME):
+                copy.write(_encoded(batch))
+            copy.write(_TRAILER)
+        return cursor.rowcount
+
+
+def _sent(value: str, column: psycopg.Column) -> str:
+    if column.type_display.startswith("numeric"):
+        return f"CAST({value} AS DECIMAL({column.precision or 38}, {column.scale or 0}))"
+    return _SENT.get(column.type_display, "CAST({} AS VARCHAR)").format(value)
+
+
+def _encoded(batch: pa.RecordBatch) -> memoryview:
+    pieces = [_binary(np.full(len(batch), batch.num_columns, ">i2"))]
+    for column in batch.columns:
+        field = _field(column)
+        lengths = np.array(pc.binary_length(field).fill_null(-1), ">i4")
+        pieces += [_binary(lengths), field]
+    _, offsets, data = pc.binary_join_element_wise(*pieces, b"", null_handling="replace").buffers()
+    return memoryview(data).cast("B")[: np.frombuffer(offsets, np.int32)[len(batch)]]
+
+
+def _field(column: pa.Array) -> pa.Array:
+    if pa.types.is_string(column.type) or pa.types.is_binary(column.type):
+        return column.cast(pa.binary())
+    filled = column.fill_null(0) if column.null_count else column
+    if pa.types.is_decimal(column.type):
+        field = _binary(_numerics(filled))
+    else:
+        numbers = filled.to_numpy()
+        field = _binary(numbers.astype(numbers.dtype.newbyteorder(">")))
+    return pc.if_else(column.is_valid(), field, None) if column.null_count else field
+
+
+def _numerics(column: pa.Array) -> np.ndarray:
+    """Each as its number of digits in base 10,000, the first one's weight, sign, scale, and those digits."""
+    scale = column.type.scale
+    whole, fraction = (-(-places // 4) for places in (column.type.precision - scale, scale))
+    unscaled, count = column.view(pa.decimal128(38, 0)), whole + fraction
+    text = pc.ascii_lpad(pc.abs(unscaled).cast(pa.string()), 4 * whole + scale, "0")
+    text = pc.ascii_rpad(text, 4 * count, "0")
+    figures = np.frombuffer(text.buffers()[2], np.uint8, len(text) * count * 4).reshape(-1, count, 4)
+    words = np.empty((len(column), 4 + count), ">i2")
+    words[:, :4] = count, whole - 1, 0, scale
+    words[:, 2] = (pc.sign(unscaled).to_numpy() < 0) * 0x4000
+    words[:, 4:] = (figures - ord("0")) @ np.array([1000, 100, 10, 1], np.int16)
+    return words
+
+
+def _binary(rows: np.ndarray) -> pa.Array:
+    """The bytes of each row."""
+    width = rows.nbytes // len(rows)
+    offsets = np.arange(0, rows.nbytes + 1, width, dtype=np.int32)
+    return pa.Array.from_buffers(pa.binary(), len(rows), [None, pa.py_buffer(offsets), pa.py_buffer(rows)])
