@@ -1,5 +1,4 @@
-"""Seeded random deliveries, corrections, approvals and undos,
-played to the product and the reference model."""
+"""Seeded random deliveries, corrections, approvals and undos, played to the product and its model."""
 
 import random
 from datetime import timedelta

@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from kit import Site
 from marts.star_kit import SHOP, opened
 
 from entrepot.engines import Lookup
@@ -106,3 +107,15 @@ def test_a_long_transaction_does_not_gather_locks(connect):
 def test_a_name_that_postgresql_would_cut_short_is_refused(connect):
     with connect() as engine, pytest.raises(ProjectError, match="63 bytes"), engine.transaction():
         engine.create_table("vault", "a" * 64, {"n": "integer"})
+
+
+@pytest.mark.parametrize(("name", "subject"), [("people", "true"), ("staff", "true"), ("staff", "false")])
+def test_a_second_project_in_the_same_place_is_told_to_set_a_prefix(site, tmp_path, name, subject):
+    source = '[sources.{}]\nfiles = "inbox/*.csv"\ndelivery = "snapshot"\nkey = "id"\nsubject = {}\n'
+    source += 'columns.id = "text"'
+    site.project(source.format("people", subject)).load("a.csv", "id\nann\n")
+    second = Site(tmp_path / "second", site.preamble).project(source.format(name, subject))
+    assert "set a prefix" in second.cli("run").err
+    assert "set a prefix" in second.cli("migrate", "--yes").err
+    second.project('prefix = "dw_"\n' + source.format(name, subject)).load("b.csv", "id\nbob\n")
+    assert site.rows("SELECT id FROM latest.people") == [("ann",)]

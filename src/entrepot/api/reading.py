@@ -53,8 +53,7 @@ class Reading(Operations):
                 return engine.arrow(f"SELECT {nulls} LIMIT 0")
 
     def errors(self, batch: int, *, output: str | PathLike[str] | None = None) -> pa.Table:
-        """Each bad value of a batch. `output` is a workbook to write: the delivery,
-        with its faults marked."""
+        """Each bad value of a batch. `output` is a workbook to write, with the faults marked."""
         from entrepot.flow.faults import SHOWN
 
         with reading(self.workspace) as session:
@@ -123,8 +122,7 @@ class Reading(Operations):
             return session.engine.arrow(select)
 
     def verify(self, *, deep: bool = False) -> pa.Table:
-        """Check the promises on this warehouse: each `check`, its `relation`,
-        and how many rows are `offending`.
+        """Check the promises here: each `check`, its `relation`, and how many rows are `offending`.
 
         `deep` also replays the raw batches, and compares the history that they give.
         """

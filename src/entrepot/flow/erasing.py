@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from entrepot.errors import UsageError, WarehouseError
-from entrepot.flow import applied
 from entrepot.ledger import Batch
 from entrepot.privacy.encryption import raw_key
 from entrepot.privacy.journal import Journal
@@ -85,7 +84,6 @@ def resume(session: Session) -> None:
     ledger, journal = session.ledger, checked_journal(session)
     if session.rehearsal:
         return
-    applied.keep(session.workspace)
     stale = not journal.is_blank and ledger.get(PRIVACY, "model") != model(session.project)
     holds = ledger.get(PRIVACY, "holds")
     due = holds and datetime.fromisoformat(holds) <= session.workspace.now()

@@ -159,8 +159,7 @@ def compare(session: Session, batch: Batch, staged: Staged, load: Load) -> Compa
 def judge(
     session: Session, batch: Batch, *, approved: bool = False, samples: dict[int, pa.Table] | None = None
 ) -> Batch:
-    """Load a batch, or stop it. `samples` gains what a held batch would change; in a dry run,
-    what any would."""
+    """Load a batch, or stop it. `samples` gains what a held batch, or any in a dry run, would change."""
     with session.transaction():
         if batch.status == "staged" and batch.position:
             session.ledger.put("position", batch.source, json.loads(batch.position))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from entrepot.errors import ProjectError
-from entrepot.flow import erasing
+from entrepot.flow import applied, erasing
 from entrepot.flow.session import Session
 from entrepot.project import Project, Source
 from entrepot.project.spelling import Spelling
@@ -141,8 +141,7 @@ def _widens(before: str, after: str) -> bool:
 def apply(
     session: Session, *, confirmed: bool = False, replay: bool = False, reread: bool = False
 ) -> list[str]:
-    """Gives what was done, in sentences. With `replay`,
-    every source's vault is made anew from its raw batches."""
+    """Gives what was done, in sentences. With `replay`, the whole vault is made anew from the raw batches."""
     project, changes = session.project, plan(session)
     if (losses := [loss for change in changes for loss in change.losses]) and not confirmed:
         raise ProjectError(
@@ -166,6 +165,8 @@ def apply(
         if change.new is None and not session.rehearsal:
             for file in session.workspace.home("raw", change.source).glob("*"):
                 file.unlink()
+    if not session.rehearsal:
+        applied.keep(session.workspace)
     erasing.resume(session)
     return [sentence for change in changes for sentence in [*change.losses, *change.sentences]]
 

@@ -197,8 +197,7 @@ def _in_order(harvests: Iterable[Harvest]) -> list[Batch]:
 
 
 def numbered(session: Session, batch: Batch, number: int) -> Batch:
-    """The raw file's name keeps its random part,
-    so no other warehouse's batch of that number can pass for it."""
+    """The raw file keeps a random part in its name, so no other warehouse's batch can pass for it."""
     name = batch.raw and f"{number:06}-{batch.raw}"
     if session.rehearsal and batch.raw and name:
         (session.rehearsal / batch.raw).rename(session.rehearsal / name)
@@ -261,20 +260,21 @@ def read_again(session: Session, batch: Batch) -> Batch:
         (stored,) = erasing.screened(session, [store(asked, delivery, incoming)]) or [
             replace(batch, raw=None)
         ]
-        fresh = numbered(session, stored, batch.batch)
         # A file of change events is followed by a delivery for each TRUNCATE in it.
         unread = source.is_debezium and batch.raw is None
         riders = (
             [store(asked, d, incoming) for d in takewhile(lambda d: not d.digest(), found)] if unread else []
         )
-    if fresh.raw is None:
+    if stored.raw is None:
         with session.transaction():
-            return batch if batch.raw else session.ledger.change(batch, reason=fresh.reason)
-    stale = batch.raw and not session.rehearsal and session.raw_path(batch)
+            return batch if batch.raw else session.ledger.change(batch, reason=stored.reason)
+    name = batch.raw
+    if name and not session.rehearsal:  # an older copy of the warehouse knows it by that name
+        (incoming / stored.raw).replace(session.raw_path(batch))
+    else:
+        name = numbered(session, stored, batch.batch).raw
     with session.transaction():
-        batch = session.ledger.change(batch, raw=fresh.raw, rows=fresh.rows, erased=fresh.erased)
+        batch = session.ledger.change(batch, raw=name, rows=stored.rows, erased=stored.erased)
     enter(session, [Harvest(source, riders)])
     shelve(session)
-    if stale:
-        stale.unlink(missing_ok=True)
     return batch

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from entrepot.engines import Engine
-from entrepot.errors import UsageError, WarehouseError
+from entrepot.errors import ProjectError, UsageError, WarehouseError
 from entrepot.flow import erasing
 from entrepot.flow.heartbeat import beating
 from entrepot.ledger import Batch, Ledger
@@ -73,6 +73,7 @@ def reading(workspace: Workspace) -> Iterator[Session]:
             raise NothingLoaded
         _insist_on_whole(ledger)
         session = Session(workspace, engine, ledger)
+        _insist_on_own(session)
         if not erasing.is_pending(session):
             yield session
             return
@@ -121,9 +122,23 @@ def _insist_on_whole(ledger: Ledger) -> None:
         raise WarehouseError("A restore was cut short. Give the same `entrepot restore` again.")
 
 
+def _insist_on_own(session: Session) -> None:
+    """Another project's sources would be taken for ones that were removed from this project file."""
+    stored, ours = session.ledger.all("layout"), session.project.sources
+    if not ours or any(name in ours or session.workspace.home("raw", name).exists() for name in stored):
+        return
+    if session.ledger.last_load(stored):
+        raise ProjectError(
+            f"This warehouse is another project's, with the sources {', '.join(sorted(stored))}. Give this "
+            'one its own `warehouse`, or on a server set a prefix, such as prefix = "dw_". '
+            "Nothing was changed."
+        )
+
+
 def _prepared(session: Session) -> Session:
     if not session.ledger.exists():
         with session.transaction():
             session.ledger.create()
     _insist_on_whole(session.ledger)
+    _insist_on_own(session)
     return session

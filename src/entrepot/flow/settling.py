@@ -17,8 +17,7 @@ _OPEN = "(status IN ('staged', 'rejected', 'held', 'waiting') OR (status = 'load
 
 
 def settle(session: Session, sources: Collection[str], report: Report) -> None:
-    """The ledger alone says what is due, so a run that follows a crash picks up exactly where that one
-    was."""
+    """The ledger alone says what is due, so the run after a crash picks up where that one was."""
     failed: set[int] = set()
     moved = True
     while moved:

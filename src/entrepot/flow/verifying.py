@@ -61,12 +61,12 @@ def _ledger_checks(session: Session) -> dict[tuple[str, str], str]:
                 SELECT batch, count(DISTINCT line) AS listed FROM {errors}
                 WHERE severity = 'error' AND released_by IS NULL GROUP BY batch
             ) AS e ON e.batch = b.batch
-            WHERE b.status = 'loaded' AND b."rows" <> b.good + b.repeated + b.erased +
-                coalesce(e.listed, 0)""",
+            WHERE b.status = 'loaded'
+                AND b."rows" <> b.good + b.repeated + b.erased + coalesce(e.listed, 0)""",
         ("a batch's statements stand exactly while it is loaded", "audit.loads"): f"""
             SELECT b.batch FROM {batches} AS b LEFT JOIN {loads} AS l ON l.batch = b.batch AND l.stands
-            GROUP BY b.batch, b.status HAVING count(l.batch) <> CASE WHEN b.status = 'loaded' THEN 1
-                ELSE 0 END""",
+            GROUP BY b.batch, b.status
+            HAVING count(l.batch) <> CASE WHEN b.status = 'loaded' THEN 1 ELSE 0 END""",
         ("load times increase", "audit.loads"): f"""
             SELECT 1 AS offends FROM (
                 SELECT loaded_at, lag(loaded_at) OVER (ORDER BY "load") AS earlier FROM {loads}

@@ -144,7 +144,9 @@ class Journal:
             raise WarehouseError(
                 f"The journal of erasures, {self.file}, {state}. Without it, erased people would come back "
                 "unnoticed and pseudonyms would change. Put its folder back (it moves with the project), "
-                "or set `journal` under [privacy] to where it is. If it is lost for good: "
+                "or set `journal` under [privacy] to where it is. If the warehouse is another project's, "
+                'give this one its own, or on a server set a prefix, such as prefix = "dw_". '
+                "If the journal is lost for good: "
                 f"`entrepot journal --lost`.{'' if seal['entries'] else free}"
             )
 

@@ -136,8 +136,7 @@ class StarDraft:
         return {key: own for key, own in found.items() if own or key.name in words.THINGS}
 
     def _ticket(self, draft: Draft, things: list[DraftColumn]) -> list[str]:
-        """An order's number with what its lines share, such as the branch and the customer,
-        if that is several."""
+        """An order's number with what its lines share (the branch, the customer), if that is several."""
         codes = (
             c for c in draft.columns.values() if words.is_code(c.name) and c not in things and not c.target
         )

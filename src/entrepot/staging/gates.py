@@ -81,8 +81,7 @@ def moved_rows(source: Source, batch: Batch, elsewhere: Callable[[], int]) -> st
 
 
 def too_much_change(source: Source, altered: int, removed: int, baseline: Callable[[int], int]) -> str | None:
-    """`baseline` counts the known keys, and may stop at the number given: with that many,
-    the batch passes."""
+    """`baseline` counts the known keys, and may stop at the number given, which lets the batch pass."""
     limit = source.change_limit
     if limit is None or not altered:
         return None

@@ -60,13 +60,13 @@ def match_headers(
     lacking, notes = {}, []
     for name in [name for name, found in rivals.items() if not found and name not in spare]:
         column, twin = columns[name], _likely_twin(name, columns[name], undeclared)
-        renamed = twin and _line(name, column.type, f"header = {_toml([*column.header, twin])}")
+        renamed = twin and _amended(name, column, f"header = {_toml([*column.header, twin])}")
         if not column.optional:
             lacking[name] = f"The column {name} is missing. " + (
                 f"If it is now {_toml(twin)}, write under {table}: {renamed}"
                 if twin
                 else f"If it has another name, give that as its header. If deliveries may lack it, "
-                f"write under {table}: {_line(name, column.type, 'optional = true')}"
+                f"write under {table}: {_amended(name, column, 'optional = true')}"
             )
         elif twin:
             notes.append(f"If {_toml(twin)} is the column {name}, write under {table}: {renamed}")
@@ -142,7 +142,7 @@ def _unclear(name: str, column: Column, found: list[str], headers: dict[str, str
     choice = f"header = {_toml(headers[found[0]])}"
     if len({headers[raw] for raw in found}) < len(found):
         choice += f", position = {places[found[0]]}"
-    return f"The column {name} could be {listed}. Choose under {table}: {_line(name, column.type, choice)}"
+    return f"The column {name} could be {listed}. Choose under {table}: {_amended(name, column, choice)}"
 
 
 def _undeclared(source: Source, headers: list[str]) -> str:
@@ -156,6 +156,13 @@ def _undeclared(source: Source, headers: list[str]) -> str:
         f"Not declared, so kept only in the raw batch: {', '.join(map(_toml, headers[:_MOST_NAMED]))}{more}. "
         f"To load, add under [sources.{source.name}.columns]: {'; '.join(lines)}"
     )
+
+
+def _amended(name: str, column: Column, settings: str) -> str:
+    """A whole line only where pasting it would lose no setting, such as `personal`."""
+    if column.model_fields_set - {"type", "header"}:
+        return f"{settings}, among the settings of {name}"
+    return _line(name, column.type, settings)
 
 
 def _line(name: str, kind: str, settings: str) -> str:

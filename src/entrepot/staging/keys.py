@@ -43,7 +43,8 @@ def typed_key(
     hashed, *typed, problems = read.to_arrow_table().to_pylist()[0].values()
     for field, value, problem in zip(fields, typed, problems, strict=True):
         if value is None:
-            raise UsageError(f"The value given for {field.name} {problem or 'is empty'}. Correct the key.")
+            fault = (problem or "is empty").partition("; ")[0]  # the advice is for deliveries
+            raise UsageError(f"The value given for {field.name} {fault}. Correct the key.")
     return UUID(hashed), tuple(typed)
 
 

@@ -13,8 +13,7 @@ _POINTER = {"inscribed_at": "timestamp", "_sequence": "integer", "loaded_at": "t
 
 
 def pit_satellites(project: Project) -> dict[str, list[Satellite]]:
-    """The entities that have a PIT table. One satellite needs none,
-    and parts have no single row to point at."""
+    """The entities that have a PIT table. One satellite needs none, and parts have no one row to point at."""
     found: dict[str, list[Satellite]] = {}
     for source in project.sources.values():
         found.setdefault(source.hub, []).extend(s for s in satellites(source) if not s.by_part)

@@ -43,8 +43,7 @@ class Statements:
         return f"(SELECT * FROM {satellite.table(self.dialect)} WHERE {' AND '.join(tests)})"
 
     def noted(self, where: str) -> str:
-        """The instant, `_load` and `_line` of statements that left a row,
-        in the satellite or its tracking."""
+        """The instant, `_load` and `_line` of statements with a row in the satellite or its tracking."""
         return f"""
             SELECT {names(INSTANT)}, _load, _line FROM {self.rows(self.main)} AS s
             WHERE _state <> 'void' AND {where}

@@ -80,8 +80,7 @@ class Timeline:
             {_last_live(self._unvoided(satellite, recent), shown)}"""
 
     def _unvoided(self, satellite: Satellite, rows: str) -> str:
-        """Of a select, the statements that no void row has taken back. At an instant,
-        the last loaded counts."""
+        """Of a select, the statements that no later void row has taken back."""
         instant = equal([*satellite.identity, "inscribed_at", "_sequence"], "v", "r")
         return f"""
             SELECT r.* FROM ({rows}) AS r
