@@ -3,7 +3,8 @@
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from itertools import chain
 from typing import Any
 from urllib.parse import unquote
@@ -11,13 +12,14 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.logger import PySparkLogger
+from pyspark.sql.connect.client import DefaultChannelBuilder, SparkConnectClient
 from pyspark.sql.connect.dataframe import DataFrame
 from pyspark.sql.connect.plan import SQL
 from pyspark.sql.connect.session import SparkSession
 
 from entrepot.engines.engine import in_utc
 from entrepot.engines.spark.dialect import backticked
-from entrepot.errors import ProjectError, WarehouseError
+from entrepot.errors import BusyError, ProjectError, WarehouseError
 from entrepot.project import Project
 from entrepot.secrets import hide, redact
 
@@ -41,6 +43,7 @@ class OperationalError(Exception):
 
 class Cluster:
     def __init__(self, project: Project, address: str) -> None:
+        self._project, self._address = project, address
         for secret in re.findall(r";(?!user_|use_ssl|session_id)[^=;]*=([^;]*)", address):
             hide(unquote(secret))
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):  # they print whole failures
@@ -78,6 +81,37 @@ class Cluster:
         for key, value in settings.items():
             conf.set(key, value)
 
+    @property
+    def identity(self) -> tuple[str, str]:
+        """What the server knows this session by."""
+        return self.session.client._user_id or "", self.session.session_id
+
+    def end_session(self, user: str, session: str) -> None:
+        """Another writer's. The server interrupts what that runs, and refuses all that it sends later."""
+        channel = DefaultChannelBuilder(self._address)
+        channel.set("user_id", user)
+        channel.set("session_id", session)
+        client = SparkConnectClient(channel, use_reattachable_execute=False)
+        client.set_retry_policies([])
+        with closing(client), explained():
+            try:
+                client.release_session()
+            except PySparkException as error:
+                if "PERMISSION_DENIED" not in str(error):  # by a proxy: the lock alone must then do
+                    raise
+
+    @cached_property
+    def _purger(self) -> "Cluster":
+        purger = Cluster(self._project, self._address)
+        purger.session.client.enable_reattachable_execute()
+        return purger
+
+    def purge(self, table: str) -> None:
+        """A table whose name is never used again. Were that cut short, files would stay for good: so it has
+        a session that no successor ends, in which a statement outlives a killed client."""
+        with explained():
+            self._purger.session.sql(backticked(f"DROP TABLE IF EXISTS {table} PURGE"))
+
     def frame(self, select: str) -> Any:
         return DataFrame(SQL(backticked(select)), self.session)
 
@@ -87,13 +121,6 @@ class Cluster:
         if text.startswith(("SHOW", "DESCRIBE")):  # sent as a command, it is answered with no job
             answer = client.execute_command(SQL(text).command(client))[1]["sql_command_result"]
             return iter([pa.ipc.open_stream(answer.local_relation.data).read_all()])
-        if text.startswith("DROP TABLE"):  # it must outlive a killed client, or files would stay for good
-            client.enable_reattachable_execute()
-            try:
-                self.session.sql(text)
-            finally:
-                client.disable_reattachable_execute()
-            return iter([])
         found = client.to_table_as_iterator(SQL(text).to_proto(client), {})
         return (table for table in found if isinstance(table, pa.Table))
 
@@ -116,6 +143,8 @@ class Cluster:
         return in_utc(row for t in tables for row in zip(*(c.to_pylist() for c in t.columns), strict=True))
 
     def close(self) -> None:
+        if "_purger" in vars(self):
+            self._purger.close()
         with suppress(PySparkException):  # the server is gone, and its session with it
             self.session.client.release_session()
         self.session.release_session_on_close = False
@@ -138,6 +167,11 @@ def explained() -> Iterator[None]:
         yield
     except PySparkException as error:
         state = error.getSqlState() or ""
+        if "INVALID_HANDLE.SESSION" in str(error):
+            raise BusyError(
+                "Spark has ended this command's session: another command took it for dead, "
+                "or the Connect server was restarted. Run again."
+            ) from None
         if "StatusCode." in str(error):
             status = re.findall(r"StatusCode\.(\w+)", str(error))[0].lower().replace("_", " ")
             raise WarehouseError(

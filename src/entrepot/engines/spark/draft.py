@@ -1,23 +1,26 @@
 """Transactions over many tables, which Iceberg lacks.
 
 A writer's rows go to a branch of each table, which only its own session reads; a new table has a stand-in's
-name. One write to the journal commits, by listing the steps that publish all this. Each step can be repeated,
-so whoever comes after a crash finishes them, and then sweeps away what was never committed.
+name. One write to the journal commits, by listing the steps that publish all this. Whoever comes after a
+crash finishes them, and then sweeps away what was never committed.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 from uuid import uuid4
 
 from entrepot.engines.engine import Relations
 from entrepot.engines.spark.cluster import explained
 from entrepot.engines.spark.dialect import backticked
 from entrepot.engines.spark.journal import Journal
+from entrepot.engines.spark.publishing import Steps
+from entrepot.errors import WarehouseError
 from entrepot.sql import quote, union
 
 Place = tuple[str, str]
-_STAND_IN = re.compile(r".*__entrepot_[0-9a-f]{8}(_old)?")
+_STAND_IN = re.compile(r".*__entrepot_[0-9a-f]{8}")
 _BRANCH = re.compile(r"entrepot_[0-9a-f]{8}")
 
 
@@ -34,15 +37,16 @@ class Draft:
     statements: dict[str, list[str]] = field(default_factory=dict)  # by relation; to run when it is published
     renamed: dict[str, str] = field(default_factory=dict)  # the stand-ins of new tables and views
     views: dict[str, str] = field(default_factory=dict)  # the select of each new view
+    superseded: set[str] = field(default_factory=set)  # what was owed to these relations no longer is
 
     def __bool__(self) -> bool:
-        return bool(self.written or self.made or self.statements)
+        return bool(self.written or self.made or self.statements or self.superseded)
 
 
 class Publisher:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, note: Callable[[str], None]) -> None:
         self.journal, self.schemas, self.dialect = journal, journal.schemas, journal.dialect
-        self.run = journal.cluster.run
+        self.run, self.steps = journal.cluster.run, Steps(journal, note)
         self.draft, self.branch = Draft(), token()
         self.branched: set[str] = set()
         self._in_doubt = False
@@ -57,13 +61,14 @@ class Publisher:
     def owned(self) -> Relations:
         return {(schema, name): kind for schema, name, kind in self.journal.record.get("relations", [])}
 
-    def _listed(self, schemas: Iterable[str]) -> set[Place]:
-        """In small letters, which is all that some catalogs keep."""
-        return {(schema, name.lower()) for schema in set(schemas) for name in self.schemas.listed(schema)}
+    @property
+    def owed(self) -> dict[str, dict[str, Any]]:
+        """By relation: the "statements" that Spark has refused, and the "select" of a missing view."""
+        return dict(self.journal.record.get("owed", {}))
 
     def present(self) -> Relations:
         owned = self.owned
-        listed = self._listed(schema for (schema, _), kind in owned.items() if kind == "table")
+        listed = self.schemas.places(schema for (schema, _), kind in owned.items() if kind == "table")
         return {(s, n): kind for (s, n), kind in owned.items() if kind == "view" or (s, n.lower()) in listed}
 
     def write_to(self, table: str) -> None:
@@ -78,57 +83,61 @@ class Publisher:
         if not draft and relations == before:
             return
         self._in_doubt = True
-        swaps = [[*place, stand_in, before.get(place) == "table"] for place, stand_in in draft.made.items()]
         new = {table(*place): table(place[0], stand_in) for place, stand_in in draft.made.items()}
         for name in draft.written.keys() & new.keys():
-            self._advance(new[name], self.branch)
-        dropped = [
-            f"DROP {kind.upper()} IF EXISTS {table(*place)}{' PURGE' * (kind == 'table')}"
-            for place, kind in before.items()
-            if place not in relations
-        ]
+            self.steps.advance(new[name], self.branch)
         # The ledger goes last, so that those who read behind Entrepot's back find the rows that it speaks of.
         audit = self.dialect.schema("audit")
         advanced = sorted((t for t in draft.written if t not in new), key=lambda t: t.startswith(audit))
-        statements = [statement for own in draft.statements.values() for statement in own]
+        standing = {table(*place) for place in relations}
+        described = {
+            relation: {"statements": statements, "select": draft.views.get(relation)}
+            for relation, statements in draft.statements.items()
+            if statements
+        }
+        swaps = self._swaps(relations)
+        retired = [table(s["schema"], s["retired"]) for s in swaps if s["old"] and s["old"][1] == "table"]
         self.journal.write(
             relations=[[*place, kind] for place, kind in relations.items()],
             commit=token(),
             undo=[],
-            redo={"branch": self.branch, "swaps": swaps, "advanced": advanced, "then": statements + dropped},
+            owed={r: o for r, o in self.owed.items() if r in standing - draft.superseded} | described,
+            redo={"branch": self.branch, "swaps": swaps, "advanced": advanced}
+            | {"described": list(described), "retired": retired},
         )
-        self.publish()
-        self.branched = {*self.branched, *draft.written} & {table(*place) for place in relations}
+        failures = self.steps.publish()
+        self.branched = {*self.branched, *draft.written} & {
+            table(*place) for place, kind in relations.items() if kind == "table"
+        }
+        self.branched -= new.keys() - draft.written.keys()
         self.draft, self._in_doubt = Draft(), False
+        if failures:
+            raise WarehouseError(f"The changes are committed, but {failures[0]}")
 
-    def publish(self) -> None:
-        redo, table = self.journal.record["redo"], self.dialect.table
-        listed = self._listed(swap[0] for swap in redo["swaps"])
-        retired = []
-        for schema, name, stand_in, replaces in redo["swaps"]:
-            if replaces:
-                retired.append(f"DROP TABLE IF EXISTS {table(schema, stand_in + '_old')} PURGE")
-            if (schema, stand_in.lower()) in listed:
-                if replaces and (schema, name.lower()) in listed:
-                    self.journal.write()  # stops a writer taken for dead from retiring the new table
-                    self.run(
-                        f"ALTER TABLE {table(schema, name)} RENAME TO {table(schema, stand_in + '_old')}"
-                    )
-                self.run(f"ALTER TABLE {table(schema, stand_in)} RENAME TO {table(schema, name)}")
-        for name in redo["advanced"]:
-            self._advance(name, redo["branch"])
-        for statement in redo["then"] + retired:
-            self.run(statement)
-        self.journal.write(redo=None)
-
-    def _advance(self, table: str, branch: str) -> None:
-        name = self.dialect.string(backticked(table))
-        self.run(f"CALL system.set_current_snapshot(table => {name}, ref => '{branch}')")
+    def _swaps(self, relations: Relations) -> list[dict[str, Any]]:
+        """What goes and what comes, paired by name in small letters, which is all that some catalogs keep."""
+        made = self.draft.made
+        going = {
+            (schema, name.lower()): (name, kind)
+            for (schema, name), kind in self.owned.items()
+            if relations.get((schema, name)) != kind or (schema, name) in made
+        }
+        coming = {(schema, name.lower()): name for schema, name in made}
+        return [
+            {
+                "schema": schema,
+                "old": going.get((schema, name)),
+                "retired": f"{name}__{token()}",
+                "stand_in": made.get((schema, coming.get((schema, name), ""))),
+                "new": coming.get((schema, name)),
+            }
+            for schema, name in coming | going
+        ]
 
     def discard(self) -> None:
         new = {self.dialect.table(*place) for place in self.draft.made}
         for (schema, _), stand_in in self.draft.made.items():
-            self.run(f"DROP TABLE IF EXISTS {self.dialect.table(schema, stand_in)} PURGE")
+            self.journal.cluster.purge(self.dialect.table(schema, stand_in))
         self.unbranch(self.branched | (self.draft.written.keys() - new))
         self._undo()
         self.draft = Draft()
@@ -146,21 +155,34 @@ class Publisher:
 
     def _undo(self) -> None:
         if statements := self.journal.record.get("undo"):
-            self.journal.write()  # stops a writer taken for dead, whose successor may have the column
             for statement in statements:
-                self.run(statement)
+                with self.steps.needed(f"taking a column back ({backticked(statement)})"):
+                    self.steps.as_holder(statement)
             self.journal.write(undo=[])
 
     def recover(self) -> None:
+        """Finish what was committed, and sweep away what was not."""
         if self.journal.record.get("redo"):
-            self.publish()
+            self.steps.publish()
         self._undo()
-        for schema in self.journal.record.get("schemas", []):
-            for name in filter(_STAND_IN.fullmatch, self.schemas.listed(schema)):
-                self.run(f"DROP TABLE {self.dialect.table(schema, name)} PURGE")
-        tables = [self.dialect.table(*place) for place, kind in self.present().items() if kind == "table"]
-        selects = [f"SELECT {self.dialect.string(table)}, name FROM {table}.refs" for table in tables]
-        for table, branch in self.run(union(selects)) if selects else []:
+        table, record = self.dialect.table, self.journal.record
+        found = [
+            (schema, name) for schema in record.get("schemas", []) for name in self.schemas.listed(schema)
+        ]
+        stand_ins = [table(schema, name) for schema, name in found if _STAND_IN.fullmatch(name)]
+        tables = [table(*place) for place, kind in self.present().items() if kind == "table"]
+        selects = [f"SELECT {self.dialect.string(name)}, name FROM {name}.refs" for name in tables]
+        branches = []
+        with self.steps.needed("listing the tables' branches"):
+            branches = self.run(union(selects)) if selects else []
+        self.journal.confirm()  # so none of what was found is a successor's
+        self.steps.settle([], stand_ins)
+        for name, branch in branches:
             if _BRANCH.fullmatch(branch):
-                self.run(f"ALTER TABLE {table} DROP BRANCH {quote(branch)}")
+                with self.steps.needed(f"dropping the branch {branch} of {backticked(name)}"):
+                    self.run(f"ALTER TABLE {name} DROP BRANCH {quote(branch)}")
         self.branched.clear()
+
+    def try_again(self) -> list[str]:
+        """The steps that Spark refused before. Gives a sentence on each that it still does."""
+        return self.steps.settle(self.owed, self.journal.record.get("retired", []))

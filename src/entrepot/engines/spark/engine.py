@@ -1,7 +1,8 @@
 """A warehouse of Iceberg tables on a Spark cluster."""
 
+import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ _PROPERTIES = {
     "write.metadata.metrics.default": "counts",  # a minimum or a maximum is somebody's value
     **{f"write.{verb}.mode": "copy-on-write" for verb in ("delete", "update", "merge")},
 }
+_WARN = logging.getLogger("entrepot").warning
 _EXPLAIN = re.compile(r"^\s*EXPLAIN\s+((EXTENDED|FORMATTED|COST|CODEGEN)\s)?", re.IGNORECASE)
 _WRITES = re.compile(r"\s*(INSERT|UPDATE|DELETE|MERGE)\b", re.IGNORECASE)
 
@@ -37,7 +39,15 @@ class Spark(Server):
     dialect: SparkDialect
 
     def __init__(
-        self, project: Project, address: str, folder: Path, scratch: Path, *, mode: Mode, patience: float
+        self,
+        project: Project,
+        address: str,
+        folder: Path,
+        scratch: Path,
+        *,
+        mode: Mode,
+        patience: float,
+        note: Callable[[str], None] = _WARN,
     ) -> None:
         super().__init__(project, scratch)
         self.dialect = SparkDialect("spark", TYPES, project.prefix)
@@ -45,7 +55,7 @@ class Spark(Server):
         self._cluster = Cluster(project, address)
         self._schemas = Schemas(self._cluster, self.dialect)
         self._journal = Journal(self._schemas)
-        self._publisher = Publisher(self._journal)
+        self._publisher = Publisher(self._journal, note)
         self._mirror = Mirror(self, self._overwrite)
         self._taken: dict[str, set[str]] = {}  # the names that others use in the project's schemas
         self._inside = self._wrote = False
@@ -65,6 +75,8 @@ class Spark(Server):
             self._relations = access.pin(self._publisher, home, patience)
         else:
             died = self._closing.enter_context(access.writing(self._publisher, home, patience))
+            for failure in self._publisher.try_again():
+                self._publisher.steps.note(failure)
             self._publisher.begin()
             self._relations = self._publisher.present()
         given = expand(self.project.exchange or ".entrepot/exchange", secret=False).rstrip("/")
@@ -72,7 +84,7 @@ class Spark(Server):
         self._exchange = Exchange(self._cluster, f"{url}/{self._journal.identity}", self.scratch)
         self._closing.callback(self._exchange.clear)
         if died:
-            self._exchange.clear(everyones=True)
+            self._exchange.sweep(self._journal.confirm)
 
     @property
     def _draft(self) -> Draft:
@@ -241,19 +253,27 @@ class Spark(Server):
         table = self.dialect.table(schema, name)
         with self.transaction():
             if stand_in := self._draft.made.pop((schema, name), None):
-                self._cluster.run(f"DROP TABLE {self.dialect.table(schema, stand_in)} PURGE")
+                self._cluster.purge(self.dialect.table(schema, stand_in))
             elif table in self._draft.written:
                 self._publisher.unbranch([table])
-            for notes in (self._draft.written, self._draft.statements, self._draft.renamed):
+            draft = self._draft
+            for notes in (draft.written, draft.statements, draft.renamed, draft.views):
                 notes.pop(table, None)
+            if table in self._publisher.owed:
+                draft.superseded.add(table)
             self._mirror.forget(table)
             self._relations.pop((schema, name), None)
 
     def describe(self, schema: str, name: str, comment: str | None, columns: Mapping[str, str]) -> None:
-        if not comment and not columns:
-            return
         relation = self.dialect.table(schema, name)
+        owed = None if relation in self._draft.superseded else self._publisher.owed.get(relation)
+        if not comment and not columns and not owed:
+            return
         with self.transaction():
+            if owed:
+                self._draft.superseded.add(relation)
+                if owed["select"] and relation not in self._draft.views:
+                    self.create_view(schema, name, owed["select"])
             statements = self._draft.statements.setdefault(relation, [])
             if self._relations[schema, name] == "table":
                 statements += self.dialect.table_comments(relation, comment, columns)
@@ -266,7 +286,9 @@ class Spark(Server):
 
     def scrub(self) -> list[str]:
         self._publisher.recover()  # branches hold on to files too
-        self._exchange.clear(everyones=True)
+        for failure in self._publisher.steps.settle([], self._journal.record.get("retired", [])):
+            raise WarehouseError(f"The rows are deleted, but {failure}")
+        self._exchange.sweep(self._journal.confirm)
         for place, kind in self._relations.items():
             if kind == "table":
                 scrubbing.scrub(self._cluster, self.dialect, self.dialect.table(*place))

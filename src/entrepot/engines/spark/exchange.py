@@ -1,5 +1,6 @@
 """Rows in transit, and work tables: Parquet files in storage that the client and the cluster share."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from itertools import count
@@ -83,8 +84,17 @@ class Exchange:
             self.cluster.session.read.schema(schema).parquet(folder).createTempView(name)
         return quote(name)
 
-    def clear(self, *, everyones: bool = False) -> None:
-        if self._used or everyones:
+    def clear(self) -> None:
+        if self._used:
             with suppress(FileNotFoundError):
-                self._files.rm(self.root if everyones else self.folder, recursive=True)
+                self._files.rm(self.folder, recursive=True)
         self._used = False
+
+    def sweep(self, confirm: Callable[[], None]) -> None:
+        """Delete what any writer left. What was there while this one had the lock is not a successor's."""
+        with suppress(FileNotFoundError):
+            folders = self._files.ls(self.root, detail=False, refresh=True)
+            confirm()
+            for folder in folders:
+                with suppress(FileNotFoundError):
+                    self._files.rm(folder, recursive=True)

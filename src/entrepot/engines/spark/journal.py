@@ -1,7 +1,8 @@
 """The writers' lock, and the record that makes a transaction count.
 
 Both are one empty table, whose name says who holds it and whose properties are the record. A catalog renames
-atomically, so only one writer gets it; and one that has lost it has no table left to commit to.
+atomically, so only one writer gets it; and one that has lost it has no table left to commit to. Its
+successor also ends its Spark session, so not even the statement that it was about to send can do harm.
 """
 
 import json
@@ -10,6 +11,7 @@ import re
 import threading
 import time
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 from uuid import uuid4
@@ -48,6 +50,10 @@ class Schemas:
                 raise
             return []
         return [name for _, name, temporary in found if not temporary]
+
+    def places(self, schemas: Iterable[str]) -> set[tuple[str, str]]:
+        """Their tables, in small letters, which is all that some catalogs keep."""
+        return {(schema, name.lower()) for schema in set(schemas) for name in self.listed(schema)}
 
 
 class Journal:
@@ -101,10 +107,15 @@ class Journal:
                 )
             time.sleep(random.uniform(0.2, 1))
         self._held = mine
-        self.look()  # the last holder may have committed until the very rename
+        if self.look()[0] != mine:  # the last holder may have committed until the very rename
+            self.confirm()
+        died = name not in (None, _FREE)
+        if died and (session := self.record.get("session")):
+            self.cluster.end_session(*session)
+        self.write(session=self.cluster.identity)  # only now, so that a successor would end that one in turn
         self._ended.clear()
         threading.Thread(target=self._beat, daemon=True).start()
-        return name not in (None, _FREE)
+        return died
 
     def _seize(self, name: str | None, mine: str) -> bool:
         if name is None:
@@ -116,7 +127,7 @@ class Journal:
             )
             if self._names() == [mine]:
                 return True
-            self.cluster.run(f"DROP TABLE {self._table(mine)} PURGE")  # two began at once
+            self.cluster.purge(self._table(mine))  # two began at once
             return False
         try:
             self.cluster.run(f"ALTER TABLE {self._table(name)} RENAME TO {self._table(mine)}")
@@ -156,12 +167,16 @@ class Journal:
         try:
             self._set(f", 'entrepot.record' = '{packed}'")
         except WarehouseError:
-            if self._held in self._names():
-                raise
+            self.confirm()
+            raise
+        self.record = record
+
+    def confirm(self) -> None:
+        """That the lock is still this writer's."""
+        if self._held not in self._names():
             raise BusyError(
                 "Another command took this one for dead, and has the warehouse. Run again when it has ended."
-            ) from None
-        self.record = record
+            )
 
     def leave(self, *, tidy: bool) -> None:
         """A journal that is not freed makes the next writer tidy up."""
