@@ -81,19 +81,25 @@ def remake(engine, n):
         engine.create_view("vault", "v", f"SELECT {n} AS n")
 
 
-def test_a_writer_that_was_taken_for_dead_cannot_commit_even_if_its_session_lives(
-    connect, successor, monkeypatch
+def test_a_writer_that_was_taken_for_dead_cannot_commit_or_publish_even_if_its_session_lives(
+    connect, successor, before, monkeypatch
 ):
+    def take_over():
+        with successor() as other:
+            add(other, "a", 2)
+
     monkeypatch.setattr("entrepot.engines.spark.cluster.Cluster.end_session", lambda *_: None)
     with connect() as slow:
         with slow.transaction():
             slow.create_table("vault", "a", {"n": "integer"})
         with pytest.raises(BusyError, match="for dead"), slow.transaction():
             add(slow, "a", 1)
-            with successor() as other:
-                add(other, "a", 2)
+            take_over()
+    before("CALL system.set_current_snapshot", take_over)
+    with connect() as slow, pytest.raises(BusyError, match="for dead"):
+        add(slow, "a", 3)
     with connect("read") as engine:
-        assert numbers(engine, "a") == [2]
+        assert numbers(engine, "a") == [2, 2, 3]
 
 
 def test_a_writer_that_stalls_as_it_replaces_a_table_or_a_view_cannot_harm_its_successor(

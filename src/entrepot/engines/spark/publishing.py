@@ -29,6 +29,7 @@ class Steps:
             self._swap(listed, **swap)
         for table in redo["advanced"]:
             with self.needed(f"publishing the rows of {backticked(table)}"):
+                self.run(f"REFRESH TABLE {table}")  # or a branch that a successor has dropped would still do
                 self.advance(table, redo["branch"])
         return self.settle(redo["described"], redo["retired"])
 
