@@ -293,3 +293,12 @@ def test_a_cut_line_of_the_log_loses_no_other_and_a_damaged_journal_is_named(sho
     assert site.warehouse.requests()["action"].to_pylist() == ["erase", "sql", "unreadable line", "sql"]
     with pytest.raises(WarehouseError, match="is damaged"):
         site.run()
+
+
+def test_an_export_made_since_a_backup_is_still_reached_after_its_restore(shop, tmp_path):
+    site = shop.stock().site
+    archive = site.warehouse.backup(tmp_path)
+    site.warehouse.export(site.folder / "copy.duckdb")
+    site.warehouse.restore(archive, overwrite=True)
+    shop.erase()
+    assert shop.traces() == []

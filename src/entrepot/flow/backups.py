@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from entrepot import documents, marts
+from entrepot.documents.notes import LEFT, PLACES
 from entrepot.engines import Engine
 from entrepot.engines.engine import Relations
 from entrepot.errors import ProjectError, UsageError, WarehouseError
@@ -24,6 +25,7 @@ from entrepot.flow.report import Report
 from entrepot.flow.session import RESTORING, Session, writing
 from entrepot.ledger import Ledger
 from entrepot.ledger.ledger import FORMAT
+from entrepot.marts.exports import RECORDED
 from entrepot.marts.freshness import OWNED
 from entrepot.privacy import encryption
 from entrepot.privacy.journal import Journal
@@ -36,6 +38,7 @@ from entrepot.vault.schema import dropping_order
 from entrepot.workspace import Workspace
 
 _AUDIT = ("state", "batches", "loads", "errors", EMPTIED, RESTRICTED)
+_COPIES = (RECORDED, "release", PLACES, LEFT)  # notes on what lies outside, which a restore does not undo
 _MANIFEST = "manifest.json"
 _KINDS = {"VARCHAR": "text", "BIGINT": "integer", "INTEGER": "int32", "DOUBLE": "float", "UUID": "hash"}
 _KINDS |= {"TIMESTAMP WITH TIME ZONE": "timestamp"}
@@ -208,7 +211,9 @@ def _pour(workspace: Workspace, engine: Engine, scratch: Path, manifest: dict[st
     project = applied.stored_like(workspace.project, read_project(scratch / FILE_NAME))
     then = replace(workspace, project=project)
     with engine.transaction():
+        copies = {}
         if (old := Ledger(engine)).exists():
+            copies = {(kind, name): note for kind in _COPIES for name, note in old.all(kind).items()}
             for relation in dropping_order(_ours(old)):
                 engine.drop(*relation)
         session = Session(then, engine, Ledger(engine))
@@ -239,6 +244,8 @@ def _pour(workspace: Workspace, engine: Engine, scratch: Path, manifest: dict[st
             raise ProjectError(
                 "\n".join(["The project file has been edited since the backup.", *losses, advice])
             )
+        for (kind, name), note in copies.items():
+            ledger.put(kind, name, note)
         ledger.put(*RESTORING, True)
         ledger.put("views", "", {**ledger.get("views", ""), "model": None})
         for source in ledger.all("layout"):
