@@ -33,11 +33,13 @@ from = "parents"
 from = "things"
 dimensions = { thing = "id", parent = "b" }
 """
-WRITES = {"restore": 450, "erase": 180, "backup": 55}  # about how many each makes; the others, 120
+WRITES = {"restore": 450, "erase": 180, "backup": 55, "run": 120, "undo": 110, "approve": 110}  # about
 MODEL = ("deliveries", "standing", "held", "replaced", "past")
 
 
 class Stormy(Scenario):
+    writes = WRITES
+
     def __init__(self, site, flavour, seed, safe):
         """Backups go in the folder `safe`."""
         super().__init__(site, flavour, seed)
@@ -50,7 +52,7 @@ class Stormy(Scenario):
 
     def act(self, operation, *arguments, is_done=lambda: False, **options):
         for _ in range(self.random.randint(1, 3)):
-            nth, fault = self.random.randrange(WRITES.get(operation, 120)), self.random.choice(self.faults)
+            nth, fault = self.random.randrange(self.writes[operation]), self.random.choice(self.faults)
             rival = operation == "run" and self.random.random() < 0.15
             if not attempt(self.site, nth, fault, operation, *arguments, rival=rival, **options) or is_done():
                 return
@@ -142,6 +144,8 @@ def test_after_any_fault_the_next_attempt_ends_where_a_clean_one_would(site, tmp
 @pytest.mark.parametrize("engine", ["postgres"])
 def test_on_postgresql_each_kind_of_operation_outlasts_kills_and_dropped_connections(site, tmp_path):
     scenario = Stormy(site, "partition", 0, tmp_path)
+    scenario.faults = ["kill", "dropped connection"]
+    scenario.writes = dict.fromkeys(WRITES, 50)  # so early that each strikes
     steps = [scenario.deliver, scenario.back_up, scenario.deliver, lambda: scenario.erase(KEYS[0])]
     weather(scenario, [*steps, lambda: scenario.go_back(*scenario.backups[0]), scenario.edit])
     assert {"kill", "dropped connection"} <= struck.keys()

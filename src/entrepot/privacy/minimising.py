@@ -15,7 +15,7 @@ from entrepot.privacy.hashing import keyed
 from entrepot.privacy.journal import Journal
 from entrepot.project import Source
 from entrepot.staging.fields import Field, inherited
-from entrepot.staging.headers import match_headers
+from entrepot.staging.headers import match_headers, steering_names
 from entrepot.staging.raw import RawFile, write_raw
 from entrepot.staging.readings import cleaned, normalised
 from entrepot.workspace import Workspace
@@ -88,5 +88,4 @@ def _is_dropped(source: Source, header: str) -> bool:
 
 
 def _is_steering(source: Source, header: str) -> bool:
-    steering = (source.inscribed_at, source.sequence, source.deleted and source.deleted.column)
-    return normal(header) in {normal(name) for name in steering if name}
+    return normal(header) in map(normal, steering_names(source))
