@@ -43,8 +43,8 @@ def test_a_change_of_shape_gives_the_line_to_write(bench):
     columns, table = 'id = "text"\ncity = "text"', "id,City name,Âge (ans)\n1,Metz,3"
     staged = bench.stage(columns, table).staged
     assert staged.refusal.endswith('city = { type = "text", header = ["City name"] }')
-    personal = bench.stage('id = "text"\ncity = { personal = true }', table).staged
-    assert personal.refusal.endswith('header = ["City name"], among the settings of city')
+    checked = bench.stage('id = "text"\ncity = { required = true }', table).staged
+    assert checked.refusal.endswith('header = ["City name"], among the settings of city')
     assert "optional = true" in bench.stage(columns, "id\n1").staged.refusal
     (note,) = bench.stage('id = "text"', table).staged.notes
     added = note.rpartition("]: ")[2].replace("; ", "\n")
