@@ -118,6 +118,10 @@ def test_no_locale_applies_to_typed_cells(bench):
     ]
 
 
+def test_a_text_cell_with_a_thousands_point_among_numbers_is_not_read_as_one(bench):
+    assert bench.read('"integer"', ["1.000", "3", "12"], cells={"v": "mixed"}) == [None, 3, 12]
+
+
 def test_amounts_in_several_currencies_are_refused(bench):
     assert bench.read(PRICE, ["5 €", "EUR 6", "7"]) == amounts("5", "6", "7")
     assert bench.last.staged.refusal is None

@@ -160,7 +160,11 @@ def _reading(field: Field, marks: list[str], found: _Evidence) -> Reading:
             misspelled, refusal = f"has too many decimals; if its point groups thousands, {advice}", None
     if field.cells:
         digits = f"CASE WHEN {matches(given, _PLAIN)} THEN {given} ELSE {digits} END"
-        if marks == [","] and (field.cells == "mixed" or found.comma):  # 1.234 may be a cell of either kind
+        unclear = field.cells == "mixed" and not (column.decimal_mark or column.round or _is_fine(column))
+        if unclear and marks == ["."]:  # a text cell 1.000 is hardly a way to write 1
+            misspelled = "has a mark that may group thousands or start decimals: have it sent as a number"
+        # 1.234 may be a cell of either kind.
+        if unclear or (marks == [","] and (field.cells == "mixed" or found.comma)):
             digits = f"CASE WHEN NOT {matches(given, LIKE_THOUSANDS)} THEN {digits} END"
     if found.currencies[1:]:
         refusal = (
