@@ -179,6 +179,7 @@ class Cost:
 
 def measure(*command: object, cwd: Path, **variables: str) -> Cost:
     """Run a whole process to its end, which must be a good one."""
+    os.sync()  # or it would wait for the disk to take what was written before it
     with (cwd / "output.log").open("w+") as log:
         start = time.perf_counter()
         process = subprocess.Popen(

@@ -114,7 +114,9 @@ def _aligned(source: Source, tables: list[str]) -> str:
                 {", ".join(f"CASE WHEN {stands} THEN {sql} END AS {quote(c)}" for c, sql in values.items())}
             FROM (SELECT *, {", ".join(holding)} FROM own)
         )
-        SELECT * EXCLUDE (_noted), {text(source.name)} AS record_source, false AS _first FROM states
+        SELECT * EXCLUDE (_noted), {text(source.name)} AS record_source, false AS _first,
+            false AS _in_order
+        FROM states
         WINDOW loads AS (PARTITION BY {names(instant)} ORDER BY loaded_at)
         QUALIFY _noted OR CASE WHEN lag(_state) OVER loads IS NULL THEN _state <> 'void'
             ELSE {said} IS DISTINCT FROM lag({said}) OVER loads END
@@ -173,7 +175,10 @@ def replace(search: Search, source: Source, keys: str, rows: str, tracked: str) 
     engine = search.engine
     gone = engine.receive("keys", f"FROM {keys}")
     tables = {
-        s.table(engine.dialect): (f"(SELECT * REPLACE (false AS _first) FROM {rows})", s.columns)
+        s.table(engine.dialect): (
+            f"(SELECT * REPLACE (false AS _first, false AS _in_order) FROM {rows})",
+            s.columns,
+        )
         for s in satellites(source)
     }
     tables[engine.dialect.table("vault", tracking_name(source))] = (tracked, TRACKING_COLUMNS)

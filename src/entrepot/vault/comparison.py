@@ -165,6 +165,8 @@ class Comparison:
 
         if self.newest is None:
             return 0
+        if self.load.covers == at and self.claims.as_typed and not self.claims.silent:
+            return self.claims.size - self.counts.new + self.counts.deleted
         if enough <= _MOST_SAMPLED and not self.load.covers:
             rows = self.statements.rows(self.statements.main)
             found = among(self.engine.work("some", f"SELECT hash_key FROM {rows} AS s LIMIT {2 * enough}"))

@@ -21,6 +21,7 @@ ROW_COLUMNS = {
     "loaded_at": "timestamp",
     "_state": "one of live deleted void overruled overruled_deletion",
     "_first": "boolean",  # the key had no row before. Keys with no other row need no sorting to be read.
+    "_in_order": "boolean",  # it is later than all rows before it. Nor do keys that have only such rows.
 }
 # `_stated` is false for a key that a snapshot says nothing of, because its row was quarantined.
 TRACKING_COLUMNS = {"hash_key": "hash", **STATEMENT_COLUMNS, "_stated": "boolean"}

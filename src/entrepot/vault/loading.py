@@ -6,6 +6,7 @@
 """
 
 from datetime import datetime
+from typing import Literal
 
 from entrepot.engines import Dialect
 from entrepot.engines.duckdb import DIALECT as LOCAL
@@ -17,6 +18,8 @@ from entrepot.vault.claims import Claims
 from entrepot.vault.comparison import Comparison
 from entrepot.vault.layout import TRACKING_COLUMNS, Satellite, satellites
 from entrepot.vault.statements import INSTANT, Statements
+
+Place = Literal["first", "last", "anywhere"]  # of new rows, among those of their key
 
 
 class Loader:
@@ -52,7 +55,7 @@ class Loader:
         if claims.one_per_key and not comparison.is_overtaken:
             first = comparison.unheard_of(stated)
             for satellite in self.satellites:
-                self._insert(satellite, self._as_stated(first), first=True)
+                self._insert(satellite, self._as_stated(first), "first")
             left = "_deleted" + (f" OR hash_key IN (SELECT hash_key FROM {known})" if known else "")
             rest = self.engine.work_if_any("rest", f"SELECT * FROM {stated} WHERE {left}")
 
@@ -61,7 +64,7 @@ class Loader:
             if altered and known:
                 differing = f"SELECT * FROM {altered} WHERE hash_key IN (SELECT hash_key FROM {known})"
                 for number, satellite in enumerate(self.satellites):
-                    self._insert(satellite, self._as_stated(f"{differing} AND _in_{number}"))
+                    self._insert(satellite, self._as_stated(f"{differing} AND _in_{number}"), "last")
         else:
             self._restate(rest and self._may_differ(rest, comparison, released), released)
         if rest and not load.covers:
@@ -146,7 +149,7 @@ class Loader:
                 f"SELECT r.*, {names(main.key, 'k')} FROM ({rows}) AS r JOIN {keys} AS k "
                 "ON k.hash_key = r.hash_key"
             )
-            self._insert(satellite, keyed)
+            self._insert(satellite, keyed, "anywhere")
 
     def _snapshots(self, earliest: datetime, latest: datetime) -> list[int]:
         """The standing snapshots from `earliest` until one after `latest` that speaks of every key."""
@@ -161,18 +164,18 @@ class Loader:
 
     def _insert_all(self, satellite: Satellite, claims: Claims) -> None:
         if not claims.is_large:
-            self._insert(satellite, self._as_stated(f"SELECT * FROM {claims.rows}"), first=True)
+            self._insert(satellite, self._as_stated(f"SELECT * FROM {claims.rows}"), "first")
         else:  # straight from the embedded DuckDB
-            select = self._stamped(LOCAL, satellite, self._as_stated(claims.typed), first=True)
+            select = self._stamped(LOCAL, satellite, self._as_stated(claims.typed), "first")
             self.engine.load(satellite.table(self.engine.dialect), list(satellite.columns), select)
 
-    def _insert(self, satellite: Satellite, rows: str, *, first: bool = False) -> None:
-        select = self._stamped(self.engine.dialect, satellite, rows, first=first)
+    def _insert(self, satellite: Satellite, rows: str, place: Place) -> None:
+        select = self._stamped(self.engine.dialect, satellite, rows, place)
         self.engine.append(satellite.table(self.engine.dialect), list(satellite.columns), select)
 
-    def _stamped(self, dialect: Dialect, satellite: Satellite, rows: str, *, first: bool) -> str:
-        stamp = {"loaded_at": self.load.loaded_at, "record_source": self.source.name, "_first": first}
-        stamp |= {"_part": self.load.part}
+    def _stamped(self, dialect: Dialect, satellite: Satellite, rows: str, place: Place) -> str:
+        stamp = {"loaded_at": self.load.loaded_at, "record_source": self.source.name, "_part": self.load.part}
+        stamp |= {"_first": place == "first", "_in_order": place != "anywhere"}
         shown = (f"{dialect.literal(stamp[c])} AS {c}" if c in stamp else quote(c) for c in satellite.columns)
         return f"SELECT {', '.join(shown)} FROM ({rows}) AS new_rows"
 

@@ -17,7 +17,7 @@ def table_names(source: Source) -> list[str]:
 
 def create_tables(engine: Engine, source: Source) -> None:
     by_key = Lookup(["hash_key"])
-    lookups = [by_key, Lookup(["loaded_at", "_load"], rising=True), Lookup(["hash_key"], where="NOT _first")]
+    lookups = [by_key, Lookup(["loaded_at", "_load"], rising=True), Lookup(["_in_order"], where="NOT _first")]
     for satellite in satellites(source):
         engine.create_table("vault", satellite.name, satellite.columns, lookups)
     lookups = [by_key, Lookup(["_load"], rising=True), Lookup(["_load"], where="NOT _stated")]

@@ -67,15 +67,22 @@ class Timeline:
         if self.keys:
             return _last_live(self._unvoided(satellite, f"SELECT * {rows}"), shown)
         # Sorting is the cost, so a narrow pass first finds how far back each key's last word can lie.
+        later = f"{rows} AND NOT _first AND {STANDS}"
+        orderly = f"""
+            SELECT hash_key AS _key, max(inscribed_at) AS _last {later}
+            GROUP BY hash_key HAVING min(CASE WHEN _in_order THEN 1 ELSE 0 END) = 1"""
         floors = f"""
             SELECT hash_key AS _key, max(inscribed_at) AS _floor,
                 max(CASE WHEN _state = 'void' THEN 1 END) AS _voided
-            {rows} AND NOT _first AND {STANDS} GROUP BY hash_key"""
+            {later} AND hash_key IN (SELECT hash_key {later} AND NOT _in_order) GROUP BY hash_key"""
         recent = f"""
             SELECT r.* FROM (SELECT * {rows}) AS r JOIN ({floors}) AS f ON f._key = r.hash_key
             WHERE r.inscribed_at >= f._floor OR f._voided = 1"""
         return f"""
             SELECT {shown} FROM ({_untouched(rows, STANDS)}) AS untouched
+            UNION ALL
+            SELECT {shown} FROM (SELECT * {rows} AND NOT _first AND _state = 'live') AS r
+            JOIN ({orderly}) AS o ON o._key = r.hash_key AND o._last = r.inscribed_at
             UNION ALL
             {_last_live(self._unvoided(satellite, recent), shown)}"""
 
@@ -84,7 +91,8 @@ class Timeline:
         instant = equal([*satellite.identity, "inscribed_at", "_sequence"], "v", "r")
         return f"""
             SELECT r.* FROM ({rows}) AS r
-            LEFT JOIN (SELECT * {self._rows(satellite)} AND NOT _first AND _state = 'void') AS v ON {instant}
+            LEFT JOIN (SELECT * {self._rows(satellite)} AND NOT _first AND NOT _in_order AND _state = 'void')
+                AS v ON {instant}
                 AND v.loaded_at > r.loaded_at
             WHERE r._state IN ('live', 'deleted') AND v.hash_key IS NULL"""
 
