@@ -60,7 +60,9 @@ class Workspace:
     def connect(self, mode: Mode = "read") -> Iterator[Engine]:
         """Hold the warehouse only while it is needed: on DuckDB, a writer and readers shut each other out."""
         with self.scratch() as scratch:
-            engine = connect(self.project, self.folder, scratch, mode=mode, patience=self.patience)
+            engine = connect(
+                self.project, self.folder, scratch, mode=mode, patience=self.patience, note=self.progress.note
+            )
             with closing(engine):
                 yield engine
 

@@ -119,7 +119,9 @@ def test_a_writer_that_stalls_as_it_replaces_a_table_or_a_view_cannot_harm_its_s
         assert spark.execute("SELECT a.n AS a, v.n AS v FROM vault.a, vault.v") == [(2, 2)]
 
 
-def test_a_view_or_a_purge_that_spark_refuses_holds_nobody_up_and_is_tried_again(connect, spark, caplog):
+def test_a_view_or_a_purge_that_spark_refuses_holds_nobody_up_and_is_tried_again(connect, spark, monkeypatch):
+    notes = []
+    monkeypatch.setattr("entrepot.workspace.Progress.note", lambda _, message: notes.append(message))
     with connect() as engine:
         remake(engine, 1)
     spark.execute("ALTER TABLE vault.a SET TBLPROPERTIES ('gc.enabled' = 'false')")
@@ -132,15 +134,15 @@ def test_a_view_or_a_purge_that_spark_refuses_holds_nobody_up_and_is_tried_again
     assert spark.execute("SHOW VIEWS IN vault") == []
 
     with connect() as engine:
-        [retired] = re.findall(r"(\S+) is no longer used", caplog.text)
-        assert "`vault`.`v` is missing" in caplog.text
+        [retired] = re.findall(r"(\S+) is no longer used", notes[1])
+        assert "`vault`.`v` is missing" in notes[0]
         engine.create_view("vault", "v", "SELECT 3 AS n")
         with pytest.raises(WarehouseError, match="cannot be purged"):
             engine.scrub()
     spark.execute(f"ALTER TABLE {retired} UNSET TBLPROPERTIES ('gc.enabled')")
-    caplog.clear()
+    notes.clear()
     with connect() as engine:
-        assert (numbers(engine, "v"), caplog.text) == ([3], "")
+        assert (numbers(engine, "v"), notes) == ([3], [])
     assert len(list(spark.files.glob("vault/*/data/*.parquet"))) == 1
 
 

@@ -1,5 +1,6 @@
 """Choosing the engine from the project's `warehouse`."""
 
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from entrepot.project import Project
 from entrepot.secrets import expand
 
 
-def connect(project: Project, folder: Path, scratch: Path, *, mode: Mode, patience: float) -> Engine:
+def connect(
+    project: Project, folder: Path, scratch: Path, *, mode: Mode, patience: float, note: Callable[[str], None]
+) -> Engine:
     """Open the warehouse, waiting up to `patience` seconds for another process to let go of it."""
     address = expand(project.warehouse, secret=False)
     scheme, is_url, _ = address.partition("://")
@@ -26,7 +29,7 @@ def connect(project: Project, folder: Path, scratch: Path, *, mode: Mode, patien
         _require("pyspark", "spark")
         from entrepot.engines.spark.engine import Spark
 
-        return Spark(project, address, folder, scratch, mode=mode, patience=patience)
+        return Spark(project, address, folder, scratch, mode=mode, patience=patience, note=note)
     raise ProjectError(
         f"warehouse: {scheme}:// is not an engine. Give a DuckDB file, postgresql://... or sc://... (Spark)."
     )

@@ -1,6 +1,5 @@
 """A warehouse of Iceberg tables on a Spark cluster."""
 
-import logging
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -30,7 +29,6 @@ _PROPERTIES = {
     "write.metadata.metrics.default": "counts",  # a minimum or a maximum is somebody's value
     **{f"write.{verb}.mode": "copy-on-write" for verb in ("delete", "update", "merge")},
 }
-_WARN = logging.getLogger("entrepot").warning
 _EXPLAIN = re.compile(r"^\s*EXPLAIN\s+((EXTENDED|FORMATTED|COST|CODEGEN)\s)?", re.IGNORECASE)
 _WRITES = re.compile(r"\s*(INSERT|UPDATE|DELETE|MERGE)\b", re.IGNORECASE)
 
@@ -47,7 +45,7 @@ class Spark(Server):
         *,
         mode: Mode,
         patience: float,
-        note: Callable[[str], None] = _WARN,
+        note: Callable[[str], None],
     ) -> None:
         super().__init__(project, scratch)
         self.dialect = SparkDialect("spark", TYPES, project.prefix)
