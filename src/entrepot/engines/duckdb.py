@@ -186,9 +186,9 @@ class DuckDB(Engine):
     def fetch(self, name: str, select: str) -> str:
         return self.work(name, select)
 
-    def counter(self) -> str:
-        self.execute("CREATE OR REPLACE TEMP SEQUENCE counter")  # a window would leave the insert one core
-        return "nextval('temp.counter')"
+    def numbered(self, select: str) -> str:
+        # The rows of a table are numbered on all cores; those of a query, and all that follows, on one.
+        return f"(SELECT *, row_number() OVER () AS _number FROM {self.work('numbered', select)})"
 
     def relations(self) -> Relations:
         found = self.rows(

@@ -100,9 +100,9 @@ class Engine(ABC):
         table = self.work(name, select)
         return table if self.rows(f"SELECT 1 FROM {table} LIMIT 1") else None
 
-    def counter(self) -> str:
-        """SQL that numbers the rows of one select from 1, in any order."""
-        return "row_number() OVER (ORDER BY NULL)"
+    def numbered(self, select: str) -> str:
+        """A relation of the rows, each with a `_number` from 1, in any order."""
+        return f"(SELECT s.*, row_number() OVER (ORDER BY NULL) AS _number FROM ({select}) AS s)"
 
     def arrow(self, select: str) -> pa.Table:
         return self.stream(select).read_all()

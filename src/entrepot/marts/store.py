@@ -31,7 +31,7 @@ class StoredDimension:
             self._add(numbered)
             return
         # The first time, rows go straight to the table, and the registry is read back from there.
-        numbered = f"(SELECT m.*, {self.last_key} + {self.engine.counter()} AS _sk FROM ({rows}) AS m)"
+        numbered = f"(SELECT m.*, {self.last_key} + _number AS _sk FROM {self.engine.numbered(rows)} AS m)"
         self._append(keys.shown(self.code, self.table, numbered))
         stored = f"""(
             SELECT {self.code.named([quote(name) for name in self.table.key])}, {quote(self.table.sk)} AS _sk,

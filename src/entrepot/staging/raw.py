@@ -139,6 +139,8 @@ class _Writer:
         if self.file is None or len(self.file.schema) < 1 + len(self.columns) + len(self.marks):
             self._start_piece()
         self._write(arrays)
+        if self.rows:  # while the next chunk is read, so that little is left to wait for at the end
+            self._sync()
         self.rows += len(chunk.lines)
 
     def _free_name(self, header: str) -> str:
@@ -174,6 +176,10 @@ class _Writer:
             )
             self.file.write_batch(batch)
 
+    def _sync(self) -> None:
+        with self.pieces[-1].open("rb+") as written:
+            os.fsync(written.fileno())
+
     def finish(self, about: Mapping[str, Any]) -> RawFile:
         if len(self.pieces) != 1:
             self._start_piece()
@@ -187,8 +193,7 @@ class _Writer:
         self.file.add_key_value_metadata({_FOOTER: json.dumps(kept)})
         self.file.close()
         self.pieces[-1].chmod(0o600)
-        with self.pieces[-1].open("rb+") as written:
-            os.fsync(written.fileno())
+        self._sync()
         self.pieces[-1].replace(self.path)
         return RawFile(self.path, header, tuple(self.marks), self.rows, about, self.key, frozenset(tidy))
 

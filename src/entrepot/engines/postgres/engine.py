@@ -201,8 +201,8 @@ class Postgres(Server):
             if added > _MANY:
                 self._run(f"ANALYZE {table}")
 
-    def counter(self) -> str:
-        return "row_number() OVER ()"
+    def numbered(self, select: str) -> str:
+        return f"(SELECT s.*, row_number() OVER () AS _number FROM ({select}) AS s)"
 
     def relations(self) -> Relations:
         return dict(self._inventory.relations)

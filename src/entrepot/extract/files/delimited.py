@@ -4,6 +4,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -79,9 +80,7 @@ class Delimited:
             spans_lines = not _is_well_quoted(buffer, dialect, r"\r\n")
             if spans_lines and not _is_well_quoted(buffer, dialect, ""):
                 return None
-        ends = sum(
-            data.count(sign, start, end) for sign in (b"\n", b"\r") if data.find(sign, start, end) >= 0
-        )
+        ends = sum(_count(data, sign, start, end) for sign in (b"\n", b"\r"))
         if ends * self.width > 4 * len(buffer) + 64 or data.startswith(BOM_UTF8, start):
             return None  # Arrow would give each empty line all the columns, and drop a byte-order mark
         columns = _parse(buffer, dialect, self.width)
@@ -110,7 +109,7 @@ class Delimited:
             return max(start, end)
 
         end = line_start(min(limit, len(data)))
-        quotes = data.count(quote, start, end) if quote and data.find(quote, start, end) >= 0 else 0
+        quotes = _count(data, quote, start, end) if quote else 0
         earlier = end
         for _ in range(100):
             if quotes % 2 == 0:
@@ -159,6 +158,13 @@ class Delimited:
         if count in self.widths or self.settings.allow_ragged:
             return None
         return f"{fault}; correct it, or set allow_ragged = true if its last fields are just empty"
+
+
+def _count(data: bytes, sign: bytes, start: int, end: int) -> int:
+    """Of one byte. `bytes.count` takes several times as long."""
+    if data.find(sign, start, end) < 0:
+        return 0
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8)[start:end] == ord(sign)))
 
 
 def _unguarded(rows: Rows) -> Rows:

@@ -96,12 +96,14 @@ def _is_total(row: Cells, above: Sequence[Cells], keyed: bool) -> bool:
 
 
 def _may_start_with(chunk: Rows, words: Sequence[str]) -> bool:
-    """Searching the first column's bytes for a few words is much quicker than a pattern on each value."""
+    """Searching the first column's bytes for a few words is much quicker than a pattern on each value, and
+    for single letters quicker still."""
     if len(words) > _FEW_WORDS or not all(word.isascii() for word in words):
         return True
     content = chunk.values.column(0).buffers()[2]
     lowered = content.to_pybytes().lower() if content else b""
-    return any(word.lower().encode() in lowered for word in words)
+    sought = (word.lower().encode() for word in words)
+    return any(all(letter in lowered for letter in word) and word in lowered for word in sought)
 
 
 def _with_subtotals_marked(chunk: Rows) -> Rows:
