@@ -12,6 +12,7 @@ import job
 from job import Cost
 
 FOLDER = job.TOOLS / "runs" / "growth"
+YOUNG = FOLDER.with_name("growth-young")  # to compare it with
 SMALL = """
 [sources.sales]
 files = "inbox/sales_{date}.csv"
@@ -26,16 +27,17 @@ def run(folder: Path = FOLDER) -> Cost:
     return job.measure(job.entrepot(), "run", cwd=folder)
 
 
-def median_run(file: Path | None = None) -> float:
-    """Of the next run, played on copies of the project."""
-    copy, seconds = FOLDER.with_name("growth-copy"), []
-    for _ in range(5):
-        shutil.rmtree(copy, ignore_errors=True)
-        shutil.copytree(FOLDER, copy, ignore=shutil.ignore_patterns("*.parquet", "*.csv"))
-        if file:
-            job.deliver(file, copy)
-        seconds.append(run(copy).seconds)
-    return statistics.median(seconds)
+def median_runs(*cases: tuple[Path, Path | None]) -> list[float]:
+    """Of the next run of each project, with a file or none. They take turns, on copies."""
+    copy, seconds = FOLDER.with_name("growth-copy"), [list[float]() for _ in cases]
+    for _ in range(7):
+        for (project, file), found in zip(cases, seconds, strict=True):
+            if file:
+                shutil.rmtree(copy, ignore_errors=True)
+                shutil.copytree(project, copy, ignore=shutil.ignore_patterns("*.parquet", "*.csv"))
+                job.deliver(file, copy)
+            found.append(run(copy if file else project).seconds)
+    return list(map(statistics.median, seconds))
 
 
 def count(table: str) -> int:
@@ -44,8 +46,9 @@ def count(table: str) -> int:
 
 
 def tenfold() -> None:
+    """The smaller job runs before and after the larger, in case the machine's pace drifts."""
     totals = []
-    for size in (1_000_000, 10_000_000):
+    for size in (1_000_000, 10_000_000, 1_000_000):
         files, costs = job.generate(size), []
         job.new_project(FOLDER)
         for name in job.STEPS.values():
@@ -54,7 +57,7 @@ def tenfold() -> None:
         totals.append(sum(cost.seconds for cost in costs))
         steps = ", ".join(f"{step} {cost.seconds:.1f}" for step, cost in zip(job.STEPS, costs, strict=True))
         print(f"{size:,} customers: {totals[-1]:.1f} s ({steps}), {max(c.peak_gib for c in costs):.2f} GiB")
-    print(f"Ten times the rows take {totals[1] / totals[0]:.1f} times the time.")
+    print(f"Ten times the rows take {totals[1] / statistics.mean(totals[::2]):.1f} times the time.")
 
 
 def after_facts() -> None:
@@ -71,6 +74,7 @@ def after_facts() -> None:
 def year(size: int = 100_000) -> None:
     """A snapshot a day, in which 1% of the customers change."""
     job.new_project(FOLDER)
+    job.new_project(YOUNG)
     with duckdb.connect() as maker:
         everyone = job.customers(f"SELECT range AS n FROM range({size})")
         maker.execute(f"CREATE TABLE everyone AS SELECT *, customer_id[2:]::INT AS n FROM ({everyone})")
@@ -84,15 +88,15 @@ def year(size: int = 100_000) -> None:
             )
             return file
 
-        snapshot(1, FOLDER / "inbox")
-        run()
-        second = median_run(snapshot(2, FOLDER.parent))
-        for day in range(2, 365):
+        snapshot(1, YOUNG / "inbox")
+        run(YOUNG)
+        for day in range(1, 365):
             snapshot(day, FOLDER / "inbox")
         run()
-        last, late = (
-            median_run(snapshot(365, FOLDER.parent)),
-            median_run(snapshot(100, FOLDER.parent, "T120000")),
+        second, last, late = median_runs(
+            (YOUNG, snapshot(2, FOLDER.parent)),
+            (FOLDER, snapshot(365, FOLDER.parent)),
+            (FOLDER, snapshot(100, FOLDER.parent, "T120000")),
         )
     print(
         f"Snapshot 2: {second:.2f} s. Snapshot 365: {last:.2f} s ({last / second:.2f}x). A late one: "
@@ -101,11 +105,11 @@ def year(size: int = 100_000) -> None:
     print(f"364 snapshots of {size:,} rows left {count('vault.sat_customers'):,} satellite rows.")
 
 
-def deliver_small(files: int, rows: int) -> None:
+def deliver_small(files: int, rows: int, folder: Path = FOLDER) -> None:
     for number in range(files):
         day = date(1990, 1, 1) + timedelta(number)
         lines = (f"{number}-{n},north,{day} 10:{n:02}:00,{n}.50\n" for n in range(rows))
-        (FOLDER / "inbox" / f"sales_{day}.csv").write_text("sale_id,shop,sold_at,amount\n" + "".join(lines))
+        (folder / "inbox" / f"sales_{day}.csv").write_text("sale_id,shop,sold_at,amount\n" + "".join(lines))
 
 
 def small_files() -> None:
@@ -115,12 +119,12 @@ def small_files() -> None:
 
 
 def seen_files() -> None:
-    job.new_project(FOLDER, SMALL)
-    idle = []
-    for files in (1, 10_000):
-        deliver_small(files, 1)
-        run()
-        idle.append(statistics.median(run().seconds for _ in range(5)))
+    for folder, files in ((YOUNG, 1), (FOLDER, 10_000)):
+        job.new_project(folder, SMALL)
+        deliver_small(files, 1, folder)
+        loading = run(folder)
+    idle = median_runs((YOUNG, None), (FOLDER, None))
+    print(f"10,000 files of one row load in {loading.seconds:.0f} s.")
     print(f"Nothing to do: {idle[0]:.2f} s with one file already seen, {idle[1]:.2f} s with 10,000.")
 
 

@@ -14,7 +14,7 @@ import typer
 from entrepot.cli.app import app, options, say, warehouse
 from entrepot.cli.output import Format, FormatOption, grid, show
 from entrepot.cli.progress import printable
-from entrepot.quality.report import number, percent
+from entrepot.words import number, percent
 
 if TYPE_CHECKING:
     from entrepot.quality.report import ColumnProfile, Profile

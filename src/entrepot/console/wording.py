@@ -12,9 +12,8 @@ from markupsafe import Markup, escape
 from entrepot.privacy.masking import MASKED
 from entrepot.project import Source
 from entrepot.project.columns import Column
-from entrepot.quality.report import age, percent
 from entrepot.secrets import redact
-from entrepot.words import count
+from entrepot.words import age, count, percent
 
 _LONGEST = 500  # characters of a value
 _UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]")

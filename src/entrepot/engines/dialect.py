@@ -15,6 +15,7 @@ class Dialect:
     types: Mapping[str, str]  # by the project's type names, with "hash" and "int32"
     prefix: str = ""  # of every schema, so that projects can share a database
     by_code_point: str = ""  # after a text that is ordered, so that the server's language has no say
+    day_number: str = "year({0}) * 10000 + month({0}) * 100 + day({0})"  # of a date, as yyyymmdd
 
     def schema(self, schema: str) -> str:
         return quote(self.prefix + schema)

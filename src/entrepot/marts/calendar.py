@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import date
 
 from entrepot.engines import Dialect, Engine
 from entrepot.sql import quote, union
@@ -31,10 +32,8 @@ COLUMNS = {name: kind for name, (kind, _) in _COLUMNS.items()}
 
 
 def date_key(dialect: Dialect, day: str) -> str:
-    # On PostgreSQL, extract() would give a slow NUMERIC.
-    year, month, of_month = (f"date_part('{part}', {day})" for part in ("year", "month", "day"))
-    key = dialect.cast(f"{year} * 10000 + {month} * 100 + {of_month}", "int32")
-    return f"CASE WHEN {year} > 0 THEN {key} ELSE {NO_DATE} END"
+    key = dialect.cast(dialect.day_number.format(day), "int32")
+    return f"CASE WHEN {day} >= {dialect.literal(date.min)} THEN {key} ELSE {NO_DATE} END"
 
 
 @dataclass(frozen=True)

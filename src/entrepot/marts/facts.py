@@ -52,7 +52,7 @@ class Facts:
             joins.append(f"""
                 LEFT JOIN (
                     SELECT {names(code.columns)}, {keys.pointed("r")} AS _sk, _since, _until
-                    FROM {registries[pointer.dimension]} AS r {"WHERE _since < _until" if many else ""}
+                    FROM {registries[pointer.dimension]} AS r {"WHERE _since <> _until" if many else ""}
                 ) AS {d} ON {code.equal(code.of(d), parts)} AND {self._reaches(d, pointer.dimension)}""")
             found = f"WHEN {code.given(parts)} THEN {d}._sk"
             shown[sk] = f"CASE WHEN {erased} THEN {keys.ERASED} {found} ELSE {keys.NONE} END"

@@ -6,13 +6,14 @@ from dataclasses import replace
 from entrepot.errors import ProjectError
 from entrepot.privacy.anonymity.rows import read_file
 from entrepot.privacy.minimising import Minimiser
-from entrepot.quality.report import ColumnProfile, Measure, counted, meets, percent
+from entrepot.quality.report import ColumnProfile, Measure, meets
 from entrepot.quality.sheet import Sheet
 from entrepot.quality.significance import wilson
 from entrepot.sql import equal, names, quote
 from entrepot.staging.fields import fields_of
 from entrepot.staging.stage import typed_rows
 from entrepot.staging.staged import Staging
+from entrepot.words import count, percent
 from entrepot.workspace import Workspace
 
 
@@ -42,11 +43,11 @@ def accuracy(
     if total:
         low, high = wilson(right, total)
         said.append(
-            f"{right:,} of {counted(total, 'value')} match the sample; if it was drawn at random, the true "
+            f"{right:,} of {count(total, 'value')} match the sample; if it was drawn at random, the true "
             f"share is {percent(low)} to {percent(high)} (95% confidence)."
         )
     if strangers or not total:
-        said.append(f"{counted(strangers, 'row')} of the sample found no row of the same key.")
+        said.append(f"{count(strangers, 'row')} of the sample found no row of the same key.")
     share = right / total if total else None
     scored = [replace(column, **scores.get(column.column, {})) for column in columns]
     return Measure("accuracy", share, least, meets(share, least), " ".join(said)), scored

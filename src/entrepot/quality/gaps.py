@@ -8,10 +8,11 @@ import numpy as np
 
 from entrepot.project.columns import NUMBERS
 from entrepot.quality.groupings import OTHERS, Grouping, groupings
-from entrepot.quality.report import ColumnProfile, Dependence, Group, counted, number, percent
+from entrepot.quality.report import ColumnProfile, Dependence, Group
 from entrepot.quality.sheet import Sheet
 from entrepot.quality.significance import cramers_v, holm, unevenness
 from entrepot.sql import quote
+from entrepot.words import count, number, percent
 
 FALSE_ALARMS = 0.001
 """Of profiles whose gaps all fall at random, at most this share names a dependence."""
@@ -104,7 +105,7 @@ def _leaning(way: Grouping, name: str) -> Literal["too low", "too high"] | None:
 def _findings(column: ColumnProfile) -> Iterator[str]:
     name, known = column.column, column.rows - column.missing
     share = percent(column.missing / column.rows)
-    yield f"{name} is missing in {column.missing:,} of {counted(column.rows, 'row')} ({share})."
+    yield f"{name} is missing in {column.missing:,} of {count(column.rows, 'row')} ({share})."
     if column.missing_because:
         yield f"Declared cause: {column.missing_because.rstrip('.')}."
     if column.dependences:

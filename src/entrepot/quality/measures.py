@@ -8,9 +8,10 @@ from itertools import pairwise
 from entrepot.ledger import Batch
 from entrepot.project import Source
 from entrepot.quality.history import Tally
-from entrepot.quality.report import ColumnProfile, Measure, Point, age, counted, meets
+from entrepot.quality.report import ColumnProfile, Measure, Point, meets
 from entrepot.quality.sheet import Sheet, orphan
 from entrepot.sql import names, quote
+from entrepot.words import age, count
 
 CLASH = "(problem LIKE 'has the same key%' OR problem LIKE 'is not unique%')"
 """True of a fault that a row has because it contradicts another."""
@@ -38,7 +39,7 @@ def completeness(source: Source, columns: Sequence[ColumnProfile], tallies: Sequ
     values = [column for column in columns if column.column in source.value_columns] or columns
     cells, missing = sum(column.rows for column in values), sum(column.missing for column in values)
     verdicts = [column.complete_enough for column in columns if column.complete_enough is not None]
-    said = [f"{counted(missing, 'value')} missing, of {cells:,}."]
+    said = [f"{count(missing, 'value')} missing, of {cells:,}."]
     if short := [column.column for column in columns if column.complete_enough is False]:
         said.append(f"Below their own thresholds: {', '.join(short)}.")
     uneven = [
@@ -54,13 +55,13 @@ def validity(source: Source, checked: Sequence[Checked]) -> Measure:
     if not checked:
         return _share("validity", None, source, "No delivery has been checked.")
     trend, last = tuple(each.point(each.batch.errors) for each in checked), checked[-1]
-    detail = f"{counted(last.batch.errors, 'bad row')} of {last.batch.rows:,} in batch {last.batch.batch}"
+    detail = f"{count(last.batch.errors, 'bad row')} of {last.batch.rows:,} in batch {last.batch.batch}"
     worst = sorted(last.invalid, key=lambda column: -last.invalid[column])[:3]
     detail += f", in {', '.join(worst)}." if worst else "."
     if last.refused:
         detail = f"Batch {last.batch.batch} was rejected before its rows could be checked."
     if earlier := sum(each.batch.errors for each in checked[:-1]):
-        detail += f" Before it: {earlier:,} in {counted(len(checked) - 1, 'delivery', 'deliveries')}."
+        detail += f" Before it: {earlier:,} in {count(len(checked) - 1, 'delivery', 'deliveries')}."
     return _share("validity", trend[-1].value, source, detail, trend)
 
 
@@ -70,7 +71,7 @@ def uniqueness(sheet: Sheet, checked: Sequence[Checked]) -> Measure:
         return _share("uniqueness", None, source, "No delivery has been checked.")
     trend, last = tuple(each.point(each.batch.repeated + each.clashing) for each in checked), checked[-1]
     share = trend[-1].value
-    repeated = counted(last.batch.repeated, "repeated row")
+    repeated = count(last.batch.repeated, "repeated row")
     detail = f"In batch {last.batch.batch}: {repeated}, {last.clashing:,} in conflict."
     # A load sees one delivery at a time, so only here does a value that comes back in a later one show.
     for columns in [

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from entrepot.quality.report import Point, Profile, number, percent
+from entrepot.quality.report import Point, Profile
+from entrepot.words import number, percent
 
 _WIDTH, _HEIGHT, _MARGIN = 300, 56, 6
 

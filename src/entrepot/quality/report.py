@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from entrepot.words import age, percent
+
 
 @dataclass(frozen=True)
 class Point:
@@ -104,25 +106,3 @@ class Profile:
 
 def meets(share: float | None, least: float | None) -> bool | None:
     return None if share is None or least is None else share >= least - 1e-12
-
-
-def percent(share: float) -> str:
-    """Never rounded to all or none."""
-    if 0 < share < 0.0005 or 0.9995 <= share < 1:
-        return "<0.1%" if share < 0.5 else ">99.9%"
-    return f"{share:.1%}".replace(".0%", "%")
-
-
-def number(figure: float) -> str:
-    return f"{figure:,.0f}" if 1000 <= abs(figure) < 1e15 else f"{figure:,.4g}"
-
-
-def age(seconds: float) -> str:
-    unit, length = next(
-        (unit for unit in (("day", 86400), ("hour", 3600)) if seconds >= 2 * unit[1]), ("minute", 60)
-    )
-    return counted(round(seconds / length), unit)
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -10,6 +10,7 @@ import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
+from psycopg.copy import QueuedLibpqWriter
 
 from entrepot.engines.postgres.connection import Connection
 from entrepot.sql import names
@@ -38,8 +39,9 @@ def copy_in(
     shape = connection.execute(f"SELECT {names(columns)} FROM {table} LIMIT 0".encode()).description or []
     given = [f"c{number}" for number in range(len(shape))]
     rows = local.sql(f"SELECT {', '.join(map(_sent, given, shape))} FROM ({select}) AS s({', '.join(given)})")
+    statement = f"COPY {table} ({names(columns)}) FROM STDIN (FORMAT binary)".encode()
     with connection.cursor() as cursor:
-        with cursor.copy(f"COPY {table} ({names(columns)}) FROM STDIN (FORMAT binary)".encode()) as copy:
+        with cursor.copy(statement, writer=QueuedLibpqWriter(cursor)) as copy:
             copy.write(_HEADER)
             for batch in rows.to_arrow_reader(_ROWS_AT_A_TIME):
                 copy.write(_encoded(batch))

@@ -36,13 +36,14 @@ _TYPES = {
     "hash": "UUID",
 }
 _LOCAL_TYPES = {"DOUBLE": "DOUBLE PRECISION", "TINYINT": "SMALLINT", "HUGEINT": "NUMERIC", "VARCHAR": "TEXT"}
+_DAY_NUMBER = "replace(CAST({0} AS TEXT), '-', '')"  # three times as fast as taking a date apart
 _MANY = 2000  # new rows; more of them, unknown to the planner, could lead it into a nested loop
 
 
 class Postgres(Server):
     def __init__(self, project: Project, address: str, scratch: Path, *, mode: Mode, patience: float) -> None:
         super().__init__(project, scratch)
-        self.dialect = Dialect("postgres", _TYPES, project.prefix, by_code_point=' COLLATE "C"')
+        self.dialect = Dialect("postgres", _TYPES, project.prefix, ' COLLATE "C"', _DAY_NUMBER)
         self._connection = reach(address, project.zone.key, patience)
         self._inventory = Inventory(self)
         self._mode, self._patience = mode, patience
@@ -199,6 +200,7 @@ class Postgres(Server):
             if added := add():
                 self._filled.add(table)
             if added > _MANY:
+                self._inventory.index({table})
                 self._run(f"ANALYZE {table}")
 
     def numbered(self, select: str) -> str:
