@@ -119,3 +119,21 @@ def test_a_second_project_in_the_same_place_is_told_to_set_a_prefix(site, tmp_pa
     assert "set a prefix" in second.cli("migrate", "--yes").err
     second.project('prefix = "dw_"\n' + source.format(name, subject)).load("b.csv", "id\nbob\n")
     assert site.rows("SELECT id FROM latest.people") == [("ann",)]
+
+
+def test_a_users_view_on_a_hub_outlasts_a_new_column(site, postgres):
+    source = (
+        '[sources.people]\nfiles = "inbox/*.csv"\ndelivery = "changes"\nkey = "id"\ncolumns.id = "text"\n'
+    )
+    site.project(source).load("a.csv", "id\nann\n")
+    postgres.execute("CREATE VIEW public.mine AS SELECT id FROM vault.hub_people")
+    site.project(source + "columns.city = { optional = true }").load("b.csv", "id,town\nbob,Metz\n")
+    assert postgres.execute("SELECT id FROM public.mine ORDER BY 1") == [("ann",), ("bob",)]
+
+
+def test_a_failure_on_the_way_to_the_server_is_told_without_its_value(connect):
+    failing = "SELECT CAST(if(range = 200000, 'Zelda', '1') AS INTEGER) AS n FROM range(300000)"
+    with connect() as engine, pytest.raises(WarehouseError) as raised, engine.transaction():
+        engine.create_table("vault", "a", {"n": "integer"})
+        engine.load(engine.dialect.table("vault", "a"), ["n"], failing)
+    assert "Zelda" not in str(raised.value)

@@ -250,3 +250,11 @@ def test_what_a_run_prints_of_a_held_batch_has_no_personal_value(site):
         assert ("(personal)" in shown, "7654321" in shown, "1234567" in shown) == (True, False, False)
     assert site.warehouse.batches()["notes"].to_pylist() == [None]
     assert "1234567" in site.cli("preview", "1").out
+
+
+def test_a_rejected_batch_is_checked_again_beside_a_file_that_cannot_be_dated(site):
+    source = '[sources.s]\nfiles = "inbox/s_{date}.csv"\ndelivery = "changes"\nkey = "id"\ncolumns.id = '
+    assert site.project(source + '"integer"').load("s_2026-01-01.csv", "id\nx\n").status == "rejected"
+    (site.folder / "inbox" / "s_2026-01-01.csv").rename(site.folder / "inbox" / "s_2026-13-45.csv")
+    assert site.project(source + '"text"').cli("run").code == 1
+    assert site.statuses() == ["loaded"]

@@ -30,14 +30,19 @@ def answers(site):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_stored_project_opens_whole_and_goes_on_loading(tmp_path, version):
+@pytest.mark.parametrize("first", ["query", "rebuild", "restore"])
+def test_a_stored_project_opens_whole_and_goes_on_loading(tmp_path, version, first):
     with tarfile.open(HERE / f"{version}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     site = Site(tmp_path)
     site.now = utc("2026-10-20")
-    site.warehouse.rebuild()
+    if first == "rebuild":
+        site.warehouse.rebuild()
+    elif first == "restore":
+        site.warehouse.restore(tmp_path / "shop.backup", overwrite=True)
     assert answers(site) == json.loads((tmp_path / "answers.json").read_text())
     assert site.cli("verify", "--deep").code == 0
+    assert site.value("SELECT count(*) FROM vault.link_sales_customer_id WHERE parent_hash_key IS NOT NULL")
 
     site.warehouse.discard(11)
     site.load("customers_2026-10-07.csv", (SHOP / "later" / "customers_2026-10-02.csv").read_bytes())
@@ -57,6 +62,7 @@ def store(folder):
     site.warehouse.erase("customers", "C03")
     site.load("customers_2026-10-06.csv", "customer_id,name,city,segment\n")
     (folder / "answers.json").write_text(json.dumps(answers(site)))
+    site.warehouse.backup(folder / "shop.backup")
     shutil.rmtree(folder / "inbox")
     (folder / ".entrepot-journal" / "log.jsonl").unlink()  # it names the account that ran this
     with tarfile.open(HERE / f"{FORMAT}.tar.xz", "x:xz") as archive:

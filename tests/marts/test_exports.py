@@ -154,3 +154,30 @@ def test_an_export_that_would_be_misnamed_or_loaded_again_is_refused(site):
     ):
         result = site.cli("export", site.folder / name)
         assert (result.code, said in result.err, (site.folder / name).is_dir()) == (2, True, False)
+
+
+def test_erasure_reaches_an_export_that_a_new_source_would_load(site):
+    opened(site).warehouse.export(site.folder / "out")
+    more = '[sources.more]\nfiles = "out/dim_d*"\ndelivery = "changes"\nkey = "id"\ncolumns.id = "text"'
+    site.project(SHOP + more)
+    before = pq.read_metadata(site.folder / "out" / "dim_customer.parquet").metadata[b"export"]
+    assert again(site)
+    assert pq.read_metadata(site.folder / "out" / "dim_customer.parquet").metadata[b"export"] != before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux exchanges two folders")
+def test_an_interrupted_export_keeps_its_folder_and_what_others_put_there(site, tmp_path, monkeypatch):
+    folder, rename = tmp_path / "out", Path.replace
+
+    def interrupted(file, target):
+        if target.suffix != ".parquet":
+            return rename(file, target)
+        (folder / "notes.txt").write_text("mine")
+        raise KeyboardInterrupt
+
+    opened(site).warehouse.export(folder)
+    inode, names = folder.stat().st_ino, {file.name for file in folder.iterdir()}
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        site.warehouse.export(folder)
+    assert (folder.stat().st_ino, {file.name for file in folder.iterdir()}) == (inode, {*names, "notes.txt"})

@@ -140,3 +140,18 @@ def test_a_start_written_as_a_toml_time_is_sent_in_iso_form(site, api, orders):
     site.edit('"updated_since"', '"updated_since", start = 2020-01-01T00:00:00Z')
     site.run()
     assert api.requests[0].query == {"updated_since": "2020-01-01T00:00:00+00:00"}
+
+
+def test_a_cursor_on_peoples_keys_gets_through_an_api_that_gives_a_few_rows_at_a_time(site, api):
+    site.project(f"""
+        [sources.people]
+        url = "{api.url}/api/people"
+        cursor = {{ column = "id", parameter = "since_id", overlap = 0 }}
+        delivery = "changes"
+        key = "id"
+        subject = true
+        columns.id = "integer" """)
+    api.answer = lambda _: [{"id": int(api.requests[-1].query.get("since_id", 0)) + n} for n in (1, 2)]
+    for _ in range(3):
+        site.run()
+    assert site.value("SELECT max(id) FROM latest.people") == 6

@@ -26,6 +26,7 @@ class Marts(Operations):
         from entrepot.documents import trials as document_trials
         from entrepot.flow.migration import layout
         from entrepot.ledger import Ledger
+        from entrepot.ledger.ledger import FORMAT
         from entrepot.marts import trials
 
         project = self.project
@@ -36,8 +37,10 @@ class Marts(Operations):
         with self.workspace.connect() as engine:
             found = [trial for name in chosen for trial in trials.on_examples(engine, project, name)]
             ledger = Ledger(engine)
-            if ledger.exists() and all(
-                ledger.get("layout", n) == layout(s) for n, s in project.sources.items()
+            if (
+                ledger.exists()
+                and ledger.format == FORMAT
+                and all(ledger.get("layout", n) == layout(s) for n, s in project.sources.items())
             ):
                 sound = set(chosen) - {trial.rule for trial in found if trial.problem}
                 found += trials.on_rows(engine, project, sound)

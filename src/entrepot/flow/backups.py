@@ -23,6 +23,7 @@ from entrepot.flow import applied, erasing, migration, rights
 from entrepot.flow.following import IN_WAREHOUSE, follow
 from entrepot.flow.report import Report
 from entrepot.flow.session import RESTORING, Session, writing
+from entrepot.flow.upgrading import upgrade
 from entrepot.ledger import Ledger
 from entrepot.ledger.ledger import FORMAT
 from entrepot.marts.exports import RECORDED
@@ -50,8 +51,13 @@ def backup(workspace: Workspace, path: Path) -> Path:
     if path.exists():
         raise UsageError(f"{path} exists, and a backup never overwrites. Give a new name, or a folder.")
     with writing(workspace, adapt=False) as session, workspace.scratch() as scratch:
-        if awaited := _losses(session):
+        if awaited := migration.losses(session):
             session.workspace = applied.before_the_edit(workspace)
+            if migration.losses(session):
+                raise UsageError(
+                    "An edit of the project file awaits `migrate --yes`, and the file as it was is not at "
+                    "hand. Take the edit back while you make the backup."
+                )
         migration.apply(session)
         if awaited:
             workspace.progress.note(
@@ -78,11 +84,6 @@ def backup(workspace: Workspace, path: Path) -> Path:
         finally:
             partial.unlink(missing_ok=True)
     return path
-
-
-def _losses(session: Session) -> list[str]:
-    """What the vault would lose by following the project file."""
-    return [loss for change in migration.plan(session, fill=False) for loss in change.losses]
 
 
 def _pack(session: Session, scratch: Path, archive_path: Path) -> None:
@@ -214,6 +215,7 @@ def _pour(workspace: Workspace, engine: Engine, scratch: Path, manifest: dict[st
         copies = {}
         if (old := Ledger(engine)).exists():
             copies = {(kind, name): note for kind in _COPIES for name, note in old.all(kind).items()}
+            upgrade(old)
             for relation in dropping_order(_ours(old)):
                 engine.drop(*relation)
         session = Session(then, engine, Ledger(engine))
@@ -222,6 +224,8 @@ def _pour(workspace: Workspace, engine: Engine, scratch: Path, manifest: dict[st
         for update in IN_WAREHOUSE.values():
             update(session.ledger, then.project)
         for number, (schema, name) in enumerate(manifest["tables"]):
+            if engine.relations().get((schema, name)) == "view":  # a table in an earlier format
+                continue
             workspace.progress.step(f"Restoring {schema}.{name}", number, len(manifest["tables"]))
             select = f"SELECT * FROM read_parquet({file_name(scratch / 'tables' / f'{number}.parquet')})"
             columns = {row[0]: row[1] for row in engine.local.execute(f"DESCRIBE {select}").fetchall()}
@@ -237,7 +241,7 @@ def _pour(workspace: Workspace, engine: Engine, scratch: Path, manifest: dict[st
                 f"SELECT * FROM {engine.receive('copy', select)}",
             )
         ledger = Ledger(engine)
-        if losses := _losses(Session(workspace, engine, ledger)):
+        if losses := migration.losses(Session(workspace, engine, ledger)):
             advice = (
                 "Take that edit back, or move the project file away to get the backup's. Nothing was changed."
             )

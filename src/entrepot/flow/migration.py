@@ -16,7 +16,7 @@ from entrepot.vault import schema
 from entrepot.vault.layout import satellites
 
 Layout = dict[str, Any]
-_VIEWS = 1  # raise it when the SQL of the views changes, so that warehouses get the new ones
+_VIEWS = 2  # raise it when the SQL of the views changes, so that warehouses get the new ones
 
 
 @dataclass
@@ -28,6 +28,11 @@ class Alteration:
     losses: list[str] = field(default_factory=list)  # those that need a person's confirmation
     added: list[str] = field(default_factory=list)
     replay: bool = False
+
+    @property
+    def dropped(self) -> list[str]:
+        """The tables that go, or are made anew."""
+        return [] if not self.old or (self.added and not self.replay) else self.old["tables"]
 
 
 def layout(source: Source) -> Layout:
@@ -77,6 +82,11 @@ def plan(session: Session, *, fill: bool = True) -> list[Alteration]:
                 _plan_filling(session, change)
         found.append(change)
     return found
+
+
+def losses(session: Session) -> list[str]:
+    """What an edit of the project file would drop. No run loads anything until a person decides."""
+    return [loss for change in plan(session, fill=False) for loss in change.losses]
 
 
 def _compare(session: Session, change: Alteration) -> None:
@@ -143,11 +153,11 @@ def apply(
 ) -> list[str]:
     """Gives what was done, in sentences. With `replay`, the whole vault is made anew from the raw batches."""
     project, changes = session.project, plan(session)
-    if (losses := [loss for change in changes for loss in change.losses]) and not confirmed:
+    if (lost := [loss for change in changes for loss in change.losses]) and not confirmed:
         raise ProjectError(
             "\n".join(
                 [
-                    *losses,
+                    *lost,
                     "Nothing was changed. Take the edit back, or confirm it: `entrepot migrate --yes`.",
                     "`entrepot backup` first keeps the warehouse as it is.",
                 ]
@@ -189,8 +199,7 @@ def build(session: Session, changes: list[Alteration], *, reread: bool = False) 
             vet_checks(source)
             ledger.put("reading", source.fingerprint, reading(source))
         # A view that can stay does, with its grants and whatever users have built on it.
-        anew = [table for change in changes if change.old for table in change.old["tables"]]
-        tables = [session.engine.dialect.table("vault", table) for table in anew]
+        tables = [session.engine.dialect.table("vault", t) for change in changes for t in change.dropped]
         kept = set()
         for name, select in views.items():  # each comes after those that it reads
             if made["digests"].get(".".join(name)) == digests[".".join(name)] and not any(
@@ -219,7 +228,7 @@ def _alter(session: Session, changes: list[Alteration], reread: bool) -> None:
                 for column in (c for c in change.added if c in satellite.values):
                     engine.add_column("vault", satellite.name, column, satellite.values[column])
         else:
-            for table in change.old["tables"] if change.old else []:
+            for table in change.dropped:
                 engine.drop("vault", table)
             if source:
                 schema.create_tables(engine, source)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from datetime import date, datetime
 
+from entrepot.flow import migration
 from entrepot.flow.session import Session
-from entrepot.flow.status import deliveries, is_stale, losses
+from entrepot.flow.status import deliveries, is_stale
 from entrepot.ledger import Batch, Ledger
 from entrepot.ledger.batches import NEEDS_A_PERSON, STOPPED
 
@@ -54,7 +55,9 @@ def glance(session: Session) -> Glance:
         stale = is_stale(session, source, last)
         pulses.append(Pulse(name, last, stale, stopped.get(name, 0), failure, days.get(name, [])))
     latest = _latest(ledger, NEEDS_A_PERSON, _MOST_STOPPED)
-    return Glance(pulses, latest, ledger.last_load(), ledger.get("behind", "") or {}, losses(session))
+    return Glance(
+        pulses, latest, ledger.last_load(), ledger.get("behind", "") or {}, migration.losses(session)
+    )
 
 
 def _days(ledger: Ledger) -> dict[str, list[Day]]:

@@ -18,7 +18,7 @@ from typing import Any
 from uuid import uuid4
 
 from entrepot import extract
-from entrepot.errors import EntrepotError, ProjectError, UnreadableDelivery
+from entrepot.errors import EntrepotError, ProjectError, SourceError, UnreadableDelivery
 from entrepot.extract.delivery import Delivery, Position, Request, Taken
 from entrepot.flow import erasing
 from entrepot.flow.session import Session
@@ -246,16 +246,16 @@ def shelve(session: Session) -> None:
 
 
 def read_again(session: Session, batch: Batch) -> Batch:
-    """Take a stopped file afresh if it is still there unchanged:
-    its source's settings may now read it better."""
+    """Take a stopped file afresh if it is still there unchanged: new settings may read it better."""
     source = session.project.sources[batch.source]
     incoming = session.rehearsal or session.workspace.make("incoming")
     with session.workspace.scratch() as scratch:
         asked = request(session, source, scratch)
         asked = replace(asked, taken={name: t for name, t in asked.taken.items() if name != batch.delivery})
         found = extract.deliveries(asked)
-        delivery = next((d for d in found if d.name == batch.delivery and d.digest() == batch.digest), None)
-        if delivery is None:
+        try:
+            delivery = next(d for d in found if d.name == batch.delivery and d.digest() == batch.digest)
+        except (StopIteration, SourceError):  # the run tells of the source's failure; the raw copy will do
             return batch
         (stored,) = erasing.screened(session, [store(asked, delivery, incoming)]) or [
             replace(batch, raw=None)

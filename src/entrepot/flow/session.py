@@ -13,7 +13,9 @@ from entrepot.engines import Engine
 from entrepot.errors import ProjectError, UsageError, WarehouseError
 from entrepot.flow import erasing
 from entrepot.flow.heartbeat import beating
+from entrepot.flow.upgrading import upgrade
 from entrepot.ledger import Batch, Ledger
+from entrepot.ledger.ledger import FORMAT
 from entrepot.privacy.encryption import raw_key
 from entrepot.project import Project
 from entrepot.workspace import Workspace
@@ -74,10 +76,10 @@ def reading(workspace: Workspace) -> Iterator[Session]:
         _insist_on_whole(ledger)
         session = Session(workspace, engine, ledger)
         _insist_on_own(session)
-        if not erasing.is_pending(session):
+        if ledger.format == FORMAT and not erasing.is_pending(session):
             yield session
             return
-    with writing(workspace):  # which finishes the erasure
+    with writing(workspace):  # which upgrades the format, and finishes the erasure
         pass
     with workspace.connect() as engine:
         yield Session(workspace, engine, Ledger(engine))
@@ -141,4 +143,7 @@ def _prepared(session: Session) -> Session:
             session.ledger.create()
     _insist_on_whole(session.ledger)
     _insist_on_own(session)
+    if session.ledger.format < FORMAT:
+        with session.transaction():
+            upgrade(session.ledger)
     return session

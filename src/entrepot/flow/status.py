@@ -61,18 +61,13 @@ def is_stale(session: Session, source: Source, last: datetime | None) -> bool:
     return bool(source.freshness and (last is None or session.workspace.now() - last > source.freshness))
 
 
-def losses(session: Session) -> list[str]:
-    """What an edit of the project file would drop. No run loads anything until a person decides."""
-    return [loss for change in migration.plan(session, fill=False) for loss in change.losses]
-
-
 def status(session: Session) -> Status:
     def local(time: datetime | None) -> datetime | None:
         return time and time.astimezone(session.project.zone)
 
     stopped, totals = session.ledger.batches(NEEDS_A_PERSON), deliveries(session)
     sources, notes, problems = [], [], []
-    if lost := losses(session):
+    if lost := migration.losses(session):
         problems.append(
             f"No run can load, as the project file was edited. {' '.join(lost)} "
             "Take the edit back, or confirm it: `entrepot migrate --yes`."

@@ -15,8 +15,9 @@ from entrepot.ledger.batches import Batch
 from entrepot.ledger.loads import Load
 from entrepot.sql import names, quote
 
-FORMAT = 1
-"""Of all that is stored. Raise it with any change that older releases could not read, and add a migration."""
+FORMAT = 2
+"""Of all that is stored. Raise it with any change that older releases could not read, and add its step to
+flow/upgrading.py."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,16 @@ class Ledger:
         """Also refuses a warehouse that this release cannot read."""
         if ("audit", "state") not in self.engine.relations():
             return False
-        found = self.engine.value(f"SELECT value FROM {self.table('state')} WHERE kind = 'format'")
-        if found != str(FORMAT):
+        if (found := self.format) > FORMAT:
             raise WarehouseError(
                 f"This warehouse has format {found}, from a newer Entrepot; this one reads format {FORMAT}. "
                 "Upgrade Entrepot. Nothing was changed."
             )
         return True
+
+    @property
+    def format(self) -> int:
+        return int(self.get("format", ""))
 
     def create(self) -> None:
         create = self.engine.create_table

@@ -92,8 +92,9 @@ def _put_in_place(targets: list[Path], stale: Collection[Path], together: bool) 
             os.fsync(written.fileno())
         if (folder / name).exists():
             shutil.copymode(folder / name, file)  # whoever was allowed to read it still is
-    together = together and set(folder.iterdir()) <= {*targets, *stale, *fresh.values()}  # none is a user's
-    with stood_in_for(folder, fresh) if together else nullcontext(folder) as place:
+    ours = _names([*targets, *stale])
+    together = together and {file.name for file in folder.iterdir()} <= ours
+    with stood_in_for(folder, fresh, ours) if together else nullcontext(folder) as place:
         for name, file in fresh.items():
             (place / f"{name}.wal").unlink(missing_ok=True)  # it would be replayed on the new file
             (place / file.name).replace(place / name)
@@ -101,10 +102,14 @@ def _put_in_place(targets: list[Path], stale: Collection[Path], together: bool) 
             (place / file.name).unlink(missing_ok=True)
 
 
+def _names(files: Iterable[Path]) -> set[str]:
+    return {own.name for file in files for own in (file, *_unfinished(file))}
+
+
 def clear(targets: Collection[Path]) -> None:
     """Remove what an interrupted export left."""
     for folder in {target.parent for target in targets}:
-        clear_stand_in(folder)
+        clear_stand_in(folder, _names(targets))
     for leftover in (leftover for target in targets for leftover in _unfinished(target)):
         if os.path.lexists(leftover):
             leftover.unlink()

@@ -35,8 +35,16 @@ def export(
     if behind(ledger, project):
         raise UsageError("The marts are not up to date. Run `entrepot run`, then export them.")
     path = path.resolve()
-    name, files = _name(workspace, path), copies.files(path, project.mart_relations(mart))
-    _insist_on_a_place_apart(workspace, path, files)
+    _insist_on_a_place_apart(workspace, path, copies.files(path, project.mart_relations(mart)))
+    return _write(ledger, workspace, path, mart, known_at)
+
+
+def _write(
+    ledger: Ledger, workspace: Workspace, path: Path, mart: str | None, known_at: datetime | None
+) -> dict[str, int]:
+    from entrepot.marts import copies
+
+    name, files = _name(workspace, path), copies.files(path, workspace.project.mart_relations(mart))
     ours = [path.parent / file for file in (ledger.get(RECORDED, name) or {}).get("files", [])]
     for file in files:
         if file.exists() and file not in ours:
@@ -102,7 +110,7 @@ def export_again(ledger: Ledger, workspace: Workspace) -> list[Path]:
         there = [file for file in files if file.exists()]
         if there and (mart in project.marts if mart else project.mart_relations()):
             known_at = record["known_at"] and datetime.fromisoformat(record["known_at"])
-            export(ledger, workspace, path, mart, known_at)
+            _write(ledger, workspace, path.resolve(), mart, known_at)  # wherever it is, erasure reaches it
         else:
             for file in there:
                 file.unlink()

@@ -3,7 +3,7 @@
 import ctypes
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,7 +11,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
-def stood_in_for(folder: Path, files: Mapping[str, Path]) -> Iterator[Path]:
+def stood_in_for(folder: Path, files: Mapping[str, Path], ours: Collection[str]) -> Iterator[Path]:
     """Put a folder with these files in its place, and give where it has gone, so that it can be changed
     unseen. It then comes back, since mounts and permissions cling to it. Where the system cannot exchange
     two folders, it stays where it is."""
@@ -30,15 +30,21 @@ def stood_in_for(folder: Path, files: Mapping[str, Path]) -> Iterator[Path]:
         exchanged = False
     try:
         yield aside if exchanged else folder
+    finally:
         if exchanged:
             _exchange(folder, aside)
-    finally:
-        clear_stand_in(folder)
+        clear_stand_in(folder, ours)
 
 
-def clear_stand_in(folder: Path) -> None:
-    if _aside(folder).is_dir():
-        shutil.rmtree(_aside(folder))
+def clear_stand_in(folder: Path, ours: Collection[str]) -> None:
+    """What another program put there meanwhile goes to the folder that it was meant for."""
+    if (aside := _aside(folder)).is_dir():
+        for entry in aside.iterdir():
+            if entry.name in ours:
+                entry.unlink()
+            else:
+                entry.replace(folder / entry.name)
+        aside.rmdir()
 
 
 def _aside(folder: Path) -> Path:

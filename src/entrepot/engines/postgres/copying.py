@@ -3,16 +3,18 @@
 A row is its number of fields, then each field's length (-1 for a null) and bytes, all big-endian.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import duckdb
 import numpy as np
 import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
-from duckdb import DuckDBPyConnection
 from psycopg.copy import QueuedLibpqWriter
 
+from entrepot.engines.embedded import explain
 from entrepot.engines.postgres.connection import Connection
+from entrepot.errors import WarehouseError
 from entrepot.sql import names
 
 _ROWS_AT_A_TIME = 10_000
@@ -33,7 +35,7 @@ _SENT = {  # by the server's type, the value that stands for it; any other goes 
 
 
 def copy_in(
-    connection: Connection, table: str, columns: Sequence[str], local: DuckDBPyConnection, select: str
+    connection: Connection, table: str, columns: Sequence[str], local: duckdb.DuckDBPyConnection, select: str
 ) -> int:
     """Gives the number of rows."""
     shape = connection.execute(f"SELECT {names(columns)} FROM {table} LIMIT 0".encode()).description or []
@@ -43,10 +45,17 @@ def copy_in(
     with connection.cursor() as cursor:
         with cursor.copy(statement, writer=QueuedLibpqWriter(cursor)) as copy:
             copy.write(_HEADER)
-            for batch in rows.to_arrow_reader(_ROWS_AT_A_TIME):
+            for batch in _batches(rows):
                 copy.write(_encoded(batch))
             copy.write(_TRAILER)
         return cursor.rowcount
+
+
+def _batches(rows: duckdb.DuckDBPyRelation) -> Iterator[pa.RecordBatch]:
+    try:
+        yield from rows.to_arrow_reader(_ROWS_AT_A_TIME)
+    except (OSError, pa.ArrowException) as error:  # DuckDB's own, as Arrow passes it on
+        raise WarehouseError(explain(duckdb.DataError(str(error)))) from error
 
 
 def _sent(value: str, column: psycopg.Column) -> str:

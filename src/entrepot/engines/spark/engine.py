@@ -218,7 +218,7 @@ class Spark(Server):
     def create_table(
         self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Lookup] = ()
     ) -> None:
-        bounded = [column for on in lookups if on.rising for column in on.columns]
+        bounded = [c for on in lookups for c in on.columns if on.rising or columns[c] == "int32"]
         properties = _PROPERTIES | {f"write.metadata.metrics.column.{column}": "full" for column in bounded}
         settings = ", ".join(" = ".join(map(self.dialect.string, pair)) for pair in properties.items())
         typed = ", ".join(f"{quote(column)} {self.dialect.type(kind)}" for column, kind in columns.items())

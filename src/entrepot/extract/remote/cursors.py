@@ -82,7 +82,7 @@ def _resumed(request: Request, cursor: Cursor) -> Position:
 
 def _rounded(number: str) -> str:
     """Down to a hundred. The position outlives an erasure, so it must not be the newest person's key."""
-    return number[:-2] + "0" * len(number[-2:]) if number.isdigit() else number
+    return (number[:-2] + "00" if number[2:] else "0") if number.isdigit() else number
 
 
 class _Course:
@@ -136,7 +136,9 @@ class _Course:
                 f"Its cursor {self.cursor.column} is neither a number nor an ISO 8601 time. "
                 "Choose another column, or declare this one a timestamp with its date_format."
             )
-        if self.is_personal and self.scale and self.scale.spelling == "number" and value:
+        # An API with no paging may give only the next few rows, and would never get past a rounded position.
+        reads_to_the_end = self.source.database or self.source.paging
+        if self.is_personal and reads_to_the_end and self.scale and self.scale.spelling == "number" and value:
             value = _rounded(value)
         self.value = value
 
