@@ -133,15 +133,14 @@ class Comparison:
                         FROM {self.claims.rows}
                         WHERE hash_key IN (SELECT hash_key FROM {self.altered} WHERE _deleted)
                     ) AS c WHERE _from_end = 1 AND _deleted)"""
-            found |= self.engine.rows(f"""
-                SELECT _change, count(*) FROM (
-                    SELECT hash_key, min(_change) AS _change FROM (
-                        SELECT hash_key,
-                            CASE WHEN {deleted} THEN 'deleted' WHEN _deleted THEN 'changed'
-                                ELSE {change} END AS _change
-                        FROM {self.altered}
-                    ) AS a GROUP BY hash_key
-                ) AS by_key GROUP BY _change""")
+            changes = f"""
+                SELECT hash_key,
+                    CASE WHEN {deleted} THEN 'deleted' WHEN _deleted THEN 'changed' ELSE {change} END
+                        AS _change
+                FROM {self.altered}"""
+            if not self.claims.one_per_key:
+                changes = f"SELECT min(_change) AS _change FROM ({changes}) AS a GROUP BY hash_key"
+            found |= self.engine.rows(f"SELECT _change, count(*) FROM ({changes}) AS by_key GROUP BY _change")
         if self.newest is None or not self.load.covers:
             counted = "count(*)" if self.claims.one_per_key else "count(DISTINCT hash_key)"
             found["new"] += self.engine.value(

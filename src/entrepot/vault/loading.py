@@ -51,22 +51,23 @@ class Loader:
             self._restate(None, released)
             return
 
+        in_order = comparison.newest is None or comparison.newest < claims.earliest
+        appending = claims.one_per_key and in_order and not released
         rest: str | None = stated
         if claims.one_per_key and not comparison.is_overtaken:
             first = comparison.unheard_of(stated)
             for satellite in self.satellites:
                 self._insert(satellite, self._as_stated(first), "first")
-            left = "_deleted" + (f" OR hash_key IN (SELECT hash_key FROM {known})" if known else "")
-            rest = self.engine.work_if_any("rest", f"SELECT * FROM {stated} WHERE {left}")
+            left = f"SELECT * FROM {stated} WHERE _deleted"
+            left += f" OR hash_key IN (SELECT hash_key FROM {known})" if known else ""
+            rest = f"({left})" if appending else self.engine.work_if_any("rest", left)
 
-        in_order = comparison.newest is None or comparison.newest < claims.earliest
-        if rest and claims.one_per_key and in_order and not released:
-            if altered and known:
-                differing = f"SELECT * FROM {altered} WHERE hash_key IN (SELECT hash_key FROM {known})"
-                for number, satellite in enumerate(self.satellites):
-                    self._insert(satellite, self._as_stated(f"{differing} AND _in_{number}"), "last")
-        else:
+        if not appending:
             self._restate(rest and self._may_differ(rest, comparison, released), released)
+        elif altered and known:
+            differing = f"SELECT * FROM {altered} WHERE hash_key IN (SELECT hash_key FROM {known})"
+            for number, satellite in enumerate(self.satellites):
+                self._insert(satellite, self._as_stated(f"{differing} AND _in_{number}"), "last")
         if rest and not load.covers:
             written = self.statements.rows(self.satellites[0])
             written = f"(SELECT * FROM {written} AS s WHERE _load = {load.load})"
