@@ -128,7 +128,7 @@ def weather(scenario, steps):
     scenario.check_links_and_pit()
     scenario.check_the_past()
     scenario.verify()
-    assert traces(scenario.site, sorted(scenario.erased), []) == []
+    assert traces(scenario.site, [], sorted(scenario.erased)) == []
     assert struck
 
 

@@ -3,9 +3,11 @@
 import hmac
 import json
 import random
+from datetime import timedelta
 
 import duckdb
 import pytest
+from kit import utc
 from traces import traces
 
 from entrepot.privacy.hashing import keyed
@@ -303,3 +305,28 @@ def test_a_change_log_loses_them_and_goes_on(site, sound):
     assert (later.status, later.erased, later.changed) == ("loaded", 1, 1)
     assert traces(site, ["Zelda"], [Z]) == []
     sound(site)
+
+
+@pytest.mark.parametrize("expired", [False, True])
+def test_a_person_who_was_only_ever_deleted_leaves_no_hash(site, sound, expired):
+    steering = 'deleted = { column = "op", values = ["D"] }\n'
+    site.project(f"""{PEOPLE}{steering}
+        [sources.cards]
+        files = "inbox/cards_{{date}}.csv"
+        delivery = "changes"
+        key = ["who", "n"]
+        columns = {{ who.references = "people", n = "text" }}
+        {steering}""")
+    site.now = utc("2026-01-02")
+    site.deliver("cards_2026-01-01.csv", f"who,n,op\n{Z},1,D\nB2,1,D\nA1,1,I\n")
+    site.load("people_2026-01-01.csv", f"id,name,op\n{Z},,D\nB2,,D\nA1,Ann,I\n")
+    if expired:
+        site.edit("subject = true", 'subject = true\nretention = { raw = "1 day" }')
+        site.now += timedelta(days=9)
+        site.run()
+        assert site.value("SELECT raw FROM audit.batches WHERE source = 'people'") is None
+    assert traces(site, [], [f"{len(Z)}:{Z}1"])
+    site.warehouse.erase("people", Z)
+    assert traces(site, [], [Z, f"{len(Z)}:{Z}1"]) == []
+    assert site.value("SELECT count(*) FROM vault.track_people") == 1
+    sound(site, replay=not expired)

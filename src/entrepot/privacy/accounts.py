@@ -10,12 +10,13 @@ from typing import Any
 from entrepot.extract.delivery import ERASED, PROBLEM, TEXT
 from entrepot.ledger import Batch, Ledger
 from entrepot.privacy.copies import Copy
+from entrepot.privacy.deletions import follow_lines, forget_keys
 from entrepot.privacy.search import Search
 from entrepot.project import Source
 from entrepot.sql import text, union
 from entrepot.staging.raw import LINE
 from entrepot.staging.stage import stage
-from entrepot.vault.layout import tracking_name
+from entrepot.vault.layout import tracking_table
 
 
 def reconcile(search: Search, ledger: Ledger, files: Sequence[Copy]) -> bool:
@@ -32,8 +33,10 @@ def reconcile(search: Search, ledger: Ledger, files: Sequence[Copy]) -> bool:
     if blind := [batch for batch, values in faulty.items() if values]:
         drop_values(ledger, blind)
     for name, reach in search.project.reaches.items():
+        source = search.project.sources[name]
+        changed |= follow_lines(search, ledger, source, files)
         if reach.person:
-            changed |= _forget_quarantined(search, ledger, search.project.sources[name])
+            changed |= _forget_quarantined(search, ledger, source) | forget_keys(search, ledger, source)
     return changed or bool(blind)
 
 
@@ -61,13 +64,13 @@ def forget_faults(search: Search, ledger: Ledger, source: Source, keys: str) -> 
 def _forget_silence(ledger: Ledger, source: Source, keys: str) -> None:
     """A key that was only ever quarantined is in no satellite, but in their tracking."""
     silent = ledger.engine.receive("dead", f"SELECT DISTINCT hash_key, false AS _stated FROM {keys}")
-    ledger.engine.delete(_tracking(ledger, source), silent, ["hash_key", "_stated"])
+    ledger.engine.delete(tracking_table(ledger.engine.dialect, source), silent, ["hash_key", "_stated"])
 
 
 def _forget_quarantined(search: Search, ledger: Ledger, source: Source) -> bool:
     """For those whose bad rows have expired with their raw batch."""
     keys = [
-        f"SELECT hash_key FROM {_tracking(ledger, source)} WHERE NOT _stated",
+        f"SELECT hash_key FROM {tracking_table(ledger.engine.dialect, source)} WHERE NOT _stated",
         f"SELECT hash_key FROM {ledger.table('errors')} WHERE batch IN ({_batches(ledger, source)})",
     ]
     noted = search.fetch(f"SELECT DISTINCT hash_key FROM ({union(keys)}) AS noted")
@@ -131,10 +134,6 @@ def _recount(search: Search, ledger: Ledger, copy: Copy, batch: Batch, cleared: 
         for other in ledger.batches("reason IS NOT NULL", source=batch.source):
             ledger.change(other, reason=(other.reason or "").replace(batch.delivery, changes["delivery"]))
     return bool(renamed)
-
-
-def _tracking(ledger: Ledger, source: Source) -> str:
-    return ledger.engine.dialect.table("vault", tracking_name(source))
 
 
 def _batches(ledger: Ledger, source: Source) -> str:

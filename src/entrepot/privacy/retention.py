@@ -16,7 +16,7 @@ from entrepot.project.people import Kind
 from entrepot.sql import equal, names, quote, union
 from entrepot.staging.raw import write_raw
 from entrepot.vault import layout
-from entrepot.vault.layout import ERASED, TRACKING_COLUMNS, tracking_name
+from entrepot.vault.layout import ERASED, TRACKING_COLUMNS, tracking_table
 from entrepot.vault.timeline import Timeline
 
 
@@ -116,7 +116,7 @@ def _activity(
     versions = Timeline(dialect, project).versions(source.name, [*columns, ERASED])
     noted = [
         *(s.table(dialect) for s in layout.satellites(source)),
-        dialect.table("vault", tracking_name(source)),
+        tracking_table(dialect, source),
     ]
     times = [f"SELECT hash_key, inscribed_at FROM {table}" for table in noted]
     for name, reach in project.reaches.items() if source.name not in passed else ():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from entrepot.privacy.search import Probe, Search, hashed, substitute
 from entrepot.project import Source
 from entrepot.sql import equal, names, quote, text, union
-from entrepot.vault.layout import ERASED, TRACKING_COLUMNS, satellites, tracking_name
+from entrepot.vault.layout import ERASED, TRACKING_COLUMNS, satellites, tracking_table
 
 _SAID = "_state IN ('live', 'overruled')"
 
@@ -165,7 +165,7 @@ def erase(search: Search, held: Held) -> str | None:
 
 def tracking(search: Search, source: Source, keys: str) -> str:
     engine = search.engine
-    table = engine.dialect.table("vault", tracking_name(source))
+    table = tracking_table(engine.dialect, source)
     among = f"hash_key IN (SELECT hash_key FROM {engine.receive('keys', f'FROM {keys}')})"
     return search.fetch(f"SELECT {names(TRACKING_COLUMNS)} FROM {table} WHERE {among}")
 
@@ -181,7 +181,7 @@ def replace(search: Search, source: Source, keys: str, rows: str, tracked: str) 
         )
         for s in satellites(source)
     }
-    tables[engine.dialect.table("vault", tracking_name(source))] = (tracked, TRACKING_COLUMNS)
+    tables[tracking_table(engine.dialect, source)] = (tracked, TRACKING_COLUMNS)
     for table, (kept, columns) in tables.items():
         engine.delete(table, gone, ["hash_key"])
         if search.size(kept):

@@ -71,5 +71,9 @@ def tracking_name(source: Source) -> str:
     return f"track_{source.name}"
 
 
+def tracking_table(dialect: Dialect, source: Source) -> str:
+    return dialect.table("vault", tracking_name(source))
+
+
 def hub_name(source: Source) -> str:
     return f"hub_{source.hub}"

@@ -9,19 +9,13 @@ from entrepot.sql import names, quote
 END_OF_TIME = datetime(9999, 12, 30, tzinfo=UTC)
 
 
-def merged(
-    states: str,
-    key: Sequence[str],
-    compared: Sequence[str],
-    carried: Sequence[str] = (),
-    by: Sequence[str] = (),
-) -> str:
+def merged(states: str, key: Sequence[str], compared: Sequence[str], carried: Sequence[str] = ()) -> str:
     """Turn states into periods, merging neighbours that agree on `compared`.
 
     `states` selects one row per key and `inscribed_at`, with `_live`. A period shows the `carried` columns
-    of its first state. `by` is a part of the key that is enough to tell it.
+    of its first state.
     """
-    in_time = f"OVER (PARTITION BY {names(by or key)} ORDER BY inscribed_at)"
+    in_time = f"OVER (PARTITION BY {names(key)} ORDER BY inscribed_at)"
     changes = [f"{quote(c)} IS DISTINCT FROM lag({quote(c)}) {in_time}" for c in ["_live", *compared]]
     columns = names([*key, *compared, *carried])
     return f"""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from entrepot.engines import Dialect
 from entrepot.project import Source
 from entrepot.sql import equal, names, quote, union
-from entrepot.vault.layout import Satellite, satellites, tracking_name
+from entrepot.vault.layout import Satellite, satellites, tracking_table
 
 INSTANT = ("hash_key", "inscribed_at", "_sequence")
 
@@ -25,7 +25,7 @@ class Statements:
 
     @property
     def tracking(self) -> str:
-        return self.dialect.table("vault", tracking_name(self.source))
+        return tracking_table(self.dialect, self.source)
 
     @property
     def loads(self) -> str:

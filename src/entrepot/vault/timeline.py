@@ -127,18 +127,16 @@ class Timeline:
         rows = f"SELECT * {self._rows(satellite)}"
         if not self.keys:  # a few keys are cheaper to sort than to look for twice
             rows += f" AND hash_key IN (SELECT hash_key {self._rows(satellite)} AND NOT _first)"
-        # With the business key among what is partitioned by, a user's filter on it passes the windows.
-        timeline = satellite.identity if self.keys else key
         states = f"""
             SELECT {shown}, inscribed_at, _state = 'live' AS _live
             FROM (
                 SELECT {shown}, inscribed_at, _state, row_number() OVER (
-                    PARTITION BY {names(timeline)}, inscribed_at ORDER BY _sequence DESC, loaded_at DESC
+                    PARTITION BY {names(key)}, inscribed_at ORDER BY _sequence DESC, loaded_at DESC
                 ) AS _from_end
                 FROM ({self._unvoided(satellite, rows)}) AS unvoided
             ) AS ranked
             WHERE _from_end = 1"""
-        periods = merged(states, key, values, carried, timeline)
+        periods = merged(states, key, values, carried)
         if self.keys:
             return periods
         return f"""

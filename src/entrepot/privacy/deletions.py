@@ -1,0 +1,72 @@
+"""Deletions of keys that never had a row. No satellite has such a key, so no search finds it, but its hash
+is in their tracking. It follows its line of the raw batch."""
+
+from collections.abc import Sequence
+
+from entrepot.extract.delivery import ERASED
+from entrepot.ledger import Ledger
+from entrepot.privacy.copies import Copy
+from entrepot.privacy.search import Search, hashed
+from entrepot.project import Source
+from entrepot.sql import lacking, names, text, union
+from entrepot.staging.raw import LINE
+from entrepot.staging.stage import typed_rows
+from entrepot.vault.layout import TRACKING_COLUMNS, satellites, tracking_table
+
+
+def follow_lines(search: Search, ledger: Ledger, source: Source, files: Sequence[Copy]) -> bool:
+    """In the caller's transaction. True if any went, or took a stand-in's hash."""
+    rewritten = {
+        copy.batch.batch: copy
+        for copy in files
+        if copy.batch and copy.batch.source == source.name
+        if copy.raw.about.get("erased") or ERASED in copy.raw.marks
+    }
+    if not rewritten:
+        return False
+    noted = search.fetch(f"""
+        SELECT t.*, l.batch AS _batch FROM ({_only_tracked(ledger, source)}) AS t
+        JOIN {ledger.table("loads")} AS l ON l."load" = t._load""")
+    batches = {batch for (batch,) in search.local.execute(f"SELECT DISTINCT _batch FROM {noted}").fetchall()}
+    fates = [
+        search.table(f"""
+            SELECT n.hash_key, n._load, n._line, {hashed(source, source.key_columns, "r")} AS _now
+            FROM {noted} AS n
+            LEFT JOIN ({typed_rows(search.local, rewritten[batch].job, source.key_columns)}) AS r
+                ON r.{LINE} = n._line
+            WHERE n._batch = {batch} AND n._line NOT NULL AND _now IS DISTINCT FROM n.hash_key""")
+        for batch in batches & rewritten.keys()
+    ]
+    if not any(map(search.size, fates)):
+        return False
+    moved = search.table(union(f"FROM {table}" for table in fates))
+    # A row with no line was carried over from the delivery that its own replaced, and follows that one's.
+    kept = search.table(f"""
+        SELECT DISTINCT n.* REPLACE (if(m.hash_key IS NULL, n.hash_key, m._now) AS hash_key)
+        FROM {noted} AS n LEFT JOIN {moved} AS m
+            ON m.hash_key = n.hash_key AND (n._line IS NULL OR (m._load = n._load AND m._line = n._line))
+        WHERE n.hash_key IN (SELECT hash_key FROM {moved})""")
+    _remove(ledger, source, moved)
+    select = f"SELECT {names(TRACKING_COLUMNS)} FROM {kept} WHERE hash_key NOT NULL"
+    ledger.engine.load(tracking_table(ledger.engine.dialect, source), list(TRACKING_COLUMNS), select)
+    return True
+
+
+def forget_keys(search: Search, ledger: Ledger, source: Source) -> bool:
+    """For a source of people, whose raw batch may have expired. True if any went."""
+    noted = search.fetch(f"SELECT DISTINCT hash_key FROM ({_only_tracked(ledger, source)}) AS t")
+    sought = f"SELECT id FROM {search.sought} WHERE among = {text(source.hub)} AND isinf(before)"
+    dead = search.table(f"FROM {noted} WHERE {search.ident('hash_key')} IN ({sought})")
+    if found := search.size(dead) > 0:
+        _remove(ledger, source, dead)
+    return found
+
+
+def _only_tracked(ledger: Ledger, source: Source) -> str:
+    stated = f"(SELECT * FROM {tracking_table(ledger.engine.dialect, source)} WHERE _stated)"
+    return lacking(stated, satellites(source)[0].table(ledger.engine.dialect))
+
+
+def _remove(ledger: Ledger, source: Source, keys: str) -> None:
+    gone = ledger.engine.receive("dead", f"SELECT DISTINCT hash_key, true AS _stated FROM {keys}")
+    ledger.engine.delete(tracking_table(ledger.engine.dialect, source), gone, ["hash_key", "_stated"])
