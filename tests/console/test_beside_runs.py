@@ -10,7 +10,7 @@ from entrepot.console import visitor
 from entrepot.console.desk import Desk
 from entrepot.errors import BusyError
 from entrepot.flow import heartbeat
-from entrepot.flow.erasing import PRIVACY
+from entrepot.flow.people.erasing import PRIVACY
 from entrepot.flow.session import reading, writing
 
 WRITER = """

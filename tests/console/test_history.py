@@ -2,7 +2,7 @@ import re
 
 from entrepot.console.desk import Api
 from entrepot.console.timelines import draw
-from entrepot.flow import story
+from entrepot.flow.answers import story
 
 
 def test_each_frame_is_what_history_gives_as_known_then(shop):

@@ -3,7 +3,7 @@ from dataclasses import replace
 from datetime import date
 
 from entrepot.console.charts import volume
-from entrepot.flow.overview import Day
+from entrepot.flow.answers.overview import Day
 from entrepot.flow.session import writing
 
 

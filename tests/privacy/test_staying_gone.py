@@ -7,7 +7,7 @@ from traces import places, traces
 
 from entrepot.engines.duckdb import DuckDB
 from entrepot.errors import ProjectError, UsageError, WarehouseError
-from entrepot.flow import sweeping
+from entrepot.flow.people import sweeping
 from entrepot.marts.refresh import Refresh
 from entrepot.privacy import copies
 from entrepot.privacy.sweep import Sweep

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from entrepot.api.operations import Operations
 from entrepot.errors import UsageError
-from entrepot.flow.erasing import before_handing_out
+from entrepot.flow.people.erasing import before_handing_out
 from entrepot.flow.session import reading, writing
 from entrepot.project.settings import nearest
 

@@ -50,13 +50,13 @@ class Loading(Operations):
 
     def migrate(self, *, confirmed: bool = False) -> Report:
         """Apply an edit of the project file. One that drops history or changes a key must be confirmed."""
-        from entrepot.flow.rebuilding import rebuild
+        from entrepot.flow.upkeep.rebuilding import rebuild
 
         return rebuild(self.workspace, confirmed=confirmed, whole=False)
 
     def backup(self, path: str | PathLike[str]) -> Path:
         """Write the warehouse and the raw batches to one new file, or to a dated one in a folder."""
-        from entrepot.flow.backups import backup
+        from entrepot.flow.upkeep.backups import backup
 
         if fspath(path).endswith(("/", sep)):
             Path(path).mkdir(parents=True, exist_ok=True)
@@ -66,7 +66,7 @@ class Loading(Operations):
         self, path: str | PathLike[str], *, overwrite: bool = False, without_journal: bool = False
     ) -> Report:
         """Go back to a backup, and apply again the erasures made since."""
-        from entrepot.flow.backups import restore
+        from entrepot.flow.upkeep.backups import restore
 
         return restore(self.workspace, Path(path), overwrite=overwrite, without_journal=without_journal)
 
@@ -76,6 +76,6 @@ class Loading(Operations):
         With `vault`, the vault is first replayed from the raw batches, each read as it was when it loaded;
         with `reread`, as the project file says today.
         """
-        from entrepot.flow.rebuilding import rebuild
+        from entrepot.flow.upkeep.rebuilding import rebuild
 
         return rebuild(self.workspace, vault=vault or reread, reread=reread)

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from entrepot.api.operations import Operations
 from entrepot.errors import UsageError
-from entrepot.flow.erasing import before_handing_out
+from entrepot.flow.people.erasing import before_handing_out
 from entrepot.flow.session import reading, writing
 from entrepot.project.settings import nearest
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from entrepot.flow.history import Instant
+    from entrepot.flow.answers.history import Instant
 
 
 class Marts(Operations):
@@ -24,7 +24,7 @@ class Marts(Operations):
         import pyarrow as pa
 
         from entrepot.documents import trials as document_trials
-        from entrepot.flow.migration import layout
+        from entrepot.flow.upkeep.migration import layout
         from entrepot.ledger import Ledger
         from entrepot.ledger.ledger import FORMAT
         from entrepot.marts import trials
@@ -61,7 +61,7 @@ class Marts(Operations):
         import pyarrow as pa
 
         from entrepot import marts
-        from entrepot.flow.history import instant
+        from entrepot.flow.answers.history import instant
 
         then = None if known_at is None else instant(known_at, self.project.zone)
         with reading(self.workspace):  # refuses a project that has never run

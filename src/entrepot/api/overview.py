@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import IO
 
 from entrepot.api.operations import Operations
-from entrepot.flow import inspection, overview, story, uploading
+from entrepot.flow.answers import inspection, overview, story
+from entrepot.flow.intake import uploading
 from entrepot.flow.session import NothingLoaded, reading
 from entrepot.ledger import Batch
 from entrepot.privacy.log import record

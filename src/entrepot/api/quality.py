@@ -19,7 +19,7 @@ class Profiling(Operations):
         self, source: str, *, batch: int | None = None, output: str | PathLike[str] | None = None
     ) -> Profile:
         """How good a source's live rows are, or one of its batches. `output` is an HTML page to write."""
-        from entrepot.flow.story import insist_on_layout
+        from entrepot.flow.answers.story import insist_on_layout
         from entrepot.quality.profile import profile_batch, profile_source
 
         declared = self.project.source(source)

@@ -15,8 +15,8 @@ from entrepot.sql import names
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from entrepot.flow.history import Instant
-    from entrepot.flow.status import Status
+    from entrepot.flow.answers.history import Instant
+    from entrepot.flow.answers.status import Status
 
 _BATCH_COLUMNS = (
     *("batch", "source", "delivery", "status", "rows", "new", "changed", "deleted", "errors", "reason"),
@@ -27,7 +27,7 @@ _BATCH_COLUMNS = (
 class Reading(Operations):
     def status(self) -> Status:
         """What needs a person, and how each source is doing."""
-        from entrepot.flow.status import SourceStatus, Status, status
+        from entrepot.flow.answers.status import SourceStatus, Status, status
 
         try:
             with reading(self.workspace) as session:
@@ -54,7 +54,7 @@ class Reading(Operations):
 
     def errors(self, batch: int, *, output: str | PathLike[str] | None = None) -> pa.Table:
         """Each bad value of a batch. `output` is a workbook to write, with the faults marked."""
-        from entrepot.flow.faults import SHOWN
+        from entrepot.flow.intake.faults import SHOWN
 
         with reading(self.workspace) as session:
             found = session.ledger.batch(batch)
@@ -102,7 +102,7 @@ class Reading(Operations):
         `key` is one value, or a sequence for a composite key. `changes` adds the columns that each version
         changed, and the batch and line that it came from.
         """
-        from entrepot.flow.history import history
+        from entrepot.flow.answers.history import history
 
         self.project.shape(source)
         parts = (
@@ -128,7 +128,7 @@ class Reading(Operations):
         """
         import pyarrow as pa
 
-        from entrepot.flow.verifying import against_replay, verify
+        from entrepot.flow.answers.verifying import against_replay, verify
 
         with reading(self.workspace) as session:
             findings = verify(session)

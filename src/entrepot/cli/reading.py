@@ -18,7 +18,7 @@ from entrepot.cli.summary import to_do
 from entrepot.words import count
 
 if TYPE_CHECKING:
-    from entrepot.flow.status import Status
+    from entrepot.flow.answers.status import Status
 
 _BRIEF = [
     "batch",
@@ -161,7 +161,7 @@ def verify(
     format: FormatOption = Format.table,
 ) -> None:
     """Check the promises on this warehouse."""
-    from entrepot.flow.verifying import remedy
+    from entrepot.flow.answers.verifying import remedy
 
     findings = warehouse().verify(deep=deep)
     failed = findings.filter([offending > 0 for offending in findings["offending"].to_pylist()])

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from entrepot.console.desk import Api
 from entrepot.console.pages import Visit, download, route
-from entrepot.flow.inspection import PAGE
+from entrepot.flow.answers.inspection import PAGE
 from entrepot.flow.report import Report
 from entrepot.ledger.batches import Status
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
 
-from entrepot.flow.overview import Day
+from entrepot.flow.answers.overview import Day
 
 _WIDTH = 300
 _FEWEST_SLOTS = 10

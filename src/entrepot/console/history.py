@@ -5,7 +5,7 @@ from starlette.responses import RedirectResponse, Response
 from entrepot.console import timelines
 from entrepot.console.desk import Lookup
 from entrepot.console.pages import Visit, route
-from entrepot.flow.history import instant
+from entrepot.flow.answers.history import instant
 
 
 def search(visit: Visit) -> Response:

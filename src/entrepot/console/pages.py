@@ -20,7 +20,7 @@ from entrepot.console import wording
 from entrepot.console.desk import Api, Desk, explain
 from entrepot.errors import BusyError, UsageError
 from entrepot.flow import heartbeat
-from entrepot.flow.uploading import takes_uploads
+from entrepot.flow.intake.uploading import takes_uploads
 from entrepot.privacy.masking import Masked
 
 LARGEST_UPLOAD = 512 * 2**20

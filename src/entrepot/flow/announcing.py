@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from entrepot.errors import EntrepotError
+from entrepot.flow.answers.status import deliveries, is_stale
 from entrepot.flow.report import Report
 from entrepot.flow.session import Session
-from entrepot.flow.status import deliveries, is_stale
 from entrepot.integrations import channels
 from entrepot.project.integrations import Notify, OpenLineage
 from entrepot.secrets import redact

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from entrepot.errors import UsageError
-from entrepot.flow import faults, retaining
-from entrepot.flow.judging import Trial, judge
+from entrepot.flow.intake import faults
+from entrepot.flow.intake.judging import Trial, judge
+from entrepot.flow.intake.settling import settle
+from entrepot.flow.logs.reworking import rework
+from entrepot.flow.people import retaining
 from entrepot.flow.report import Report
-from entrepot.flow.reworking import rework
 from entrepot.flow.running import conclude
 from entrepot.flow.session import Session, rehearsing, writing
-from entrepot.flow.settling import settle
 from entrepot.ledger import Batch
 from entrepot.ledger.batches import STOPPED
 from entrepot.vault.loading import Loader

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from entrepot import documents, marts
 from entrepot.errors import BusyError, EntrepotError, ProjectError
-from entrepot.flow import erasing
+from entrepot.flow.people import erasing
 from entrepot.flow.report import Report
 from entrepot.flow.session import Session
 from entrepot.ledger import Ledger

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from entrepot import documents, extract, marts
 from entrepot.errors import EntrepotError
-from entrepot.flow import migration, receiving, retaining
 from entrepot.flow.following import follow
+from entrepot.flow.intake import receiving
+from entrepot.flow.intake.settling import settle
+from entrepot.flow.people import retaining
 from entrepot.flow.report import Report
 from entrepot.flow.session import Session, rehearsing, writing
-from entrepot.flow.settling import settle
+from entrepot.flow.upkeep import migration
 from entrepot.ledger.batches import NEEDS_A_PERSON
 from entrepot.secrets import redact
 from entrepot.workspace import Workspace

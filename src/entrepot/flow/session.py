@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from entrepot.engines import Engine
 from entrepot.errors import ProjectError, UsageError, WarehouseError
-from entrepot.flow import erasing
 from entrepot.flow.heartbeat import beating
-from entrepot.flow.upgrading import upgrade
+from entrepot.flow.people import erasing
+from entrepot.flow.upkeep.upgrading import upgrade
 from entrepot.ledger import Batch, Ledger
 from entrepot.ledger.ledger import FORMAT
 from entrepot.privacy.encryption import raw_key
@@ -89,7 +89,8 @@ def reading(workspace: Workspace) -> Iterator[Session]:
 def writing(workspace: Workspace, *, adapt: bool = True) -> Iterator[Session]:
     """Be the only writer. What a crash interrupted is finished first, and with `adapt` the vault is brought
     in line with the project file."""
-    from entrepot.flow import migration, receiving
+    from entrepot.flow.intake import receiving
+    from entrepot.flow.upkeep import migration
 
     with workspace.lock(), beating(workspace), workspace.connect("write") as engine:
         session = _prepared(Session(workspace, engine, Ledger(engine)))

@@ -17,7 +17,7 @@ from entrepot.sql import names, quote
 
 FORMAT = 2
 """Of all that is stored. Raise it with any change that older releases could not read, and add its step to
-flow/upgrading.py."""
+flow/upkeep/upgrading.py."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from entrepot.flow import faults
+from entrepot.flow.intake import faults
 from entrepot.flow.session import Session
 from entrepot.ledger import Batch, Load
 from entrepot.project import Column, Source

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from entrepot.extract.delivery import MOVED, UNSENT
-from entrepot.flow import ordering
+from entrepot.flow.logs import ordering
 from entrepot.flow.session import Session
 from entrepot.ledger import Batch, Load
 from entrepot.project import Source

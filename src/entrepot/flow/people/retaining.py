@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from entrepot.errors import UsageError
-from entrepot.flow.erasing import checked_journal, resume
+from entrepot.flow.people.erasing import checked_journal, resume
 from entrepot.flow.session import Session
 from entrepot.ledger import Batch
 from entrepot.ledger.batches import NEEDS_A_PERSON
@@ -115,7 +115,7 @@ def _raw(session: Session, source: Source, period: timedelta) -> Iterator[str]:
 
 def _drop_values(session: Session, batches: list[Batch], only: str = "TRUE") -> None:
     """The values in error lists go with the raw ones that they copy."""
-    from entrepot.flow.sweeping import unfinished
+    from entrepot.flow.people.sweeping import unfinished
     from entrepot.privacy.accounts import drop_values
 
     if drop_values(session.ledger, [batch.batch for batch in batches], only):
@@ -136,7 +136,7 @@ def _undeclared(session: Session) -> Iterator[str]:
 
 
 def _trim(session: Session, name: str, batches: list[Batch]) -> Iterator[str]:
-    from entrepot.flow.sweeping import copy_of
+    from entrepot.flow.people.sweeping import copy_of
     from entrepot.privacy.retention import expire_undeclared
 
     there = [batch for batch in batches if session.raw_path(batch).exists()]
@@ -173,7 +173,7 @@ def _versions(session: Session, source: Source, period: timedelta) -> Iterator[s
     rule = f"versions of {source.name}"
     if session.ledger.get(_APPLIED, rule) == _stamp(session, [source.name], period):
         return
-    from entrepot.flow.sweeping import searching, unfinished
+    from entrepot.flow.people.sweeping import searching, unfinished
     from entrepot.privacy.retention import ClosedVersions
 
     limit = _ago(session, period)
@@ -198,7 +198,7 @@ def _inactive(session: Session, kind: Kind, period: timedelta) -> Iterator[str]:
     project, rule, sources = session.project, f"people of {kind.name}", list(session.project.reaches)
     if session.ledger.get(_APPLIED, rule) == _stamp(session, sources, period):
         return
-    from entrepot.flow.rights import expire
+    from entrepot.flow.people.rights import expire
 
     limit = _ago(session, period)
     if people := expire(session, kind, limit):

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from entrepot.errors import ProjectError
-from entrepot.flow import applied, erasing
+from entrepot.flow.people import erasing
 from entrepot.flow.session import Session
+from entrepot.flow.upkeep import applied
 from entrepot.project import Project, Source
 from entrepot.project.spelling import Spelling
 from entrepot.vault import schema
@@ -127,7 +128,7 @@ def _compare(session: Session, change: Alteration) -> None:
 
 
 def _plan_filling(session: Session, change: Alteration) -> None:
-    from entrepot.flow.replay import delivered_before
+    from entrepot.flow.upkeep.replay import delivered_before
 
     had = delivered_before(session, session.project.sources[change.source], change.added)
     change.replay |= bool(had)
@@ -237,7 +238,7 @@ def _alter(session: Session, changes: list[Alteration], reread: bool) -> None:
                 ledger.forget(change.source)
         ledger.put("layout", change.source, change.new)
     for source in (source for source in replayed if ledger.last_load([source.name])):
-        from entrepot.flow.replay import replay
+        from entrepot.flow.upkeep.replay import replay
 
         replay(session, source, reread=reread)
         ledger.rewritten(source.name)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from entrepot import documents, marts
 from entrepot.errors import WarehouseError
-from entrepot.flow import migration, retaining
-from entrepot.flow.replay import replay
+from entrepot.flow.people import retaining
 from entrepot.flow.session import Session, rehearsing
+from entrepot.flow.upkeep import migration
+from entrepot.flow.upkeep.replay import replay
 from entrepot.project import FILE_NAME
 from entrepot.vault import checks
 from entrepot.vault.schema import table_names

@@ -10,8 +10,8 @@ from entrepot.engines import Dialect
 from entrepot.engines.duckdb import DIALECT
 from entrepot.engines.engine import in_utc
 from entrepot.errors import UsageError
-from entrepot.flow.migration import layout
 from entrepot.flow.session import Session
+from entrepot.flow.upkeep.migration import layout
 from entrepot.privacy.masking import mask, masked_columns
 from entrepot.privacy.minimising import Minimiser
 from entrepot.project import Shape, Source

@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Literal
 
 from entrepot.errors import UsageError
-from entrepot.flow import sweeping
-from entrepot.flow.erasing import PRIVACY, checked_journal
+from entrepot.flow.people import sweeping
+from entrepot.flow.people.erasing import PRIVACY, checked_journal
 from entrepot.flow.session import Session, reading, writing
 from entrepot.ledger import Ledger
 from entrepot.privacy import restriction, retention

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from entrepot.errors import ProjectError, WarehouseError
-from entrepot.flow.judging import compare
-from entrepot.flow.numbering import as_loaded
-from entrepot.flow.relabelling import relabelled
-from entrepot.flow.restaging import restaged
+from entrepot.flow.intake.judging import compare
+from entrepot.flow.intake.numbering import as_loaded
+from entrepot.flow.intake.relabelling import relabelled
+from entrepot.flow.intake.restaging import restaged
 from entrepot.flow.session import Session
 from entrepot.ledger import Batch, Load
 from entrepot.project import Source

@@ -74,7 +74,7 @@ def conform(session: Session) -> None:
                 session.ledger.put(PRIVACY, "journal", journal.blank_seal())
     for source in project.sources.values():
         if session.ledger.get(STORED, source.name) != storage(project, source):
-            from entrepot.flow.sweeping import store_again
+            from entrepot.flow.people.sweeping import store_again
 
             store_again(session, source)
 
@@ -88,7 +88,7 @@ def resume(session: Session) -> None:
     holds = ledger.get(PRIVACY, "holds")
     due = holds and datetime.fromisoformat(holds) <= session.workspace.now()
     if stale or due or is_behind(session, journal) or ledger.get(PRIVACY, "unfinished"):
-        from entrepot.flow.sweeping import catch_up
+        from entrepot.flow.people.sweeping import catch_up
 
         catch_up(session, journal, sweep=stale or is_behind(session, journal))
 
@@ -98,7 +98,7 @@ def restrict(session: Session) -> None:
     if session.ledger.get(PRIVACY, "restricted") and (
         lag := session.ledger.lag("audit.restricted", "", session.project.reaches)
     ):
-        from entrepot.flow.sweeping import list_restricted
+        from entrepot.flow.people.sweeping import list_restricted
 
         with session.transaction():
             list_restricted(session, checked_journal(session), lag.since)
@@ -123,7 +123,7 @@ def screened(session: Session, batches: Sequence[Batch]) -> list[Batch]:
     """Take erased people out of raw files that are still in `incoming/`, before the ledger knows them."""
     if not batches or (journal := checked_journal(session)).is_blank:
         return list(batches)
-    from entrepot.flow.sweeping import screen
+    from entrepot.flow.people.sweeping import screen
 
     return screen(session, journal, batches)
 

@@ -13,10 +13,10 @@ from functools import partial
 from entrepot import marts
 from entrepot.errors import ProjectError, WarehouseError
 from entrepot.extract.delivery import MOVED
-from entrepot.flow.erasing import PRIVACY, STORED, is_behind, minimises, model, storage
 from entrepot.flow.following import follow
+from entrepot.flow.intake.restaging import as_then
+from entrepot.flow.people.erasing import PRIVACY, STORED, is_behind, minimises, model, storage
 from entrepot.flow.report import Report
-from entrepot.flow.restaging import as_then
 from entrepot.flow.session import Session
 from entrepot.ledger import Batch, Ledger
 from entrepot.privacy import restriction

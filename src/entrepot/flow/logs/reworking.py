@@ -5,8 +5,8 @@ which they are inscribed. Each batch that it alters is loaded anew, by a load th
 """
 
 from entrepot.extract.delivery import UNSENT
-from entrepot.flow import faults
-from entrepot.flow.judging import compare
+from entrepot.flow.intake import faults
+from entrepot.flow.intake.judging import compare
 from entrepot.flow.session import Session
 from entrepot.ledger import Batch, Load
 from entrepot.sql import differ, equal, names, union

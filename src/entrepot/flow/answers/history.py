@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from entrepot.errors import UsageError
-from entrepot.flow.migration import layout
-from entrepot.flow.retaining import horizon
+from entrepot.flow.people.retaining import horizon
 from entrepot.flow.session import Session
+from entrepot.flow.upkeep.migration import layout
 from entrepot.project import Shape
 from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME, holds_at

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from datetime import date, datetime
 
-from entrepot.flow import migration
+from entrepot.flow.answers.status import deliveries, is_stale
 from entrepot.flow.session import Session
-from entrepot.flow.status import deliveries, is_stale
+from entrepot.flow.upkeep import migration
 from entrepot.ledger import Batch, Ledger
 from entrepot.ledger.batches import NEEDS_A_PERSON, STOPPED
 

@@ -1,9 +1,10 @@
 """`migrate` and `rebuild`: deriving again, with no new extraction."""
 
-from entrepot.flow import migration, retaining
 from entrepot.flow.following import follow
+from entrepot.flow.people import retaining
 from entrepot.flow.report import Report
 from entrepot.flow.session import writing
+from entrepot.flow.upkeep import migration
 from entrepot.workspace import Workspace
 
 

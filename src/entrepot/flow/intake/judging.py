@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from entrepot.flow import faults, numbering
-from entrepot.flow.carrying import carry
-from entrepot.flow.restaging import restaged
+from entrepot.flow.intake import faults, numbering
+from entrepot.flow.intake.restaging import restaged
+from entrepot.flow.logs.carrying import carry
 from entrepot.flow.session import Session
 from entrepot.ledger import Batch, Load
 from entrepot.privacy.masking import masked_columns
@@ -244,7 +244,7 @@ def _load(trial: Trial) -> dict[str, Any]:
         faults.settle(session, trial.batch, staged) if trial.source.has_cursor or trial.source.is_log else 0
     )
     if trial.source.is_log:
-        from entrepot.flow.reworking import rework
+        from entrepot.flow.logs.reworking import rework
 
         rework(session, trial.batch.batch)
     return {"reason": f"Quarantined: {staged.summary}" if staged.bad else None, "pending": pending}

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import pairwise
 
-from entrepot.flow.restaging import restaged
+from entrepot.flow.intake.restaging import restaged
 from entrepot.flow.session import Session
 from entrepot.ledger import Batch, Load
 from entrepot.staging import gates
@@ -54,7 +54,7 @@ def _make_room(session: Session, at: datetime, successors: list[Batch]) -> None:
 
 
 def _push(session: Session, batch: Batch, at: datetime) -> None:
-    from entrepot.flow.judging import compare
+    from entrepot.flow.intake.judging import compare
 
     ledger, now = session.ledger, session.workspace.now
     if batch.loaded_at:

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from entrepot.flow import migration, retaining
+from entrepot.flow.people import retaining
 from entrepot.flow.session import Session
+from entrepot.flow.upkeep import migration
 from entrepot.ledger import Batch
 from entrepot.ledger.batches import NEEDS_A_PERSON
 from entrepot.project import Source

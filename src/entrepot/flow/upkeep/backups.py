@@ -19,11 +19,12 @@ from entrepot.documents.notes import LEFT, PLACES
 from entrepot.engines import Engine
 from entrepot.engines.engine import Relations
 from entrepot.errors import ProjectError, UsageError, WarehouseError
-from entrepot.flow import applied, erasing, migration, rights
 from entrepot.flow.following import IN_WAREHOUSE, follow
+from entrepot.flow.people import erasing, rights
 from entrepot.flow.report import Report
 from entrepot.flow.session import RESTORING, Session, writing
-from entrepot.flow.upgrading import upgrade
+from entrepot.flow.upkeep import applied, migration
+from entrepot.flow.upkeep.upgrading import upgrade
 from entrepot.ledger import Ledger
 from entrepot.ledger.ledger import FORMAT
 from entrepot.marts.exports import RECORDED

@@ -6,7 +6,7 @@ import duckdb
 
 from entrepot.engines.embedded import explain
 from entrepot.errors import BusyError, EntrepotError
-from entrepot.flow import receiving
+from entrepot.flow.intake import receiving
 from entrepot.flow.report import Report
 from entrepot.flow.session import Session
 from entrepot.ledger import Batch
@@ -49,7 +49,7 @@ def settle(session: Session, sources: Collection[str], report: Report) -> None:
 
 def _judge(session: Session, batch: Batch, report: Report) -> bool:
     """Whether the batch's lot has changed in a way that others may be waiting for."""
-    from entrepot.flow.judging import judge
+    from entrepot.flow.intake.judging import judge
 
     if batch.status != "staged":
         status, batch = batch.status, session.ledger.batch(batch.batch)
@@ -57,7 +57,7 @@ def _judge(session: Session, batch: Batch, report: Report) -> bool:
             return False
     source = session.project.sources[batch.source]
     if batch.status in STOPPED and batch.digest and source.files and batch.definition != source.fingerprint:
-        from entrepot.flow.relabelling import relabelled
+        from entrepot.flow.intake.relabelling import relabelled
 
         with session.transaction():
             batch = relabelled(session, batch)

@@ -20,7 +20,7 @@ from uuid import uuid4
 from entrepot import extract
 from entrepot.errors import EntrepotError, ProjectError, SourceError, UnreadableDelivery
 from entrepot.extract.delivery import Delivery, Position, Request, Taken
-from entrepot.flow import erasing
+from entrepot.flow.people import erasing
 from entrepot.flow.session import Session
 from entrepot.ledger import Batch
 from entrepot.ledger.batches import STOPPED
