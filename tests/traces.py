@@ -24,7 +24,7 @@ def key_forms(key):
     return [key, str(hashed), hashed.hex, digest.hex(), hashed.bytes[8:], hashed.bytes[:7:-1]]
 
 
-def traces(site, values, keys=(), spare=("inbox", "entrepot.toml")):
+def traces(site, values, keys=(), spare=("inbox", "entrepot.toml", ".entrepot/applied.toml")):
     """Each (place, value) that is found under the project's folder, or in its warehouse on any engine."""
     sought = [*values, *(form for key in keys for form in key_forms(key))]
     words = [value.lower() for value in sought if isinstance(value, str)]
