@@ -122,9 +122,8 @@ def seen_files() -> None:
     for folder, files in ((YOUNG, 1), (FOLDER, 10_000)):
         job.new_project(folder, SMALL)
         deliver_small(files, 1, folder)
-        loading = run(folder)
+        run(folder)
     idle = median_runs((YOUNG, None), (FOLDER, None))
-    print(f"10,000 files of one row load in {loading.seconds:.0f} s.")
     print(f"Nothing to do: {idle[0]:.2f} s with one file already seen, {idle[1]:.2f} s with 10,000.")
 
 
