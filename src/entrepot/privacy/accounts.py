@@ -10,7 +10,7 @@ from typing import Any
 from entrepot.extract.delivery import ERASED, PROBLEM, TEXT
 from entrepot.ledger import Batch, Ledger
 from entrepot.privacy.copies import Copy
-from entrepot.privacy.deletions import follow_lines, forget_keys
+from entrepot.privacy.deletions import follow_lines, forget_keys, untrack
 from entrepot.privacy.search import Search
 from entrepot.project import Source
 from entrepot.sql import text, union
@@ -61,14 +61,8 @@ def forget_faults(search: Search, ledger: Ledger, source: Source, keys: str) -> 
     engine.update(errors, lines, ["batch", "line"], ["hash_key"])
 
 
-def _forget_silence(ledger: Ledger, source: Source, keys: str) -> None:
-    """A key that was only ever quarantined is in no satellite, but in their tracking."""
-    silent = ledger.engine.receive("dead", f"SELECT DISTINCT hash_key, false AS _stated FROM {keys}")
-    ledger.engine.delete(tracking_table(ledger.engine.dialect, source), silent, ["hash_key", "_stated"])
-
-
 def _forget_quarantined(search: Search, ledger: Ledger, source: Source) -> bool:
-    """For those whose bad rows have expired with their raw batch."""
+    """For those whose bad rows have expired with their raw batch. The tracking may be all that has them."""
     keys = [
         f"SELECT hash_key FROM {tracking_table(ledger.engine.dialect, source)} WHERE NOT _stated",
         f"SELECT hash_key FROM {ledger.table('errors')} WHERE batch IN ({_batches(ledger, source)})",
@@ -80,7 +74,7 @@ def _forget_quarantined(search: Search, ledger: Ledger, source: Source) -> bool:
     dead = search.table(f"FROM {noted} WHERE {search.ident('hash_key')} IN ({sought})")
     if found := search.size(dead) > 0:
         forget_faults(search, ledger, source, dead)
-        _forget_silence(ledger, source, dead)
+        untrack(ledger, source, dead, stated=False)
     return found
 
 
@@ -101,7 +95,7 @@ def _clear_faults(search: Search, ledger: Ledger, copy: Copy, batch: Batch, sour
         ) ON {LINE} = line""")
     if not search.size(f"{fates} WHERE gone OR emptied OR rekeyed"):
         return False
-    _forget_silence(ledger, source, f"{fates} WHERE gone OR rekeyed")
+    untrack(ledger, source, f"{fates} WHERE gone OR rekeyed", stated=False)
     nulls = "CAST(NULL AS VARCHAR) AS value, CAST(NULL AS UUID) AS hash_key"
     for fate, column in (("emptied", "value"), ("rekeyed", "hash_key")):
         lines = engine.receive("lines", f"SELECT DISTINCT batch, line, {nulls} FROM {fates} WHERE {fate}")

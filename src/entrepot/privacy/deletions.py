@@ -46,7 +46,7 @@ def follow_lines(search: Search, ledger: Ledger, source: Source, files: Sequence
         FROM {noted} AS n LEFT JOIN {moved} AS m
             ON m.hash_key = n.hash_key AND (n._line IS NULL OR (m._load = n._load AND m._line = n._line))
         WHERE n.hash_key IN (SELECT hash_key FROM {moved})""")
-    _remove(ledger, source, moved)
+    untrack(ledger, source, moved, stated=True)
     select = f"SELECT {names(TRACKING_COLUMNS)} FROM {kept} WHERE hash_key NOT NULL"
     ledger.engine.load(tracking_table(ledger.engine.dialect, source), list(TRACKING_COLUMNS), select)
     return True
@@ -58,7 +58,7 @@ def forget_keys(search: Search, ledger: Ledger, source: Source) -> bool:
     sought = f"SELECT id FROM {search.sought} WHERE among = {text(source.hub)} AND isinf(before)"
     dead = search.table(f"FROM {noted} WHERE {search.ident('hash_key')} IN ({sought})")
     if found := search.size(dead) > 0:
-        _remove(ledger, source, dead)
+        untrack(ledger, source, dead, stated=True)
     return found
 
 
@@ -67,6 +67,7 @@ def _only_tracked(ledger: Ledger, source: Source) -> str:
     return lacking(stated, satellites(source)[0].table(ledger.engine.dialect))
 
 
-def _remove(ledger: Ledger, source: Source, keys: str) -> None:
-    gone = ledger.engine.receive("dead", f"SELECT DISTINCT hash_key, true AS _stated FROM {keys}")
+def untrack(ledger: Ledger, source: Source, keys: str, *, stated: bool) -> None:
+    """Take the hash keys of a local table off the tracking: their statements, or else their quarantines."""
+    gone = ledger.engine.receive("dead", f"SELECT DISTINCT hash_key, {stated} AS _stated FROM {keys}")
     ledger.engine.delete(tracking_table(ledger.engine.dialect, source), gone, ["hash_key", "_stated"])

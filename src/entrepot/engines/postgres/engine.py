@@ -36,7 +36,7 @@ _TYPES = {
     "hash": "UUID",
 }
 _LOCAL_TYPES = {"DOUBLE": "DOUBLE PRECISION", "TINYINT": "SMALLINT", "HUGEINT": "NUMERIC", "VARCHAR": "TEXT"}
-_DAY_NUMBER = "replace(CAST({0} AS TEXT), '-', '')"  # three times as fast as taking a date apart
+_DAY_NUMBER = "replace(CAST({0} AS TEXT), '-', '')"  # about twice as fast as taking a date apart
 _MANY = 2000  # new rows; more of them, unknown to the planner, could lead it into a nested loop
 
 

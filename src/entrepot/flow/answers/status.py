@@ -68,12 +68,13 @@ def status(session: Session) -> Status:
 
     stopped, totals = session.ledger.batches(NEEDS_A_PERSON), deliveries(session)
     sources, notes, problems = [], [], []
-    if lost := migration.losses(session):
+    edited = [change.source for change in migration.plan(session, fill=False)]
+    if edited and (lost := migration.losses(session)):
         problems.append(
             f"No run can load, as the project file was edited. {' '.join(lost)} "
             "Take the edit back, or confirm it: `entrepot migrate --yes`."
         )
-    elif edited := [change.source for change in migration.plan(session, fill=False)]:
+    elif edited:
         notes.append(f"The next run applies the edit of {', '.join(edited)} in the project file.")
     for name, source in session.project.sources.items():
         own, retained = totals[name], None

@@ -225,12 +225,13 @@ def _pour(workspace: Workspace, engine: Engine, scratch: Path, manifest: dict[st
         for update in IN_WAREHOUSE.values():
             update(session.ledger, then.project)
         for number, (schema, name) in enumerate(manifest["tables"]):
-            if engine.relations().get((schema, name)) == "view":  # a table in an earlier format
+            present = engine.relations().get((schema, name))
+            if present == "view":  # a table in an earlier format
                 continue
             workspace.progress.step(f"Restoring {schema}.{name}", number, len(manifest["tables"]))
             select = f"SELECT * FROM read_parquet({file_name(scratch / 'tables' / f'{number}.parquet')})"
             columns = {row[0]: row[1] for row in engine.local.execute(f"DESCRIBE {select}").fetchall()}
-            if (schema, name) in engine.relations():
+            if present:
                 engine.execute(f"DELETE FROM {engine.dialect.table(schema, name)}")
             else:
                 engine.create_table(
