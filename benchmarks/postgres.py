@@ -79,15 +79,30 @@ def result(tool: str, database: Database) -> list[object]:
 TOOLS = {"Entrepot": entrepot, "dbt-postgres": dbt}
 
 
+def after_the_job(database: Database, folder: Path) -> dict[str, float]:
+    """Small deliveries of sales. The first correction builds the index that the job did not need."""
+    seconds, file = {}, folder.parent / "sales_2026-04-02.csv"
+    for step, corrected in [("1,000 new sales", 0), ("a first correction", 1), ("a second correction", 2)]:
+        job.write_csv(
+            f"""SELECT printf('T%09d', range) AS sale_id, printf('C%08d', range) AS customer_id,
+                TIMESTAMP '2026-04-02' AS sold_at, 1 AS quantity, if(range < {corrected}, 9, 10) AS amount
+            FROM range(1000)""",
+            file,
+        )
+        seconds[step] = entrepot(database, folder, step, file)
+    return seconds
+
+
 def play(server: Database, tool: str, customers: int, steps: list[str]) -> tuple[dict[str, float], object]:
     database, files, seconds = server.database(), job.generate(customers), {}
+    folder = job.TOOLS / "runs" / f"{tool}_pg"
     for step in steps:
-        seconds[step] = TOOLS[tool](
-            database, job.TOOLS / "runs" / f"{tool}_pg", step, files / job.STEPS[step]
-        )
+        seconds[step] = TOOLS[tool](database, folder, step, files / job.STEPS[step])
         database.execute("VACUUM ANALYZE")  # what the server would do between two deliveries
         database.execute("CHECKPOINT")
     found = result(tool, database) if "facts" in steps else None
+    if found and tool == "Entrepot":
+        seconds |= after_the_job(database, folder)
     server.execute(f"DROP DATABASE {database.name} WITH (FORCE)")
     return seconds, found
 
@@ -120,6 +135,10 @@ def main() -> None:
         f"\nBoth agree. Entrepot's delta takes {statistics.median(smaller):.2f} s at {fewer:,} keys, "
         f"and {medians['Entrepot'][2]:.2f} s at {options.customers:,}."
     )
+    for step in list(times["Entrepot"][0])[len(steps) :]:
+        print(f"After the job, {step}: {statistics.median(run[step] for run in times['Entrepot']):.2f} s")
+    for tool, runs in times.items():
+        print(f"{tool}, by round: " + ", ".join(f"{sum(run[s] for s in steps):.1f}" for run in runs))
 
 
 if __name__ == "__main__":

@@ -96,7 +96,21 @@ def test_values_are_exact_as_literals_and_in_bulk_both_ways(connect):
 
 @pytest.mark.parametrize("engine", ["postgres"])
 def test_decimals_of_every_shape_are_exact_in_bulk(connect):
-    shapes = [(1, 0), (1, 1), (4, 0), (5, 4), (9, 9), (12, 2), (18, 5), (19, 8), (38, 0), (38, 38), (38, 17)]
+    shapes = [
+        (1, 0),
+        (1, 1),
+        (4, 0),
+        (5, 4),
+        (9, 9),
+        (12, 2),
+        (16, 0),
+        (13, 1),
+        (18, 5),
+        (19, 8),
+        (38, 0),
+        (38, 38),
+        (38, 17),
+    ]
     with connect() as engine, engine.transaction():
         for digits, scale in shapes:
             kind, name = f"decimal({digits},{scale})", f"d{digits}_{scale}"

@@ -1,11 +1,11 @@
 import json
 from dataclasses import replace
+from datetime import date
 
 import pytest
 from kit import Site
 from marts.star_kit import SHOP, opened
 
-from entrepot.engines import Lookup
 from entrepot.errors import BusyError, ProjectError, UsageError, WarehouseError
 
 
@@ -20,21 +20,6 @@ def test_a_wrong_password_is_told_in_one_line_and_not_repeated(site, postgres):
     assert (result.code, result.err.count("\n")) == (1, 1)
     assert "password authentication failed" in result.err
     assert "hunter22" not in result.err
-
-
-def test_tables_get_their_indexes_with_their_first_rows(connect, postgres):
-    indexes = "SELECT count(*) FROM pg_indexes WHERE schemaname = 'vault'"
-    by_code = Lookup(["code", "n"], where="n > 7")
-    with connect() as engine, engine.transaction():
-        engine.create_table(
-            "vault", "a", {"n": "integer", "code": "text"}, [Lookup(["n"], rising=True), by_code]
-        )
-    for _ in range(2):
-        with connect() as engine, engine.transaction():
-            rows = "SELECT n, 'x' FROM generate_series(1, 5000) AS n"
-            engine.append(engine.dialect.table("vault", "a"), ["n", "code"], rows)
-        assert postgres.execute(indexes) == [(2,)]
-    assert postgres.execute("SELECT reltuples FROM pg_class WHERE oid = 'vault.a'::regclass") == [(10000,)]
 
 
 def test_an_edit_stops_at_a_users_own_view_and_names_it(site, postgres):
@@ -137,3 +122,17 @@ def test_a_failure_on_the_way_to_the_server_is_told_without_its_value(connect):
         engine.create_table("vault", "a", {"n": "integer"})
         engine.load(engine.dialect.table("vault", "a"), ["n"], failing)
     assert "Zelda" not in str(raised.value)
+
+
+@pytest.mark.parametrize("last", ["ab", "abc", "", None])
+def test_rows_arrive_whole_whether_or_not_they_are_alike(connect, last):
+    size, text = 25_000, "NULL" if last is None else f"'{last}'"
+    given = f"SELECT range, if(range = {size - 1}, {text}, 'ab'), '', NULL, 7 FROM range({size})"
+    columns = {"n": "integer", "code": "text", "blank": "text", "none": "date", "seven": "integer"}
+    with connect() as engine, engine.transaction():
+        engine.create_table("vault", "a", columns)
+        engine.expect('"vault"."a"', {"code": "ab", "seven": 8, "none": date(2026, 1, 1)})
+        engine.load('"vault"."a"', list(columns), given)
+        assert engine.rows("SELECT * FROM vault.a ORDER BY n") == [
+            (n, last if n == size - 1 else "ab", "", None, 7) for n in range(size)
+        ]

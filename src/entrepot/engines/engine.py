@@ -40,6 +40,8 @@ class Engine(ABC):
     dialect: Dialect
     local: DuckDBPyConnection
     """The embedded DuckDB, where batches are typed and checked. Only temporary tables may be made in it."""
+    joins_slowly = False
+    """A large join is quicker on `local`, even counting the way there and back."""
 
     @abstractmethod
     def execute(self, statement: str) -> None: ...
@@ -91,6 +93,13 @@ class Engine(ABC):
         """Let readers in while the warehouse is not needed, on an engine where a writer shuts them out."""
         return nullcontext()
 
+    def indexing(self) -> AbstractContextManager[None]:
+        """Build the indexes that `load` left for later, beside work that only reads those tables."""
+        return nullcontext()
+
+    def seek(self, table: str, key: Mapping[str, str]) -> None:  # noqa: B027
+        """Index a table by these columns (names and types), where indexes pay and it has none on them."""
+
     def value(self, select: str) -> Any:
         found = self.rows(select)
         return found[0][0] if found else None
@@ -117,6 +126,9 @@ class Engine(ABC):
         self.create_schema(schema)
         typed = ", ".join(f"{quote(column)} {self.dialect.type(kind)}" for column, kind in columns.items())
         self.execute(f"CREATE TABLE {self.dialect.table(schema, name)} ({typed})")
+
+    def expect(self, table: str, usual: Mapping[str, object]) -> None:  # noqa: B027
+        """Tell of a new table what most rows will hold in some columns, so that `load` need not send it."""
 
     def add_column(self, schema: str, name: str, column: str, kind: str) -> None:
         table = self.dialect.table(schema, name)
@@ -145,8 +157,9 @@ class Engine(ABC):
     def append(self, table: str, columns: Sequence[str], select: str) -> None:
         self.execute(f"INSERT INTO {table} ({names(columns)}) {select}")
 
-    def load(self, table: str, columns: Sequence[str], select: str) -> None:
-        """Like `append`, for a select on `local`."""
+    def load(self, table: str, columns: Sequence[str], select: str, *, index_later: bool = False) -> None:
+        """Like `append`, for a select on `local`. With `index_later`, a table's first rows are indexed by
+        `indexing`, or before the next work table is made."""
         self.append(table, columns, f"SELECT * FROM {self.receive('loaded', select)}")
 
     def insert(self, table: str, records: Sequence[Mapping[str, object]]) -> None:

@@ -41,16 +41,17 @@ def follow(session: Session, report: Report, *, whole: bool = False) -> None:
     steps["exports"] = lambda: [str(path) for path in marts.publish(session.ledger, session.workspace)]
     in_redis = documents.outside(session.ledger, session.workspace, whole=whole)
     steps |= {name: outside(step) for name, step in in_redis.items()}
-    for name, step in steps.items():
-        session.workspace.progress.step(f"Updating the {name}")
-        try:
-            report.derived += step()
-        except BusyError:
-            raise
-        except (EntrepotError, OSError) as error:
-            session.ledger = Ledger(session.engine)
-            report.project_at_fault |= isinstance(error, ProjectError)
-            report.failures[name] = redact(str(error))
+    with session.engine.indexing():
+        for name, step in steps.items():
+            session.workspace.progress.step(f"Updating the {name}")
+            try:
+                report.derived += step()
+            except BusyError:
+                raise
+            except (EntrepotError, OSError) as error:
+                session.ledger = Ledger(session.engine)
+                report.project_at_fault |= isinstance(error, ProjectError)
+                report.failures[name] = redact(str(error))
     with session.transaction():  # for `status`, which would otherwise not know that they are out of date
         session.ledger.put(
             "behind", "", {n: report.failures[n] for n in steps if n in report.failures} or None

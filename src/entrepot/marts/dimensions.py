@@ -46,9 +46,9 @@ class Members:
             roots = f"SELECT * FROM ({every}) AS t WHERE {code.among(own, codes)}"
         return reader.work(f"SELECT hash_key, {code.named(own)} FROM ({roots}) AS t")
 
-    def rows(self, scope: str | None = None) -> str:
+    def rows(self, scope: str | None = None, reader: Reader | None = None) -> str:
         """Of every code, or of those in the work table from `affected`."""
-        known = f"SELECT r.*, 'known' AS _member FROM ({self._rows(self.reader, scope)}) AS r"
+        known = f"SELECT r.*, 'known' AS _member FROM ({self._rows(reader or self.reader, scope)}) AS r"
         if not self.walk.restriction(self.reader):
             return known
         # Those who are restricted stay in the registry, to get their keys back.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from entrepot.engines import Dialect
 from entrepot.marts import keys
 from entrepot.marts.calendar import date_key
 from entrepot.marts.paths import Walk
@@ -13,9 +14,9 @@ from entrepot.vault.periods import END_OF_TIME
 
 
 class Facts:
-    def __init__(self, reader: Reader, table: FactTable) -> None:
-        self.reader, self.table, self.dialect = reader, table, reader.dialect
-        self.walk = walk = Walk(reader.dialect, reader.project, table.origin)
+    def __init__(self, reader: Reader, table: FactTable, dialect: Dialect | None = None) -> None:
+        self.reader, self.table, self.dialect = reader, table, dialect or reader.dialect
+        self.walk = walk = Walk(self.dialect, reader.project, table.origin)
         dimensions = reader.project.dimension_tables
         self.codes = {
             sk: keys.code_of(self.dialect, dimensions[p.dimension]) for sk, p in table.pointers.items()
@@ -31,10 +32,12 @@ class Facts:
             )
         self.admitted = walk.admitted(table.where)
 
-    def rows(self, scope: str | None = None) -> str:
-        """The facts with their codes; of every key, or of the hash keys in `scope`."""
-        joined = self.walk.latest(self.reader, scope)
-        return f"SELECT {', '.join(self.shown)} FROM {joined.clause} WHERE {self.admitted}"
+    def rows(self, scope: str | None = None, reader: Reader | None = None) -> str:
+        """The facts with their codes; of every key that the reader has, or of the hash keys in `scope`."""
+        return self.of(self.walk.latest(reader or self.reader, scope).clause)
+
+    def of(self, clause: str) -> str:
+        return f"SELECT {', '.join(self.shown)} FROM {clause} WHERE {self.admitted}"
 
     def cited(self, rows: str, sk: str) -> str:
         """The codes that a relation of `rows` gives in one role."""

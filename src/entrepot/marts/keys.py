@@ -1,7 +1,7 @@
 """Durable surrogate keys. Each dimension has a registry, from which facts are also resolved."""
 
 from entrepot.engines import Dialect
-from entrepot.marts.spans import DAWN, Code, reaching
+from entrepot.marts.spans import DAWN, Code, for_ever, reaching
 from entrepot.project.star import DimensionTable
 from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME
@@ -35,6 +35,11 @@ def registry_columns(code: Code) -> dict[str, str]:
 def registered(code: Code, numbered: str) -> str:
     """The registry's rows for a relation of numbered members."""
     return reaching(code, numbered, _NOTED)
+
+
+def registered_alone(code: Code, numbered: str) -> str:
+    """Like `registered`, where no code has more than one row."""
+    return f"SELECT {names([*code.columns, *_NOTED])}, {for_ever(code.dialect)} FROM {numbered} AS r"
 
 
 def inferred(code: Code, table: DimensionTable, cited: str, known: str) -> str:

@@ -64,7 +64,7 @@ def relations(dialect: Dialect, project: Project) -> dict[str, Relation]:
         comment = (
             f.description or project.shapes[f.origin].sources[0].description or f"Derived from {f.origin}."
         )
-        lookups = [Lookup(list(f.key)), *(Lookup([sk]) for sk in [*f.pointers, *f.dates])]
+        lookups = [Lookup([sk]) for sk in [*f.pointers, *f.dates]]
         wanted.append(
             Relation("mart", f.relation, f.columns, comment, _descriptions({**f.key, **f.values}), lookups)
         )

@@ -125,6 +125,10 @@ class Walk:
     def sources(self) -> list[str]:
         return sorted({s.name for hop in self.hops.values() for s in self.project.shapes[hop.shape].sources})
 
+    def reads_through_a_step(self, sources: Iterable[str]) -> bool:
+        shapes = [self.project.shapes[hop.shape] for way, hop in self.hops.items() if way]
+        return not {source.name for shape in shapes for source in shape.sources}.isdisjoint(sources)
+
     @property
     def definition(self) -> str:
         """Changes with any edit of the project that changes what the walk gives."""
@@ -183,13 +187,14 @@ class Walk:
 
     def _join(self, reader: Reader, root: str, keys: str | None, *, history: bool) -> Joined:
         parents = [hop for way, hop in self.hops.items() if way]
-        clause = f"{reader.work(root)} AS p0" if keys and parents else f"({root}) AS p0"
+        few = keys or (reader.firsts and reader.firsts.since)
+        clause = f"{reader.work(root)} AS p0" if few and parents else f"({root}) AS p0"
         never = self.dialect.literal(END_OF_TIME)
         start, end = "p0._from", f"coalesce(p0._to, {never})"
         for hop in parents:
             code, own = self._code(hop)
             wanted = None
-            if keys:
+            if few:
                 cited = f"(SELECT {code.named(hop.key)} FROM {clause})"
                 every = reader.touched(hop.shape, None, self._columns(hop))
                 among = code.among([f"t.{column}" for column in own], cited)

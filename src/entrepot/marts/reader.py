@@ -9,8 +9,8 @@ from entrepot.engines import Dialect, Engine
 from entrepot.marts.freshness import digest
 from entrepot.project import Project, Reference, Source
 from entrepot.sql import names, quote, union
-from entrepot.vault.layout import ERASED
-from entrepot.vault.timeline import Timeline
+from entrepot.vault.layout import ERASED, satellites
+from entrepot.vault.timeline import Firsts, Timeline
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Reader:
     restricted: frozenset[str] = frozenset()  # the sources that have rows listed
     known_at: datetime | None = None
     purpose: str = "mart"  # keeps its work tables apart from those of others
+    firsts: Firsts | None = None  # stands for all of its source, where no keys are given
     _numbers: Iterator[int] = field(default_factory=count)
     _found: dict[str, str | None] = field(default_factory=dict)
 
@@ -45,6 +46,19 @@ class Reader:
     def unrestricted(self) -> "Reader":
         return replace(self, restricted=frozenset())
 
+    def newcomers(
+        self, name: str, since: datetime | None = None, *, certain: bool = False
+    ) -> "Reader | None":
+        """A reader of the keys that a source gained after `since`, if it gained nothing else. Each has one
+        row, so no history need be worked out."""
+        source = self.project.sources.get(name)
+        if not source or satellites(source)[0].by_part:
+            return None
+        firsts = Firsts(source, since)
+        if not certain and self.engine.rows(firsts.exceptions(self.dialect)):
+            return None
+        return replace(self, firsts=firsts)
+
     def work(self, select: str) -> str:
         return self.engine.work(f"{self.purpose}_{next(self._numbers)}", select)
 
@@ -56,13 +70,15 @@ class Reader:
 
     def versions(self, name: str, columns: Sequence[str], keys: str | None = None) -> str:
         """As `Timeline.versions`; with `keys`, only of the hash keys in that relation."""
-        timeline = Timeline(self.dialect, self.project, keys, self.known_at)
+        timeline = self._timeline(name, keys)
         return self._masked(name, columns, timeline.versions, ["inscribed_from", "inscribed_to"])
 
     def latest(self, name: str, columns: Sequence[str], keys: str | None = None) -> str:
-        return self._masked(
-            name, columns, Timeline(self.dialect, self.project, keys, self.known_at).latest, []
-        )
+        return self._masked(name, columns, self._timeline(name, keys).latest, [])
+
+    def _timeline(self, name: str, keys: str | None) -> Timeline:
+        firsts = self.firsts if self.firsts and self.firsts.source.name == name and not keys else None
+        return Timeline(self.dialect, self.project, keys, self.known_at, firsts=firsts)
 
     def _masked(
         self, name: str, columns: Sequence[str], select: Callable[[str, Sequence[str]], str], times: list[str]

@@ -29,7 +29,8 @@ class Refresh:
             for name, table in project.dimension_tables.items()
         }
         self.facts = [
-            StoredFact(Facts(reader, table), self.dimensions) for table in project.fact_tables.values()
+            StoredFact(ledger, Facts(reader, table), self.dimensions)
+            for table in project.fact_tables.values()
         ]
         self.updated: set[str] = set()
 
@@ -91,15 +92,21 @@ class Refresh:
         walk, lag = stored.facts.walk, self.lag(stored.facts)
         roles = {sk: moved[p.dimension] for sk, p in stored.table.pointers.items() if p.dimension in moved}
         whole = whole or None in roles.values() or (lag is not None and lag.since is None)
-        scope, size = "", 0
+        scope, size, newcomers = "", 0, None
         if lag and lag.since and not whole:
-            scope = self.reader.work(walk.affected(self.reader, lag.since, self._loaded(walk, lag.since)))
+            loaded = self._loaded(walk, lag.since)
+            if not walk.reads_through_a_step(loaded):
+                newcomers = stored.newcomers(lag.since)
+            affected = walk.affected(self.reader, lag.since, loaded)
+            scope = f"({affected})" if newcomers else self.reader.work(affected)
             size = self.reader.count(scope)
-        if whole or self._is_most(size, stored.relation):
+        if whole or (not newcomers and self._is_most(size, stored.relation)):
             changed, grown = True, stored.derive()
         else:
             repointed = [stored.repoint(sk, rows) for sk, rows in roles.items() if rows]
-            changed, grown = any(repointed) or size > 0, stored.revise(scope) if size else set()
+            changed, grown = any(repointed) or size > 0, set()
+            if size:
+                grown = stored.extend(newcomers, many=size > FEW) if newcomers else stored.revise(scope)
         self.updated |= {self.dimensions[name].table.relation for name in grown}
         if changed:
             self.updated.add(stored.table.relation)

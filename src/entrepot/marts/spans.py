@@ -75,6 +75,11 @@ def moment(dialect: Dialect, sql: str, kind: str) -> str:
     return f"least({bounded}, {dialect.literal(LAST)})"
 
 
+def for_ever(dialect: Dialect) -> str:
+    """The reach of a key's only row."""
+    return f"{dialect.literal(DAWN)} AS _since, {dialect.literal(END_OF_TIME)} AS _until"
+
+
 def reaching(code: Code, relation: str, columns: Sequence[str]) -> str:
     """Add `_since` and `_until`: each row reaches to the key's next one, and the first back to the dawn.
 
@@ -85,7 +90,7 @@ def reaching(code: Code, relation: str, columns: Sequence[str]) -> str:
     closed = f"(SELECT * FROM {relation} AS c WHERE _to IS NOT NULL)"
     in_time = f"OVER (PARTITION BY {names(code.columns)} ORDER BY _from)"
     return f"""
-        SELECT {shown}, {dawn} AS _since, {end} AS _until FROM {code.without(relation, closed)} AS r
+        SELECT {shown}, {for_ever(code.dialect)} FROM {code.without(relation, closed)} AS r
         UNION ALL
         SELECT {shown},
             CASE WHEN lag(_from) {in_time} IS NULL THEN {dawn} ELSE _from END AS _since,

@@ -1,9 +1,13 @@
 """Writing the marts' tables: whole, or only the rows that a load affects."""
 
+from datetime import datetime
+
 from entrepot.ledger import Ledger
-from entrepot.marts import keys
+from entrepot.ledger.ledger import Newcomers
+from entrepot.marts import keys, nearby
 from entrepot.marts.dimensions import Members
 from entrepot.marts.facts import Facts
+from entrepot.marts.reader import Reader
 from entrepot.sql import names, quote
 
 LAST_KEY = "surrogate"  # the kind of the ledger's notes on the highest key that each dimension ever gave
@@ -22,7 +26,7 @@ class StoredDimension:
 
     def derive(self) -> None:
         """Every row, with the keys that the registry remembers."""
-        rows = self.members.rows()
+        rows = self.members.rows(reader=self.reader.newcomers(self.table.origin))
         self.engine.execute(f"DELETE FROM {self.relation}")
         self._append(keys.standing_members(self.engine.dialect, self.table))
         if self.reader.count(self.registry) or self.reader.restricted:
@@ -37,7 +41,9 @@ class StoredDimension:
             SELECT {self.code.named([quote(name) for name in self.table.key])}, {quote(self.table.sk)} AS _sk,
                 valid_from AS _from, valid_to AS _to, member AS _member
             FROM {self.relation} WHERE {quote(self.table.sk)} > 0)"""
-        self._register(f"({keys.registered(self.code, stored)})", self.registry)
+        closed = self.engine.rows(f"SELECT 1 FROM {self.relation} WHERE NOT is_current LIMIT 1")
+        entries = keys.registered(self.code, stored) if closed else keys.registered_alone(self.code, stored)
+        self._register(f"({entries})", self.registry)
 
     def revise(self, scope: str) -> str:
         """The rows of the codes in `scope`. Gives the work table of `keys.moves`; empty text if none."""
@@ -105,34 +111,62 @@ class StoredDimension:
 class StoredFact:
     """Its methods give the dimensions that gained inferred members."""
 
-    def __init__(self, facts: Facts, dimensions: dict[str, StoredDimension]) -> None:
-        self.facts, self.dimensions = facts, dimensions
+    def __init__(self, ledger: Ledger, facts: Facts, dimensions: dict[str, StoredDimension]) -> None:
+        self.ledger, self.facts, self.dimensions = ledger, facts, dimensions
+        self.registries = {
+            p.dimension: dimensions[p.dimension].registry for p in facts.table.pointers.values()
+        }
         self.reader, self.engine, self.table = facts.reader, facts.reader.engine, facts.table
         self.relation = self.engine.dialect.table("mart", self.table.relation)
 
     def derive(self) -> set[str]:
         self.engine.execute(f"DELETE FROM {self.relation}")
-        return self._add(self.facts.rows(), many=True)
+        return self.extend(self.newcomers(None) or self.reader, many=True)
+
+    def newcomers(self, since: datetime | None) -> Reader | None:
+        return self.reader.newcomers(self.table.origin, since, certain=bool(self._at_hand(since)))
+
+    def extend(self, reader: Reader, *, many: bool) -> set[str]:
+        """Add the facts of a reader, none of whose keys the table has."""
+        rows = self.facts.rows(reader=reader)
+        at_hand = reader.firsts and self._at_hand(reader.firsts.since)
+        members = sum(self.dimensions[name].last_key for name in self.registries)
+        if at_hand and at_hand.size >= members and nearby.can_resolve(self.facts):
+            select = nearby.resolved(self.facts, at_hand.select, self.registries)
+            self.engine.load(self.relation, list(self.table.columns), select)
+        else:
+            self._append(f"({rows})", many=many)
+        return self._adopt(rows)
 
     def revise(self, scope: str) -> set[str]:
+        self._seek()
         self.engine.delete(self.relation, scope, list(self.table.key))
-        return self._add(self.facts.rows(scope))
+        rows = self.facts.rows(scope)
+        self._append(f"({rows})")
+        return self._adopt(rows)
 
     def repoint(self, sk: str, moves: str) -> bool:
         wrong = self.reader.work(self.facts.repointed(self.relation, sk, moves))
         if found := self.reader.count(wrong):
+            self._seek()
             self.engine.update(self.relation, wrong, list(self.table.key), [sk])
         return found > 0
 
+    def _at_hand(self, since: datetime | None) -> Newcomers | None:
+        found = self.ledger.at_hand.get(self.table.origin)
+        return found if found and found.since == since else None
+
+    def _seek(self) -> None:
+        """Most facts are only ever added to, and never pay for an index of their key."""
+        self.engine.seek(self.relation, {name: self.table.columns[name] for name in self.table.key})
+
     def _append(self, rows: str, *, many: bool = False) -> None:
-        registries = {name: dimension.registry for name, dimension in self.dimensions.items()}
-        resolved = self.facts.resolved(rows, registries, many=many)
+        resolved = self.facts.resolved(rows, self.registries, many=many)
         self.engine.append(self.relation, list(self.table.columns), resolved)
 
-    def _add(self, rows: str, *, many: bool = False) -> set[str]:
+    def _adopt(self, rows: str) -> set[str]:
         """Unknown codes are rare, so they are looked for afterwards, and not in a pass of their own."""
         table = self.table
-        self._append(f"({rows})", many=many)
         unresolved = " OR ".join(f"{quote(sk)} IS NULL" for sk in table.pointers)
         if not unresolved or not self.reader.count(self.relation, unresolved):
             return set()
@@ -145,6 +179,6 @@ class StoredFact:
             for sk, pointer in table.pointers.items()
             if self.dimensions[pointer.dimension].infer(self.facts.cited(orphans, sk))
         }
-        self.engine.delete(self.relation, orphans, list(table.key))
+        self.engine.execute(f"DELETE FROM {self.relation} WHERE {unresolved}")
         self._append(orphans)
         return grown

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 
 from entrepot.extract.delivery import AT, DELETED, ERASED, PROBLEM, SEQUENCE, TEXT
+from entrepot.project import Source
 from entrepot.sql import names, quote, text
 from entrepot.staging.checks import Test
 from entrepot.staging.fields import NOTHING, Field
@@ -40,6 +41,14 @@ def typing_of(local: DuckDBPyConnection, job: Staging, fields: Sequence[Field], 
     sound = f"{PROBLEM} IS NULL" if PROBLEM in raw.marks else "true"
     origin: Origin = "continental" if raw.about.get("delimiter") == ";" else "unknown"
     return Typing(local, rows, fields, kept, sound, origin if job.source.files else "program")
+
+
+def set_aside(local: DuckDBPyConnection, source: Source) -> str:
+    """Keep the rows that were staged last from the next batch. Selects their stored columns and `_erased`."""
+    table = quote(f"aside_{source.name}")
+    local.execute(f"DROP TABLE IF EXISTS temp.{table}; ALTER TABLE {TYPED} RENAME TO {table}")
+    erased = ERASED if ERASED in local.sql(f"FROM {table}").columns else NOTHING
+    return f"SELECT {names(source.stored_columns)}, {erased} AS {ERASED} FROM {table}"
 
 
 def deletion(job: Staging, fields: Sequence[Field]) -> str | None:

@@ -48,8 +48,13 @@ class Comparison:
         """The keys to be written that the vault has heard of, or None if there is none."""
         if self.newest is None:
             return None
-        keys = self.altered if self.load.covers else self.claims.keys
-        return keys and self.engine.work_if_any("known", self.statements.known(keys))
+        if not self.load.covers:
+            return self.engine.work_if_any("known", self.statements.known(self.claims.keys))
+        if not self.altered:
+            return None
+        live = f"SELECT hash_key FROM {self.altered} WHERE _change <> 'new'"
+        returning = self.statements.known(f"(SELECT hash_key FROM {self.altered} WHERE _change = 'new') AS n")
+        return self.engine.work_if_any("known", union([live, returning]))
 
     @cached_property
     def is_all_new(self) -> bool:

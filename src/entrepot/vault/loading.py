@@ -168,7 +168,9 @@ class Loader:
             self._insert(satellite, self._as_stated(f"SELECT * FROM {claims.rows}"), "first")
         else:  # straight from the embedded DuckDB
             select = self._stamped(LOCAL, satellite, self._as_stated(claims.typed), "first")
-            self.engine.load(satellite.table(self.engine.dialect), list(satellite.columns), select)
+            self.engine.load(
+                satellite.table(self.engine.dialect), list(satellite.columns), select, index_later=True
+            )
 
     def _insert(self, satellite: Satellite, rows: str, place: Place) -> None:
         select = self._stamped(self.engine.dialect, satellite, rows, place)

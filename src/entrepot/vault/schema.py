@@ -18,8 +18,16 @@ def table_names(source: Source) -> list[str]:
 def create_tables(engine: Engine, source: Source) -> None:
     by_key = Lookup(["hash_key"])
     lookups = [by_key, Lookup(["loaded_at", "_load"], rising=True), Lookup(["_in_order"], where="NOT _first")]
+    usual = {
+        "_sequence": 0,
+        "_state": "live",
+        "_first": True,
+        "_in_order": True,
+        "record_source": source.name,
+    }
     for satellite in satellites(source):
         engine.create_table("vault", satellite.name, satellite.columns, lookups)
+        engine.expect(satellite.table(engine.dialect), usual)
     lookups = [by_key, Lookup(["_load"], rising=True), Lookup(["_load"], where="NOT _stated")]
     engine.create_table("vault", tracking_name(source), TRACKING_COLUMNS, lookups)
 

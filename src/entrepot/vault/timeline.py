@@ -14,6 +14,25 @@ ORIGIN = ("_load", "_line")
 
 
 @dataclass(frozen=True)
+class Firsts:
+    """The rows of a source that were loaded after `since`, where each is known to be its key's only one."""
+
+    source: Source
+    since: datetime | None = None
+
+    def test(self, dialect: Dialect) -> str:
+        return f"loaded_at > {dialect.literal(self.since)}" if self.since else "TRUE"
+
+    def exceptions(self, dialect: Dialect) -> str:
+        """Selects a row if that is not so."""
+        later = (
+            f"SELECT 1 AS one FROM {satellite.table(dialect)} AS s WHERE NOT _first AND {self.test(dialect)}"
+            for satellite in satellites(self.source)
+        )
+        return f"SELECT one FROM ({union(later)}) AS later LIMIT 1"
+
+
+@dataclass(frozen=True)
 class Timeline:
     """Builds selects. Each gives `hash_key`, the key, and the value columns asked for (default: all).
 
@@ -25,6 +44,7 @@ class Timeline:
     keys: str | None = None  # a relation with a `hash_key` column: read only these keys
     known_at: datetime | None = None  # default: now
     part: str | None = None  # where each {part} has timelines of its own: read only those of this one
+    firsts: Firsts | None = None  # read only these rows
 
     def versions(self, name: str, columns: Sequence[str] | None = None, *, origin: bool = False) -> str:
         """One row per version, with `inscribed_from` and `inscribed_to`, merged on the columns asked for.
@@ -64,6 +84,8 @@ class Timeline:
         if at:
             time = self.dialect.literal(at)
             rows += f" AND inscribed_at <= {time} AND (inscribed_at < {time} OR _sequence <= 0)"
+        if self.firsts:
+            return f"SELECT {shown} {rows}"
         if self.keys:
             return _last_live(self._unvoided(satellite, f"SELECT * {rows}"), shown)
         # Sorting is the cost, so a narrow pass first finds how far back each key's last word can lie.
@@ -118,6 +140,8 @@ class Timeline:
             clause += f" AND _part = {self.dialect.literal(self.part)}"
         if self.keys:
             clause += f" AND hash_key IN (SELECT hash_key FROM {self.keys})"
+        if self.firsts:
+            clause += f" AND {self.firsts.test(self.dialect)}"
         return clause
 
     def of_satellite(self, satellite: Satellite, values: Sequence[str], carried: Sequence[str] = ()) -> str:
@@ -125,6 +149,9 @@ class Timeline:
         key = [*satellite.identity, *satellite.key]
         shown = names([*key, *values, *carried])
         rows = f"SELECT * {self._rows(satellite)}"
+        opened = f"{shown}, inscribed_at AS inscribed_from, {self.dialect.null('timestamp')} AS inscribed_to"
+        if self.firsts:
+            return f"SELECT {opened} {self._rows(satellite)}"
         if not self.keys:  # a few keys are cheaper to sort than to look for twice
             rows += f" AND hash_key IN (SELECT hash_key {self._rows(satellite)} AND NOT _first)"
         states = f"""
@@ -140,8 +167,7 @@ class Timeline:
         if self.keys:
             return periods
         return f"""
-            SELECT {shown}, inscribed_at AS inscribed_from, {self.dialect.null("timestamp")} AS inscribed_to
-            FROM ({_untouched(self._rows(satellite), "TRUE")}) AS untouched
+            SELECT {opened} FROM ({_untouched(self._rows(satellite), "TRUE")}) AS untouched
             UNION ALL
             {periods}"""
 

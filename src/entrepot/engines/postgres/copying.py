@@ -4,6 +4,8 @@ A row is its number of fields, then each field's length (-1 for a null) and byte
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import TypeAlias
 
 import duckdb
 import numpy as np
@@ -15,8 +17,9 @@ from psycopg.copy import QueuedLibpqWriter
 from entrepot.engines.embedded import explain
 from entrepot.engines.postgres.connection import Connection
 from entrepot.errors import WarehouseError
-from entrepot.sql import names
+from entrepot.sql import names, quote
 
+Piece: TypeAlias = np.ndarray | pa.Array  # some bytes of each row; in NumPy, as many for every row
 _ROWS_AT_A_TIME = 10_000
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 _MICROSECONDS = "epoch_us(CAST({} AS {})) - epoch_us(TIMESTAMP '2000-01-01')"
@@ -32,6 +35,10 @@ _SENT = {  # by the server's type, the value that stands for it; any other goes 
     "timestamptz": _MICROSECONDS.format("{}", "TIMESTAMPTZ"),
     "uuid": "CAST(CAST({} AS UUID) AS BLOB)",
 }
+_DEFAULTS = """
+    SELECT attname, pg_get_expr(adbin, adrelid)
+    FROM pg_attrdef JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum
+    WHERE adrelid = %s::regclass AND attname = ANY (%s)"""
 
 
 def copy_in(
@@ -51,6 +58,21 @@ def copy_in(
         return cursor.rowcount
 
 
+def without_defaults(
+    connection: Connection, table: str, columns: Sequence[str], local: duckdb.DuckDBPyConnection, select: str
+) -> tuple[list[str], str]:
+    """Leave out the columns in which every row has the default: the server need not parse them."""
+    rows = f"({select}) AS given ({names(columns)})"
+    listed = connection.execute(_DEFAULTS, [table, list(columns)]).fetchall()
+    needless = []
+    for column, default in listed:
+        (value,) = connection.execute(f"SELECT {default}".encode()).fetchall()[0]
+        other = f"SELECT 1 FROM {rows} WHERE {quote(column)} IS DISTINCT FROM ? LIMIT 1"
+        needless += [] if local.execute(other, [value]).fetchall() else [column]
+    sent = [column for column in columns if column not in needless]
+    return sent, f"SELECT {names(sent)} FROM {rows}"
+
+
 def _batches(rows: duckdb.DuckDBPyRelation) -> Iterator[pa.RecordBatch]:
     try:
         yield from rows.to_arrow_reader(_ROWS_AT_A_TIME)
@@ -65,25 +87,39 @@ def _sent(value: str, column: psycopg.Column) -> str:
 
 
 def _encoded(batch: pa.RecordBatch) -> memoryview:
-    pieces = [_binary(np.full(len(batch), batch.num_columns, ">i2"))]
+    pieces: list[Piece] = [np.full(len(batch), batch.num_columns, ">i2")]
     for column in batch.columns:
-        field = _field(column)
-        lengths = np.array(pc.binary_length(field).fill_null(-1), ">i4")
-        pieces += [_binary(lengths), field]
-    _, offsets, data = pc.binary_join_element_wise(*pieces, b"", null_handling="replace").buffers()
+        pieces += _field(column)
+    joined: list[pa.Array] = []
+    for even, group in groupby(pieces, lambda piece: isinstance(piece, np.ndarray)):
+        run = list(group)
+        if even:  # laying them side by side costs far less than joining them row by row
+            run = [_binary(np.rec.fromarrays([piece.view(f"V{piece.itemsize}") for piece in run]))]
+        joined += run
+    if len(joined) > 1:
+        joined = [pc.binary_join_element_wise(*joined, b"", null_handling="replace")]
+    _, offsets, data = joined[0].buffers()
     return memoryview(data).cast("B")[: np.frombuffer(offsets, np.int32)[len(batch)]]
 
 
-def _field(column: pa.Array) -> pa.Array:
+def _field(column: pa.Array) -> list[Piece]:
+    """Its length and its bytes."""
+    size = len(column)
+    if column.null_count == size:
+        return [np.full(size, -1, ">i4")]
     if pa.types.is_string(column.type) or pa.types.is_binary(column.type):
-        return column.cast(pa.binary())
-    filled = column.fill_null(0) if column.null_count else column
-    if pa.types.is_decimal(column.type):
-        field = _binary(_numerics(filled))
+        field = column.cast(pa.binary())
     else:
-        numbers = filled.to_numpy()
+        filled = column.fill_null(0) if column.null_count else column
+        numbers = _numerics(filled) if pa.types.is_decimal(column.type) else filled.to_numpy()
         field = _binary(numbers.astype(numbers.dtype.newbyteorder(">")))
-    return pc.if_else(column.is_valid(), field, None) if column.null_count else field
+        field = pc.if_else(column.is_valid(), field, None) if column.null_count else field
+    lengths = np.array(pc.binary_length(field).fill_null(-1), ">i4")
+    if lengths[0] <= 0 or (lengths != lengths[0]).any():
+        return [lengths, field]
+    _, offsets, data = field.buffers()
+    start = np.frombuffer(offsets, np.int32)[field.offset]
+    return [lengths, np.frombuffer(data, f"V{lengths[0]}", size, start)]
 
 
 def _numerics(column: pa.Array) -> np.ndarray:
@@ -91,12 +127,17 @@ def _numerics(column: pa.Array) -> np.ndarray:
     scale = column.type.scale
     whole, fraction = (-(-places // 4) for places in (column.type.precision - scale, scale))
     unscaled, count = column.view(pa.decimal128(38, 0)), whole + fraction
-    text = pc.ascii_lpad(pc.abs(unscaled).cast(pa.string()), 4 * whole + scale, "0")
-    text = pc.ascii_rpad(text, 4 * count, "0")
-    figures = np.frombuffer(text.buffers()[2], np.uint8, len(text) * count * 4).reshape(-1, count, 4)
     words = np.empty((len(column), 4 + count), ">i2")
     words[:, :4] = count, whole - 1, 0, scale
     words[:, 2] = (pc.sign(unscaled).to_numpy() < 0) * 0x4000
+    if count <= 4:  # it fits a machine's integer
+        left = np.abs(unscaled.cast(pa.int64()).to_numpy()) * 10 ** (4 * fraction - scale)
+        for place in reversed(range(count)):
+            left, words[:, 4 + place] = np.divmod(left, 10_000)
+        return words
+    text = pc.ascii_lpad(pc.abs(unscaled).cast(pa.string()), 4 * whole + scale, "0")
+    text = pc.ascii_rpad(text, 4 * count, "0")
+    figures = np.frombuffer(text.buffers()[2], np.uint8, len(text) * count * 4).reshape(-1, count, 4)
     words[:, 4:] = (figures - ord("0")) @ np.array([1000, 100, 10, 1], np.int16)
     return words
 

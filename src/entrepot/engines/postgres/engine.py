@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,8 @@ import psycopg
 
 from entrepot.engines.dialect import Dialect
 from entrepot.engines.engine import Lookup, Mode, Relations, in_utc
+from entrepot.engines.postgres import indexes
+from entrepot.engines.postgres.beside import beside
 from entrepot.engines.postgres.connection import explained, reach, words
 from entrepot.engines.postgres.inventory import Inventory
 from entrepot.engines.postgres.scrubbing import scrub
@@ -41,10 +44,13 @@ _MANY = 2000  # new rows; more of them, unknown to the planner, could lead it in
 
 
 class Postgres(Server):
+    joins_slowly = True
+
     def __init__(self, project: Project, address: str, scratch: Path, *, mode: Mode, patience: float) -> None:
         super().__init__(project, scratch)
         self.dialect = Dialect("postgres", _TYPES, project.prefix, ' COLLATE "C"', _DAY_NUMBER)
-        self._connection = reach(address, project.zone.key, patience)
+        self._reach = partial(reach, address, project.zone.key, patience)
+        self._connection = self._reach()
         self._inventory = Inventory(self)
         self._mode, self._patience = mode, patience
         self._inside = False
@@ -52,6 +58,7 @@ class Postgres(Server):
         self._work: dict[tuple[str, str], str] = {}  # by name and columns
         self._temporary: list[str] = []
         self._filled: set[str] = set()
+        self._later: set[str] = set()  # filled with `index_later`
         self._readers = f"hashtextextended({self.dialect.literal(f'entrepot readers {project.prefix}')}, 0)"
         try:
             if mode != "read":
@@ -161,6 +168,8 @@ class Postgres(Server):
     def _room(self, name: str, columns: str, select: str = "") -> str:
         """An empty temporary table. One is used again where it can be, since even a dropped table holds
         its locks until the transaction ends, and a long replay would run out of them."""
+        self._inventory.index(self._later)
+        self._later.clear()
         table = self._work.get((name, columns))
         if table is None or table in select:
             table = f"pg_temp.{quote(f'work_{next(self._numbers)}_{name[:40]}')}"
@@ -190,18 +199,40 @@ class Postgres(Server):
     def append(self, table: str, columns: Sequence[str], select: str) -> None:
         self._fill(table, lambda: self._run(f"INSERT INTO {table} ({names(columns)}) {select}").rowcount)
 
-    def load(self, table: str, columns: Sequence[str], select: str) -> None:
-        from entrepot.engines.postgres.copying import copy_in
+    def load(self, table: str, columns: Sequence[str], select: str, *, index_later: bool = False) -> None:
+        from entrepot.engines.postgres.copying import copy_in, without_defaults
 
-        self._fill(table, lambda: copy_in(self._connection, table, columns, self.local, select))
+        def add() -> int:
+            sent, rows = without_defaults(self._connection, table, columns, self.local, select)
+            return copy_in(self._connection, table, sent, self.local, rows)
 
-    def _fill(self, table: str, add: Callable[[], int]) -> None:
+        self._fill(table, add, index_later)
+
+    def _fill(self, table: str, add: Callable[[], int], index_later: bool = False) -> None:
         with explained(), self.transaction() if self._mode == "write" else self._alone():
             if added := add():
-                self._filled.add(table)
+                (self._later if index_later else self._filled).add(table)
             if added > _MANY:
-                self._inventory.index({table})
+                self._inventory.index(self._filled & {table})
                 self._run(f"ANALYZE {table}")
+
+    @contextmanager
+    def indexing(self) -> Iterator[None]:
+        self._later.clear()
+        if not (due := self._inventory.due()):
+            yield
+            return
+        with beside(self._reach, self._inventory.indexing(due)):
+            yield
+        self._inventory = Inventory(self)
+        with self.transaction():
+            self._inventory.index(due)
+
+    def seek(self, table: str, key: Mapping[str, str]) -> None:
+        if not self.rows(indexes.serving(self.dialect, table, key)):
+            self.execute(
+                f"CREATE INDEX ON {table} {indexes.definition(self.dialect, key, Lookup(list(key)))}"
+            )
 
     def numbered(self, select: str) -> str:
         return f"(SELECT s.*, row_number() OVER () AS _number FROM ({select}) AS s)"
@@ -216,16 +247,13 @@ class Postgres(Server):
         self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Lookup] = ()
     ) -> None:
         self.create_schema(schema)
-        self._inventory.claim(schema, name, list(columns), [self._index(columns, on) for on in lookups])
+        wanted = [indexes.definition(self.dialect, columns, on) for on in lookups]
+        self._inventory.claim(schema, name, list(columns), wanted)
         super().create_table(schema, name, columns)
 
-    def _index(self, columns: Mapping[str, str], on: Lookup) -> str:
-        if on.rising:  # a summary of each few pages, which costs next to nothing
-            return f"USING brin ({names(on.columns)}) WITH (pages_per_range = 16, autosummarize = on)"
-        # Lookups are by equality, for which comparing bytes is enough.
-        texts = {column for column in on.columns if self.dialect.type(columns[column]) == "TEXT"}
-        keys = ", ".join(quote(column) + " text_pattern_ops" * (column in texts) for column in on.columns)
-        return f"({keys})" + (f" WHERE {on.where}" if on.where else "")
+    def expect(self, table: str, usual: Mapping[str, object]) -> None:
+        defaults = (f"ALTER {quote(c)} SET DEFAULT {self.dialect.literal(v)}" for c, v in usual.items())
+        self.execute(f"ALTER TABLE {table} {', '.join(defaults)}")
 
     def create_view(self, schema: str, name: str, select: str) -> None:
         self.create_schema(schema)

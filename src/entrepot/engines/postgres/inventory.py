@@ -7,7 +7,7 @@ from functools import cached_property
 from entrepot.engines.engine import Engine, Relations
 from entrepot.engines.server import foreign_relation, foreign_schema
 from entrepot.errors import ProjectError
-from entrepot.sql import names, quote
+from entrepot.sql import names, quote, union
 
 _NAME = "entrepot_inventory"
 _LONGEST = 63  # bytes of a name; PostgreSQL cuts longer ones short in silence
@@ -79,22 +79,43 @@ class Inventory:
         self._made.pop((schema, name), None)
         self.relations.pop((schema, name), None)
 
-    def index(self, filled: set[str]) -> None:
+    def index(self, tables: set[str]) -> None:
         """Indexes come after a table's first rows: one sort costs far less than an insertion for each row."""
-        for (schema, name), indexes in list(self._made.items()):
-            table = self.dialect.table(schema, name)
-            if indexes and table in filled:
-                for index in indexes:
-                    self.engine.execute(f"CREATE INDEX ON {table} {index}")
-                self._note(schema, name, [])
+        if tables and (statements := self.indexing(tables)):
+            self.engine.execute(statements)
+            self._made.update({place: [] for place in self._unindexed(tables)})
+
+    def indexing(self, tables: set[str]) -> str:
+        """The statements that build the indexes which these tables lack, and note that they have."""
+        statements = []
+        for place, table in self._unindexed(tables).items():
+            statements += [f"CREATE INDEX ON {table} {index}" for index in self._made[place]]
+            statements.append(self._noting(*place, []))
+        return ";\n".join(statements)
+
+    def due(self) -> set[str]:
+        """The tables that have rows, but not yet their indexes."""
+        tests = [
+            f"SELECT {self.dialect.literal(table)} WHERE EXISTS (SELECT 1 FROM {table})"
+            for place, table in self._unindexed().items()
+            if place in self.relations
+        ]
+        return {table for (table,) in self.engine.rows(union(tests))} if tests else set()
+
+    def _unindexed(self, among: set[str] | None = None) -> dict[tuple[str, str], str]:
+        tables = {place: self.dialect.table(*place) for place, indexes in self._made.items() if indexes}
+        return {place: table for place, table in tables.items() if among is None or table in among}
 
     def _note(self, schema: str, name: str, unindexed: Indexes) -> None:
+        self.engine.execute(self._noting(schema, name, unindexed))
+        self._made[schema, name] = unindexed
+
+    def _noting(self, schema: str, name: str, unindexed: Indexes) -> str:
         values = ", ".join(map(self.dialect.literal, (schema, name, json.dumps(unindexed))))
-        self.engine.execute(
+        return (
             f"INSERT INTO {self.table} VALUES ({values}) "
             "ON CONFLICT (schema_name, name) DO UPDATE SET unindexed = excluded.unindexed"
         )
-        self._made[schema, name] = unindexed
 
 
 _RELATIONS = """

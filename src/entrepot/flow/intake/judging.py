@@ -12,10 +12,12 @@ from entrepot.flow.intake.restaging import restaged
 from entrepot.flow.logs.carrying import carry
 from entrepot.flow.session import Session
 from entrepot.ledger import Batch, Load
+from entrepot.ledger.ledger import Newcomers
 from entrepot.privacy.masking import masked_columns
 from entrepot.project import Source
 from entrepot.sql import names
 from entrepot.staging import gates
+from entrepot.staging.rows import set_aside
 from entrepot.staging.stage import stage
 from entrepot.staging.staged import Staged, Staging
 from entrepot.vault import links
@@ -239,6 +241,7 @@ def _release(session: Session, batch: Batch) -> dict[str, Any]:
 
 def _load(trial: Trial) -> dict[str, Any]:
     session, staged = trial.session, trial.staged
+    before = session.ledger.last_load([trial.source.name])
     Loader(session.ledger, session.project, trial.comparison.load).write(trial.comparison)
     pending = (
         faults.settle(session, trial.batch, staged) if trial.source.has_cursor or trial.source.is_log else 0
@@ -247,7 +250,16 @@ def _load(trial: Trial) -> dict[str, Any]:
         from entrepot.flow.logs.reworking import rework
 
         rework(session, trial.batch.batch)
+    elif _is_wanted_for_facts(trial):
+        rows = set_aside(session.engine.local, trial.source)
+        session.ledger.at_hand[trial.source.name] = Newcomers(rows, staged.good, before)
     return {"reason": f"Quarantined: {staged.summary}" if staged.bad else None, "pending": pending}
+
+
+def _is_wanted_for_facts(trial: Trial) -> bool:
+    session, comparison = trial.session, trial.comparison
+    feeds = any(fact.origin == trial.source.name for fact in session.project.fact_tables.values())
+    return feeds and session.engine.joins_slowly and comparison.claims.is_large and comparison.is_all_new
 
 
 def _tally(staged: Staged) -> dict[str, Any]:

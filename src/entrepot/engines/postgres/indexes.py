@@ -1,0 +1,29 @@
+"""The SQL of indexes."""
+
+from collections.abc import Collection, Mapping
+
+from entrepot.engines.dialect import Dialect
+from entrepot.engines.engine import Lookup
+from entrepot.sql import names, quote
+
+
+def definition(dialect: Dialect, columns: Mapping[str, str], on: Lookup) -> str:
+    """What follows the table in CREATE INDEX."""
+    if on.rising:  # a summary of each few pages, which costs next to nothing
+        return f"USING brin ({names(on.columns)}) WITH (pages_per_range = 16, autosummarize = on)"
+    # Lookups are by equality, for which comparing bytes is enough.
+    texts = {column for column in on.columns if dialect.type(columns[column]) == "TEXT"}
+    keys = ", ".join(quote(column) + " text_pattern_ops" * (column in texts) for column in on.columns)
+    return f"({keys})" + (f" WHERE {on.where}" if on.where else "")
+
+
+def serving(dialect: Dialect, table: str, key: Collection[str]) -> str:
+    """Selects the table's B-trees that begin with these columns, in any order."""
+    return f"""
+        SELECT indexrelid FROM pg_index AS i
+        JOIN pg_class AS c ON c.oid = i.indexrelid JOIN pg_am AS m ON m.oid = c.relam
+        WHERE indrelid = {dialect.literal(table)}::regclass AND amname = 'btree'
+        AND indisvalid AND indpred IS NULL AND ARRAY(
+            SELECT attname::text FROM pg_attribute
+            WHERE attrelid = i.indrelid AND attnum = ANY (i.indkey[:{len(key) - 1}])
+        ) @> ARRAY[{", ".join(map(dialect.literal, key))}]"""

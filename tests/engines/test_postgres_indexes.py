@@ -1,0 +1,123 @@
+"""Indexes are built when that costs least, and always before a load needs them."""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import pytest
+from marts.star_kit import SHOP, customers, faults, opened, pointed, sales
+
+from entrepot.engines import Lookup
+
+TABLE = '"vault"."a"'
+KILLED = """
+import os, sys, entrepot
+from entrepot.flow import following
+from entrepot.vault import claims
+
+following.IN_WAREHOUSE["marts"] = lambda *arguments, **options: os._exit(9)
+claims.LARGE = 2
+entrepot.open(sys.argv[1]).run()
+"""
+
+
+@pytest.fixture
+def engine():
+    return "postgres"
+
+
+def indexed(postgres, table):
+    found = postgres.execute("SELECT indexdef FROM pg_indexes WHERE tablename = %s", [table])
+    return sorted(words.partition("(")[2].split()[0].strip("),") for (words,) in found)
+
+
+def fill(engine):
+    with engine.transaction():
+        engine.create_table("vault", "a", {"n": "integer"}, [Lookup(["n"])])
+        engine.load(TABLE, ["n"], "FROM range(5)", index_later=True)
+
+
+def test_tables_get_their_indexes_with_their_first_rows(connect, postgres):
+    by_code = Lookup(["code", "n"], where="n > 7")
+    with connect() as engine, engine.transaction():
+        engine.create_table(
+            "vault", "a", {"n": "integer", "code": "text"}, [Lookup(["n"], rising=True), by_code]
+        )
+    for _ in range(2):
+        with connect() as engine, engine.transaction():
+            engine.append(TABLE, ["n", "code"], "SELECT n, 'x' FROM generate_series(1, 5000) AS n")
+        assert indexed(postgres, "a") == ["code", "n"]
+    assert postgres.execute("SELECT reltuples FROM pg_class WHERE oid = 'vault.a'::regclass") == [(10000,)]
+
+
+def test_an_index_that_was_left_for_later_is_built_beside_other_work(connect, postgres):
+    with connect() as engine:
+        fill(engine)
+        assert indexed(postgres, "a") == []
+        with engine.indexing():
+            deadline = time.monotonic() + 60
+            while not indexed(postgres, "a"):
+                assert time.monotonic() < deadline
+        with engine.indexing():
+            pass
+    assert indexed(postgres, "a") == ["n"]
+
+
+def test_it_is_built_before_the_next_batch_is_compared(connect, postgres):
+    with connect() as engine:
+        fill(engine)
+        with engine.transaction():
+            engine.receive("claims", "SELECT 1 AS n")
+    assert indexed(postgres, "a") == ["n"]
+
+
+def test_it_is_built_for_a_role_that_may_have_only_one_connection(connect, postgres):
+    with connect() as engine:
+        postgres.execute(f"ALTER ROLE {engine.value('SELECT current_user')} CONNECTION LIMIT 1")
+        fill(engine)
+        with engine.indexing():
+            assert indexed(postgres, "a") == []
+    assert indexed(postgres, "a") == ["n"]
+
+
+def test_an_interrupted_run_does_not_wait_for_it(connect, postgres):
+    with connect() as engine, postgres.connect() as other:
+        fill(engine)
+        other.execute(f"BEGIN; LOCK {TABLE} IN ROW EXCLUSIVE MODE")  # so that it would never end
+        with suppress(KeyboardInterrupt), engine.indexing():
+            raise KeyboardInterrupt
+        waiting = "SELECT pid FROM pg_locks WHERE NOT granted AND relation = 'vault.a'::regclass"
+        assert (postgres.execute(waiting), indexed(postgres, "a")) == ([], [])
+
+
+def test_the_next_run_builds_what_a_killed_one_left(site, postgres):
+    site.project(SHOP).deliver(
+        "customers_2026-01-01.csv", "customer_id,name,city\nann,Ann,Metz\nbob,Bob,Lyon\n"
+    )
+    assert subprocess.run([sys.executable, "-c", KILLED, site.folder]).returncode == 9
+    site.run()
+    assert indexed(postgres, "sat_customers") == ["_in_order", "hash_key", "loaded_at"]
+
+
+def test_a_fact_is_indexed_by_key_once_one_of_its_rows_has_to_change(site, postgres):
+    sales(opened(site), "02-11", "s5,di,2026-02-11 10:00,1")
+    customers(site, "03-01", "ann,Ann,Pau", "bob,Bob,Lyon")
+    assert indexed(postgres, "fact_sales") == ["customer_sk", "date_sk"]
+    customers(site, "01-10", "ann,Ann,Toul", "bob,Bob,Lyon")
+    assert indexed(postgres, "fact_sales") == ["customer_sk", "date_sk", "sale_id"]
+    sales(site, "02-11", "s5,ann,2026-02-11 10:00,1")
+    assert indexed(postgres, "fact_sales") == ["customer_sk", "date_sk", "sale_id"]
+    assert (pointed(site)["s1"], pointed(site)["s5"], faults(site)) == ("Toul", "Nancy", set())
+
+
+@pytest.mark.parametrize(
+    ("own", "serves"), [("(b, a, c)", True), ("(c, a, b)", False), ("(a, b) WHERE c", False)]
+)
+def test_a_users_own_index_of_the_key_is_not_doubled(connect, postgres, own, serves):
+    with connect() as engine:
+        with engine.transaction():
+            engine.create_table("vault", "a", {"a": "text", "b": "integer", "c": "boolean"})
+        postgres.execute(f"CREATE INDEX ON {TABLE} {own}")
+        engine.seek(TABLE, {"a": "text", "b": "integer"})
+    assert len(indexed(postgres, "a")) == 2 - serves

@@ -1,0 +1,155 @@
+"""Facts of new keys are added by shorter ways. `verify` derives them by the long one, and must agree."""
+
+import os
+import random
+
+import pytest
+from kit import utc
+from marts.star_kit import SOURCES, customers, faults
+
+from entrepot.marts import nearby
+from entrepot.marts.store import StoredFact
+
+SEEDS = range(int(os.environ.get("ENTREPOT_SEEDS", "1")))
+WITH_NOTES = SOURCES + '[facts.notes]\nfrom = "sales"\ndegenerate = ["note"]\n'
+PROJECT = """
+timezone = "America/Sao_Paulo"
+
+[sources.shops]
+files = "inbox/shops_{date}.csv"
+delivery = "snapshot"
+key = "shop"
+max_change = false
+columns = { shop = "integer", town = "text" }
+
+[sources.sales]
+files = "inbox/sales_{date}.csv"
+delivery = "changes"
+key = ["day", "n"]
+max_change = false
+satellites = { money = ["amount"] }
+
+[sources.sales.columns]
+day = "date"
+n = "integer"
+shop = { type = "integer", references = "shops" }
+till = "text"
+lane = "decimal(4,1)"
+sold = "timestamp"
+amount = "decimal(12,2)"
+
+[dimensions.shop]
+from = "shops"
+track = ["town"]
+
+[dimensions.till]
+from = "sales"
+key = ["till", "lane"]
+
+[facts.sales]
+from = "sales"
+at = "sold"
+dimensions = { shop = "shop", till = ["till", "lane"] }
+measures = ["amount"]
+
+[facts.current]
+from = "sales"
+dimensions = { shop = "shop" }
+measures = ["amount"]
+
+[facts.by_town]
+from = "sales"
+degenerate = ["shop.town"]
+measures = ["amount"]
+"""
+VALUES = [
+    ["1", "2", "3", ""],
+    ["é", "", "x"],
+    ["-1.5", ""],
+    ["", "1899-12-31 23:59", "2026-01-04 23:30", "2026-01-05 00:00", "2026-01-09T01:00Z", "9999-12-31 12:00"],
+    ["-0.01", "1234567890.12", ""],
+]
+
+
+@pytest.fixture(params=["duckdb", "postgres"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def ways(monkeypatch):
+    """Gains a word for each time that facts are revised, or resolved in the client."""
+    monkeypatch.setattr("entrepot.vault.claims.LARGE", 2)
+    taken = []
+
+    def noting(real):
+        return lambda *arguments: taken.append(real.__name__) or real(*arguments)
+
+    monkeypatch.setattr(nearby, "resolved", noting(nearby.resolved))
+    monkeypatch.setattr(StoredFact, "revise", noting(StoredFact.revise))
+    return taken
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_facts_equal_a_rebuild_whichever_way_they_came(site, engine, ways, seed):
+    chance, known = random.Random(seed), 0
+    site.project(PROJECT)
+    steps = ["new", "shops", "new", "corrected", "new shops", "new new", "corrected new", "new corrected"]
+    steps[1:] = chance.sample(steps[1:], len(steps) - 1)
+    days = iter(range(1, 29))
+    for step in steps:
+        for kind in step.split():
+            if kind == "shops":
+                towns = (f"{shop},{chance.choice(['Lima', 'Cali'])}" for shop in (1, 2))
+                site.deliver(f"shops_2026-01-0{chance.randint(1, 9)}.csv", "\n".join(["shop,town", *towns]))
+                continue
+            numbers = range(known, known := known + 20) if kind == "new" else range(known - 2, known)
+            rows = (",".join(["2026-01-01", str(n), *map(chance.choice, VALUES)]) for n in numbers)
+            site.deliver(
+                f"sales_2026-02-{next(days):02}.csv", "\n".join(["day,n,shop,till,lane,sold,amount", *rows])
+            )
+        ways.clear()
+        site.run()
+        if step == "new":
+            assert ways == ["resolved"] * 2 * (engine == "postgres")
+        assert site.value("SELECT count(*) FROM mart.fact_sales") == known
+        assert faults(site) == set()
+
+
+def test_a_new_row_that_older_facts_step_to_changes_them_too(site, ways):
+    site.project("""
+        [sources.staff]
+        files = "inbox/staff_{date}.csv"
+        delivery = "changes"
+        key = "id"
+        columns = { id = "text", boss = { references = "staff" }, desk = "text" }
+
+        [facts.staff]
+        from = "staff"
+        degenerate = { boss_desk = "boss.desk" }
+    """)
+    site.load("staff_2026-01-01.csv", "id,boss,desk\nann,cy,1\nbob,ann,2\n")
+    site.load("staff_2026-01-02.csv", "id,boss,desk\ncy,,3\ndi,cy,4\n")
+    found = dict(site.rows("SELECT id, boss_desk FROM mart.fact_staff"))
+    assert found == {"ann": "3", "bob": "1", "cy": None, "di": "3"}
+
+
+def notes_on_ann(site):
+    rows = (f"t{n},ann,2026-01-15 10:00,1,call Ann" for n in range(9))
+    site.load("sales_2026-02-15.csv", "\n".join(["sale_id,customer_id,sold_at,amount,note", *rows]))
+    return site.rows("SELECT note, count(*) FROM mart.fact_notes GROUP BY note")
+
+
+def test_new_facts_show_nothing_of_a_restricted_person(site, ways):
+    customers(site.project(WITH_NOTES), "01-01", "ann,Ann,Metz")
+    site.warehouse.restrict("customers", "ann")
+    assert notes_on_ann(site) == [(None, 9)]
+
+
+def test_what_retention_clears_in_the_run_that_loads_it_stays_out_of_the_facts(site, ways):
+    site.project(WITH_NOTES)
+    site.edit("subject = true", 'subject = true\nretention.inactive = "1 year"')
+    site.now = utc("2030-01-01")
+    site.deliver("customers_2026-01-01.csv", "customer_id,name,city\nann,Ann,Metz\n")
+    site.deliver("customers_2026-02-01.csv", "customer_id,name,city\nbob,Bob,Lyon\n")
+    assert notes_on_ann(site) == [(None, 9)]
