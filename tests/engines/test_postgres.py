@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 
 import pytest
 from kit import Site
@@ -136,3 +137,22 @@ def test_rows_arrive_whole_whether_or_not_they_are_alike(connect, last):
         assert engine.rows("SELECT * FROM vault.a ORDER BY n") == [
             (n, last if n == size - 1 else "ab", "", None, 7) for n in range(size)
         ]
+
+
+def test_the_manuals_grants_let_a_run_load_and_an_analyst_read_the_marts_alone(site, postgres):
+    manual = (Path(__file__).parents[2] / "docs" / "engines.md").read_text(encoding="utf-8")
+    analyst, loader = postgres.role(), replace(postgres, user=f"{postgres.name}_loader", password="pw")
+    script = manual.partition("```sql")[2].partition("```")[0]
+    for said, meant in {"entrepot": loader.user, "analyst": analyst.user, "dw": postgres.name}.items():
+        script = script.replace(f" {said}", f" {meant}")
+    before, usage, after = script.replace("...", loader.password).partition("GRANT USAGE")
+    postgres.execute(f"REVOKE ALL ON DATABASE {postgres.name} FROM PUBLIC")
+    postgres.execute(f"GRANT CONNECT ON DATABASE {postgres.name} TO PUBLIC; {before}")
+    site.preamble = f'warehouse = "{loader.url}"\n'
+    opened(site)
+    postgres.execute(usage + after)
+    site.edit('overwrite = ["name"]', 'overwrite = { label = "name" }')  # the table is made anew
+    site.run()
+    assert analyst.execute("SELECT max(label) FROM mart.dim_customer") == [("Bob",)]
+    with pytest.raises(Exception, match="permission denied for schema vault"):
+        analyst.execute("SELECT * FROM vault.sat_customers")

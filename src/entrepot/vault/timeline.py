@@ -167,7 +167,8 @@ class Timeline:
         if self.keys:
             return periods
         return f"""
-            SELECT {opened} FROM ({_untouched(self._rows(satellite), "TRUE")}) AS untouched
+            SELECT {opened}
+            FROM ({_untouched(self._rows(satellite), "TRUE")}) AS untouched
             UNION ALL
             {periods}"""
 
