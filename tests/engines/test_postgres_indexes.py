@@ -1,9 +1,11 @@
 """Indexes are built when that costs least, and always before a load needs them."""
 
+import random
+import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from threading import Event, Timer, main_thread
 
 import pytest
 from marts.star_kit import SHOP, customers, faults, opened, pointed, sales
@@ -32,6 +34,12 @@ def indexed(postgres, table):
     return sorted(words.partition("(")[2].split()[0].strip("),") for (words,) in found)
 
 
+def until(found):
+    deadline = time.monotonic() + 60
+    while not found():
+        assert time.monotonic() < deadline
+
+
 def fill(engine):
     with engine.transaction():
         engine.create_table("vault", "a", {"n": "integer"}, [Lookup(["n"])])
@@ -56,9 +64,7 @@ def test_an_index_that_was_left_for_later_is_built_beside_other_work(connect, po
         fill(engine)
         assert indexed(postgres, "a") == []
         with engine.indexing():
-            deadline = time.monotonic() + 60
-            while not indexed(postgres, "a"):
-                assert time.monotonic() < deadline
+            until(lambda: indexed(postgres, "a"))
         with engine.indexing():
             pass
     assert indexed(postgres, "a") == ["n"]
@@ -81,13 +87,25 @@ def test_it_is_built_for_a_role_that_may_have_only_one_connection(connect, postg
     assert indexed(postgres, "a") == ["n"]
 
 
+def test_a_second_connection_that_is_kept_waiting_holds_nothing_up(connect, postgres, monkeypatch):
+    with connect() as engine:
+        fill(engine)
+        free, reach = Event(), engine._reach
+        monkeypatch.setattr(engine, "_reach", lambda: free.wait() and reach())
+        with engine.indexing():
+            pass
+        free.set()
+    assert indexed(postgres, "a") == ["n"]
+
+
 def test_an_interrupted_run_does_not_wait_for_it(connect, postgres):
+    waiting = "SELECT pid FROM pg_locks WHERE NOT granted AND relation = 'vault.a'::regclass"
     with connect() as engine, postgres.connect() as other:
         fill(engine)
         other.execute(f"BEGIN; LOCK {TABLE} IN ROW EXCLUSIVE MODE")  # so that it would never end
-        with suppress(KeyboardInterrupt), engine.indexing():
-            raise KeyboardInterrupt
-        waiting = "SELECT pid FROM pg_locks WHERE NOT granted AND relation = 'vault.a'::regclass"
+        with pytest.raises(KeyboardInterrupt), engine.indexing():
+            until(lambda: postgres.execute(waiting))
+            Timer(0.2, signal.pthread_kill, [main_thread().ident, signal.SIGINT]).start()
         assert (postgres.execute(waiting), indexed(postgres, "a")) == ([], [])
 
 
@@ -112,7 +130,14 @@ def test_a_fact_is_indexed_by_key_once_one_of_its_rows_has_to_change(site, postg
 
 
 @pytest.mark.parametrize(
-    ("own", "serves"), [("(b, a, c)", True), ("(c, a, b)", False), ("(a, b) WHERE c", False)]
+    ("own", "serves"),
+    [
+        ("(b, a, c)", True),
+        ("(c, a, b)", False),
+        ("(a, b) WHERE c", False),
+        ("(a) INCLUDE (b)", False),
+        ('(a COLLATE "C", b)', False),
+    ],
 )
 def test_a_users_own_index_of_the_key_is_not_doubled(connect, postgres, own, serves):
     with connect() as engine:
@@ -121,3 +146,10 @@ def test_a_users_own_index_of_the_key_is_not_doubled(connect, postgres, own, ser
         postgres.execute(f"CREATE INDEX ON {TABLE} {own}")
         engine.seek(TABLE, {"a": "text", "b": "integer"})
     assert len(indexed(postgres, "a")) == 2 - serves
+
+
+def test_a_key_too_long_for_an_index_does_not_stand_in_the_way_of_corrections(site):
+    long = random.Random(0).randbytes(3000).hex()
+    sales(opened(site), "02-11", f"{long},ann,2026-02-11 10:00,1", "s5,ann,2026-02-11 10:00,1")
+    sales(site, "02-11", f"{long},ann,2026-02-11 10:00,1", "s5,bob,2026-02-11 10:00,1")
+    assert (pointed(site)["s5"], faults(site)) == ("Lyon", set())

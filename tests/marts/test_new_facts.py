@@ -7,6 +7,7 @@ import pytest
 from kit import utc
 from marts.star_kit import SOURCES, customers, faults
 
+from entrepot.engines.postgres.connection import reach
 from entrepot.marts import nearby
 from entrepot.marts.store import StoredFact
 
@@ -153,3 +154,38 @@ def test_what_retention_clears_in_the_run_that_loads_it_stays_out_of_the_facts(s
     site.deliver("customers_2026-01-01.csv", "customer_id,name,city\nann,Ann,Metz\n")
     site.deliver("customers_2026-02-01.csv", "customer_id,name,city\nbob,Bob,Lyon\n")
     assert notes_on_ann(site) == [(None, 9)]
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+@pytest.mark.parametrize("at", ["day", "sold"])
+def test_days_are_the_servers_where_its_time_zone_rules_are_not_the_clients(site, ways, monkeypatch, at):
+    def reach_further_west(address, zone, patience):
+        return reach(address, "America/Anchorage", patience)
+
+    monkeypatch.setattr("entrepot.engines.postgres.engine.reach", reach_further_west)
+    site.project(f"""
+        timezone = "America/Vancouver"
+        [sources.prices]
+        files = "inbox/prices_{{date}}.csv"
+        delivery = "snapshot"
+        key = "code"
+        valid = {{ from = "starts" }}
+        columns = {{ code = "text", starts = "date", price = "integer" }}
+        [sources.sales]
+        files = "inbox/sales_{{date}}.csv"
+        delivery = "partition"
+        key = "id"
+        columns = {{ id = "text", code = "text", day = "date", sold = "timestamp" }}
+        [dimensions.tariff]
+        from = "prices"
+        track = ["price"]
+        [facts.sales]
+        from = "sales"
+        at = "{at}"
+        dimensions = {{ tariff = "code" }}
+    """)
+    site.deliver("prices_2026-01-01.csv", "code,starts,price\np,2026-01-01,1\np,2026-01-15,2\n")
+    rows = (f"s{n},p,2026-01-15,2026-01-15T08:30Z" for n in range(5))
+    site.load("sales_2026-01-16.csv", "\n".join(["id,code,day,sold", *rows]))
+    found = "SELECT DISTINCT price, date_sk FROM mart.fact_sales JOIN mart.dim_tariff USING (tariff_sk)"
+    assert site.rows(found) == [(2, 20260115) if at == "day" else (1, 20260114)]

@@ -30,7 +30,7 @@ class Lag:
 
 
 @dataclass(frozen=True)
-class Newcomers:
+class KeptRows:
     """The rows of a load, each the first of its key, while the embedded DuckDB still has them."""
 
     select: str  # the stored columns and `_erased`
@@ -44,7 +44,7 @@ class Ledger:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.literal = engine.dialect.literal
-        self.at_hand: dict[str, Newcomers] = {}  # by source, until anything else changes its vault
+        self.kept: dict[str, KeptRows] = {}  # by source, until anything else changes its vault
 
     def table(self, name: str) -> str:
         return self.engine.dialect.table("audit", name)
@@ -172,7 +172,7 @@ class Ledger:
                     f'UPDATE {self.table("loads")} SET stands = {stands} WHERE "load" = {other}'
                 )
         self._heads[load.source] = (load.load, load.loaded_at)
-        self.at_hand.pop(load.source, None)
+        self.kept.pop(load.source, None)
 
     def forget(self, source: str) -> None:
         """A source has left the project. Its batches stay, so that their numbers are never given again."""
@@ -198,7 +198,7 @@ class Ledger:
         those that were `mended` along with it."""
         old, new = self.get("generation", source), uuid4().hex
         self.put("generation", source, new)
-        self.at_hand.pop(source, None)
+        self.kept.pop(source, None)
         for follower in mended:
             seen = self.get("follower", follower)
             if seen and seen["generations"].get(source, "") == old:

@@ -9,14 +9,33 @@ from datetime import timedelta
 from entrepot.engines.duckdb import DIALECT as LOCAL
 from entrepot.marts import keys
 from entrepot.marts.facts import Facts
-from entrepot.marts.spans import DAWN, LAST, Code
-from entrepot.sql import names
+from entrepot.marts.spans import DAWN, LAST, Code, instant
+from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME
 
 
-def can_resolve(facts: Facts) -> bool:
+def can_resolve(facts: Facts, rows: str) -> bool:
     """Parents and restrictions are in the warehouse, and a rule must give what its functions do."""
-    return len(facts.walk.hops) == 1 and not facts.walk.rules and not facts.reader.restricted
+    alone = len(facts.walk.hops) == 1 and not facts.walk.rules and not facts.reader.restricted
+    return alone and (facts.reader.project.zone.key == "UTC" or _agree_on_days(facts, rows))
+
+
+def _agree_on_days(facts: Facts, rows: str) -> bool:
+    """Each engine has its own edition of the time zones' rules, and the warehouse's counts."""
+    engine, at = facts.reader.engine, facts.table.at
+
+    def holds(local: str, test: str) -> bool:
+        return not facts.reader.count(engine.receive("days", local), f"NOT ({test})")
+
+    for time in {quote(path.name) for path in facts.table.dates.values() if path and path.kind != "date"}:
+        days = f"SELECT {time}::DATE AS d, min({time}) AS lo, max({time}) AS hi FROM ({rows}) GROUP BY 1"
+        if not holds(days, "CAST(lo AS DATE) = d AND CAST(hi AS DATE) = d"):
+            return False
+    if at is None or at.kind != "date":
+        return True
+    days = f"SELECT DISTINCT {quote(at.name)} AS d FROM ({rows})"
+    midnights = f"SELECT d, {instant(LOCAL, 'd', 'date')} AS t FROM ({days})"
+    return holds(midnights, f"t = {instant(facts.dialect, 'd', 'date')}")
 
 
 def resolved(facts: Facts, rows: str, registries: Mapping[str, str]) -> str:

@@ -46,7 +46,7 @@ class Reader:
     def unrestricted(self) -> "Reader":
         return replace(self, restricted=frozenset())
 
-    def newcomers(
+    def first_rows(
         self, name: str, since: datetime | None = None, *, certain: bool = False
     ) -> "Reader | None":
         """A reader of the keys that a source gained after `since`, if it gained nothing else. Each has one

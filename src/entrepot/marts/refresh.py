@@ -92,21 +92,21 @@ class Refresh:
         walk, lag = stored.facts.walk, self.lag(stored.facts)
         roles = {sk: moved[p.dimension] for sk, p in stored.table.pointers.items() if p.dimension in moved}
         whole = whole or None in roles.values() or (lag is not None and lag.since is None)
-        scope, size, newcomers = "", 0, None
+        scope, size, new_keys = "", 0, None
         if lag and lag.since and not whole:
             loaded = self._loaded(walk, lag.since)
             if not walk.reads_through_a_step(loaded):
-                newcomers = stored.newcomers(lag.since)
+                new_keys = stored.first_rows(lag.since)
             affected = walk.affected(self.reader, lag.since, loaded)
-            scope = f"({affected})" if newcomers else self.reader.work(affected)
+            scope = f"({affected})" if new_keys else self.reader.work(affected)
             size = self.reader.count(scope)
-        if whole or (not newcomers and self._is_most(size, stored.relation)):
+        if whole or (not new_keys and self._is_most(size, stored.relation)):
             changed, grown = True, stored.derive()
         else:
             repointed = [stored.repoint(sk, rows) for sk, rows in roles.items() if rows]
             changed, grown = any(repointed) or size > 0, set()
             if size:
-                grown = stored.extend(newcomers, many=size > FEW) if newcomers else stored.revise(scope)
+                grown = stored.extend(new_keys, many=size > FEW) if new_keys else stored.revise(scope)
         self.updated |= {self.dimensions[name].table.relation for name in grown}
         if changed:
             self.updated.add(stored.table.relation)

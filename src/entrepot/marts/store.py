@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from entrepot.ledger import Ledger
-from entrepot.ledger.ledger import Newcomers
+from entrepot.ledger.ledger import KeptRows
 from entrepot.marts import keys, nearby
 from entrepot.marts.dimensions import Members
 from entrepot.marts.facts import Facts
@@ -26,7 +26,7 @@ class StoredDimension:
 
     def derive(self) -> None:
         """Every row, with the keys that the registry remembers."""
-        rows = self.members.rows(reader=self.reader.newcomers(self.table.origin))
+        rows = self.members.rows(reader=self.reader.first_rows(self.table.origin))
         self.engine.execute(f"DELETE FROM {self.relation}")
         self._append(keys.standing_members(self.engine.dialect, self.table))
         if self.reader.count(self.registry) or self.reader.restricted:
@@ -121,18 +121,18 @@ class StoredFact:
 
     def derive(self) -> set[str]:
         self.engine.execute(f"DELETE FROM {self.relation}")
-        return self.extend(self.newcomers(None) or self.reader, many=True)
+        return self.extend(self.first_rows(None) or self.reader, many=True)
 
-    def newcomers(self, since: datetime | None) -> Reader | None:
-        return self.reader.newcomers(self.table.origin, since, certain=bool(self._at_hand(since)))
+    def first_rows(self, since: datetime | None) -> Reader | None:
+        return self.reader.first_rows(self.table.origin, since, certain=bool(self._kept(since)))
 
     def extend(self, reader: Reader, *, many: bool) -> set[str]:
         """Add the facts of a reader, none of whose keys the table has."""
         rows = self.facts.rows(reader=reader)
-        at_hand = reader.firsts and self._at_hand(reader.firsts.since)
+        kept = reader.firsts and self._kept(reader.firsts.since)
         members = sum(self.dimensions[name].last_key for name in self.registries)
-        if at_hand and at_hand.size >= members and nearby.can_resolve(self.facts):
-            select = nearby.resolved(self.facts, at_hand.select, self.registries)
+        if kept and kept.size >= members and nearby.can_resolve(self.facts, kept.select):
+            select = nearby.resolved(self.facts, kept.select, self.registries)
             self.engine.load(self.relation, list(self.table.columns), select)
         else:
             self._append(f"({rows})", many=many)
@@ -152,8 +152,8 @@ class StoredFact:
             self.engine.update(self.relation, wrong, list(self.table.key), [sk])
         return found > 0
 
-    def _at_hand(self, since: datetime | None) -> Newcomers | None:
-        found = self.ledger.at_hand.get(self.table.origin)
+    def _kept(self, since: datetime | None) -> KeptRows | None:
+        found = self.ledger.kept.get(self.table.origin)
         return found if found and found.since == since else None
 
     def _seek(self) -> None:

@@ -2,38 +2,41 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from threading import Thread
+from threading import Event, RLock, Thread
 
 import psycopg
 
 from entrepot.engines.postgres.connection import Connection
-from entrepot.errors import WarehouseError
+from entrepot.errors import EntrepotError
 
 
 @contextmanager
 def beside(reach: Callable[[], Connection], statements: str) -> Iterator[None]:
-    """They have committed by the end, or else done nothing: the caller must look, and run them itself."""
-    try:
-        connection = reach()
-    except WarehouseError:  # a role may be allowed only one
-        connection = None
-    if connection is None:
-        yield
-        return
+    """They have committed by the end, or else never will: the caller must look, and run them itself.
+
+    A role may be refused a second connection, and a pooler may keep it waiting for the first to close.
+    """
+    opened: list[Connection] = []
+    turn, ended = RLock(), Event()  # the turn is the caller's if its work ends before they begin
 
     def run() -> None:
-        with suppress(psycopg.Error), connection.transaction():  # which a killed run can never commit
-            connection.execute("SET max_parallel_maintenance_workers = 0")  # the other's work comes first
-            connection.execute(statements.encode())
-
-    thread = Thread(target=run)
-    with closing(connection):
-        thread.start()
         try:
-            yield
-            thread.join()
+            with suppress(EntrepotError, psycopg.Error), closing(reach()) as connection:
+                opened.append(connection)
+                if turn.acquire(blocking=False):
+                    with connection.transaction():  # which a killed run can never commit
+                        connection.execute("SET max_parallel_maintenance_workers = 0")  # the work comes first
+                        connection.execute(statements.encode())
         finally:
-            while thread.is_alive():
-                with suppress(psycopg.Error):
-                    connection.cancel_safe()
-                thread.join(1)
+            ended.set()
+
+    Thread(target=run, daemon=True).start()
+    try:
+        yield
+        if not turn.acquire(blocking=False):
+            ended.wait()
+    finally:
+        while not turn.acquire(blocking=False) and not ended.is_set():
+            with suppress(psycopg.Error):
+                opened[0].cancel_safe()
+            ended.wait(1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -168,7 +168,7 @@ class Postgres(Server):
     def _room(self, name: str, columns: str, select: str = "") -> str:
         """An empty temporary table. One is used again where it can be, since even a dropped table holds
         its locks until the transaction ends, and a long replay would run out of them."""
-        self._inventory.index(self._later)
+        self._inventory.index(self._later)  # work tables are joined to the vault through its indexes
         self._later.clear()
         table = self._work.get((name, columns))
         if table is None or table in select:
@@ -229,10 +229,12 @@ class Postgres(Server):
             self._inventory.index(due)
 
     def seek(self, table: str, key: Mapping[str, str]) -> None:
-        if not self.rows(indexes.serving(self.dialect, table, key)):
-            self.execute(
-                f"CREATE INDEX ON {table} {indexes.definition(self.dialect, key, Lookup(list(key)))}"
-            )
+        if self.rows(indexes.serving(self.dialect, table, key)):
+            return
+        create = f"CREATE INDEX ON {table} {indexes.definition(self.dialect, key, Lookup(list(key)))}"
+        too_long = psycopg.errors.ProgramLimitExceeded  # for a B-tree: such rows are found by scanning
+        with explained(), suppress(too_long), self._connection.transaction():
+            self._connection.execute(create.encode())
 
     def numbered(self, select: str) -> str:
         return f"(SELECT s.*, row_number() OVER () AS _number FROM ({select}) AS s)"

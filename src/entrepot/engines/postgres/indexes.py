@@ -24,6 +24,7 @@ def serving(dialect: Dialect, table: str, key: Collection[str]) -> str:
         JOIN pg_class AS c ON c.oid = i.indexrelid JOIN pg_am AS m ON m.oid = c.relam
         WHERE indrelid = {dialect.literal(table)}::regclass AND amname = 'btree'
         AND indisvalid AND indpred IS NULL AND ARRAY(
-            SELECT attname::text FROM pg_attribute
-            WHERE attrelid = i.indrelid AND attnum = ANY (i.indkey[:{len(key) - 1}])
+            SELECT attname::text FROM generate_series(0, least({len(key)}, indnkeyatts) - 1) AS place
+            JOIN pg_attribute ON attrelid = i.indrelid AND attnum = i.indkey[place]
+            WHERE attcollation = i.indcollation[place]
         ) @> ARRAY[{", ".join(map(dialect.literal, key))}]"""

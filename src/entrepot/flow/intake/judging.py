@@ -12,7 +12,7 @@ from entrepot.flow.intake.restaging import restaged
 from entrepot.flow.logs.carrying import carry
 from entrepot.flow.session import Session
 from entrepot.ledger import Batch, Load
-from entrepot.ledger.ledger import Newcomers
+from entrepot.ledger.ledger import KeptRows
 from entrepot.privacy.masking import masked_columns
 from entrepot.project import Source
 from entrepot.sql import names
@@ -252,7 +252,7 @@ def _load(trial: Trial) -> dict[str, Any]:
         rework(session, trial.batch.batch)
     elif _is_wanted_for_facts(trial):
         rows = set_aside(session.engine.local, trial.source)
-        session.ledger.at_hand[trial.source.name] = Newcomers(rows, staged.good, before)
+        session.ledger.kept[trial.source.name] = KeptRows(rows, staged.good, before)
     return {"reason": f"Quarantined: {staged.summary}" if staged.bad else None, "pending": pending}
 
 
