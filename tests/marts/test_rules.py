@@ -1,7 +1,7 @@
 """Named business rules."""
 
 import json
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Decimal
 
 import pytest
 import sqlglot
@@ -143,6 +143,17 @@ PORTABLE = [
     ("amount / 0", "float", None),
     ("amount % 0", "float", None),
     ("7 / 2 + amount * 0", "float", 3.5),
+    ("amount", "integer", 8),
+    ("extract(hour FROM sold_at) / 2", "integer", 1),
+    ("coalesce(date_diff('day', DATE '2026-03-01', sold_at::DATE) / 2 - 1, 0)", "integer", 15),
+    ("length(note) / 16 + if(sold_at > '2026-04-01', 2, 3)", "integer", 3),
+    ("-amount / 3", "integer", -3),
+    ("amount::INTEGER + amount::DOUBLE::INTEGER + (amount - 7)::DOUBLE::INTEGER", "integer", 16),
+    ("round(CAST(amount AS DOUBLE) - 1)", "float", 7),
+    ("(amount - 7.4) / 1.2 * 0.9", "decimal(12,2)", 0.08),
+    ("CASE WHEN amount > 0 THEN (amount - 7.21) / 2 END", "decimal(12,2)", 0.15),
+    ("round((amount - 7.21) / 2, 2) + floor(amount / 9 * 1.2) + ceil(amount / 0.9 * 0.12)", "float", 2.15),
+    ("amount / 7", "decimal(18,10)", 1.0714285714),
     ("round(amount / 4, 1)", "decimal(4,1)", 1.9),
     ("abs(-amount) + floor(amount) + ceil(amount) + sign(amount) + power(2, 2) + sqrt(4)", "float", 29.5),
     ("greatest(amount, NULL, 2) + least(amount, 2) + coalesce(nullif(amount, 7.5), 1)", "float", 10.5),
@@ -192,3 +203,12 @@ def test_what_sqlglot_would_mistranslate_for_postgresql_is_refused(site):
     assert sqlglot.parse_one(Walk(DIALECT, project, "sales").value(path), "duckdb").find(sqlglot.exp.TryCast)
     with pytest.raises(ProjectError, match="PostgreSQL has no TRY_CAST"):
         Walk(Dialect("postgres", DIALECT.types), project, "sales").value(path)
+
+
+def test_every_half_cent_of_a_quotient_is_rounded_up(site):
+    site.project(RULED.replace('where = "counts"', ""))
+    customers(site, "01-01", "ann,Ann,Nancy")
+    amounts = [Decimal(base + cents) / 100 for base in (0, 10**8) for cents in range(300)]
+    sales(site, "01-02", *(f"s{n:03},ann,2026-01-02 10:00,{amount}" for n, amount in enumerate(amounts)))
+    exact = [(amount * Decimal("0.75")).quantize(Decimal("0.01"), ROUND_HALF_UP) for amount in amounts]
+    assert [net for _, net in site.rows(NET)] == exact

@@ -10,6 +10,7 @@ from sqlglot.optimizer.annotate_types import annotate_types
 
 from entrepot.engines import Dialect
 from entrepot.errors import ProjectError
+from entrepot.marts.rounding import round_alike
 from entrepot.project import FILE_NAME, Project
 from entrepot.project.columns import MOMENTS
 from entrepot.project.paths import Path
@@ -70,6 +71,11 @@ def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str
         for extraction in list(tree.find_all(exp.JSONExtractScalar)):  # json is stored as text
             extraction.set("this", exp.cast(extraction.this, "json"))
     try:
+        result = exp.Cast(
+            this=tree, to=exp.DataType.build(_TYPES.get(rule.type, rule.type), dialect="duckdb")
+        )
+        round_alike(result, dialect.name)
+        tree = result.this.pop()
         if dialect.by_code_point:
             _order_by_code_point(dialect, tree)
         return dialect.cast(
