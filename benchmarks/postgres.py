@@ -80,7 +80,7 @@ TOOLS = {"Entrepot": entrepot, "dbt-postgres": dbt}
 
 
 def after_the_job(database: Database, folder: Path) -> dict[str, float]:
-    """Small deliveries of sales. The first correction builds the index that the job did not need."""
+    """Small deliveries of sales. The first correction builds the indexes that the job did not need."""
     seconds, file = {}, folder.parent / "sales_2026-04-02.csv"
     for step, corrected in [("1,000 new sales", 0), ("a first correction", 1), ("a second correction", 2)]:
         job.write_csv(

@@ -118,15 +118,22 @@ def test_the_next_run_builds_what_a_killed_one_left(site, postgres):
     assert indexed(postgres, "sat_customers") == ["_in_order", "hash_key", "loaded_at"]
 
 
-def test_a_fact_is_indexed_by_key_once_one_of_its_rows_has_to_change(site, postgres):
-    sales(opened(site), "02-11", "s5,di,2026-02-11 10:00,1")
-    customers(site, "03-01", "ann,Ann,Pau", "bob,Bob,Lyon")
-    assert indexed(postgres, "fact_sales") == ["customer_sk", "date_sk"]
+def test_a_fact_gets_each_b_tree_when_a_load_first_needs_it(site, postgres):
+    def b_trees():
+        plain = "tablename = 'fact_sales' AND indexdef LIKE '%%btree%%' AND indexdef NOT LIKE '%%WHERE%%'"
+        found = postgres.execute(f"SELECT indexname FROM pg_indexes WHERE {plain} ORDER BY 1", [])
+        return [name.removeprefix("fact_sales_").partition("_")[0] for (name,) in found]
+
+    customers(site.project(SHOP), "01-01", "ann,Ann,Metz", "bob,Bob,Lyon")
+    sales(site, "01-15", "s1,ann,2026-01-15 10:00,1")
+    customers(site, "02-01", "ann,Ann,Nancy", "bob,Bob,Lyon")
+    sales(site, "02-11", "s2,bob,2027-02-11 10:00,1")
+    assert (b_trees(), faults(site)) == ([], set())
     customers(site, "01-10", "ann,Ann,Toul", "bob,Bob,Lyon")
-    assert indexed(postgres, "fact_sales") == ["customer_sk", "date_sk", "sale_id"]
-    sales(site, "02-11", "s5,ann,2026-02-11 10:00,1")
-    assert indexed(postgres, "fact_sales") == ["customer_sk", "date_sk", "sale_id"]
-    assert (pointed(site)["s1"], pointed(site)["s5"], faults(site)) == ("Toul", "Nancy", set())
+    assert b_trees() == ["customer", "sale"]
+    sales(site, "02-11", "s2,ann,2026-02-11 10:00,1")
+    assert b_trees() == ["customer", "date", "sale"]
+    assert (pointed(site), faults(site)) == ({"s1": "Toul", "s2": "Nancy"}, set())
 
 
 @pytest.mark.parametrize(

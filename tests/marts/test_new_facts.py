@@ -5,7 +5,7 @@ import random
 
 import pytest
 from kit import utc
-from marts.star_kit import SOURCES, customers, faults
+from marts.star_kit import SHOP, SOURCES, customers, faults, opened, pointed, sales
 
 from entrepot.engines.postgres.connection import reach
 from entrepot.marts import nearby
@@ -189,3 +189,22 @@ def test_days_are_the_servers_where_its_time_zone_rules_are_not_the_clients(site
     site.load("sales_2026-01-16.csv", "\n".join(["id,code,day,sold", *rows]))
     found = "SELECT DISTINCT price, date_sk FROM mart.fact_sales JOIN mart.dim_tariff USING (tariff_sk)"
     assert site.rows(found) == [(2, 20260115) if at == "day" else (1, 20260114)]
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "Pacific/Pago_Pago"])
+def test_a_late_change_moves_a_fact_of_its_very_instant_in_any_time_zone(site, zone):
+    site.project(SHOP.replace("Europe/Paris", zone).replace("customers_{date}", "customers_*"))
+    site.load("customers_a.csv", "customer_id,name,city\nann,Ann,Metz\n", utc("2026-01-01"))
+    sales(site, "02-02", "s1,ann,2026-02-01T04:59Z,1", "s2,ann,2026-02-01T05:00Z,1")
+    site.load("customers_b.csv", "customer_id,name,city\nann,Ann,Pau\n", utc("2026-02-01T05:00"))
+    assert pointed(site) == {"s1": "Metz", "s2": "Pau"}
+
+
+def test_new_facts_widen_the_calendar_and_their_withdrawal_narrows_it(site):
+    days = "SELECT min(date_sk), max(date_sk), count(*) FROM mart.dim_date WHERE date_sk > 0"
+    opened(site)
+    far = sales(site, "02-11", "s5,ann,2027-03-01 10:00,1", "s6,ann,1850-03-01 10:00,1")
+    sales(site, "02-12", "s7,ann,2025-03-01 10:00,1")
+    assert site.rows(days) == [(18500301, 20271231, 3 * 365 + 1)]
+    site.warehouse.undo(far.batch)
+    assert site.rows(days) == [(20250101, 20261231, 2 * 365)]

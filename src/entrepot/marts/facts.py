@@ -1,16 +1,22 @@
 """The rows that a fact should have, and the dimension rows that they point at."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 
 from entrepot.engines import Dialect
 from entrepot.marts import keys
 from entrepot.marts.calendar import date_key
 from entrepot.marts.paths import Walk
 from entrepot.marts.reader import Reader
-from entrepot.marts.spans import moment
+from entrepot.marts.spans import DAWN, LAST, moment
 from entrepot.project.star import FactTable
 from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME
+
+
+def unresolved(table: FactTable) -> str:
+    """True in a row with a code that no registry has. No such row is ever committed."""
+    return " OR ".join(f"{quote(sk)} IS NULL" for sk in table.pointers)
 
 
 class Facts:
@@ -70,12 +76,28 @@ class Facts:
         shown = ", ".join(f"{sql} AS {quote(sk)}" for sk, sql in self._date_keys().items())
         return f"SELECT DISTINCT {shown} FROM {rows} AS f"
 
-    def repointed(self, stored: str, sk: str, moves: str) -> str:
+    def repointed(self, stored: str, sk: str, moves: str, among: str) -> str:
         """The key and the new `sk` of the stored facts that `keys.moves` sends elsewhere."""
         reaches = self._reaches("m", self.table.pointers[sk].dimension)
         return f"""
             SELECT {names(self.table.key, "f")}, m._sk AS {quote(sk)}
-            FROM {stored} AS f JOIN {moves} AS m ON m._was = f.{quote(sk)} AND {reaches}"""
+            FROM {stored} AS f JOIN {moves} AS m ON m._was = f.{quote(sk)} AND {reaches}
+            WHERE {among}"""
+
+    def recent(self, sk: str, moves: str) -> str | None:
+        """A test of the date key that all facts pass which `moves` sends elsewhere, if there is one."""
+        tracked = self.reader.project.dimension_tables[self.table.pointers[sk].dimension].track
+        dated = [name for name, path in self.table.dates.items() if path and path == self.table.at]
+        if not tracked or not dated:
+            return None
+        low, high = map(self.dialect.literal, (DAWN, LAST))
+        since = self.reader.engine.value(
+            f"SELECT least(greatest(min(_since), {low}), {high}) FROM {moves} AS m"
+        )
+        if since == DAWN:
+            return None
+        day = since.date() - timedelta(days=1)  # in any time zone
+        return f"f.{quote(dated[0])} >= {day.year * 10000 + day.month * 100 + day.day}"
 
     def _date_keys(self) -> dict[str, str]:
         return {sk: date_key(self.dialect, f"f._day{number}") for number, sk in enumerate(self.table.dates)}

@@ -9,6 +9,7 @@ from entrepot.engines.engine import Relations
 from entrepot.errors import WarehouseError
 from entrepot.ledger import Ledger
 from entrepot.marts import calendar, keys
+from entrepot.marts.facts import unresolved
 from entrepot.marts.freshness import OWNED
 from entrepot.project import Project
 from entrepot.project.paths import Path
@@ -64,7 +65,9 @@ def relations(dialect: Dialect, project: Project) -> dict[str, Relation]:
         comment = (
             f.description or project.shapes[f.origin].sources[0].description or f"Derived from {f.origin}."
         )
-        lookups = [Lookup([sk]) for sk in [*f.pointers, *f.dates]]
+        # These two cost next to nothing. `StoredFact.seek` adds others when a load needs them.
+        lookups = [Lookup(list(f.dates), rising=True)]
+        lookups += [Lookup(list(f.pointers)[:1], where=unresolved(f))] if f.pointers else []
         wanted.append(
             Relation("mart", f.relation, f.columns, comment, _descriptions({**f.key, **f.values}), lookups)
         )

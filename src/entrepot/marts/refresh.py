@@ -33,6 +33,7 @@ class Refresh:
             for table in project.fact_tables.values()
         ]
         self.updated: set[str] = set()
+        self.only_added = True  # no fact has gone, so the calendar can only grow
 
     def definition(self, mart: Members | Facts) -> str:
         return digest([mart.table, mart.walk.definition])
@@ -44,6 +45,7 @@ class Refresh:
     def run(self, *, whole: bool) -> list[str]:
         self._test_rules()
         changes = layout.alterations(self.ledger, self.project, self.present)
+        self.only_added = not (changes.dropped or changes.made)
         layout.alter(self.ledger, changes)
         made = {relation.name for relation in changes.made if not relation.is_view}
         moved: dict[str, str | None] = {}  # by dimension: `keys.moves`, or None if derived whole
@@ -101,17 +103,25 @@ class Refresh:
             scope = f"({affected})" if new_keys else self.reader.work(affected)
             size = self.reader.count(scope)
         if whole or (not new_keys and self._is_most(size, stored.relation)):
-            changed, grown = True, stored.derive()
+            changed, grown, self.only_added = True, stored.derive(), False
         else:
             repointed = [stored.repoint(sk, rows) for sk, rows in roles.items() if rows]
             changed, grown = any(repointed) or size > 0, set()
             if size:
-                grown = stored.extend(new_keys, many=size > FEW) if new_keys else stored.revise(scope)
+                grown = stored.extend(new_keys, many=size > FEW) if new_keys else self._revise(stored, scope)
         self.updated |= {self.dimensions[name].table.relation for name in grown}
         if changed:
             self.updated.add(stored.table.relation)
         if lag:
             self.ledger.caught_up(lag)
+
+    def _revise(self, stored: StoredFact, scope: str) -> set[str]:
+        """The calendar may shrink, so the first and last day of every fact will be sought."""
+        self.only_added = False
+        for fact in self.facts:
+            for sk in fact.table.dates:
+                fact.seek(sk)
+        return stored.revise(scope)
 
     def _loaded(self, walk: Walk, since: datetime) -> list[str]:
         return [source for source in walk.sources if (self.ledger.last_load([source]) or since) > since]
@@ -122,18 +132,20 @@ class Refresh:
     def _prune(self) -> None:
         for name, dimension in self.dimensions.items():
             citing = [
-                (f.relation, sk)
-                for f in self.facts
-                for sk, p in f.table.pointers.items()
-                if p.dimension == name
+                (f, sk) for f in self.facts for sk, p in f.table.pointers.items() if p.dimension == name
             ]
             if dimension.prune(citing):
                 self.updated.add(dimension.table.relation)
 
     def _calendar(self, *, anew: bool) -> None:
-        held = calendar.extent(self.engine, [(f.relation, sk) for f in self.facts for sk in f.table.dates])
+        table = self.engine.dialect.table("mart", calendar.RELATION)
+        if self.only_added:
+            days = [(f, self.reader.work(f.facts.dates(f.added))) for f in self.facts if f.added]
+            cited = [(table, "date_sk"), *((relation, sk) for f, relation in days for sk in f.table.dates)]
+        else:
+            cited = [(f.relation, sk) for f in self.facts for sk in f.table.dates]
+        held = calendar.extent(self.engine, cited)
         if anew or digest(held) != self.ledger.get("calendar", "extent"):
-            table = self.engine.dialect.table("mart", calendar.RELATION)
             self.engine.execute(f"DELETE FROM {table}")
             self.engine.append(
                 table, list(calendar.COLUMNS), f"SELECT * FROM {calendar.days(self.engine, held)} AS d"

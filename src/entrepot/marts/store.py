@@ -6,7 +6,7 @@ from entrepot.ledger import Ledger
 from entrepot.ledger.ledger import KeptRows
 from entrepot.marts import keys, nearby
 from entrepot.marts.dimensions import Members
-from entrepot.marts.facts import Facts
+from entrepot.marts.facts import Facts, unresolved
 from entrepot.marts.reader import Reader
 from entrepot.sql import names, quote
 
@@ -62,14 +62,15 @@ class StoredDimension:
             self._add(numbered)
         return found > 0
 
-    def prune(self, citing: list[tuple[str, str]]) -> bool:
-        """Remove the inferred members that none of these relations and columns points at."""
+    def prune(self, citing: list[tuple["StoredFact", str]]) -> bool:
+        """Remove the inferred members that none of these facts points at, in these roles."""
         unused = f"SELECT _sk FROM {self.registry} WHERE _member = 'inferred'"
         if not self.reader.count(f"({unused})"):
             return False
         for fact, sk in citing:
+            fact.seek(sk)
             unused = f"""
-                SELECT r._sk FROM ({unused}) AS r LEFT JOIN {fact} AS f ON f.{quote(sk)} = r._sk
+                SELECT r._sk FROM ({unused}) AS r LEFT JOIN {fact.relation} AS f ON f.{quote(sk)} = r._sk
                 WHERE f.{quote(sk)} IS NULL"""
         if found := self.reader.count(f"({unused})"):
             self._remove(self._entries(f"_sk IN ({unused})"))
@@ -118,6 +119,7 @@ class StoredFact:
         }
         self.reader, self.engine, self.table = facts.reader, facts.reader.engine, facts.table
         self.relation = self.engine.dialect.table("mart", self.table.relation)
+        self.added = ""  # a relation of the `Facts.rows` that `extend` was given
 
     def derive(self) -> set[str]:
         self.engine.execute(f"DELETE FROM {self.relation}")
@@ -129,26 +131,31 @@ class StoredFact:
     def extend(self, reader: Reader, *, many: bool) -> set[str]:
         """Add the facts of a reader, none of whose keys the table has."""
         rows = self.facts.rows(reader=reader)
+        self.added = f"({rows})"
         kept = reader.firsts and self._kept(reader.firsts.since)
         members = sum(self.dimensions[name].last_key for name in self.registries)
         if kept and kept.size >= members and nearby.can_resolve(self.facts, kept.select):
             select = nearby.resolved(self.facts, kept.select, self.registries)
             self.engine.load(self.relation, list(self.table.columns), select)
         else:
-            self._append(f"({rows})", many=many)
+            self._append(self.added, many=many)
         return self._adopt(rows)
 
     def revise(self, scope: str) -> set[str]:
-        self._seek()
+        self.seek(*self.table.key)
         self.engine.delete(self.relation, scope, list(self.table.key))
         rows = self.facts.rows(scope)
         self._append(f"({rows})")
         return self._adopt(rows)
 
     def repoint(self, sk: str, moves: str) -> bool:
-        wrong = self.reader.work(self.facts.repointed(self.relation, sk, moves))
+        """A change that comes in time moves none, which a look at the latest facts shows."""
+        if not (recent := self.facts.recent(sk, moves)):
+            self.seek(sk)
+        wrong = self.reader.work(self.facts.repointed(self.relation, sk, moves, recent or "TRUE"))
         if found := self.reader.count(wrong):
-            self._seek()
+            self.seek(sk)
+            self.seek(*self.table.key)
             self.engine.update(self.relation, wrong, list(self.table.key), [sk])
         return found > 0
 
@@ -156,9 +163,9 @@ class StoredFact:
         found = self.ledger.kept.get(self.table.origin)
         return found if found and found.since == since else None
 
-    def _seek(self) -> None:
-        """Most facts are only ever added to, and never pay for an index of their key."""
-        self.engine.seek(self.relation, {name: self.table.columns[name] for name in self.table.key})
+    def seek(self, *columns: str) -> None:
+        """Many facts are only ever added to, and so never pay for an index that finds a row again."""
+        self.engine.seek(self.relation, {name: self.table.columns[name] for name in columns})
 
     def _append(self, rows: str, *, many: bool = False) -> None:
         resolved = self.facts.resolved(rows, self.registries, many=many)
@@ -166,19 +173,18 @@ class StoredFact:
 
     def _adopt(self, rows: str) -> set[str]:
         """Unknown codes are rare, so they are looked for afterwards, and not in a pass of their own."""
-        table = self.table
-        unresolved = " OR ".join(f"{quote(sk)} IS NULL" for sk in table.pointers)
-        if not unresolved or not self.reader.count(self.relation, unresolved):
+        table, unknown = self.table, unresolved(self.table)
+        if not unknown or not self.reader.count(self.relation, unknown):
             return set()
         key = names(table.key)
         orphans = self.reader.work(f"""
             SELECT * FROM ({rows}) AS r
-            WHERE ({key}) IN (SELECT {key} FROM {self.relation} WHERE {unresolved})""")
+            WHERE ({key}) IN (SELECT {key} FROM {self.relation} WHERE {unknown})""")
         grown = {
             pointer.dimension
             for sk, pointer in table.pointers.items()
             if self.dimensions[pointer.dimension].infer(self.facts.cited(orphans, sk))
         }
-        self.engine.execute(f"DELETE FROM {self.relation} WHERE {unresolved}")
+        self.engine.execute(f"DELETE FROM {self.relation} WHERE {unknown}")
         self._append(orphans)
         return grown
