@@ -1,7 +1,7 @@
-"""A rule's numbers round alike on every engine, and halves go away from zero.
+"""A rule's decimals and quotients round alike on every engine: halves go away from zero.
 
 No engine divides exactly: 0.10 / 1.2 * 0.9 falls just short of 0.075 on some. So a quotient is first rounded
-to a few places more than are wanted, which puts it back on the half.
+to a few places more than are wanted, which puts it back on the half. Floats are left to the engine.
 """
 
 from sqlglot import exp
@@ -9,34 +9,48 @@ from sqlglot.optimizer.annotate_types import annotate_types
 
 _GUARD = 6  # places
 _MOST = 12  # places; past them, no half is told from its neighbours
-_DECIMAL = exp.DataType.Type.DECIMAL
+_KINDS = exp.DataType
 
 
 def round_alike(tree: exp.Expr, dialect: str) -> None:
     """Rewrites the operands of what rounds, within a tree that is not itself replaced."""
-    nodes = annotate_types(tree).find_all(exp.Cast, exp.Round, exp.Floor, exp.Ceil, exp.Div)
-    for node, real in [(node, node.this.is_type(*exp.DataType.REAL_TYPES)) for node in nodes][::-1]:
-        operand, places = node.this, _places(node)
-        if isinstance(node, exp.Div):
-            if dialect == "spark" and node.is_type(*exp.DataType.REAL_TYPES):  # it may keep only six places
-                node.set("this", _cast(operand, "double"))
-        elif real and places is not None and places <= _MOST:
-            exact = operand.is_type(_DECIMAL)
-            if operand.find(exp.Div):
-                operand, exact = _cast(operand, f"decimal(38, {places + _GUARD})"), True
-            if dialect == "spark" and _is_whole(node):  # it would cut the fraction off
-                operand = exp.Anonymous(this="round" if exact else "bround", expressions=[operand])
-            if dialect == "postgres" and isinstance(node, exp.Round):  # a float's half would go to even
-                operand = _cast(operand, "decimal")
-            node.set("this", operand)
+    roundings = [
+        (node, _rounds_a_quotient(node)) for node in annotate_types(tree).find_all(exp.Cast, exp.Round)
+    ]
+    for node, of_quotient in reversed(roundings):
+        fractional = of_quotient or node.this.is_type(*_KINDS.REAL_TYPES)
+        if of_quotient:
+            node.set("this", _guarded(node, dialect))
+        if dialect == "spark" and fractional and _is_whole(node):  # it would cut the fraction off
+            node.set("this", exp.Round(this=node.this))
+        if dialect == "duckdb" and of_quotient and isinstance(node, exp.Round):  # it stays a float there
+            node.replace(_cast(node.copy(), "double"))
+
+
+def _rounds_a_quotient(node: exp.Expr) -> bool:
+    operand, places = node.this, _places(node)
+    if places is None or places > _MOST or operand.is_type(*_KINDS.TEXT_TYPES, "boolean"):
+        return False
+    floats = [cast for cast in operand.find_all(exp.Cast) if cast.to.is_type(*_KINDS.FLOAT_TYPES)]
+    return bool(operand.find(exp.Div)) and not floats
+
+
+def _guarded(node: exp.Expr, dialect: str) -> exp.Expr:
+    for division in list(node.this.find_all(exp.Div)):
+        if dialect == "spark" and division.this.is_type(*_KINDS.NUMERIC_TYPES):  # it may keep only six places
+            division.set("this", _cast(division.this, "double"))
+        if dialect == "postgres" and division.this.is_type(*_KINDS.INTEGER_TYPES):  # or only fifteen digits
+            division.set("this", _cast(division.this, "decimal"))
+    kind = _KINDS.build(f"decimal(38, {(_places(node) or 0) + _GUARD})")
+    return (exp.TryCast if isinstance(node, exp.TryCast) else exp.Cast)(this=node.this, to=kind)
 
 
 def _cast(operand: exp.Expr, kind: str) -> exp.Expr:
-    return exp.Cast(this=operand, to=exp.DataType.build(kind))
+    return exp.Cast(this=operand, to=_KINDS.build(kind))
 
 
 def _is_whole(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Cast) and node.to.is_type(*exp.DataType.INTEGER_TYPES)
+    return isinstance(node, exp.Cast) and node.to.is_type(*_KINDS.INTEGER_TYPES)
 
 
 def _places(node: exp.Expr) -> int | None:
@@ -44,6 +58,6 @@ def _places(node: exp.Expr) -> int | None:
     if not isinstance(node, exp.Cast):
         given = node.args.get("decimals") or exp.Literal.number(0)
         return max(int(given.to_py()), 0) if given.is_int else None
-    if node.to.is_type(_DECIMAL):
+    if node.to.is_type("decimal"):
         return int(node.to.expressions[1].name) if node.to.expressions[1:] else 0
     return 0 if _is_whole(node) else None

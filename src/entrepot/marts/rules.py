@@ -74,6 +74,8 @@ def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str
         result = exp.Cast(
             this=tree, to=exp.DataType.build(_TYPES.get(rule.type, rule.type), dialect="duckdb")
         )
+        if dialect.name == "spark":
+            _subtract_as_days(result)
         round_alike(result, dialect.name)
         tree = result.this.pop()
         if dialect.by_code_point:
@@ -85,6 +87,13 @@ def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str
         raise wrong(
             name, f"It cannot be translated for {dialect.name}: {error}. Write it another way."
         ) from None
+
+
+def _subtract_as_days(tree: exp.Expr) -> None:
+    """Spark would make an interval of the difference of two dates."""
+    for node in list(annotate_types(tree).find_all(exp.Sub)):
+        if node.this.is_type("date") and node.expression.is_type("date"):
+            node.replace(exp.DateDiff(this=node.this, expression=node.expression))
 
 
 def _order_by_code_point(dialect: Dialect, tree: exp.Expr) -> None:
