@@ -107,21 +107,15 @@ class Refresh:
         else:
             repointed = [stored.repoint(sk, rows) for sk, rows in roles.items() if rows]
             changed, grown = any(repointed) or size > 0, set()
-            if size:
-                grown = stored.extend(new_keys, many=size > FEW) if new_keys else self._revise(stored, scope)
+            if size and new_keys:
+                grown = stored.extend(new_keys, many=size > FEW)
+            elif size:
+                grown, self.only_added = stored.revise(scope), False
         self.updated |= {self.dimensions[name].table.relation for name in grown}
         if changed:
             self.updated.add(stored.table.relation)
         if lag:
             self.ledger.caught_up(lag)
-
-    def _revise(self, stored: StoredFact, scope: str) -> set[str]:
-        """The calendar may shrink, so the first and last day of every fact will be sought."""
-        self.only_added = False
-        for fact in self.facts:
-            for sk in fact.table.dates:
-                fact.seek(sk)
-        return stored.revise(scope)
 
     def _loaded(self, walk: Walk, since: datetime) -> list[str]:
         return [source for source in walk.sources if (self.ledger.last_load([source]) or since) > since]
@@ -144,6 +138,9 @@ class Refresh:
             cited = [(table, "date_sk"), *((relation, sk) for f, relation in days for sk in f.table.dates)]
         else:
             cited = [(f.relation, sk) for f in self.facts for sk in f.table.dates]
+            for fact in self.facts:
+                for sk in () if fact.is_derived else fact.table.dates:  # a scan costs little beside deriving
+                    fact.seek(sk)
         held = calendar.extent(self.engine, cited)
         if anew or digest(held) != self.ledger.get("calendar", "extent"):
             self.engine.execute(f"DELETE FROM {table}")

@@ -119,10 +119,12 @@ class StoredFact:
         }
         self.reader, self.engine, self.table = facts.reader, facts.reader.engine, facts.table
         self.relation = self.engine.dialect.table("mart", self.table.relation)
+        self.is_derived = False  # whole, in this refresh
         self.added = ""  # a relation of the `Facts.rows` that `extend` was given
 
     def derive(self) -> set[str]:
         self.engine.execute(f"DELETE FROM {self.relation}")
+        self.is_derived = True
         return self.extend(self.first_rows(None) or self.reader, many=True)
 
     def first_rows(self, since: datetime | None) -> Reader | None:
