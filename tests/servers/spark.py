@@ -67,6 +67,8 @@ class Catalog:
         from pyspark.sql.connect.session import SparkSession
 
         session = SparkSession(self.url)
+        # Its threads are joined when any older session is collected, which can deadlock in mid-call.
+        session.client.disable_reattachable_execute()
         try:
             session.sql(f"USE {self.name}")
             return [tuple(row.values()) for row in session.sql(statement).toArrow().to_pylist()]
