@@ -79,7 +79,7 @@ def engine(request):
 
 @pytest.fixture
 def ways(monkeypatch):
-    """Gains a word for each time that facts are revised, or resolved in the client."""
+    """Gains a word for each time that facts are revised, or that the client derives rows."""
     monkeypatch.setattr("entrepot.vault.claims.LARGE", 2)
     taken = []
 
@@ -87,6 +87,7 @@ def ways(monkeypatch):
         return lambda *arguments: taken.append(real.__name__) or real(*arguments)
 
     monkeypatch.setattr(nearby, "resolved", noting(nearby.resolved))
+    monkeypatch.setattr(nearby, "numbered", noting(nearby.numbered))
     monkeypatch.setattr(StoredFact, "revise", noting(StoredFact.revise))
     return taken
 
@@ -115,6 +116,35 @@ def test_facts_equal_a_rebuild_whichever_way_they_came(site, engine, ways, seed)
             assert ways == ["resolved"] * 2 * (engine == "postgres")
         assert site.value("SELECT count(*) FROM mart.fact_sales") == known
         assert faults(site) == set()
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_first_members_that_the_client_numbers_keep_their_keys(site, ways):
+    site.project("""
+        [sources.shops]
+        files = "inbox/shops_{date}.csv"
+        delivery = "changes"
+        key = ["land", "n"]
+        inscribed_at = "changed"
+        columns = { land = "text", n = "integer", town = "text", open = "boolean", changed = "timestamp" }
+
+        [dimensions.shop]
+        from = "shops"
+        track = ["town"]
+        where = "open"
+    """)
+    header, members = (
+        "land,n,town,open,changed\n",
+        "FROM mart.dim_shop WHERE shop_sk > 0 ORDER BY n, valid_from",
+    )
+    site.load(
+        "shops_2026-02-01.csv", header + "fr,1,Pau,1,2026-01-05\nfr,2,Dax,0,2026-01-06\nfr,3,,1,2026-01-07"
+    )
+    before = site.rows(f"SELECT shop_sk, n, valid_from {members}")
+    assert (ways, faults(site)) == (["numbered"], set())
+    assert [row[1:] for row in before] == [(1, utc("2026-01-05")), (3, utc("2026-01-07"))]
+    site.load("shops_2026-02-02.csv", header + "fr,3,Gap,1,2026-01-08")
+    assert site.rows(f"SELECT shop_sk, n, valid_from {members}") == [*before, (3, 3, utc("2026-01-08"))]
 
 
 def test_a_new_row_that_older_facts_step_to_changes_them_too(site, ways):
@@ -200,7 +230,7 @@ def test_a_late_change_moves_a_fact_of_its_very_instant_in_any_time_zone(site, z
     assert pointed(site) == {"s1": "Metz", "s2": "Pau"}
 
 
-def test_new_facts_widen_the_calendar_and_their_withdrawal_narrows_it(site):
+def test_new_facts_widen_the_calendar_and_their_withdrawal_narrows_it(site, ways):
     days = "SELECT min(date_sk), max(date_sk), count(*) FROM mart.dim_date WHERE date_sk > 0"
     opened(site)
     far = sales(site, "02-11", "s5,ann,2027-03-01 10:00,1", "s6,ann,1850-03-01 10:00,1")

@@ -106,7 +106,9 @@ class Engine(ABC):
 
     def work_if_any(self, name: str, select: str) -> str | None:
         """Like `work`, but None where the select gives no row."""
-        table = self.work(name, select)
+        return self.if_any(self.work(name, select))
+
+    def if_any(self, table: str) -> str | None:
         return table if self.rows(f"SELECT 1 FROM {table} LIMIT 1") else None
 
     def numbered(self, select: str) -> str:

@@ -1,7 +1,10 @@
 """What the engines that run on a server share. A server holds other people's things too."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from duckdb import DuckDBPyConnection
 
@@ -10,6 +13,9 @@ from entrepot.engines.engine import Engine
 from entrepot.errors import WarehouseError
 from entrepot.project import Project
 from entrepot.sql import quote
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 READ_ONLY = "Give one query that only reads, such as SELECT or EXPLAIN."
 
@@ -23,11 +29,12 @@ class Server(Engine):
         return embedded(self.project, self.scratch)
 
     def fetch(self, name: str, select: str) -> str:
-        table, rows = quote("work_" + name), self.stream(select)
-        hashes = "".join(
-            " REPLACE (hash_key::UUID AS hash_key)" for c in rows.schema.names if c == "hash_key"
-        )
-        self.local.register("fetched", rows)
+        return self._hold(name, self.stream(select))
+
+    def _hold(self, name: str, rows: pa.RecordBatchReader) -> str:
+        table = quote("work_" + name)
+        hashes = " REPLACE (hash_key::UUID AS hash_key)" if "hash_key" in rows.schema.names else ""
+        self.local.register("fetched", rows.__arrow_c_stream__())  # given a reader, Arrow would read ahead
         try:
             self.local.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS SELECT *{hashes} FROM fetched")
         finally:

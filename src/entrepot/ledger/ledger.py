@@ -33,7 +33,7 @@ class Lag:
 class KeptRows:
     """The rows of a load, each the first of its key, while the embedded DuckDB still has them."""
 
-    select: str  # the stored columns and `_erased`
+    select: str  # the stored columns, `inscribed_at` and `_erased`
     size: int
     since: datetime | None  # the source's load before it
 
@@ -173,6 +173,11 @@ class Ledger:
                 )
         self._heads[load.source] = (load.load, load.loaded_at)
         self.kept.pop(load.source, None)
+
+    def kept_rows(self, source: str, since: datetime | None) -> KeptRows | None:
+        """If they are all that the source has gained after `since`."""
+        found = self.kept.get(source)
+        return found if found and found.since == since else None
 
     def forget(self, source: str) -> None:
         """A source has left the project. Its batches stay, so that their numbers are never given again."""

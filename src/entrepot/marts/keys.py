@@ -32,6 +32,11 @@ def registry_columns(code: Code) -> dict[str, str]:
     }
 
 
+def sought_by(code: Code) -> list[str]:
+    """The columns of the registry's index. None could serve a code with null parts."""
+    return ["_sk"] if code.partial else code.columns
+
+
 def registered(code: Code, numbered: str) -> str:
     """The registry's rows for a relation of numbered members."""
     return reaching(code, numbered, _NOTED)

@@ -55,7 +55,7 @@ def relations(dialect: Dialect, project: Project) -> dict[str, Relation]:
         lookups = [Lookup([d.sk]), Lookup(list(d.key))]
         wanted.append(Relation("mart", d.relation, d.columns, comment, comments, lookups))
         code = keys.code_of(dialect, d)
-        lookups = [Lookup(code.columns), Lookup(["_sk"]), Lookup(["_sk"], where="_member = 'inferred'")]
+        lookups = [Lookup(keys.sought_by(code)), Lookup(["_sk"], where="_member = 'inferred'")]
         wanted.append(Relation("audit", keys.registry_name(d), keys.registry_columns(code), lookups=lookups))
     if project.facts:
         wanted.append(

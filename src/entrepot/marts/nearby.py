@@ -1,23 +1,40 @@
-"""Facts resolved in the embedded DuckDB, from rows that it has just sent to the vault.
+"""Marts' rows derived in the embedded DuckDB, from rows that it has just sent to the vault.
 
 PostgreSQL takes a COPY about three times as fast as it inserts the result of the same join.
 """
 
 from collections.abc import Mapping
-from datetime import timedelta
 
 from entrepot.engines.duckdb import DIALECT as LOCAL
 from entrepot.marts import keys
+from entrepot.marts.dimensions import Members
 from entrepot.marts.facts import Facts
-from entrepot.marts.spans import DAWN, LAST, Code, instant
+from entrepot.marts.spans import DAWN, Code, instant
 from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME
 
 
-def can_resolve(facts: Facts, rows: str) -> bool:
+def _stands_alone(mart: Members | Facts) -> bool:
     """Parents and restrictions are in the warehouse, and a rule must give what its functions do."""
-    alone = len(facts.walk.hops) == 1 and not facts.walk.rules and not facts.reader.restricted
-    return alone and (facts.reader.project.zone.key == "UTC" or _agree_on_days(facts, rows))
+    return len(mart.walk.hops) == 1 and not mart.walk.rules and not mart.reader.restricted
+
+
+def can_number(members: Members) -> bool:
+    return _stands_alone(members) and not (members.table.flat or members.at or members.by_validity)
+
+
+def numbered(members: Members, rows: str, last: int) -> str:
+    """A table of the embedded DuckDB: `keys.numbered`, for a select there of a source's first rows."""
+    members.reader.engine.local.execute(f"""
+        CREATE OR REPLACE TEMP TABLE first_members AS
+        SELECT {members.shown}, p0.inscribed_at AS _from, {LOCAL.null("timestamp")} AS _to,
+            'known' AS _member, {last} + row_number() OVER () AS _sk
+        FROM ({rows}) AS p0 WHERE {members.admitted}""")
+    return "first_members"
+
+
+def can_resolve(facts: Facts, rows: str) -> bool:
+    return _stands_alone(facts) and (facts.reader.project.zone.key == "UTC" or _agree_on_days(facts, rows))
 
 
 def _agree_on_days(facts: Facts, rows: str) -> bool:
@@ -42,19 +59,28 @@ def resolved(facts: Facts, rows: str, registries: Mapping[str, str]) -> str:
     """Like `Facts.resolved`, as a select of the embedded DuckDB, for a select there of the source's rows."""
     codes = {pointer.dimension: facts.codes[sk] for sk, pointer in facts.table.pointers.items()}
     copies = {name: _copy(facts, name, code, registries[name]) for name, code in codes.items()}
+    local, relation = _local(facts, rows)
+    return local.resolved(relation, copies, many=True)
+
+
+def dates(facts: Facts, rows: str) -> str:
+    """Likewise for `Facts.dates`."""
+    local, relation = _local(facts, rows)
+    return local.dates(relation)
+
+
+def _local(facts: Facts, rows: str) -> tuple[Facts, str]:
     local = Facts(facts.reader, facts.table, LOCAL)
-    return local.resolved(f"({local.of(f'({rows}) AS p0')})", copies, many=True)
+    return local, f"({local.of(f'({rows}) AS p0')})"
 
 
 def _copy(facts: Facts, name: str, code: Code, registry: str) -> str:
-    """Most rows reach from the dawn to the end of time, and nulls travel faster than times. No fact's time
-    lies beyond `LAST`, and a time that does may not fit a datetime."""
-    dawn, beyond, end = map(facts.dialect.literal, (DAWN, LAST + timedelta(days=1), END_OF_TIME))
-    since, until = (f"least(greatest({column}, {dawn}), {beyond})" for column in ("_since", "_until"))
+    """Most rows reach from the dawn to the end of time, and nulls travel faster than times."""
+    dawn, end = map(facts.dialect.literal, (DAWN, END_OF_TIME))
     copy = facts.reader.engine.fetch(
         f"keys_{name}",
-        f"""SELECT {names(code.columns)}, {keys.pointed("r")} AS _sk, nullif({since}, {dawn}) AS _since,
-            CASE WHEN _until <> {end} THEN {until} END AS _until
+        f"""SELECT {names(code.columns)}, {keys.pointed("r")} AS _sk,
+            nullif(_since, {dawn}) AS _since, nullif(_until, {end}) AS _until
         FROM {registry} AS r""",
     )
     return f"""(

@@ -133,14 +133,15 @@ class Refresh:
 
     def _calendar(self, *, anew: bool) -> None:
         table = self.engine.dialect.table("mart", calendar.RELATION)
-        if self.only_added:
-            days = [(f, self.reader.work(f.facts.dates(f.added))) for f in self.facts if f.added]
-            cited = [(table, "date_sk"), *((relation, sk) for f, relation in days for sk in f.table.dates)]
-        else:
-            cited = [(f.relation, sk) for f in self.facts for sk in f.table.dates]
-            for fact in self.facts:
-                for sk in () if fact.is_derived else fact.table.dates:  # a scan costs little beside deriving
+        cited = [(table, "date_sk")] if self.only_added else []
+        for fact in self.facts:
+            if not (self.only_added or fact.is_derived):
+                for sk in fact.table.dates:
                     fact.seek(sk)
+                    cited.append((fact.relation, sk))
+            elif fact.added:
+                dates = fact.added_dates()
+                cited += [(dates, sk) for sk in fact.table.dates]
         held = calendar.extent(self.engine, cited)
         if anew or digest(held) != self.ledger.get("calendar", "extent"):
             self.engine.execute(f"DELETE FROM {table}")

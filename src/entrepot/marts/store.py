@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
+from entrepot.engines.duckdb import DIALECT as LOCAL
 from entrepot.ledger import Ledger
-from entrepot.ledger.ledger import KeptRows
 from entrepot.marts import keys, nearby
 from entrepot.marts.dimensions import Members
 from entrepot.marts.facts import Facts, unresolved
@@ -26,10 +26,14 @@ class StoredDimension:
 
     def derive(self) -> None:
         """Every row, with the keys that the registry remembers."""
-        rows = self.members.rows(reader=self.reader.first_rows(self.table.origin))
         self.engine.execute(f"DELETE FROM {self.relation}")
         self._append(keys.standing_members(self.engine.dialect, self.table))
-        if self.reader.count(self.registry) or self.reader.restricted:
+        remembered, kept = self.reader.count(self.registry), self.ledger.kept_rows(self.table.origin, None)
+        if kept and not remembered and nearby.can_number(self.members):
+            self._copy(nearby.numbered(self.members, kept.select, self.last_key))
+            return
+        rows = self.members.rows(reader=self.reader.first_rows(self.table.origin))
+        if remembered or self.reader.restricted:
             numbered = self._renumbered(rows, self.registry)
             self.engine.execute(f"DELETE FROM {self.registry}")
             self._add(numbered)
@@ -43,7 +47,17 @@ class StoredDimension:
             FROM {self.relation} WHERE {quote(self.table.sk)} > 0)"""
         closed = self.engine.rows(f"SELECT 1 FROM {self.relation} WHERE NOT is_current LIMIT 1")
         entries = keys.registered(self.code, stored) if closed else keys.registered_alone(self.code, stored)
-        self._register(f"({entries})", self.registry)
+        self._register(f"({entries})")
+        self._note_highest(self.relation, self.table.sk)
+
+    def _copy(self, numbered: str) -> None:
+        """From a table of the embedded DuckDB, in which each code has one row."""
+        code = keys.code_of(LOCAL, self.table)
+        self.engine.load(self.relation, list(self.table.columns), keys.shown(code, self.table, numbered))
+        self.engine.load(
+            self.registry, list(keys.registry_columns(code)), keys.registered_alone(code, numbered)
+        )
+        self._note_highest(self.relation, self.table.sk)
 
     def revise(self, scope: str) -> str:
         """The rows of the codes in `scope`. Gives the work table of `keys.moves`; empty text if none."""
@@ -73,7 +87,7 @@ class StoredDimension:
                 SELECT r._sk FROM ({unused}) AS r LEFT JOIN {fact.relation} AS f ON f.{quote(sk)} = r._sk
                 WHERE f.{quote(sk)} IS NULL"""
         if found := self.reader.count(f"({unused})"):
-            self._remove(self._entries(f"_sk IN ({unused})"))
+            self._remove(self._entries(f"_member = 'inferred' AND _sk IN ({unused})"))
         return found > 0
 
     def _entries(self, where: str) -> str:
@@ -89,7 +103,7 @@ class StoredDimension:
 
     def _remove(self, entries: str) -> None:
         self.engine.delete(self.relation, entries, [self.table.sk])
-        self.engine.delete(self.registry, entries, ["_sk"])
+        self.engine.delete(self.registry, entries, sorted({*keys.sought_by(self.code), "_sk"}))
 
     def _append(self, select: str) -> None:
         self.engine.append(self.relation, list(self.table.columns), select)
@@ -98,14 +112,17 @@ class StoredDimension:
         """Gives a work table of what the registry gains."""
         self._append(keys.shown(self.code, self.table, numbered))
         entries = self.reader.work(keys.registered(self.code, numbered))
-        self._register(entries, entries)
+        self._register(entries)
+        self._note_highest(entries, "_sk")
         return entries
 
-    def _register(self, entries: str, numbered: str) -> None:
+    def _register(self, entries: str) -> None:
         self.engine.append(
             self.registry, list(keys.registry_columns(self.code)), f"SELECT * FROM {entries} AS e"
         )
-        highest = self.engine.value(f"SELECT max(_sk) FROM {numbered} AS n") or 0
+
+    def _note_highest(self, relation: str, sk: str) -> None:
+        highest = self.engine.value(f"SELECT max({quote(sk)}) FROM {relation} AS n") or 0
         self.ledger.put(LAST_KEY, self.table.name, max(self.last_key, highest))
 
 
@@ -121,6 +138,7 @@ class StoredFact:
         self.relation = self.engine.dialect.table("mart", self.table.relation)
         self.is_derived = False  # whole, in this refresh
         self.added = ""  # a relation of the `Facts.rows` that `extend` was given
+        self.copied = ""  # a select of the embedded DuckDB, if it derived them from that
 
     def derive(self) -> set[str]:
         self.engine.execute(f"DELETE FROM {self.relation}")
@@ -128,20 +146,27 @@ class StoredFact:
         return self.extend(self.first_rows(None) or self.reader, many=True)
 
     def first_rows(self, since: datetime | None) -> Reader | None:
-        return self.reader.first_rows(self.table.origin, since, certain=bool(self._kept(since)))
+        kept = self.ledger.kept_rows(self.table.origin, since)
+        return self.reader.first_rows(self.table.origin, since, certain=bool(kept))
 
     def extend(self, reader: Reader, *, many: bool) -> set[str]:
         """Add the facts of a reader, none of whose keys the table has."""
         rows = self.facts.rows(reader=reader)
         self.added = f"({rows})"
-        kept = reader.firsts and self._kept(reader.firsts.since)
+        kept = reader.firsts and self.ledger.kept_rows(self.table.origin, reader.firsts.since)
         members = sum(self.dimensions[name].last_key for name in self.registries)
         if kept and kept.size >= members and nearby.can_resolve(self.facts, kept.select):
-            select = nearby.resolved(self.facts, kept.select, self.registries)
+            self.copied, select = kept.select, nearby.resolved(self.facts, kept.select, self.registries)
             self.engine.load(self.relation, list(self.table.columns), select)
         else:
             self._append(self.added, many=many)
         return self._adopt(rows)
+
+    def added_dates(self) -> str:
+        """A relation with the date keys of the facts that this refresh has added."""
+        if self.copied:
+            return self.engine.receive(f"dates_{self.table.name}", nearby.dates(self.facts, self.copied))
+        return self.relation if self.is_derived else self.reader.work(self.facts.dates(self.added))
 
     def revise(self, scope: str) -> set[str]:
         self.seek(*self.table.key)
@@ -160,10 +185,6 @@ class StoredFact:
             self.seek(*self.table.key)
             self.engine.update(self.relation, wrong, list(self.table.key), [sk])
         return found > 0
-
-    def _kept(self, since: datetime | None) -> KeptRows | None:
-        found = self.ledger.kept.get(self.table.origin)
-        return found if found and found.since == since else None
 
     def seek(self, *columns: str) -> None:
         """Many facts are only ever added to, and so never pay for an index that finds a row again."""

@@ -1,6 +1,7 @@
 """The table of a batch's typed rows, each with its hash key and what it states."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
@@ -43,12 +44,22 @@ def typing_of(local: DuckDBPyConnection, job: Staging, fields: Sequence[Field], 
     return Typing(local, rows, fields, kept, sound, origin if job.source.files else "program")
 
 
-def set_aside(local: DuckDBPyConnection, source: Source) -> str:
-    """Keep the rows that were staged last from the next batch. Selects their stored columns and `_erased`."""
+def set_aside(local: DuckDBPyConnection, source: Source, at: datetime) -> str:
+    """Keep the rows that were staged last, delivered `at`, from the next batch. Gives a select of them."""
     table = quote(f"aside_{source.name}")
     local.execute(f"DROP TABLE IF EXISTS temp.{table}; ALTER TABLE {TYPED} RENAME TO {table}")
-    erased = ERASED if ERASED in local.sql(f"FROM {table}").columns else NOTHING
-    return f"SELECT {names(source.stored_columns)}, {erased} AS {ERASED} FROM {table}"
+    held, defaults = local.sql(f"FROM {table}").columns, _defaults(at)
+    time, erased = (mark if mark in held else defaults[mark] for mark in (AT, ERASED))
+    return f"SELECT {names(source.stored_columns)}, {time} AS inscribed_at, {erased} AS {ERASED} FROM {table}"
+
+
+def _defaults(at: datetime) -> dict[str, str]:
+    return {
+        AT: f"TIMESTAMPTZ {text(at.isoformat())}",
+        SEQUENCE: "CAST(0 AS BIGINT)",
+        DELETED: "false",
+        ERASED: NOTHING,
+    }
 
 
 def deletion(job: Staging, fields: Sequence[Field]) -> str | None:
@@ -68,13 +79,7 @@ def key_hash(job: Staging) -> str:
 
 
 def type_rows(job: Staging, typing: Typing, tests: Sequence[Test]) -> Counts:
-    deleted = deletion(job, typing.fields)
-    defaults = {
-        AT: f"TIMESTAMPTZ {text(job.at.isoformat())}",
-        SEQUENCE: "CAST(0 AS BIGINT)",
-        DELETED: "false",
-        ERASED: NOTHING,
-    }
+    deleted, defaults = deletion(job, typing.fields), _defaults(job.at)
 
     def value(field: Field) -> str:
         if deleted and field.alias == DELETED:

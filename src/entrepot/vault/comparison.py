@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from entrepot.engines import Engine
+from entrepot.engines import Dialect, Engine
+from entrepot.engines.duckdb import DIALECT as LOCAL
 from entrepot.ledger import Load
 from entrepot.project import Project
 from entrepot.sql import differ, lacking, names, quote, union
@@ -77,34 +78,44 @@ class Comparison:
         """
         if self.newest is None or not (self.load.covers or self.known):
             return None
-        key, rows = self.source.key_columns, self.claims.rows
-        if self.load.covers:
-            believed = self.timeline().live(self.source, self.values, self.load.covers)
-            joined = f"{rows} AS c FULL JOIN ({believed}) AS b ON b.hash_key = c.hash_key"
-            instant = f"{self.engine.dialect.literal(self.load.covers)} AS inscribed_at, 0 AS _sequence"
-            absent = "c.hash_key IS NULL"
-            among = "TRUE" if not self.claims.silent else f"NOT ({absent} AND {self._is_silent('b')})"
-        else:
+        engine, claims = self.engine, self.claims
+        if not self.load.covers:
             believed = self.timeline(self.known).versions(self.source.name, self.values)
-            joined = f"""{rows} AS c LEFT JOIN ({believed}) AS b
-                ON b.hash_key = c.hash_key AND {holds_at(self.engine.dialect, "b", "c.inscribed_at")}"""
-            instant, absent = "c.inscribed_at, c._sequence", "c._deleted"
+            joined = f"""{claims.rows} AS c LEFT JOIN ({believed}) AS b
+                ON b.hash_key = c.hash_key AND {holds_at(engine.dialect, "b", "c.inscribed_at")}"""
             among = f"c.hash_key IN (SELECT hash_key FROM {self.known})"
+            select = self._differing(joined, "c.inscribed_at, c._sequence", "c._deleted", among)
+            return engine.work_if_any("altered", select)
+        believed = self.timeline().live(self.source, self.values, self.load.covers)
+        if not (engine.joins_slowly and claims.is_large and claims.as_typed):
+            select = self._of_snapshot(engine.dialect, claims.rows, f"({believed})", claims.silent)
+            return engine.work_if_any("altered", select)
+        # As many rows travel as if the snapshot were sent, and the server is spared writing and joining them.
+        silent = claims.silent and engine.fetch("silent", f"SELECT hash_key FROM {claims.silent}")
+        select = self._of_snapshot(LOCAL, f"({claims.typed})", engine.fetch("believed", believed), silent)
+        return engine.if_any(engine.receive("altered", select))
+
+    def _of_snapshot(self, dialect: Dialect, rows: str, believed: str, silent: str | None) -> str:
+        joined = f"{rows} AS c FULL JOIN {believed} AS b ON b.hash_key = c.hash_key"
+        instant = f"{dialect.literal(self.load.covers)} AS inscribed_at, 0 AS _sequence"
+        absent = "c.hash_key IS NULL"
+        return self._differing(joined, instant, absent, f"NOT ({absent} AND {_is_among('b', silent)})")
+
+    def _differing(self, joined: str, instant: str, absent: str, among: str) -> str:
+        """For a join of the claims `c` and what is believed, `b`."""
+        key = self.source.key_columns
         appears_or_goes = f"({absent}) <> (b.hash_key IS NULL)"
         flags = [
             f"({appears_or_goes} OR {differ(satellite.values, 'c', 'b')}) AS _in_{number}"
             for number, satellite in enumerate(satellites(self.source))
         ]
-        return self.engine.work_if_any(
-            "altered",
-            f"""
+        return f"""
             SELECT {", ".join(f"coalesce(c.{k}, b.{k}) AS {k}" for k in map(quote, ["hash_key", *key]))},
                 {instant}, c._line, {absent} AS _deleted, {names(self.values, "c")}, {", ".join(flags)},
                 CASE WHEN {absent} THEN 'deleted' WHEN b.hash_key IS NULL THEN 'new'
                     ELSE 'changed' END AS _change
             FROM {joined}
-            WHERE {among} AND ({appears_or_goes} OR {differ(self.values, "c", "b")})""",
-        )
+            WHERE {among} AND ({appears_or_goes} OR {differ(self.values, "c", "b")})"""
 
     @cached_property
     def dropped(self) -> str | None:
@@ -113,8 +124,9 @@ class Comparison:
             return None
         before = self.statements.noted(f"_load = {self.load.withdraws}")
         gone = lacking(f"({before})", self.claims.keys)
+        silent = _is_among("n", self.claims.silent)
         return self.engine.work_if_any(
-            "dropped", f"SELECT DISTINCT hash_key FROM ({gone}) AS n WHERE NOT {self._is_silent('n')}"
+            "dropped", f"SELECT DISTINCT hash_key FROM ({gone}) AS n WHERE NOT {silent}"
         )
 
     @cached_property
@@ -234,7 +246,6 @@ class Comparison:
             ORDER BY CASE _change WHEN 'deleted' THEN 0 WHEN 'new' THEN 2 ELSE 1 END,
                 {names(self.source.key_columns)}, _change DESC"""
 
-    def _is_silent(self, row: str) -> str:
-        if not self.claims.silent:
-            return "FALSE"
-        return f"({row}.hash_key IN (SELECT hash_key FROM {self.claims.silent}))"
+
+def _is_among(row: str, keys: str | None) -> str:
+    return f"({row}.hash_key IN (SELECT hash_key FROM {keys}))" if keys else "FALSE"

@@ -111,6 +111,16 @@ class Postgres(Server):
 
         return pa.RecordBatchReader.from_batches(schema, batches())
 
+    def fetch(self, name: str, select: str) -> str:
+        from entrepot.engines.postgres.fetching import copy_out
+        from entrepot.engines.postgres.results import Result
+
+        with explained(), self._alone():
+            shape = Result(self._run(f"SELECT * FROM ({select}) AS shape LIMIT 0"), self.project.zone.key)
+            schema = shape.schema(self._scales(select, shape.types))
+            with copy_out(self._connection, select, schema) as rows:
+                return self._hold(name, rows)
+
     def _scales(self, select: str, types: Sequence[object]) -> dict[int, int | None]:
         """A decimal loses its declared scale in CASE or coalesce, though its values keep it."""
         unknown = [number for number, kind in enumerate(types) if kind is None]

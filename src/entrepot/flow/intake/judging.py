@@ -250,15 +250,17 @@ def _load(trial: Trial) -> dict[str, Any]:
         from entrepot.flow.logs.reworking import rework
 
         rework(session, trial.batch.batch)
-    elif _is_wanted_for_facts(trial):
-        rows = set_aside(session.engine.local, trial.source)
+    elif _is_wanted_for_marts(trial, first=before is None):
+        rows = set_aside(session.engine.local, trial.source, trial.batch.delivered_at)
         session.ledger.kept[trial.source.name] = KeptRows(rows, staged.good, before)
     return {"reason": f"Quarantined: {staged.summary}" if staged.bad else None, "pending": pending}
 
 
-def _is_wanted_for_facts(trial: Trial) -> bool:
+def _is_wanted_for_marts(trial: Trial, *, first: bool) -> bool:
     session, comparison = trial.session, trial.comparison
-    feeds = any(fact.origin == trial.source.name for fact in session.project.fact_tables.values())
+    origins = [fact.origin for fact in session.project.fact_tables.values()]
+    origins += [dimension.origin for dimension in session.project.dimension_tables.values() if first]
+    feeds = trial.source.name in origins
     return feeds and session.engine.joins_slowly and comparison.claims.is_large and comparison.is_all_new
 
 
