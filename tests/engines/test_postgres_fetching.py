@@ -59,13 +59,18 @@ def engine():
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr("entrepot.engines.postgres.fetching._BYTES_AT_A_TIME", 1)
+    monkeypatch.setattr("entrepot.engines.postgres.fetching._BYTES_AT_A_TIME", 100)
+
+
+def deliver(site, day, rows):
+    text = io.StringIO()
+    csv.writer(text).writerows([["id", "word", "ratio", "amount", "yes", "day", "at"], *rows])
+    site.deliver(f"things_2026-01-0{day}.csv", text.getvalue())
 
 
 def snapshot(site, day, rows):
-    text = io.StringIO()
-    csv.writer(text).writerows([["id", "word", "ratio", "amount", "yes", "day", "at"], *rows])
-    batch = site.load(f"things_2026-01-0{day}.csv", text.getvalue())
+    deliver(site, day, rows)
+    (batch,) = site.run().batches
     return batch.good, batch.new, batch.changed, batch.deleted
 
 
@@ -80,6 +85,33 @@ def test_a_large_snapshot_changes_only_what_differs(site, monkeypatch):
     assert snapshot(site, 3, [nudged, bad, ROWS[2], new]) == (3, 1, 1, 1)
     assert site.rows("SELECT id FROM latest.things ORDER BY id") == [(1,), (2,), (3,), (5,)]
     assert (fetched.count("believed"), faults(site)) == (2, set())
+    assert snapshot(site, 4, [ROWS[2], new]) == (2, 0, 0, 2)
+    assert fetched.count("believed") == 2  # a short one is sent instead
+
+
+def test_a_dry_run_of_a_large_snapshot_shows_its_changes_without_sending_it(site, monkeypatch):
+    sent, receive = [], Postgres.receive
+    monkeypatch.setattr("entrepot.vault.claims.LARGE", 2)
+    monkeypatch.setattr(Postgres, "receive", lambda *given: sent.append(given[1]) or receive(*given))
+    snapshot(site.project(PROJECT), 1, ROWS)
+    deliver(site, 2, ROWS)
+    deliver(site, 3, ROWS[:3])
+    samples = site.run(dry_run=True).samples
+    assert [sample["change"].to_pylist() for sample in samples.values()] == [[], ["deleted"]]
+    assert "claims" not in sent
+
+
+def test_a_client_that_runs_short_of_memory_leaves_the_marts_to_the_next_run(site, monkeypatch):
+    def short(members, *rest):
+        members.reader.engine.local.execute("SET memory_limit = '1kB'; FROM range(9999999) ORDER BY -range")
+
+    monkeypatch.setattr("entrepot.vault.claims.LARGE", 2)
+    deliver(site.project(PROJECT), 1, ROWS)
+    with monkeypatch.context() as patch:
+        patch.setattr("entrepot.marts.nearby.numbered", short)
+        assert "Raise `memory`" in site.warehouse.run().failures["marts"]
+    site.run()
+    assert site.value("SELECT count(*) FROM mart.dim_thing WHERE member = 'known'") == 4
 
 
 @pytest.mark.parametrize(
@@ -114,10 +146,12 @@ def test_a_lost_connection_is_not_taken_for_the_end(connect):
         engine.fetch("some", f"SELECT n, {last} AS ended FROM generate_series(1, 9000) AS n")
 
 
-def test_an_interruption_ends_the_wait(connect):
+@pytest.mark.parametrize("rows", [0, 5000])
+def test_an_interruption_ends_the_wait(connect, rows):
+    slow = f"SELECT n FROM generate_series(1, {rows}) AS n UNION ALL SELECT 0 FROM pg_sleep(600)"
     with connect() as engine:
         engine.fetch("some", "SELECT 1 AS n")  # so that all is imported
         with pytest.raises(KeyboardInterrupt), engine.transaction():
-            Timer(0.3, signal.pthread_kill, [main_thread().ident, signal.SIGINT]).start()
-            engine.fetch("some", "SELECT 1 AS n FROM pg_sleep(600)")
+            Timer(1, signal.pthread_kill, [main_thread().ident, signal.SIGINT]).start()
+            engine.fetch("some", slow)
         assert engine.value("SELECT 1") == 1

@@ -34,6 +34,10 @@ class Dialect:
     def null(self, declared: str) -> str:
         return self.cast("NULL", declared)
 
+    def no_rows(self, columns: Mapping[str, str]) -> str:
+        nulls = ", ".join(f"{self.null(kind)} AS {quote(name)}" for name, kind in columns.items())
+        return f"SELECT * FROM (SELECT {nulls}) AS nothing WHERE FALSE"
+
     def string(self, value: str) -> str:
         return text(value.replace("\0", "\ufffd"))
 

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 
+import duckdb
+
 from entrepot import documents, marts
+from entrepot.engines.embedded import explain
 from entrepot.errors import BusyError, EntrepotError, ProjectError
 from entrepot.flow.people import erasing
 from entrepot.flow.report import Report
@@ -48,10 +51,12 @@ def follow(session: Session, report: Report, *, whole: bool = False) -> None:
                 report.derived += step()
             except BusyError:
                 raise
-            except (EntrepotError, OSError) as error:
+            except (EntrepotError, OSError, duckdb.Error) as error:
                 session.ledger = Ledger(session.engine)
                 report.project_at_fault |= isinstance(error, ProjectError)
-                report.failures[name] = redact(str(error))
+                report.failures[name] = redact(
+                    explain(error) if isinstance(error, duckdb.Error) else str(error)
+                )
     with session.transaction():  # for `status`, which would otherwise not know that they are out of date
         session.ledger.put(
             "behind", "", {n: report.failures[n] for n in steps if n in report.failures} or None

@@ -20,10 +20,10 @@ def forget_members(ledger: Ledger, project: Project, shape: str, erased: str) ->
             code, noted = keys.code_of(dialect, table), dialect.table("audit", registry.name)
             among = code.among(code.columns, f"(SELECT {code.named(own)} FROM {erased} AS e)")
             entries = engine.work(
-                "forgotten", f"SELECT _sk, _sk AS {quote(table.sk)} FROM {noted} WHERE {among}"
+                "forgotten", f"SELECT r.*, _sk AS {quote(table.sk)} FROM {noted} AS r WHERE {among}"
             )
             engine.delete(dialect.table("mart", stored.name), entries, [table.sk])
-            engine.delete(noted, entries, ["_sk"])
+            engine.delete(noted, entries, keys.entry_key(code))
             if not any(path.steps or path.is_rule for path in table.paths):  # no member reads another's row
                 mended.append(stored.label)
             for fact in project.fact_tables.values():

@@ -37,6 +37,11 @@ def sought_by(code: Code) -> list[str]:
     return ["_sk"] if code.partial else code.columns
 
 
+def entry_key(code: Code) -> list[str]:
+    """Tells a registry's rows apart, and can be found by its index."""
+    return sorted({*sought_by(code), "_sk"})
+
+
 def registered(code: Code, numbered: str) -> str:
     """The registry's rows for a relation of numbered members."""
     return reaching(code, numbered, _NOTED)

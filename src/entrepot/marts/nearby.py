@@ -20,11 +20,11 @@ def _stands_alone(mart: Members | Facts) -> bool:
 
 
 def can_number(members: Members) -> bool:
-    return _stands_alone(members) and not (members.table.flat or members.at or members.by_validity)
+    return _stands_alone(members) and not (members.table.flat or members.by_validity)
 
 
 def numbered(members: Members, rows: str, last: int) -> str:
-    """A table of the embedded DuckDB: `keys.numbered`, for a select there of a source's first rows."""
+    """A table of the embedded DuckDB: `Members.rows` with new keys, for a select of a source's first rows."""
     members.reader.engine.local.execute(f"""
         CREATE OR REPLACE TEMP TABLE first_members AS
         SELECT {members.shown}, p0.inscribed_at AS _from, {LOCAL.null("timestamp")} AS _to,

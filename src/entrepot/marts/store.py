@@ -103,7 +103,7 @@ class StoredDimension:
 
     def _remove(self, entries: str) -> None:
         self.engine.delete(self.relation, entries, [self.table.sk])
-        self.engine.delete(self.registry, entries, sorted({*keys.sought_by(self.code), "_sk"}))
+        self.engine.delete(self.registry, entries, keys.entry_key(self.code))
 
     def _append(self, select: str) -> None:
         self.engine.append(self.relation, list(self.table.columns), select)

@@ -87,13 +87,20 @@ class Comparison:
             select = self._differing(joined, "c.inscribed_at, c._sequence", "c._deleted", among)
             return engine.work_if_any("altered", select)
         believed = self.timeline().live(self.source, self.values, self.load.covers)
-        if not (engine.joins_slowly and claims.is_large and claims.as_typed):
+        if not (engine.joins_slowly and claims.is_large and claims.as_typed and self._has_most_keys()):
             select = self._of_snapshot(engine.dialect, claims.rows, f"({believed})", claims.silent)
             return engine.work_if_any("altered", select)
-        # As many rows travel as if the snapshot were sent, and the server is spared writing and joining them.
+        # Fetching these rows costs about what sending the snapshot would, and spares the server the join.
         silent = claims.silent and engine.fetch("silent", f"SELECT hash_key FROM {claims.silent}")
         select = self._of_snapshot(LOCAL, f"({claims.typed})", engine.fetch("believed", believed), silent)
         return engine.if_any(engine.receive("altered", select))
+
+    def _has_most_keys(self) -> bool:
+        """A guess, from what the standing loads added and deleted."""
+        live = self.engine.value(f"""
+            SELECT sum("new" - deleted) FROM {self.engine.dialect.table("audit", "batches")}
+            WHERE batch IN (SELECT batch FROM {self.statements.loads} AS l WHERE stands)""")
+        return 2 * self.claims.size > (live or 0)
 
     def _of_snapshot(self, dialect: Dialect, rows: str, believed: str, silent: str | None) -> str:
         joined = f"{rows} AS c FULL JOIN {believed} AS b ON b.hash_key = c.hash_key"
@@ -225,8 +232,11 @@ class Comparison:
             f"SELECT * FROM (SELECT '{c}' AS _change, {names(shown)} FROM ({s}) AS s {order}) AS s"
             for c, s in picks
         ]
-        nothing = f"SELECT 'new' AS _change, {names(shown)} FROM {self.claims.rows} WHERE FALSE"
-        chosen = self.engine.work("sample", union([nothing, *picked]))
+        if not picked:
+            types = {"_change": "text", "hash_key": "hash", "inscribed_at": "timestamp"}
+            types |= {column: self.source.columns[column].type for column in columns}
+            picked = [self.engine.dialect.no_rows(types)]
+        chosen = self.engine.work("sample", union(picked))
         before = self.timeline(chosen).versions(self.source.name, self.values)
         parts = [
             f"SELECT _change, hash_key, {names(columns)} FROM {chosen} WHERE _change <> 'deleted'",

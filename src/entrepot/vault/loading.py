@@ -127,8 +127,7 @@ class Loader:
         if not claims:
             values = {**main.key, **{c: kind for s in self.satellites for c, kind in s.values.items()}}
             shape = {**TRACKING_COLUMNS, "_deleted": "boolean", **values}
-            nulls = ", ".join(f"{self.engine.dialect.null(kind)} AS {quote(c)}" for c, kind in shape.items())
-            claims = work("no_claims", f"SELECT * FROM (SELECT {nulls}) AS nothing WHERE FALSE")
+            claims = work("no_claims", self.engine.dialect.no_rows(shape))
         named = [f"SELECT {key} FROM {claims}"]
         if released:
             named.append(f"SELECT {key} FROM {self.statements.rows(main, released)} AS s")

@@ -17,6 +17,7 @@ _SETTINGS = {
     "jit": "off",  # it would spend seconds compiling a query that runs in milliseconds
     "work_mem": "128MB",
     "hash_mem_multiplier": "4",
+    "enable_parallel_hash": "off",  # one of that size would not fit a container's shared memory
     "temp_buffers": "256MB",
     "maintenance_work_mem": "256MB",
     "default_statistics_target": "20",  # enough for a load; autovacuum takes a fuller sample later

@@ -112,14 +112,14 @@ class Postgres(Server):
         return pa.RecordBatchReader.from_batches(schema, batches())
 
     def fetch(self, name: str, select: str) -> str:
+        """Unlike `stream`, it also takes times that Python has no room for."""
         from entrepot.engines.postgres.fetching import copy_out
         from entrepot.engines.postgres.results import Result
 
         with explained(), self._alone():
             shape = Result(self._run(f"SELECT * FROM ({select}) AS shape LIMIT 0"), self.project.zone.key)
             schema = shape.schema(self._scales(select, shape.types))
-            with copy_out(self._connection, select, schema) as rows:
-                return self._hold(name, rows)
+            return copy_out(self._connection, select, schema, partial(self._hold, name))
 
     def _scales(self, select: str, types: Sequence[object]) -> dict[int, int | None]:
         """A decimal loses its declared scale in CASE or coalesce, though its values keep it."""
@@ -137,7 +137,8 @@ class Postgres(Server):
 
         try:
             with self._connection.transaction(force_rollback=True), ExitStack() as cursors:
-                self._connection.execute("SET TRANSACTION READ ONLY; SET LOCAL work_mem TO DEFAULT")
+                usual = "SET LOCAL work_mem TO DEFAULT; SET LOCAL enable_parallel_hash TO DEFAULT"
+                self._connection.execute(f"SET TRANSACTION READ ONLY; {usual}".encode())
                 if re.match(r"\s*(explain|show)\b", query, re.IGNORECASE):
                     with self._connection.pipeline():  # whose protocol takes only one statement
                         cursor = self._connection.execute(query.encode())

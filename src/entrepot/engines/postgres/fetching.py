@@ -1,10 +1,12 @@
 """A result into Arrow through COPY, which the server may run on several cores, and with no Python values."""
 
 from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain, islice
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from queue import Queue
 from selectors import EVENT_READ, DefaultSelector
+from threading import Event
 
 import pyarrow as pa
 from psycopg import errors, pq
@@ -15,45 +17,58 @@ from entrepot.engines.postgres.connection import Connection
 _BYTES_AT_A_TIME = 2_000_000
 
 
-@contextmanager
-def copy_out(connection: Connection, select: str, schema: pa.Schema) -> Iterator[pa.RecordBatchReader]:
-    """Read it to its end. A failure cuts it short, and is raised on leaving: DuckDB would garble it."""
+def copy_out(
+    connection: Connection, select: str, schema: pa.Schema, take: Callable[[pa.RecordBatchReader], str]
+) -> str:
+    """`take` runs in another thread, so that Ctrl-C and the server's errors never pass through DuckDB."""
     given = [f"c{number}" for number in range(len(schema))]
     sent = dict(map(_sent, given, schema.types))
     rows = f"SELECT {', '.join(sent)} FROM ({select}) AS s ({', '.join(given)})"
+    statement = f"COPY ({rows}) TO STDOUT (FORMAT csv, FORCE_QUOTE *)"  # or Arrow would drop a leading U+FEFF
+    types = dict(zip(given, sent.values(), strict=True))
+    waiting: Queue[bytearray | None] = Queue(2)
+    ended = Event()
+
+    def taking() -> str:
+        chunks = iter(waiting.get, None)
+        tables = (_parsed(chunk, types).rename_columns(schema.names).cast(schema) for chunk in chunks)
+        try:
+            return take(
+                pa.RecordBatchReader.from_batches(schema, (b for t in tables for b in t.to_batches()))
+            )
+        finally:
+            ended.set()
+            deque(chunks, maxlen=0)  # so that the reader is never kept waiting
+
+    with ThreadPoolExecutor(1) as thread, ExitStack() as stack:
+        stack.callback(waiting.put, None)
+        taken, chunks = thread.submit(taking), _chunks(connection.pgconn)
+        try:
+            stack.enter_context(connection.cursor().copy(statement.encode()))
+        except KeyboardInterrupt:  # psycopg has cancelled it, but leaves its output in the way of a rollback
+            with suppress(errors.Error):
+                deque(chunks, maxlen=0)
+            raise
+        for chunk in chunks:
+            if ended.is_set():
+                waiting.put(None)
+                return taken.result()  # it has failed, and that cancels the rest
+            waiting.put(chunk)
+    return taken.result()
+
+
+def _parsed(chunk: bytearray, types: dict[str, pa.DataType]) -> pa.Table:
+    reading = csv.ReadOptions(column_names=list(types), block_size=len(chunk), use_threads=False)
     parsing = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
     values = csv.ConvertOptions(
-        column_types=dict(zip(given, sent.values(), strict=True)),
+        column_types=types,
         null_values=[""],
         true_values=["t"],
         false_values=["f"],
         strings_can_be_null=True,
         quoted_strings_can_be_null=False,
     )
-    failures: list[BaseException] = []
-
-    def batches(chunks: Iterator[bytearray]) -> Iterator[pa.RecordBatch]:
-        try:
-            for chunk in chunks:
-                reading = csv.ReadOptions(column_names=given, block_size=len(chunk), use_threads=False)
-                table = csv.read_csv(pa.py_buffer(chunk), reading, parsing, values)
-                yield from table.rename_columns(schema.names).cast(schema).to_batches()
-        except (Exception, KeyboardInterrupt) as failure:
-            failures.append(failure)
-
-    statement = f"COPY ({rows}) TO STDOUT (FORMAT csv, FORCE_QUOTE *)"  # or Arrow would drop a leading U+FEFF
-    with connection.cursor() as cursor, ExitStack() as copying:
-        chunks = _chunks(connection.pgconn)
-        try:
-            copying.enter_context(cursor.copy(statement.encode()))
-        except KeyboardInterrupt:  # psycopg has cancelled it, but leaves its output in the way of a rollback
-            with suppress(errors.Error):
-                deque(chunks, maxlen=0)
-            raise
-        first = list(islice(chunks, 1))  # the long wait, in the thread that Ctrl-C reaches
-        yield pa.RecordBatchReader.from_batches(schema, batches(chain(first, chunks)))
-        if failures:
-            raise failures[0]
+    return csv.read_csv(pa.py_buffer(chunk), reading, parsing, values)
 
 
 def _sent(column: str, kind: pa.DataType) -> tuple[str, pa.DataType]:
