@@ -1,9 +1,11 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from threading import Timer, main_thread
 
 import duckdb
 import pytest
@@ -153,6 +155,13 @@ def test_any_duckdb_client_can_read_the_views(loaded):
 def test_history_can_be_asked_for_at_either_end_of_time(loaded, at, rows):
     assert loaded.warehouse.history("things", at=at).num_rows == rows
     assert loaded.cli("sql", "SELECT 'infinity'::DATE").code == 0
+
+
+def test_ctrl_c_within_a_query_is_no_fault(loaded):
+    tasks = (f"SELECT sum(hash(range + {n})) FROM range(50000000)" for n in range(200))  # heard between them
+    Timer(1, signal.pthread_kill, [main_thread().ident, signal.SIGINT]).start()
+    result = loaded.cli("sql", " UNION ALL ".join(tasks))
+    assert (result.code, result.err) == (130, "")
 
 
 def test_a_column_may_be_called_change(site):

@@ -42,6 +42,8 @@ def main() -> None:
             f"{error.filename or 'The system says'}: {error.strerror or error}. Mend that, and try again.", 1
         )
     except Exception as error:
+        if error.args == ("Query interrupted",):  # DuckDB's word for Ctrl-C
+            sys.exit(130)
         if os.environ.get("ENTREPOT_DEBUG"):
             raise
         # Its text may quote a delivered value, so only its kind is shown.
