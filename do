@@ -46,7 +46,8 @@ def main() -> None:
     if task == "example":
         call(set_up("--no-dev") / "python", ROOT / "examples" / "shop" / "tour.py", *rest)
     elif task == "test":
-        call(set_up("--all-extras") / "pytest", "--numprocesses=auto", "--dist=loadfile", *rest)
+        shared = ["--numprocesses=auto", "--dist=loadgroup", "--no-loadscope-reorder"]
+        call(set_up("--all-extras") / "pytest", *shared, *rest)
     elif task == "lint":
         programs = set_up("--all-extras")
         call(programs / "ruff", "check", ".", "do")

@@ -12,6 +12,15 @@ pytest_plugins = [f"servers.{file.stem}" for file in sorted(Path(__file__).paren
 os.environ["ENTREPOT_DEBUG"] = "1"  # a fault of the product's own fails a test with its traceback
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a process. So do Spark's, to start one cluster; they take longest, so go first."""
+    for item in items:
+        group = "spark" if item.get_closest_marker("spark") else f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: not item.get_closest_marker("spark"))
+
+
 @pytest.fixture
 def engine():
     """tests/engines/ runs on all three. ENTREPOT_ENGINE=postgres tries any other test on that one."""

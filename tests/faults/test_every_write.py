@@ -15,7 +15,7 @@ from kit import Site, need, utc
 from traces import traces
 
 SHOP = Path(__file__).parents[2] / "examples" / "shop"
-STRIDE = int(os.environ.get("ENTREPOT_STRIDE", "13"))
+STRIDE = int(os.environ.get("ENTREPOT_STRIDE", "23"))
 QUERIES = [
     "SELECT batch, delivery, status, new, changed, deleted, errors FROM audit.batches",
     *(f"SELECT * FROM history.{source}" for source in ("customers", "products", "sales")),

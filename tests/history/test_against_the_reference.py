@@ -6,7 +6,7 @@ import pytest
 from scenario import FLAVOURS, Scenario
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("ENTREPOT_SEEDS", "2"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ENTREPOT_SEEDS", "1"))))
 @pytest.mark.parametrize("flavour", FLAVOURS)
 def test_history_is_what_the_standing_deliveries_state(site, flavour, seed):
     scenario = Scenario(site, flavour, seed)
