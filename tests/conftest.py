@@ -1,5 +1,7 @@
 import os
+import signal
 from pathlib import Path
+from threading import Timer, main_thread
 
 import pytest
 
@@ -35,6 +37,14 @@ def site(tmp_path, engine, request):
     elif engine == "spark":
         preamble = request.getfixturevalue("spark").preamble
     return Site(tmp_path / "project", preamble)
+
+
+@pytest.fixture
+def ctrl_c():
+    """Presses Ctrl-C after so many seconds. A shell starts its background jobs deaf to it, CI perhaps too."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda after: Timer(after, signal.pthread_kill, [main_thread().ident, signal.SIGINT]).start()
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,9 @@
 import json
 import os
 import pty
-import signal
 import subprocess
 import sys
 from pathlib import Path
-from threading import Timer, main_thread
 
 import duckdb
 import pytest
@@ -157,9 +155,9 @@ def test_history_can_be_asked_for_at_either_end_of_time(loaded, at, rows):
     assert loaded.cli("sql", "SELECT 'infinity'::DATE").code == 0
 
 
-def test_ctrl_c_within_a_query_is_no_fault(loaded):
+def test_ctrl_c_within_a_query_is_no_fault(loaded, ctrl_c):
     tasks = (f"SELECT sum(hash(range + {n})) FROM range(50000000)" for n in range(200))  # heard between them
-    Timer(1, signal.pthread_kill, [main_thread().ident, signal.SIGINT]).start()
+    ctrl_c(after=1)
     result = loaded.cli("sql", " UNION ALL ".join(tasks))
     assert (result.code, result.err) == (130, "")
 

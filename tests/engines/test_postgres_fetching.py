@@ -2,8 +2,6 @@
 
 import csv
 import io
-import signal
-from threading import Timer, main_thread
 
 import duckdb
 import pytest
@@ -147,11 +145,11 @@ def test_a_lost_connection_is_not_taken_for_the_end(connect):
 
 
 @pytest.mark.parametrize("rows", [0, 5000])
-def test_an_interruption_ends_the_wait(connect, rows):
+def test_an_interruption_ends_the_wait(connect, rows, ctrl_c):
     slow = f"SELECT n FROM generate_series(1, {rows}) AS n UNION ALL SELECT 0 FROM pg_sleep(600)"
     with connect() as engine:
         engine.fetch("some", "SELECT 1 AS n")  # so that all is imported
         with pytest.raises(KeyboardInterrupt), engine.transaction():
-            Timer(1, signal.pthread_kill, [main_thread().ident, signal.SIGINT]).start()
+            ctrl_c(after=1)
             engine.fetch("some", slow)
         assert engine.value("SELECT 1") == 1

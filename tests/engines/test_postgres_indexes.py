@@ -1,11 +1,10 @@
 """Indexes are built when that costs least, and always before a load needs them."""
 
 import random
-import signal
 import subprocess
 import sys
 import time
-from threading import Event, Timer, main_thread
+from threading import Event
 
 import pytest
 from marts.star_kit import SHOP, customers, faults, opened, pointed, sales
@@ -98,14 +97,14 @@ def test_a_second_connection_that_is_kept_waiting_holds_nothing_up(connect, post
     assert indexed(postgres, "a") == ["n"]
 
 
-def test_an_interrupted_run_does_not_wait_for_it(connect, postgres):
+def test_an_interrupted_run_does_not_wait_for_it(connect, postgres, ctrl_c):
     waiting = "SELECT pid FROM pg_locks WHERE NOT granted AND relation = 'vault.a'::regclass"
     with connect() as engine, postgres.connect() as other:
         fill(engine)
         other.execute(f"BEGIN; LOCK {TABLE} IN ROW EXCLUSIVE MODE")  # so that it would never end
         with pytest.raises(KeyboardInterrupt), engine.indexing():
             until(lambda: postgres.execute(waiting))
-            Timer(0.2, signal.pthread_kill, [main_thread().ident, signal.SIGINT]).start()
+            ctrl_c(after=0.2)
         assert (postgres.execute(waiting), indexed(postgres, "a")) == ([], [])
 
 
