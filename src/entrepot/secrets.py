@@ -42,3 +42,9 @@ def redact(message: str) -> str:
     for secret in sorted(_hidden, key=len, reverse=True):
         message = message.replace(secret, "***")
     return _URL_PASSWORD.sub(r"\1***\3", message)
+
+
+def has_bare_signs(url: str) -> bool:
+    """With a bare / or @ in the password, a driver would take a piece of it for the server's name."""
+    login = re.split(r"\?\w+=", url.partition("://")[2])[0].rpartition("@")[0]
+    return "/" in login or "@" in login.partition(":")[2]

@@ -99,6 +99,20 @@ def test_a_dry_run_of_a_large_snapshot_shows_its_changes_without_sending_it(site
     assert "claims" not in sent
 
 
+def test_the_server_compares_a_snapshot_that_the_client_has_no_room_for(site, monkeypatch):
+    held = []
+
+    def short(engine, name, rows):
+        held.append(name)
+        engine.local.execute("SELECT list(range) FROM range(10000000000)").fetchall()
+
+    monkeypatch.setattr("entrepot.vault.claims.LARGE", 2)
+    monkeypatch.setattr(Postgres, "_hold", short)
+    snapshot(site.project('memory = "64MB"' + PROJECT), 1, ROWS)
+    assert snapshot(site, 2, [[1, "other", *ROWS[0][2:]], *ROWS[1:3]]) == (3, 0, 1, 1)
+    assert (held, faults(site)) == (["believed"], set())
+
+
 def test_a_client_that_runs_short_of_memory_leaves_the_marts_to_the_next_run(site, monkeypatch):
     def short(members, *rest):
         members.reader.engine.local.execute("SET memory_limit = '1kB'; FROM range(9999999) ORDER BY -range")
@@ -133,9 +147,10 @@ def test_a_failure_halfway_is_told_and_leaves_the_connection_fit(connect, mode):
     with connect(mode) as engine:
         with pytest.raises(WarehouseError, match=r"^PostgreSQL: division by zero\.$"):
             engine.fetch("some", "SELECT 1 / (50 - n) AS n FROM generate_series(1, 99) AS n")
-        with pytest.raises(duckdb.Error):  # the client's own
-            engine.fetch("some", "SELECT 'x' AS hash_key, generate_series(1, 1e12::bigint) AS n")
-        assert engine.value("SELECT 1") == 1
+        with engine.transaction():
+            with pytest.raises(duckdb.Error):  # the client's own
+                engine.fetch("some", "SELECT 'x' AS hash_key, generate_series(1, 200000) AS n")
+            assert engine.value("SELECT 1") == 1
 
 
 def test_a_lost_connection_is_not_taken_for_the_end(connect):

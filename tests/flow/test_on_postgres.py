@@ -1,5 +1,7 @@
 import threading
 
+import pytest
+
 from entrepot.flow.session import reading
 
 PROJECT = """
@@ -23,7 +25,8 @@ def test_a_reader_never_finds_a_table_emptied_by_a_rebuild(site, postgres):
     rebuild.join()
 
 
-def test_no_piece_of_a_password_with_a_slash_is_shown(site):
-    site.preamble = 'warehouse = "postgresql://127.0.0.1:Sesame/open@127.0.0.1/dw"\n'
+@pytest.mark.parametrize("login", ["127.0.0.1:Sesame/open", "ann:open@127.0.0.1:1/Sesame"])
+def test_no_piece_of_a_password_with_a_slash_is_shown(site, login):
+    site.preamble = f'warehouse = "postgresql://{login}@127.0.0.1/dw"\n'
     refused = site.project(PROJECT).cli("run")
     assert ("percent-encoded" in refused.err, "Sesame" in refused.err) == (True, False)

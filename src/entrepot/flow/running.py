@@ -29,13 +29,12 @@ def run(
             report.alterations += marts.plan(session.ledger, project)
             report.alterations += documents.plan(session.ledger, project)
         # What a crash left staged goes first: it holds the position from which its source is asked.
-        if session.ledger.batches(status="staged"):
-            settle(session, sources, report)
+        kept = settle(session, sources, report) if session.ledger.batches(status="staged") else set()
         ready = [s for name, s in sources.items() if s.files or name not in report.failures]
         harvests = receiving.harvest(session, ready, full=full)
         for batch in receiving.enter(session, harvests):
             report.handled[batch.batch] = batch
-        settle(session, sources, report)
+        settle(session, sources, report, kept)
         for found in harvests:
             _close(session, found, report)
         conclude(session, report)

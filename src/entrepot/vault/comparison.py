@@ -1,8 +1,11 @@
 """How a batch's statements differ from what the vault believes. Gates judge this, and loading reuses it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+
+from duckdb import OutOfMemoryException
 
 from entrepot.engines import Dialect, Engine
 from entrepot.engines.duckdb import DIALECT as LOCAL
@@ -87,13 +90,24 @@ class Comparison:
             select = self._differing(joined, "c.inscribed_at, c._sequence", "c._deleted", among)
             return engine.work_if_any("altered", select)
         believed = self.timeline().live(self.source, self.values, self.load.covers)
-        if not (engine.joins_slowly and claims.is_large and claims.as_typed and self._has_most_keys()):
-            select = self._of_snapshot(engine.dialect, claims.rows, f"({believed})", claims.silent)
-            return engine.work_if_any("altered", select)
-        # Fetching these rows costs about what sending the snapshot would, and spares the server the join.
-        silent = claims.silent and engine.fetch("silent", f"SELECT hash_key FROM {claims.silent}")
-        select = self._of_snapshot(LOCAL, f"({claims.typed})", engine.fetch("believed", believed), silent)
-        return engine.if_any(engine.receive("altered", select))
+        nearby = engine.joins_slowly and claims.is_large and claims.as_typed and self._has_most_keys()
+        if nearby and (found := self._compared_nearby(believed)):
+            return engine.if_any(engine.receive("altered", found))
+        select = self._of_snapshot(engine.dialect, claims.rows, f"({believed})", claims.silent)
+        return engine.work_if_any("altered", select)
+
+    def _compared_nearby(self, believed: str) -> str | None:
+        """A select of the embedded DuckDB, or None if the rows are too wide for its `memory`.
+
+        Fetching what is believed costs about what sending the snapshot would, and spares the server the join.
+        """
+        engine, claims = self.engine, self.claims
+        with suppress(OutOfMemoryException):
+            silent = claims.silent and engine.fetch("silent", f"SELECT hash_key FROM {claims.silent}")
+            select = self._of_snapshot(LOCAL, f"({claims.typed})", engine.fetch("believed", believed), silent)
+            engine.local.execute(f"CREATE OR REPLACE TEMP TABLE work_altered AS {select}")
+            return "SELECT * FROM work_altered"
+        return None
 
     def _has_most_keys(self) -> bool:
         """A guess, from what the standing loads added and deleted."""

@@ -10,7 +10,7 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 from entrepot.errors import BusyError, ProjectError, WarehouseError
-from entrepot.secrets import hide, redact
+from entrepot.secrets import has_bare_signs, hide, redact
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 _SETTINGS = {
@@ -33,7 +33,8 @@ _SETTINGS = {
 def reach(address: str, zone: str, patience: float) -> Connection:
     try:
         given = conninfo_to_dict(address)
-        if "@" in f"{given.get('host')}" or not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
+        host, port = str(given.get("host")), str(given.get("port", ""))
+        if has_bare_signs(address) or "@" in host or not re.fullmatch(r"[\d,]*", port):
             raise psycopg.ProgrammingError  # a piece of the password was taken for the host or the port
     except psycopg.Error:  # its words quote the address, in pieces that could not be hidden
         raise ProjectError(

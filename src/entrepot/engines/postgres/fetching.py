@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from queue import Queue
 from selectors import EVENT_READ, DefaultSelector
-from threading import Event
 
 import pyarrow as pa
 from psycopg import errors, pq
@@ -20,14 +19,16 @@ _BYTES_AT_A_TIME = 2_000_000
 def copy_out(
     connection: Connection, select: str, schema: pa.Schema, take: Callable[[pa.RecordBatchReader], str]
 ) -> str:
-    """`take` runs in another thread, so that Ctrl-C and the server's errors never pass through DuckDB."""
+    """`take` runs in another thread, so that Ctrl-C and the server's errors never pass through DuckDB.
+
+    If it fails, the rest is still read: cancelling would spoil the transaction.
+    """
     given = [f"c{number}" for number in range(len(schema))]
     sent = dict(map(_sent, given, schema.types))
     rows = f"SELECT {', '.join(sent)} FROM ({select}) AS s ({', '.join(given)})"
     statement = f"COPY ({rows}) TO STDOUT (FORMAT csv, FORCE_QUOTE *)"  # or Arrow would drop a leading U+FEFF
     types = dict(zip(given, sent.values(), strict=True))
     waiting: Queue[bytearray | None] = Queue(2)
-    ended = Event()
 
     def taking() -> str:
         chunks = iter(waiting.get, None)
@@ -37,7 +38,6 @@ def copy_out(
                 pa.RecordBatchReader.from_batches(schema, (b for t in tables for b in t.to_batches()))
             )
         finally:
-            ended.set()
             deque(chunks, maxlen=0)  # so that the reader is never kept waiting
 
     with ThreadPoolExecutor(1) as thread, ExitStack() as stack:
@@ -50,9 +50,6 @@ def copy_out(
                 deque(chunks, maxlen=0)
             raise
         for chunk in chunks:
-            if ended.is_set():
-                waiting.put(None)
-                return taken.result()  # it has failed, and that cancels the rest
             waiting.put(chunk)
     return taken.result()
 

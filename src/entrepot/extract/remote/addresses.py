@@ -1,9 +1,9 @@
 """What a database's address says of its kind, and whether it can be read at all."""
 
-import re
 from typing import Literal
 
 from entrepot.errors import SourceError
+from entrepot.secrets import has_bare_signs
 
 Scheme = Literal["postgresql", "mysql", "sqlite", "other"]
 _KNOWN: dict[str, Scheme] = {"postgresql": "postgresql", "postgres": "postgresql"}
@@ -27,8 +27,6 @@ def unreadable(name: str) -> SourceError:
 
 
 def checked(url: str) -> str:
-    """With a bare / or @ in the password, a driver would take a piece of it for the server's name."""
-    login = re.split(r"\?\w+=", url.partition("://")[2])[0].rpartition("@")[0]
-    if "/" in login or "@" in login.partition(":")[2]:
+    if has_bare_signs(url):
         raise unreadable(scheme(url))
     return url

@@ -16,17 +16,18 @@ from entrepot.secrets import redact
 _OPEN = "(status IN ('staged', 'rejected', 'held', 'waiting') OR (status = 'loaded' AND errors > 0))"
 
 
-def settle(session: Session, sources: Collection[str], report: Report) -> None:
-    """The ledger alone says what is due, so the run after a crash picks up where that one was."""
-    failed: set[int] = set()
+def settle(
+    session: Session, sources: Collection[str], report: Report, kept: Collection[int] = ()
+) -> set[int]:
+    """The ledger alone says what is due, so the run after a crash picks up where that one was.
+
+    Gives the batches that failed. Those `kept` have failed earlier in this run, and are not tried again.
+    """
+    failed = set(kept)
     moved = True
     while moved:
         moved = False
-        candidates = [
-            b for b in session.ledger.batches(_OPEN) if b.source in sources and b.batch not in failed
-        ]
-        if not candidates:
-            return
+        candidates = [b for b in session.ledger.batches(_OPEN) if b.source in sources]
         # New batches go first, and parents before the children that would be rejected without them.
         candidates.sort(key=lambda b: (b.status != "staged", _depth(session, b.source), b.batch))
         blocked: set[str] = set()
@@ -35,16 +36,16 @@ def settle(session: Session, sources: Collection[str], report: Report) -> None:
                 continue
             session.workspace.progress.step(f"Loading {batch.delivery}", done, len(candidates))
             try:
-                moved |= _judge(session, batch, report)
+                moved |= batch.batch not in failed and _judge(session, batch, report)
             except BusyError:
                 raise
             except (EntrepotError, duckdb.Error) as error:
                 why = explain(error) if isinstance(error, duckdb.Error) else str(error)
                 report.failures[batch.source] = redact(f"{batch.label} is kept for the next run. {why}")
                 failed.add(batch.batch)
-                if not batch.digest:  # its position must not be passed
-                    blocked.add(batch.source)
-                    failed.update(b.batch for b in candidates if b.source == batch.source)
+            if batch.batch in failed and not batch.digest:  # its position must not be passed
+                blocked.add(batch.source)
+    return failed
 
 
 def _judge(session: Session, batch: Batch, report: Report) -> bool:
