@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from entrepot.privacy.anonymity.groups import Population, Sensitive
-from entrepot.privacy.anonymity.search import losses, search
+from entrepot.privacy.anonymity.search import information_losses, search
 from entrepot.project.releases import Release
 
 SECRETS = 4  # this number itself is a null
@@ -26,7 +26,7 @@ def distance(own, everybody, ordered):
     return sum(map(abs, gaps)) / 2
 
 
-def judge(rows, node, release, ordered):
+def evaluate(rows, node, release, ordered):
     """The loss of a node, and how many people it suppresses. A level halves a value."""
     everybody = Counter(secret for _, secret in {(person, secret) for person, _, secret in rows})
     groups, loss = defaultdict(set), 0
@@ -70,10 +70,10 @@ def case(seed):
     )
     people, values, secrets = (np.array(column) for column in zip(*rows, strict=True))
     tops = [height - (seed % 5 == 0) for height in heights]  # some hierarchies stop short of *
-    ladders = [[np.arange(8) >> level for level in range(top + 1)] for top in tops]
+    hierarchies = [[np.arange(8) >> level for level in range(top + 1)] for top in tops]
     sensitive = Sensitive(secrets, SECRETS, ordered)
     population = Population(
-        list(values.T), ladders, np.ones_like(people), people if repeats else None, sensitive
+        list(values.T), hierarchies, np.ones_like(people), people if repeats else None, sensitive
     )
     return rows, release, population, tops
 
@@ -84,7 +84,7 @@ def test_the_search_finds_what_trying_every_node_finds():
         rows, release, population, tops = case(seed)
         limit = math.floor(round(release.max_suppressed * len({row[0] for row in rows}), 6))
         nodes = {
-            node: judge(rows, node, release, population.sensitive.ordered)
+            node: evaluate(rows, node, release, population.sensitive.ordered)
             for node in product(*(range(top + 1) for top in tops))
         }
         passing = {node: found for node, found in nodes.items() if found[1] <= limit}
@@ -93,7 +93,9 @@ def test_the_search_finds_what_trying_every_node_finds():
             unreachable += 1
             assert solution is None, seed
             continue
-        loss = sum(cost[level] for cost, level in zip(losses(population), solution.levels, strict=True))
+        loss = sum(
+            cost[level] for cost, level in zip(information_losses(population), solution.levels, strict=True)
+        )
         assert (round(loss, 6), solution.suppressed) == nodes[solution.levels] == min(passing.values()), seed
         not_monotone += any(
             min(np.subtract(node, solution.levels)) >= 0 for node in nodes.keys() - passing.keys()

@@ -4,7 +4,13 @@ from math import comb
 import numpy as np
 import pytest
 
-from entrepot.quality.significance import cramers_v, fisher, holm, unevenness, wilson
+from entrepot.quality.significance import (
+    cramers_v,
+    fisher_p_value,
+    holm_adjust,
+    unevenness_p_value,
+    wilson_interval,
+)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -19,7 +25,7 @@ def test_fisher_equals_the_sum_in_whole_numbers(seed):
     )
     side = range(missing + 1) if missing * total < rows * gaps else range(missing, rows + 1)
     tail = Fraction(sum(comb(gaps, x) * comb(total - gaps, rows - x) for x in side), comb(total, rows))
-    assert fisher(total, gaps, rows, missing) == pytest.approx(min(1, 2 * float(tail)), rel=1e-8)
+    assert fisher_p_value(total, gaps, rows, missing) == pytest.approx(min(1, 2 * float(tail)), rel=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -35,23 +41,23 @@ def test_fisher_equals_the_sum_in_whole_numbers(seed):
 def test_gaps_at_random_raise_no_more_alarms_than_the_level_allows(rows, gaps, ordered):
     rows = np.array(rows)
     draws = np.random.default_rng(0).multivariate_hypergeometric(rows, gaps, 3000)
-    p_values = np.array([unevenness(rows, missing, ordered=ordered) for missing in draws])
+    p_values = np.array([unevenness_p_value(rows, missing, ordered=ordered) for missing in draws])
     for level, allowed in ((0.05, 150), (0.01, 38), (0.001, 7)):
         assert (p_values < level).sum() <= allowed
 
 
 def test_a_slope_is_found_that_no_single_group_shows():
     rows, missing = np.full(10, 200), np.array([12, 13, 14, 15, 16, 24, 26, 27, 28, 29])
-    assert unevenness(rows, missing, ordered=True) < 0.001
-    assert unevenness(rows, missing, ordered=False) > 0.05
+    assert unevenness_p_value(rows, missing, ordered=True) < 0.001
+    assert unevenness_p_value(rows, missing, ordered=False) > 0.05
 
 
 def test_one_bad_group_is_found_among_hundreds():
-    assert unevenness(np.full(300, 10), np.array([10, *[1] * 299]), ordered=False) < 1e-6
+    assert unevenness_p_value(np.full(300, 10), np.array([10, *[1] * 299]), ordered=False) < 1e-6
 
 
 def test_holm_steps_down_and_keeps_the_order():
-    assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
+    assert holm_adjust([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
 
 
 def test_the_effect_runs_from_none_to_all():
@@ -62,5 +68,5 @@ def test_the_effect_runs_from_none_to_all():
 
 
 def test_the_confidence_interval_is_wilsons():
-    assert wilson(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
-    assert wilson(20, 20) == pytest.approx((0.8389, 1), abs=1e-4)
+    assert wilson_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert wilson_interval(20, 20) == pytest.approx((0.8389, 1), abs=1e-4)

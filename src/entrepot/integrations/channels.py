@@ -16,11 +16,11 @@ _TIMEOUT = 20
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-def post(setting: str, body: object, token: str | None = None) -> None:
+def post(url: str, body: object, token: str | None = None) -> None:
     """A webhook's path is its secret, so messages name neither. A redirect is not followed."""
     headers = {"Authorization": f"Bearer {expand(token)}"} if token else {}
     try:
-        reply = httpx.post(expand(setting), json=body, headers=headers, timeout=_TIMEOUT)
+        reply = httpx.post(expand(url), json=body, headers=headers, timeout=_TIMEOUT)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise EntrepotError(f"Its URL cannot be reached ({type(error).__name__}). Check it.") from None
     except UnicodeError:

@@ -22,12 +22,12 @@ def sources_yml(project: Project) -> str:
         if target := targets.get((table, name)):
             link = {"to": f"source('entrepot', '{target}')", "field": keys[target]}
             tests = ["not_null", {"relationships": {"arguments": link}}]
-        return {"name": name, "quote": True, "description": _inert(description), "data_tests": tests}
+        return {"name": name, "quote": True, "description": _escape_jinja(description), "data_tests": tests}
 
     tables = [
         {
             "name": table.name,
-            "description": _inert(table.comment),
+            "description": _escape_jinja(table.comment),
             "columns": [column(table.name, name, table.comments.get(name)) for name in table.columns],
         }
         for table in relations(DIALECT, project).values()
@@ -39,24 +39,24 @@ def sources_yml(project: Project) -> str:
         "quoting": {"identifier": True},
         "tables": tables,
     }
-    return "\n".join(_yaml({"version": 2, "sources": [source]})) + "\n"
+    return "\n".join(_yaml_lines({"version": 2, "sources": [source]})) + "\n"
 
 
-def _inert(description: str | None) -> str | None:
+def _escape_jinja(description: str | None) -> str | None:
     """dbt reads descriptions as Jinja."""
     return description and description.replace("{", "{{ '{' }}")
 
 
-def _yaml(value: Any) -> Iterator[str]:
+def _yaml_lines(value: Any) -> Iterator[str]:
     """Every scalar is written as JSON, which YAML reads. Empty settings are left out."""
     if isinstance(value, dict):
         for name, inner in value.items():
             if isinstance(inner, dict | list):
-                yield from [f"{name}:", *(f"  {line}" for line in _yaml(inner))] if inner else []
+                yield from [f"{name}:", *(f"  {line}" for line in _yaml_lines(inner))] if inner else []
             elif inner is not None:
                 yield f"{name}: {json.dumps(inner, ensure_ascii=False)}"
     elif isinstance(value, list):
         for item in value:
-            yield from (f"{' ' if number else '-'} {line}" for number, line in enumerate(_yaml(item)))
+            yield from (f"{' ' if number else '-'} {line}" for number, line in enumerate(_yaml_lines(item)))
     else:
         yield json.dumps(value)

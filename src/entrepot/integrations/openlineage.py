@@ -21,69 +21,75 @@ class Events:
     def __init__(self, workspace: Workspace, namespace: str) -> None:
         self.project, self.namespace = workspace.project, namespace
         self.producer = f"urn:entrepot:{version('entrepot')}"
-        self.warehouse, self.database = _place(workspace)
+        self.warehouse, self.database = _warehouse_identity(workspace)
 
     def of_load(self, source: Source, start: datetime, end: datetime, *, failed: bool) -> Iterator[Json]:
         delivered = {"namespace": self.namespace, "name": source.name}
         columns = {name: column.type for name, column in source.stored_columns.items()}
         fields = {name: [{**delivered, "field": name}] for name in columns}
-        output = self._output(self._dataset(f"history.{source.name}"), columns, fields)
-        return self._run(f"load.{source.name}", [delivered], output, start, end, failed)
+        output = self._output_dataset(self._dataset(f"history.{source.name}"), columns, fields)
+        return self._run_events(f"load.{source.name}", [delivered], output, start, end, failed)
 
     def of_derived(self, relations: Iterable[str], start: datetime, end: datetime) -> Iterator[Json]:
         tables = {f"mart.{t.relation}": t.columns for t in self.project.dimension_tables.values()}
         tables |= {f"mart.{t.relation}": t.columns for t in self.project.fact_tables.values()}
-        places = {relation: self._dataset(relation) for relation in tables}
+        datasets = {relation: self._dataset(relation) for relation in tables}
         for documents in self.project.document_sets.values():
             tables[documents.label] = {name: path.type for name, _, path in documents.fields()}
-            places[documents.label] = self._home(documents)
-        traced = lineage(self.project)
+            datasets[documents.label] = self._documents_dataset(documents)
+        all_lineage = lineage(self.project)
         for relation in filter(tables.__contains__, relations):
-            own = [found for found in traced if found.relation == relation]
+            own_lineage = [entry for entry in all_lineage if entry.relation == relation]
             fields = {
-                found.column: [
+                entry.column: [
                     *(
-                        self._field(
-                            o, "DIRECT", "IDENTITY" if found.copied and not found.rules else "TRANSFORMATION"
+                        self._input_field(
+                            origin,
+                            "DIRECT",
+                            "IDENTITY" if entry.copied and not entry.rules else "TRANSFORMATION",
                         )
-                        for o in found.sources
+                        for origin in entry.sources
                     ),
-                    *(self._field(o, "INDIRECT", "JOIN") for o in found.through),
+                    *(self._input_field(origin, "INDIRECT", "JOIN") for origin in entry.through),
                 ]
-                for found in own
+                for entry in own_lineage
             }
-            read = dict.fromkeys(source for found in own for source, _ in (*found.sources, *found.through))
-            inputs = [self._dataset(f"history.{source}") for source in read]
-            output = self._output(places[relation], tables[relation], fields)
-            yield from self._run(f"derive.{relation}", inputs, output, start, end, failed=False)
+            sources_read = dict.fromkeys(
+                source for entry in own_lineage for source, _ in (*entry.sources, *entry.through)
+            )
+            inputs = [self._dataset(f"history.{source}") for source in sources_read]
+            output = self._output_dataset(datasets[relation], tables[relation], fields)
+            yield from self._run_events(f"derive.{relation}", inputs, output, start, end, failed=False)
 
     def _dataset(self, relation: str) -> Json:
         return {"namespace": self.warehouse, "name": f"{self.database}.{self.project.prefix}{relation}"}
 
-    def _home(self, documents: DocumentSet) -> Json:
+    def _documents_dataset(self, documents: DocumentSet) -> Json:
         if documents.in_redis:  # by name alone, as its address may hold a password
             return {"namespace": self.namespace, "name": documents.label}
         return self._dataset(documents.label)
 
-    def _field(self, origin: Origin, kind: str, subtype: str) -> Json:
+    def _input_field(self, origin: Origin, kind: str, subtype: str) -> Json:
         source, column = origin
-        how = [{"type": kind, "subtype": subtype}]
-        return {**self._dataset(f"history.{source}"), "field": column, "transformations": how}
+        transformations = [{"type": kind, "subtype": subtype}]
+        return {**self._dataset(f"history.{source}"), "field": column, "transformations": transformations}
 
-    def _output(self, dataset: Json, columns: Mapping[str, str], fields: Mapping[str, list[Json]]) -> Json:
-        def facet(name: str, edition: str, content: object) -> Json:
-            url = f"{_SPEC}/facets/{edition}/{name}.json#/$defs/{name}"
+    def _output_dataset(
+        self, dataset: Json, columns: Mapping[str, str], fields: Mapping[str, list[Json]]
+    ) -> Json:
+        def facet(name: str, spec_version: str, content: object) -> Json:
+            url = f"{_SPEC}/facets/{spec_version}/{name}.json#/$defs/{name}"
             return {"_producer": self.producer, "_schemaURL": url, "fields": content}
 
         typed = [{"name": name, "type": kind} for name, kind in columns.items()]
-        traced = {name: {"inputFields": inputs} for name, inputs in fields.items()}
+        column_lineage = {name: {"inputFields": inputs} for name, inputs in fields.items()}
         facets = {
             "schema": facet("SchemaDatasetFacet", "1-2-0", typed),
-            "columnLineage": facet("ColumnLineageDatasetFacet", "1-2-0", traced),
+            "columnLineage": facet("ColumnLineageDatasetFacet", "1-2-0", column_lineage),
         }
         return {**dataset, "facets": facets}
 
-    def _run(
+    def _run_events(
         self, job: str, inputs: list[Json], output: Json, start: datetime, end: datetime, failed: bool
     ) -> Iterator[Json]:
         run = {"runId": str(uuid4())}
@@ -100,7 +106,7 @@ class Events:
             }
 
 
-def _place(workspace: Workspace) -> tuple[str, str]:
+def _warehouse_identity(workspace: Workspace) -> tuple[str, str]:
     """The warehouse's namespace and database, as other producers name them, so that the graphs meet."""
     address = expand(workspace.project.warehouse, secret=False)
     if "://" not in address:

@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from entrepot.project.columns import MOMENTS, NUMBERS
-from entrepot.proposal import words
+from entrepot.proposal import keywords
 
 
 @dataclass(eq=False)
 class DraftColumn:
     name: str
-    raw: str  # SQL for its text in the source's table of samples
+    sql: str  # SQL for its text in the source's table of samples
     settings: dict[str, Any] = field(default_factory=dict)  # all but the type
     type: str = "text"
-    cells: str | None = None
-    remark: str = ""
-    unclear: str | None = None  # the type that its values could have in two ways
+    cell_type: str | None = None
+    comment: str = ""
+    ambiguous_type: str | None = None  # the type that its values could have in two ways
     filled: int = 0
     distinct: int = 0
     examples: list[str] = field(default_factory=list)  # never written to the project file
@@ -30,7 +30,7 @@ class DraftColumn:
         return self.kind in NUMBERS
 
     @property
-    def is_moment(self) -> bool:
+    def is_temporal(self) -> bool:
         return self.kind in MOMENTS
 
     @property
@@ -49,17 +49,17 @@ class Draft:
     key: list[str] = field(default_factory=list)
     delivery: str = "snapshot"
     settings: dict[str, Any] = field(default_factory=dict)
-    doubts: list[str] = field(default_factory=list)  # what a person should look at
+    warnings: list[str] = field(default_factory=list)  # what a person should look at
 
     @property
-    def values(self) -> list[DraftColumn]:
-        steering = (self.settings.get("inscribed_at"), self.settings.get("deleted", {}).get("column"))
-        return [c for name, c in self.columns.items() if name not in (*self.key, *steering)]
+    def value_columns(self) -> list[DraftColumn]:
+        control = (self.settings.get("inscribed_at"), self.settings.get("deleted", {}).get("column"))
+        return [c for name, c in self.columns.items() if name not in (*self.key, *control)]
 
     @property
     def has_money(self) -> bool:
-        return any(name in words.MONEY for name in self.columns)
+        return any(name in keywords.MONEY for name in self.columns)
 
     @property
-    def links(self) -> list[DraftColumn]:
+    def references(self) -> list[DraftColumn]:
         return [column for column in self.columns.values() if column.target]

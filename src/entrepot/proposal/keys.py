@@ -6,11 +6,11 @@ from itertools import combinations, islice
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.proposal import words
+from entrepot.proposal import keywords
 from entrepot.proposal.drafts import Draft, DraftColumn
 from entrepot.staging.headers import column_name
 
-_MOST_TRIED = 300
+_MAX_CANDIDATES = 300
 _DELETIONS = {"d", "delete", "deleted"}
 _OPERATIONS = _DELETIONS | {"i", "c", "r", "u", "insert", "create", "update", "upsert"}
 
@@ -22,85 +22,87 @@ def propose_key(local: DuckDBPyConnection, draft: Draft, sources: Sequence[str])
         if column.filled == draft.rows and column.kind in ("text", "integer", "date", "timestamp")
         if not {"missing", "optional"} & column.settings.keys()
     ]
-    time = next((c for c in usable if c.is_moment and c.name in words.CHANGE_TIME), None)
+    change_time = next((c for c in usable if c.is_temporal and c.name in keywords.CHANGE_TIME), None)
     operation = next((c for c in usable if _is_operation(c)), None)
-    candidates = _candidates(draft, [c for c in usable if c not in (time, operation)], sources)
+    candidates = _candidate_keys(draft, [c for c in usable if c not in (change_time, operation)], sources)
     key: Sequence[DraftColumn] = ()
-    for candidate in islice(candidates, _MOST_TRIED):
-        alone = _is_unique(local, draft, candidate)
-        if alone or (time and _is_unique(local, draft, [*candidate, time])):
+    for candidate in islice(candidates, _MAX_CANDIDATES):
+        unique = _is_unique(local, draft, candidate)
+        if unique or (change_time and _is_unique(local, draft, [*candidate, change_time])):
             key = candidate
-            draft.delivery = "changes" if operation or not alone else _delivery(local, draft, key)
+            draft.delivery = "changes" if operation or not unique else _choose_delivery(local, draft, key)
             break
     draft.key = [column.name for column in key]
     if not key:
-        _number_the_lines(draft)
-    elif draft.delivery == "partition" and _overlap(local, draft, key):  # numbers that restart every day
-        draft.key.insert(0, _from_name(draft, "date", "date"))
-    if draft.delivery == "snapshot" and (day := _only_day(local, draft, keyed=bool(key))):
+        _key_by_line_number(draft)
+    elif draft.delivery == "partition" and _key_overlap(local, draft, key):  # numbers that restart every day
+        draft.key.insert(0, _ensure_file_name_column(draft, "date", "date"))
+    if draft.delivery == "snapshot" and (day := _single_day_column(local, draft, keyed=bool(key))):
         draft.delivery = "partition"  # as a snapshot, tomorrow's file would overwrite today's rows
         draft.key[:0] = [] if key else [day.name]
-        draft.doubts.append(
+        draft.warnings.append(
             "Its rows are all of one day, so each new file is taken to add a day. "
             "With the date in the files' names, a corrected file would also replace its day."
         )
-    if draft.delivery == "changes" and time:
-        draft.settings["inscribed_at"] = time.name
+    if draft.delivery == "changes" and change_time:
+        draft.settings["inscribed_at"] = change_time.name
     if draft.delivery == "changes" and operation:
         marks = sorted({value for value in operation.examples if value.lower() in _DELETIONS}) or ["D"]
         draft.settings["deleted"] = {"column": operation.name, "values": marks}
     if "{part}" in draft.pattern:
-        part = _from_name(draft, "part", "text")
+        part = _ensure_file_name_column(draft, "part", "text")
         if not key or not _is_unique(local, draft, key, within="_day"):
             draft.key.insert(0, part)
 
 
 def _is_operation(column: DraftColumn) -> bool:
     marks = {value.lower() for value in column.examples}
-    return column.name in words.OPERATION and bool(marks) and marks <= _OPERATIONS
+    return column.name in keywords.OPERATION and bool(marks) and marks <= _OPERATIONS
 
 
 def _is_own_code(draft: Draft, column: DraftColumn) -> bool:
     """In sales, a bare `sku` or `reference` is more likely the product's."""
-    bare = column.name in words.IDENTIFIER or draft.name not in words.EVENTS
-    own = [words.singular(draft.name), *([""] if bare else [])]
-    return words.is_code(column.name) and words.stem(column.name) in own
+    bare = column.name in keywords.IDENTIFIER or draft.name not in keywords.EVENTS
+    stems = [keywords.singular(draft.name), *([""] if bare else [])]
+    return keywords.is_code(column.name) and keywords.stem(column.name) in stems
 
 
-def _candidates(
+def _candidate_keys(
     draft: Draft, usable: list[DraftColumn], sources: Sequence[str]
 ) -> Iterator[Sequence[DraftColumn]]:
     """In a small sample much is unique by chance, so likely names go first."""
-    own = words.singular(draft.name)
-    foreign = {words.singular(name) for name in sources} - {own}
-    plain = [
+    entity = keywords.singular(draft.name)
+    other_entities = {keywords.singular(name) for name in sources} - {entity}
+    non_measures = [
         c
         for c in usable
-        if (c.name not in words.QUANTITY and c.name not in words.MONEY) or words.is_code(c.name)
+        if (c.name not in keywords.QUANTITY and c.name not in keywords.MONEY) or keywords.is_code(c.name)
     ]
     codes = [
         c
-        for c in plain
-        if words.is_code(c.name) and c.name not in words.POSTCODE and c.name not in words.PHONE
+        for c in non_measures
+        if keywords.is_code(c.name) and c.name not in keywords.POSTCODE and c.name not in keywords.PHONE
     ]
-    first = [c for c in plain if c is next(iter(draft.columns.values()))]
-    named = [c for c in codes if _is_own_code(draft, c)]
-    ordinals = [c for c in plain if c.kind == "integer" and c.name in words.ORDINAL]
-    moments = [c for c in plain if c.is_moment]
-    parts = list(dict.fromkeys([*first, *codes[:1], *ordinals, *codes, *moments]))[:8]
-    leading = [c for c in first if not c.is_moment and words.stem(c.name) not in foreign]
-    singles = [*named, *(c for c in leading if c in codes and words.stem(c.name))]
-    yield from ([column] for column in sorted(singles, key=lambda c: c.name not in words.IDENTIFIER))
+    first = [c for c in non_measures if c is next(iter(draft.columns.values()))]
+    own_codes = [c for c in codes if _is_own_code(draft, c)]
+    ordinals = [c for c in non_measures if c.kind == "integer" and c.name in keywords.ORDINAL]
+    times = [c for c in non_measures if c.is_temporal]
+    parts = list(dict.fromkeys([*first, *codes[:1], *ordinals, *codes, *times]))[:8]
+    leading = [c for c in first if not c.is_temporal and keywords.stem(c.name) not in other_entities]
+    singles = [*own_codes, *(c for c in leading if c in codes and keywords.stem(c.name))]
+    yield from ([column] for column in sorted(singles, key=lambda c: c.name not in keywords.IDENTIFIER))
     yield from ([code, ordinal] for code in codes[:1] for ordinal in ordinals if code is not ordinal)
-    unlike_a_fact = draft.name not in words.EVENTS and not any(c.is_moment for c in first)
+    unlike_a_fact = draft.name not in keywords.EVENTS and not any(c.is_temporal for c in first)
     if unlike_a_fact:
-        yield from ([c] for c in [*leading, *(c for c in codes if words.stem(c.name) not in foreign)])
-    yield from ([c] for c in plain if c.name in words.EVENTS and not c.is_moment)
-    if unlike_a_fact or any(c.name in words.EVENTS and not c.is_moment for c in parts):
+        yield from (
+            [c] for c in [*leading, *(c for c in codes if keywords.stem(c.name) not in other_entities)]
+        )
+    yield from ([c] for c in non_measures if c.name in keywords.EVENTS and not c.is_temporal)
+    if unlike_a_fact or any(c.name in keywords.EVENTS and not c.is_temporal for c in parts):
         yield from combinations(parts, 2)
         yield from combinations(parts, 3)
     if unlike_a_fact:
-        texts = [c for c in plain if c.kind == "text" or c in parts][:10]
+        texts = [c for c in non_measures if c.kind == "text" or c in parts][:10]
         for size in (1, 2, 3):
             yield from combinations(texts, size)
 
@@ -109,83 +111,85 @@ def _is_unique(
     local: DuckDBPyConnection, draft: Draft, key: Sequence[DraftColumn], within: str = "_file"
 ) -> bool:
     """Rows that are wholly equal do not speak against a key that is one column."""
-    own = ", ".join(column.raw for column in key)
-    named = len(key) == 1 and _is_own_code(draft, key[0])
+    key_sql = ", ".join(column.sql for column in key)
+    is_own_code = len(key) == 1 and _is_own_code(draft, key[0])
     rows = (
-        f"count(DISTINCT hash({', '.join(c.raw for c in draft.columns.values())}))" if named else "count(*)"
+        f"count(DISTINCT hash({', '.join(c.sql for c in draft.columns.values())}))"
+        if is_own_code
+        else "count(*)"
     )
-    query = f"SELECT 1 FROM {draft.table} GROUP BY {within}, {own} HAVING {rows} > 1 LIMIT 1"
+    query = f"SELECT 1 FROM {draft.table} GROUP BY {within}, {key_sql} HAVING {rows} > 1 LIMIT 1"
     return not local.execute(query).fetchall()
 
 
-def _delivery(local: DuckDBPyConnection, draft: Draft, key: Sequence[DraftColumn]) -> str:
-    dated, overlap = "{date}" in draft.pattern, _overlap(local, draft, key)
-    if dated and _rows_are_of_their_day(local, draft):
+def _choose_delivery(local: DuckDBPyConnection, draft: Draft, key: Sequence[DraftColumn]) -> str:
+    dated, overlap = "{date}" in draft.pattern, _key_overlap(local, draft, key)
+    if dated and _rows_match_file_date(local, draft):
         return "partition"
     if overlap is None:
         return "changes" if "*" in draft.pattern else "snapshot"
-    if overlap == 0 and dated and draft.name in words.EVENTS:
+    if overlap == 0 and dated and draft.name in keywords.EVENTS:
         return "partition"
     return "snapshot" if overlap > 0.6 else "changes"
 
 
-def _overlap(local: DuckDBPyConnection, draft: Draft, key: Sequence[DraftColumn]) -> float | None:
+def _key_overlap(local: DuckDBPyConnection, draft: Draft, key: Sequence[DraftColumn]) -> float | None:
     """The share of a file's keys that the next one of its part has too. None with no next one."""
-    own = ", ".join(column.raw for column in key)
+    key_sql = ", ".join(column.sql for column in key)
     share: float | None = local.execute(f"""
         WITH keys AS (SELECT DISTINCT _part, dense_rank() OVER (PARTITION BY _part ORDER BY _file) AS turn,
-            hash({own}) AS key FROM {draft.table})
+            hash({key_sql}) AS key FROM {draft.table})
         SELECT avg(CAST(next.key NOT NULL AS INTEGER)) FROM keys
         LEFT JOIN keys AS next ON (next._part, next.turn, next.key) = (keys._part, keys.turn + 1, keys.key)
         WHERE (keys._part, keys.turn + 1) IN (SELECT (_part, turn) FROM keys)""").fetchall()[0][0]
     return share
 
 
-def _rows_are_of_their_day(local: DuckDBPyConnection, draft: Draft) -> bool:
+def _rows_match_file_date(local: DuckDBPyConnection, draft: Draft) -> bool:
     """Whether some time shows the day of its file, or of the day before, however it is spelled."""
     for column in draft.columns.values():
-        if (column.is_moment or column.name in words.DAY) and column.name not in words.CHANGE_TIME:
-            spellings = ("%Y-%m-%d", "%Y%m%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d/%m/%y", "%d.%m.%y")
+        if (column.is_temporal or column.name in keywords.DAY) and column.name not in keywords.CHANGE_TIME:
+            formats = ("%Y-%m-%d", "%Y%m%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d/%m/%y", "%d.%m.%y")
             days = [
-                f"starts_with({column.raw}, strftime(_day - {n}, '{s}'))" for s in spellings for n in (0, 1)
+                f"starts_with({column.sql}, strftime(_day - {n}, '{s}'))" for s in formats for n in (0, 1)
             ]
             share = local.execute(f"SELECT avg(if({' OR '.join(days)}, 1, 0)) FROM {draft.table}").fetchall()[
                 0
             ][0]
             if share > 0.9:
-                return draft.name in words.EVENTS or draft.has_money
+                return draft.name in keywords.EVENTS or draft.has_money
     return False
 
 
-def _only_day(local: DuckDBPyConnection, draft: Draft, keyed: bool) -> DraftColumn | None:
+def _single_day_column(local: DuckDBPyConnection, draft: Draft, keyed: bool) -> DraftColumn | None:
     """The time of the events in a file of one day, which has the same name every day."""
     if re.search(r"[{*]", draft.pattern) or draft.rows < 2:
         return None
-    if draft.name not in words.EVENTS and (keyed or not draft.has_money):
+    if draft.name not in keywords.EVENTS and (keyed or not draft.has_money):
         return None
-    time = next((c for c in draft.columns.values() if c.is_moment and c.filled == draft.rows), None)
-    if time is None or time.name in words.CHANGE_TIME:
+    time = next((c for c in draft.columns.values() if c.is_temporal and c.filled == draft.rows), None)
+    if time is None or time.name in keywords.CHANGE_TIME:
         return None
-    days = rf"SELECT count(DISTINCT regexp_replace({time.raw}, '[ T]\d+:\d\d.*', '')) FROM {draft.table}"
+    days = rf"SELECT count(DISTINCT regexp_replace({time.sql}, '[ T]\d+:\d\d.*', '')) FROM {draft.table}"
     return time if local.execute(days).fetchall() == [(1,)] else None
 
 
-def _number_the_lines(draft: Draft) -> None:
+def _key_by_line_number(draft: Draft) -> None:
     line = column_name("line", draft.columns)
     draft.columns[line] = DraftColumn(line, "NULL", {"line_number": True}, "integer")
     draft.key = [line]
-    draft.doubts.append(
+    draft.warnings.append(
         "No columns surely tell its rows apart, so each is known by its line. If some do, make them the key."
     )
     if "{date}" in draft.pattern:
         draft.delivery = "partition"
-        draft.key.insert(0, _from_name(draft, "date", "date"))
+        draft.key.insert(0, _ensure_file_name_column(draft, "date", "date"))
     elif "*" in draft.pattern:  # each file has lines of its own
         before, _, after = draft.pattern.rpartition("*")
         draft.pattern = f"{before}{{part}}{after}"
 
 
-def _from_name(draft: Draft, name: str, kind: str) -> str:
+def _ensure_file_name_column(draft: Draft, name: str, kind: str) -> str:
     if name not in draft.columns:
-        draft.columns[name] = DraftColumn(name, "NULL", type=kind, remark="from the file's name")
+        draft.columns[name] = DraftColumn(name, "NULL", type=kind, comment="from the file's name")
     return name

@@ -11,14 +11,14 @@ from entrepot.errors import UnreadableDelivery, UsageError
 from entrepot.extract.files.headers import normal
 from entrepot.extract.files.inbox import DATA_EXTENSIONS
 from entrepot.project import Project
+from entrepot.proposal.column_types import propose_types
 from entrepot.proposal.drafts import Draft
-from entrepot.proposal.grouping import group, settle_names
+from entrepot.proposal.file_patterns import apply_file_name_hints, group_files
 from entrepot.proposal.keys import propose_key
-from entrepot.proposal.links import propose_privacy, propose_references
-from entrepot.proposal.samples import Sample, gather, read_sample
+from entrepot.proposal.project_text import STARTER, render_project
+from entrepot.proposal.relationships import propose_privacy, propose_references
+from entrepot.proposal.samples import Sample, build_sample_table, read_sample
 from entrepot.proposal.star import StarDraft
-from entrepot.proposal.types import propose_types
-from entrepot.proposal.writing import STARTER, project_text
 
 _SAMPLED_ROWS = 500_000  # in all, as the readers' chunks allow
 _SQLITE = (".sqlite", ".sqlite3", ".db")
@@ -36,55 +36,57 @@ def propose(paths: Sequence[Path], folder: Path) -> Proposal:
     if not paths:
         return Proposal(STARTER)
     with TemporaryDirectory() as scratch, embedded(Project(), Path(scratch)) as local:
-        sheets, skipped = _read(paths, Path(scratch))
+        sheets, skipped = _read_samples(paths, Path(scratch))
         drafts: dict[str, Draft] = {}
         for sheet, samples in sheets.items():
             headers = {f: tuple(sorted(map(normal, s.raw.header.values()))) for f, s in samples.items()}
-            for draft in group(headers, folder, sheet, drafts):
+            for draft in group_files(headers, folder, sheet, drafts):
                 drafts[draft.name] = draft
-                gather(local, draft, samples, folder)
+                build_sample_table(local, draft, samples, folder)
                 semicolons = any(samples[file].raw.about["delimiter"] == ";" for file in draft.files)
                 propose_types(local, draft, "continental" if semicolons else "unknown")
-        found = list(drafts.values())
-        for draft in found:
+        sources = list(drafts.values())
+        for draft in sources:
             propose_key(local, draft, list(drafts))
-            settle_names(draft)
+            apply_file_name_hints(draft)
         propose_references(local, drafts)
         propose_privacy(drafts)
         star = StarDraft(local, drafts)
-    summary = [f"{d.name}: {d.delivery}, known by {', '.join(d.key)}, from {d.pattern}" for d in found]
+    summary = [f"{d.name}: {d.delivery}, known by {', '.join(d.key)}, from {d.pattern}" for d in sources]
     tables = [*(f"fact_{name}" for name in star.facts), *(f"dim_{name}" for name in star.dimensions)]
     summary += [f"The star: {', '.join(tables)}"] if tables else []
-    doubts = [f"{draft.name}: {doubt}" for draft in found for doubt in draft.doubts]
-    return Proposal(project_text(found, star.dimensions, star.facts), tuple(summary), (*skipped, *doubts))
+    warnings = [f"{draft.name}: {warning}" for draft in sources for warning in draft.warnings]
+    return Proposal(
+        render_project(sources, star.dimensions, star.facts), tuple(summary), (*skipped, *warnings)
+    )
 
 
-def _read(paths: Sequence[Path], scratch: Path) -> tuple[dict[str | None, Samples], list[str]]:
+def _read_samples(paths: Sequence[Path], scratch: Path) -> tuple[dict[str | None, Samples], list[str]]:
     """The samples by their sheet, which is None but in a workbook of several tables."""
-    files = list(dict.fromkeys(_files(paths)))
+    files = list(dict.fromkeys(_list_files(paths)))
     sheets: dict[str | None, Samples] = {}
     skipped, numbers = [], count()
 
     def read(file: Path, sheet: str | None) -> None:
-        copy, what = (
+        copy, label = (
             scratch / f"{next(numbers)}.parquet",
             file.name + (f' (sheet "{sheet}")' if sheet else ""),
         )
         try:
-            found = read_sample(
+            sample = read_sample(
                 file, copy, _SAMPLED_ROWS // len(files) + 1, {"sheet": sheet} if sheet else {}
             )
         except UnreadableDelivery as error:
-            database = f'For a table of it, write a source with database = "sqlite:///{file}" and table.'
-            skipped.append(f"{what} is left out. {database if file.suffix in _SQLITE else error}")
+            sqlite_advice = f'For a table of it, write a source with database = "sqlite:///{file}" and table.'
+            skipped.append(f"{label} is left out. {sqlite_advice if file.suffix in _SQLITE else error}")
             return
-        if found.sheets[1:]:
-            for name in found.sheets:
+        if sample.sheets[1:]:
+            for name in sample.sheets:
                 read(file, name)
-        elif found.layout.get("header_rows") == 0 or any(map(str.strip, found.raw.header.values())):
-            sheets.setdefault(sheet, {})[file] = found
+        elif sample.layout.get("header_rows") == 0 or any(map(str.strip, sample.raw.header.values())):
+            sheets.setdefault(sheet, {})[file] = sample
         else:
-            skipped.append(f"{what} is left out. It shows no columns.")
+            skipped.append(f"{label} is left out. It shows no columns.")
 
     for file in files:
         read(file, None)
@@ -95,18 +97,18 @@ def _read(paths: Sequence[Path], scratch: Path) -> tuple[dict[str | None, Sample
     return sheets, skipped
 
 
-def _files(paths: Sequence[Path]) -> Iterator[Path]:
+def _list_files(paths: Sequence[Path]) -> Iterator[Path]:
     for path in paths:
         if path.is_dir():
             folder = path.resolve()
-            yield from _data(folder, "*") or _data(folder, "*/*")
+            yield from _find_data_files(folder, "*") or _find_data_files(folder, "*/*")
         elif path.is_file():
             yield path.parent.resolve() / path.name
         else:
             raise UsageError(f"There is no file {path}. Give sample files, or a folder that holds some.")
 
 
-def _data(folder: Path, pattern: str) -> list[Path]:
+def _find_data_files(folder: Path, pattern: str) -> list[Path]:
     return [
         file
         for file in sorted(folder.glob(pattern))

@@ -13,28 +13,28 @@ from entrepot.project.settings import Settings
 
 
 def json_schema() -> dict[str, Any]:
-    schema = Project.model_json_schema(schema_generator=_ForToml)
-    return {"$schema": _ForToml.schema_dialect, **schema, "title": "entrepot.toml"}
+    schema = Project.model_json_schema(schema_generator=_TomlSchemaGenerator)
+    return {"$schema": _TomlSchemaGenerator.schema_dialect, **schema, "title": "entrepot.toml"}
 
 
-class _ForToml(GenerateJsonSchema):
+class _TomlSchemaGenerator(GenerateJsonSchema):
     """Reads the docstrings only now: pydantic's own option would do so at every start."""
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        written = super().model_schema(schema)
+        generated = super().model_schema(schema)
         model: type[Settings] = schema["cls"]
-        described: dict[str, str] = {}
+        descriptions: dict[str, str] = {}
         for base in reversed(model.__mro__):
-            described |= _docstrings(base) if issubclass(base, Settings) else {}
+            descriptions |= _field_docstrings(base) if issubclass(base, Settings) else {}
         for name, field in model.model_fields.items():
-            setting = written["properties"][field.alias or name]
+            setting = generated["properties"][field.alias or name]
             if field.exclude:
-                del written["properties"][field.alias or name]
-            elif name in described:
-                setting["description"] = described[name]
+                del generated["properties"][field.alias or name]
+            elif name in descriptions:
+                setting["description"] = descriptions[name]
             if not isinstance(setting.get("default"), str | int | float):
                 setting.pop("default", None)
-        return written
+        return generated
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])  # TOML has no null
@@ -43,10 +43,10 @@ class _ForToml(GenerateJsonSchema):
         return False
 
 
-def _docstrings(model: type) -> dict[str, str]:
+def _field_docstrings(model: type) -> dict[str, str]:
     found = {}
     for field, below in pairwise(ast.parse(inspect.getsource(model)).body[0].body):  # type: ignore[attr-defined]
         match field, below:
-            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(words))):
-                found[name] = " ".join(words.split())
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(docstring))):
+                found[name] = " ".join(docstring.split())
     return found

@@ -7,66 +7,74 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 
 from entrepot.project.star import DIMENSION_COLUMNS
-from entrepot.proposal import words
+from entrepot.proposal import keywords
 from entrepot.proposal.drafts import Draft, DraftColumn
-from entrepot.proposal.links import is_contact
+from entrepot.proposal.relationships import is_contact
 from entrepot.staging.headers import column_name
 
 Table = dict[str, Any]
-_DEEPEST_PATH = 2
+_MAX_PATH_DEPTH = 2
 
 
 class StarDraft:
     def __init__(self, local: DuckDBPyConnection, drafts: Mapping[str, Draft]) -> None:
         self.local, self.drafts = local, drafts
         self.dimensions: dict[str, Table] = {}
-        self._named: dict[str, str] = {}  # the dimension of each source
-        referred = {link.target for draft in drafts.values() for link in draft.links}
+        self._dimension_names: dict[str, str] = {}  # the dimension of each source
+        referred = {link.target for draft in drafts.values() for link in draft.references}
         self._events = [draft for draft in drafts.values() if _is_event(draft, draft.name in referred)]
-        lines = [
-            d for d in drafts.values() if d not in self._events and self._header(d) and d.name not in referred
+        order_lines = [
+            d
+            for d in drafts.values()
+            if d not in self._events and self._parent_reference(d) and d.name not in referred
         ]
-        self.facts = {draft.name: self._fact(draft) for draft in [*self._events, *lines]}
+        self.facts = {draft.name: self._propose_fact(draft) for draft in [*self._events, *order_lines]}
         for draft in drafts.values():
-            if draft.name not in (*self.facts, *referred) and draft.values:
-                self._dimension(draft)
+            if draft.name not in (*self.facts, *referred) and draft.value_columns:
+                self._ensure_dimension(draft)
 
-    def _header(self, draft: Draft) -> DraftColumn | None:
+    def _parent_reference(self, draft: Draft) -> DraftColumn | None:
         """The reference from a line to the order that it belongs to."""
         events = [event.name for event in self._events if event is not draft]
-        found = (link for link in draft.links if link.target in events and "subject" not in draft.settings)
+        found = (
+            link for link in draft.references if link.target in events and "subject" not in draft.settings
+        )
         return next(found, None)
 
-    def _fact(self, draft: Draft) -> Table:
+    def _propose_fact(self, draft: Draft) -> Table:
         if draft.delivery == "snapshot":
             by_line = any("line_number" in column.settings for column in draft.columns.values())
             draft.settings["absent"] = "deleted" if by_line else "kept"
             if by_line:
-                draft.doubts.append(
+                draft.warnings.append(
                     "Each new file replaces all the rows of the one before. If it has only the latest "
                     "rows, put its date in its name, and run init again."
                 )
-        times = [column.name for column in _times(draft)]
-        roles = dict(self._roles(draft, "", set()))
-        if header := self._header(draft):
-            above = self.drafts[str(header.target)]
-            times = times or [f"{header.name}.{_times(above)[0].name}"]
-            roles = dict(self._roles(above, f"{header.name}.", set(roles))) | roles
-        measures = [column for column in draft.values if _is_measure(column)]
-        labels = [c for c in draft.values if not (c in measures or c.is_moment or c.kind == "json")]
+        times = [column.name for column in _time_columns(draft)]
+        roles = dict(self._dimension_roles(draft, "", set()))
+        if parent_link := self._parent_reference(draft):
+            parent = self.drafts[str(parent_link.target)]
+            times = times or [f"{parent_link.name}.{_time_columns(parent)[0].name}"]
+            roles = dict(self._dimension_roles(parent, f"{parent_link.name}.", set(roles))) | roles
+        measures = [column for column in draft.value_columns if _is_measure(column)]
+        labels = [c for c in draft.value_columns if not (c in measures or c.is_temporal or c.kind == "json")]
         labels = [c for c in labels if not c.target or c.target in [event.name for event in self._events]]
-        flat = self._flat(draft, labels)
-        for key, attributes in flat.items():
-            heads = sorted((c.name.split("_")[0] for c in attributes), key=lambda w: w not in words.THINGS)
-            title = words.stem(key.name) or next(iter(heads), key.name)
-            name = column_name(title, {"date", *roles, *self.dimensions, *map(words.singular, self.drafts)})
-            self.dimensions[name] = {"from": draft.name, "key": key.name, **_history(attributes, {})}
+        embedded = self._embedded_dimensions(draft, labels)
+        for key, attributes in embedded.items():
+            prefixes = sorted(
+                (c.name.split("_")[0] for c in attributes), key=lambda w: w not in keywords.THINGS
+            )
+            title = keywords.stem(key.name) or next(iter(prefixes), key.name)
+            name = column_name(
+                title, {"date", *roles, *self.dimensions, *map(keywords.singular, self.drafts)}
+            )
+            self.dimensions[name] = {"from": draft.name, "key": key.name, **_history_settings(attributes, {})}
             roles[name] = key.name
             labels = [column for column in labels if column is not key and column not in attributes]
-        if ticket := self._ticket(draft, list(flat)):
-            name = column_name(words.stem(ticket[0]), {"date", *roles, *self.dimensions})
-            self.dimensions[name] = {"from": draft.name, "key": ticket}
-            roles[name] = {"key": ticket}
+        if order_key := self._order_key(draft, list(embedded)):
+            name = column_name(keywords.stem(order_key[0]), {"date", *roles, *self.dimensions})
+            self.dimensions[name] = {"from": draft.name, "key": order_key}
+            roles[name] = {"key": order_key}
         return {
             "from": draft.name,
             "at": times[0],
@@ -78,134 +86,155 @@ class StarDraft:
             "measures": [column.name for column in measures],
         }
 
-    def _roles(self, draft: Draft, path: str, taken: set[str]) -> Iterator[tuple[str, str | Table]]:
-        for link in draft.links:
+    def _dimension_roles(self, draft: Draft, path: str, taken: set[str]) -> Iterator[tuple[str, str | Table]]:
+        for link in draft.references:
             if (target := self.drafts[str(link.target)]) not in self._events and target is not draft:
-                dimension, role = self._dimension(target), words.stem(link.name)
+                dimension, role = self._ensure_dimension(target), keywords.stem(link.name)
                 role = role or dimension
                 if role not in (*taken, "date"):
                     taken.add(role)
                     key = path + link.name
                     yield role, key if role == dimension else {"dimension": dimension, "key": key}
 
-    def _dimension(self, draft: Draft) -> str:
-        if draft.name not in self._named:
-            name = self._named[draft.name] = column_name(
-                words.singular(draft.name), {"date", *self.dimensions}
+    def _ensure_dimension(self, draft: Draft) -> str:
+        if draft.name not in self._dimension_names:
+            name = self._dimension_names[draft.name] = column_name(
+                keywords.singular(draft.name), {"date", *self.dimensions}
             )
-            own = [column for column in draft.values if not column.target]
-            looked_up = dict(self._labels(draft, "", {*draft.columns, *DIMENSION_COLUMNS}))
-            self.dimensions[name] = {"from": draft.name, **_history(own, looked_up)}
+            attributes = [column for column in draft.value_columns if not column.target]
+            looked_up = dict(self._lookup_labels(draft, "", {*draft.columns, *DIMENSION_COLUMNS}))
+            self.dimensions[name] = {"from": draft.name, **_history_settings(attributes, looked_up)}
             if any(part in DIMENSION_COLUMNS for part in draft.key):
-                self.dimensions[name]["key"] = [_renamed(part) for part in draft.key]
-        return self._named[draft.name]
+                self.dimensions[name]["key"] = [_avoid_reserved_name(part) for part in draft.key]
+        return self._dimension_names[draft.name]
 
-    def _labels(self, draft: Draft, path: str, taken: set[str]) -> Iterator[tuple[str, str]]:
+    def _lookup_labels(self, draft: Draft, path: str, taken: set[str]) -> Iterator[tuple[str, str]]:
         """The names of what a source refers to, and of what those refer to."""
-        for link in draft.links if path.count(".") < _DEEPEST_PATH else ():
+        for link in draft.references if path.count(".") < _MAX_PATH_DEPTH else ():
             target = self.drafts[str(link.target)]
-            label = next((column for column in target.values if column.name in words.LABEL), None)
+            label = next((column for column in target.value_columns if column.name in keywords.LABEL), None)
             if target is not draft and "subject" not in target.settings:
                 if label:
-                    taken.add(name := column_name(words.stem(link.name) or link.name, taken))
+                    taken.add(name := column_name(keywords.stem(link.name) or link.name, taken))
                     yield name, f"{path}{link.name}.{label.name}"
-                yield from self._labels(target, f"{path}{link.name}.", taken)
+                yield from self._lookup_labels(target, f"{path}{link.name}.", taken)
 
-    def _flat(self, draft: Draft, labels: list[DraftColumn]) -> dict[DraftColumn, list[DraftColumn]]:
+    def _embedded_dimensions(
+        self, draft: Draft, labels: list[DraftColumn]
+    ) -> dict[DraftColumn, list[DraftColumn]]:
         """The things that a flat export describes again in every row: each key, with its attributes."""
         own = [draft.columns[name] for name in draft.key if len(draft.key) > 1]
-        free = [c for c in [*own, *labels] if not c.target and c.filled and c.kind in ("text", "integer")]
-        free = [c for c in free if c.name not in words.EVENTS and c.name not in words.ORDINAL]
-        keys = [c for c in free if words.is_code(c.name) and not (c.name in words.POSTCODE or is_contact(c))]
-        for column in free:  # a thing with no code goes by its name
-            thing = column.name.split("_")[0]
-            bare = column.name == thing or column.name.removeprefix(thing) in words.LABEL
+        candidates = [
+            c for c in [*own, *labels] if not c.target and c.filled and c.kind in ("text", "integer")
+        ]
+        candidates = [
+            c for c in candidates if c.name not in keywords.EVENTS and c.name not in keywords.ORDINAL
+        ]
+        keys = [
+            c
+            for c in candidates
+            if keywords.is_code(c.name) and not (c.name in keywords.POSTCODE or is_contact(c))
+        ]
+        for column in candidates:  # a thing with no code goes by its name
+            entity = column.name.split("_")[0]
+            is_entity_name = column.name == entity or column.name.removeprefix(entity) in keywords.LABEL
             if (
-                thing in words.THINGS
-                and bare
+                entity in keywords.THINGS
+                and is_entity_name
                 and not any(self._describes(draft, column, key) for key in keys)
             ):
                 keys.append(column)
         found: dict[DraftColumn, list[DraftColumn]] = {key: [] for key in keys}
         for column in (column for column in labels if column not in keys and not column.target):
-            owners = [key for key in keys if self._describes(draft, column, key)]
-            if owners:
-                found[min(owners, key=lambda key: (not _same_prefix(column, key), key.distinct))].append(
-                    column
-                )
-        return {key: own for key, own in found.items() if own or key.name in words.THINGS}
+            described = [key for key in keys if self._describes(draft, column, key)]
+            if described:
+                found[
+                    min(described, key=lambda key: (not _names_same_entity(column, key), key.distinct))
+                ].append(column)
+        return {key: own for key, own in found.items() if own or key.name in keywords.THINGS}
 
-    def _ticket(self, draft: Draft, things: list[DraftColumn]) -> list[str]:
+    def _order_key(self, draft: Draft, entity_keys: list[DraftColumn]) -> list[str]:
         """An order's number with what its lines share (the branch, the customer), if that is several."""
         codes = (
-            c for c in draft.columns.values() if words.is_code(c.name) and c not in things and not c.target
+            c
+            for c in draft.columns.values()
+            if keywords.is_code(c.name) and c not in entity_keys and not c.target
         )
-        order = next((column for column in codes if words.stem(column.name) in words.EVENTS), None)
+        order = next((column for column in codes if keywords.stem(column.name) in keywords.EVENTS), None)
         if order is None:
             return []
-        pairs = "SELECT count(DISTINCT ({}, {})) <= 0.7 * count(*) FROM {}"
+        repeats_query = "SELECT count(DISTINCT ({}, {})) <= 0.7 * count(*) FROM {}"
         shared = [
             c
-            for c in things
-            if self.local.execute(pairs.format(order.raw, c.raw, draft.table)).fetchall()[0][0]
+            for c in entity_keys
+            if self.local.execute(repeats_query.format(order.sql, c.sql, draft.table)).fetchall()[0][0]
         ]
         return [column.name for column in (order, *shared)] if len(shared) > 1 else []
 
     def _describes(self, draft: Draft, column: DraftColumn, key: DraftColumn) -> bool:
-        if _same_prefix(column, key):
+        if _names_same_entity(column, key):
             return True
-        other_thing = column.name in words.THINGS and key.name in words.THINGS
-        if other_thing or column.distinct < 2 or key.distinct > key.filled * 0.7:
+        other_entity = column.name in keywords.THINGS and key.name in keywords.THINGS
+        if other_entity or column.distinct < 2 or key.distinct > key.filled * 0.7:
             return False
         pairs = (
-            f"SELECT count(DISTINCT ({key.raw}, {column.raw})) FROM {draft.table} WHERE {key.raw} NOT NULL"
+            f"SELECT count(DISTINCT ({key.sql}, {column.sql})) FROM {draft.table} WHERE {key.sql} NOT NULL"
         )
         return bool(self.local.execute(pairs).fetchall()[0][0] == key.distinct)
 
 
-def _same_prefix(column: DraftColumn, key: DraftColumn) -> bool:
-    thing = words.stem(key.name).split("_")[0]
-    joined = re.fullmatch(rf"{re.escape(thing)}[ns]?(name|naam)", column.name)
-    return bool(thing) and (thing in column.name.split("_") or bool(joined))
+def _names_same_entity(column: DraftColumn, key: DraftColumn) -> bool:
+    entity = keywords.stem(key.name).split("_")[0]
+    joined = re.fullmatch(rf"{re.escape(entity)}[ns]?(name|naam)", column.name)
+    return bool(entity) and (entity in column.name.split("_") or bool(joined))
 
 
-def _times(draft: Draft) -> list[DraftColumn]:
+def _time_columns(draft: Draft) -> list[DraftColumn]:
     """The time at which a row happened comes first."""
-    columns = [*draft.values, *(draft.columns[name] for name in draft.key)]
-    found = [c for c in columns if c.is_moment and c.name not in words.BIRTH]
-    return sorted(found, key=lambda c: (c.name in words.CHANGE_TIME, c.filled < draft.rows))
+    columns = [*draft.value_columns, *(draft.columns[name] for name in draft.key)]
+    found = [c for c in columns if c.is_temporal and c.name not in keywords.BIRTH]
+    return sorted(found, key=lambda c: (c.name in keywords.CHANGE_TIME, c.filled < draft.rows))
 
 
 def _is_measure(column: DraftColumn) -> bool:
-    coded = words.is_code(column.name) or column.name in words.ORDINAL or column.target
+    coded = keywords.is_code(column.name) or column.name in keywords.ORDINAL or column.target
     return (column.is_number and not coded and "line_number" not in column.settings) or (
         column.kind == "decimal" and not column.target
     )
 
 
 def _is_event(draft: Draft, referred: bool) -> bool:
-    if "subject" in draft.settings or not _times(draft):
+    if "subject" in draft.settings or not _time_columns(draft):
         return False
-    if draft.name in words.EVENTS or draft.delivery == "partition":
+    if draft.name in keywords.EVENTS or draft.delivery == "partition":
         return True
-    figures = any(_is_measure(c) and (c.kind != "integer" or c.name in words.QUANTITY) for c in draft.values)
-    return figures and not referred and draft.name not in words.THINGS and draft.name not in words.LISTS
+    has_measures = any(
+        _is_measure(c) and (c.kind != "integer" or c.name in keywords.QUANTITY) for c in draft.value_columns
+    )
+    return (
+        has_measures
+        and not referred
+        and draft.name not in keywords.THINGS
+        and draft.name not in keywords.LISTS
+    )
 
 
-def _history(columns: list[DraftColumn], looked_up: dict[str, str]) -> Table:
+def _history_settings(columns: list[DraftColumn], looked_up: dict[str, str]) -> Table:
     """Names are overwritten and the rest is tracked. Reports have no need of addresses."""
-    shown = [c for c in columns if c.kind != "json" and not (is_contact(c) and "personal" in c.settings)]
-    latest = [
-        c for c in shown if c.name in words.LABEL or c.name in words.GIVEN_NAME or "personal" in c.settings
+    attributes = [c for c in columns if c.kind != "json" and not (is_contact(c) and "personal" in c.settings)]
+    overwritten = [
+        c
+        for c in attributes
+        if c.name in keywords.LABEL or c.name in keywords.GIVEN_NAME or "personal" in c.settings
     ]
     return {
         "track": [
-            *(_renamed(c.name) for c in shown if c not in latest),
+            *(_avoid_reserved_name(c.name) for c in attributes if c not in overwritten),
             *({n: p} for n, p in looked_up.items()),
         ],
-        "overwrite": [_renamed(column.name) for column in latest],
+        "overwrite": [_avoid_reserved_name(column.name) for column in overwritten],
     }
 
 
-def _renamed(name: str) -> str | dict[str, str]:
+def _avoid_reserved_name(name: str) -> str | dict[str, str]:
     return {f"source_{name}": name} if name in DIMENSION_COLUMNS else name

@@ -6,9 +6,9 @@ from dataclasses import replace
 from entrepot.errors import ProjectError
 from entrepot.privacy.anonymity.rows import read_file
 from entrepot.privacy.minimising import Minimiser
-from entrepot.quality.report import ColumnProfile, Measure, meets
-from entrepot.quality.sheet import Sheet
-from entrepot.quality.significance import wilson
+from entrepot.quality.dataset import Dataset
+from entrepot.quality.report import ColumnProfile, Measure, meets_threshold
+from entrepot.quality.significance import wilson_interval
 from entrepot.sql import equal, names, quote
 from entrepot.staging.fields import fields_of
 from entrepot.staging.stage import typed_rows
@@ -17,45 +17,47 @@ from entrepot.words import count, percent
 from entrepot.workspace import Workspace
 
 
-def accuracy(
-    workspace: Workspace, sheet: Sheet, columns: Sequence[ColumnProfile]
+def measure_accuracy(
+    workspace: Workspace, dataset: Dataset, columns: Sequence[ColumnProfile]
 ) -> tuple[Measure, list[ColumnProfile]]:
     """An empty cell of the sample is not compared. A value that the sample has and a row lacks is wrong."""
-    source, least = sheet.source, sheet.source.quality.accuracy
+    source, threshold = dataset.source, dataset.source.quality.accuracy
     if not source.quality.reference:
         return Measure("accuracy", None, None, None, "No reference sample is declared."), list(columns)
-    compared = _read_sample(workspace, sheet, source.quality.reference)
+    compared = _read_sample(workspace, dataset, source.quality.reference)
     key = source.key_columns
-    found = f"r.{quote(key[0])} NOT NULL"
+    has_row = f"r.{quote(key[0])} NOT NULL"
     counts = [
-        f"[count(s.{c}) FILTER ({found}), count(*) FILTER (s.{c} = r.{c})]" for c in map(quote, compared)
+        f"[count(s.{c}) FILTER ({has_row}), count(*) FILTER (s.{c} = r.{c})]" for c in map(quote, compared)
     ]
-    strangers, *pairs = sheet.local.execute(f"""
-        SELECT count(*) FILTER (NOT {found}), {", ".join(counts)}
-        FROM sampled AS s LEFT JOIN {sheet.table} AS r ON {equal(key, "s", "r")}""").fetchall()[0]
+    unmatched, *pairs = dataset.local.execute(f"""
+        SELECT count(*) FILTER (NOT {has_row}), {", ".join(counts)}
+        FROM sampled AS s LEFT JOIN {dataset.table} AS r ON {equal(key, "s", "r")}""").fetchall()[0]
     scores = {
-        name: {"compared": of, "accuracy": right / of}
-        for name, (of, right) in zip(compared, pairs, strict=True)
-        if of
+        name: {"compared": checked, "accuracy": correct / checked}
+        for name, (checked, correct) in zip(compared, pairs, strict=True)
+        if checked
     }
-    total, right = (sum(pair[n] for pair in pairs) for n in (0, 1))
-    said = []
+    total, correct = (sum(pair[n] for pair in pairs) for n in (0, 1))
+    sentences = []
     if total:
-        low, high = wilson(right, total)
-        said.append(
-            f"{right:,} of {count(total, 'value')} match the sample; if it was drawn at random, the true "
+        low, high = wilson_interval(correct, total)
+        sentences.append(
+            f"{correct:,} of {count(total, 'value')} match the sample; if it was drawn at random, the true "
             f"share is {percent(low)} to {percent(high)} (95% confidence)."
         )
-    if strangers or not total:
-        said.append(f"{count(strangers, 'row')} of the sample found no row of the same key.")
-    share = right / total if total else None
+    if unmatched or not total:
+        sentences.append(f"{count(unmatched, 'row')} of the sample found no row of the same key.")
+    share = correct / total if total else None
     scored = [replace(column, **scores.get(column.column, {})) for column in columns]
-    return Measure("accuracy", share, least, meets(share, least), " ".join(said)), scored
+    return Measure(
+        "accuracy", share, threshold, meets_threshold(share, threshold), " ".join(sentences)
+    ), scored
 
 
-def _read_sample(workspace: Workspace, sheet: Sheet, file: str) -> list[str]:
+def _read_sample(workspace: Workspace, dataset: Dataset, file: str) -> list[str]:
     """Types it as a delivery would be, into the local table `sampled`. Gives its value columns."""
-    source, local = sheet.source, sheet.local
+    source, local = dataset.source, dataset.local
     place = f"sources.{source.name}.quality.reference: {file}"
     hashed = any(column.pseudonymise for column in source.columns.values())
     with workspace.scratch() as scratch:
@@ -70,17 +72,17 @@ def _read_sample(workspace: Workspace, sheet: Sheet, file: str) -> list[str]:
         columns = [*source.key_columns, *compared]
         local.execute(f"CREATE OR REPLACE TEMP TABLE sampled AS {typed_rows(local, job, columns)}")
         for column in columns:
-            given = "true" if column in source.key_columns else f"trim(raw.{quote(found[column])}) <> ''"
-            unread = local.execute(f"""
+            expected = "true" if column in source.key_columns else f"trim(raw.{quote(found[column])}) <> ''"
+            bad_line = local.execute(f"""
                 SELECT min(_line) FROM sampled AS s JOIN {raw.scan(local)} AS raw USING (_line)
-                WHERE s.{quote(column)} IS NULL AND {given}""").fetchall()[0][0]
-            if unread:
+                WHERE s.{quote(column)} IS NULL AND {expected}""").fetchall()[0][0]
+            if bad_line:
                 raise ProjectError(
-                    f"{place}, line {unread}: {column} cannot be read as its type. Correct it."
+                    f"{place}, line {bad_line}: {column} cannot be read as its type. Correct it."
                 )
-    twice = (
+    duplicates = (
         f"SELECT max(_line) FROM sampled GROUP BY {names(source.key_columns)} HAVING count(*) > 1 ORDER BY 1"
     )
-    if line := local.execute(twice).fetchone():
+    if line := local.execute(duplicates).fetchone():
         raise ProjectError(f"{place}, line {line[0]}: an earlier line has the same key. Keep one.")
     return compared

@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrepot.project.columns import MOMENTS, NUMBERS
+from entrepot.quality.dataset import Dataset, format_value, is_missing
 from entrepot.quality.report import ColumnProfile
-from entrepot.quality.sheet import Sheet, is_gap, spelled
 from entrepot.quality.significance import Counts
 from entrepot.sql import quote
 
 OTHERS = "(all others)"
 _RANGES = 10
-_MOST_GROUPS = 1000
-_FEWEST_ROWS = 3  # in a group of one value. Rarer values are pooled.
+_MAX_GROUPS = 1000
+_MIN_GROUP_ROWS = 3  # in a group of one value. Rarer values are pooled.
 
 
 @dataclass(frozen=True)
@@ -31,28 +31,28 @@ class Grouping:
     means: Mapping[str, NDArray[np.float64]]  # of their known values, in standard deviations; NaN with none
 
 
-def groupings(
-    sheet: Sheet, filled: ColumnProfile, gappy: Sequence[str], scores: Mapping[str, str]
+def group_rows(
+    dataset: Dataset, filled: ColumnProfile, incomplete: Sequence[str], scores: Mapping[str, str]
 ) -> Iterator[Grouping]:
     """`scores` gives the numeric columns among `gappy`, each as an expression."""
-    value, kind = quote(filled.column), sheet.source.columns[filled.column].kind
-    table, ways = sheet.table, []
-    if kind in NUMBERS + MOMENTS and not sheet.is_code(filled.column):
+    value, kind = quote(filled.column), dataset.source.columns[filled.column].kind
+    table, methods = dataset.table, []
+    if kind in NUMBERS + MOMENTS and not dataset.is_code(filled.column):
         if filled.distinct <= _RANGES:
-            ways.append(("value", value, value))
+            methods.append(("value", value, value))
         else:
-            tenths = [n / _RANGES for n in range(1, _RANGES)]
-            table = f"{table}, (SELECT quantile_disc({value}, {tenths}) AS _cuts FROM {table})"
+            deciles = [n / _RANGES for n in range(1, _RANGES)]
+            table = f"{table}, (SELECT quantile_disc({value}, {deciles}) AS _cuts FROM {table})"
             # A value that fills several tenths gets a group of its own.
             rank = " + ".join(f"({value} > _cuts[{n}])::INT" for n in range(1, _RANGES))
-            heavy = " OR ".join(
+            is_frequent = " OR ".join(
                 f"({value} = _cuts[{n}] AND {value} = _cuts[{n + 1}])" for n in range(1, _RANGES - 1)
             )
-            ways.append(("range", f"2 * ({rank}) + ({heavy})::INT", value))
+            methods.append(("range", f"2 * ({rank}) + ({is_frequent})::INT", value))
         if kind in MOMENTS:
-            ways.append(("weekday", f"isodow({value})", f"dayname({value})"))
+            methods.append(("weekday", f"isodow({value})", f"dayname({value})"))
         if kind == "timestamp":
-            ways.append(
+            methods.append(
                 (
                     "hour",
                     f"hour({value}) // 2",
@@ -62,18 +62,18 @@ def groupings(
         ordered = True
     elif filled.distinct < filled.rows:
         common = f"""
-            SELECT {value} AS _common FROM {table} GROUP BY 1 HAVING count(*) >= {_FEWEST_ROWS}
-            ORDER BY count(*) DESC, 1 LIMIT {_MOST_GROUPS}"""
+            SELECT {value} AS _common FROM {table} GROUP BY 1 HAVING count(*) >= {_MIN_GROUP_ROWS}
+            ORDER BY count(*) DESC, 1 LIMIT {_MAX_GROUPS}"""
         table, ordered = f"{table} LEFT JOIN ({common}) ON {value} = _common", False
-        ways.append(("value", "_common", "_common"))
+        methods.append(("value", "_common", "_common"))
 
-    for by, key, label in ways:
-        figures = [
-            *(f"count(*) FILTER ({is_gap(c)})" for c in gappy),
+    for by, key, label in methods:
+        aggregates = [
+            *(f"count(*) FILTER ({is_missing(c)})" for c in incomplete),
             *(f"avg({score})" for score in scores.values()),
         ]
-        found = sheet.local.execute(
-            f"SELECT min({label}), max({label}), count(*), {', '.join(figures)} FROM {table} "
+        found = dataset.local.execute(
+            f"SELECT min({label}), max({label}), count(*), {', '.join(aggregates)} FROM {table} "
             f"GROUP BY {key} ORDER BY {key}"
         ).fetchall()
         if len(found) < 2:
@@ -82,7 +82,7 @@ def groupings(
         labels = (
             [f"group {n + 1}" for n in range(len(found))]
             if filled.personal
-            else list(map(_label, lows, highs))
+            else list(map(_range_label, lows, highs))
         )
         yield Grouping(
             filled.column,
@@ -90,15 +90,15 @@ def groupings(
             ordered,
             labels,
             np.array(rows),
-            dict(zip(gappy, map(np.array, counted), strict=False)),
+            dict(zip(incomplete, map(np.array, counted), strict=False)),
             {
                 c: np.array(means, dtype=np.float64)
-                for c, means in zip(scores, counted[len(gappy) :], strict=True)
+                for c, means in zip(scores, counted[len(incomplete) :], strict=True)
             },
         )
 
 
-def _label(low: object, high: object) -> str:
+def _range_label(low: object, high: object) -> str:
     if low is None:
         return OTHERS
-    return spelled(low) if low == high else f"{spelled(low)} to {spelled(high)}"
+    return format_value(low) if low == high else f"{format_value(low)} to {format_value(high)}"

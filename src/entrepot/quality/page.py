@@ -12,7 +12,7 @@ _WIDTH, _HEIGHT, _MARGIN = 300, 56, 6
 
 
 @dataclass(frozen=True)
-class Line:
+class TrendLine:
     """A trend, placed in its chart."""
 
     dots: tuple[tuple[float, float, Point], ...]
@@ -29,11 +29,11 @@ def page(profile: Profile) -> str:
     )
     templates.filters.update(percent=percent, number=number, thousands="{:,}".format)
     return templates.get_template("profile.html").render(
-        profile=profile, line=_line, percent=percent, size=(_WIDTH, _HEIGHT)
+        profile=profile, line=_plot_trend, percent=percent, size=(_WIDTH, _HEIGHT)
     )
 
 
-def _line(trend: Sequence[Point], threshold: float | None) -> Line:
+def _plot_trend(trend: Sequence[Point], threshold: float | None) -> TrendLine:
     values = [point.value for point in trend] + ([] if threshold is None else [threshold])
     middle = (min(values) + max(values)) / 2
     span = max(max(values) - min(values), 0.02 * middle) or 1  # so that noise does not look like a cliff
@@ -43,4 +43,4 @@ def _line(trend: Sequence[Point], threshold: float | None) -> Line:
 
     step = (_WIDTH - 2 * _MARGIN) / (len(trend) - 1)
     dots = tuple((round(_MARGIN + n * step, 1), height(point.value), point) for n, point in enumerate(trend))
-    return Line(dots, None if threshold is None else height(threshold))
+    return TrendLine(dots, None if threshold is None else height(threshold))

@@ -7,24 +7,24 @@ from entrepot.errors import UsageError
 from entrepot.ledger import Batch, Ledger
 from entrepot.project import Source
 from entrepot.quality import history, measures
-from entrepot.quality.accuracy import accuracy
+from entrepot.quality.accuracy import measure_accuracy
 from entrepot.quality.columns import describe_column
-from entrepot.quality.gaps import explain_gaps
-from entrepot.quality.history import Tally
-from entrepot.quality.measures import CLASH, Checked
+from entrepot.quality.dataset import Dataset
+from entrepot.quality.history import BatchCounts
+from entrepot.quality.measures import IS_CONFLICT, CheckedBatch
+from entrepot.quality.missing_values import explain_missing_values
 from entrepot.quality.report import Profile
-from entrepot.quality.sheet import Sheet
 from entrepot.staging.raw import RawFile
 from entrepot.staging.stage import stage
 from entrepot.staging.staged import Staging
 from entrepot.workspace import Workspace
 
-TREND = 30  # deliveries
+TREND_LENGTH = 30  # deliveries
 
 
 def profile_source(workspace: Workspace, ledger: Ledger, source: Source) -> Profile:
     engine, project = ledger.engine, workspace.project
-    batches = _batches(ledger, source)
+    batches = _sorted_batches(ledger, source)
     loaded = [batch for batch in batches if batch.status == "loaded"]
     if not loaded:
         advice = (
@@ -33,10 +33,12 @@ def profile_source(workspace: Workspace, ledger: Ledger, source: Source) -> Prof
             else "Start with `entrepot run`."
         )
         raise UsageError(f"Nothing of {source.name} has been loaded. {advice}")
-    versions = history.versions(engine, project, source)
-    sheet = history.sheet_of(engine, project, source, versions, "inscribed_to IS NULL")
-    tallies = history.tallies(ledger, sheet, versions, loaded[-TREND:])
-    return _profile(workspace, sheet, "live rows", tallies, _checked(ledger, batches), loaded)
+    versions = history.download_versions(engine, project, source)
+    dataset = history.create_dataset(engine, project, source, versions, "inscribed_to IS NULL")
+    counts_by_batch = history.count_by_batch(ledger, dataset, versions, loaded[-TREND_LENGTH:])
+    return _build_profile(
+        workspace, dataset, "live rows", counts_by_batch, _checked_batches(ledger, batches), loaded
+    )
 
 
 def profile_batch(workspace: Workspace, ledger: Ledger, batch: Batch, raw: RawFile) -> Profile:
@@ -45,86 +47,102 @@ def profile_batch(workspace: Workspace, ledger: Ledger, batch: Batch, raw: RawFi
     staged = stage(engine.local, Staging(source, raw, batch.delivered_at, batch.kind, batch.part))
     if not staged.rows:
         raise UsageError(f"The rows of {batch.label} cannot be read. {staged.refusal}")
-    rows = history.flagged(engine, project, source, staged.rows, "staged_flagged")
-    sheet = history.sheet_of(engine, project, source, rows, "NOT _deleted")
-    faults = engine.local.execute(
-        _faults(f"(SELECT {batch.batch} AS batch, * FROM {staged.faults})")
+    rows = history.flag_orphans(engine, project, source, staged.rows, "staged_flagged")
+    dataset = history.create_dataset(engine, project, source, rows, "NOT _deleted")
+    error_counts = engine.local.execute(
+        _error_counts_sql(f"(SELECT {batch.batch} AS batch, * FROM {staged.faults})")
     ).fetchall()
-    own = _with_faults(replace(batch, errors=staged.bad, repeated=staged.repeated), faults)
+    this_batch = _with_error_counts(replace(batch, errors=staged.bad, repeated=staged.repeated), error_counts)
 
-    earlier = [other for other in _batches(ledger, source) if _order(other) < _order(batch)]
-    loaded, tallies = [other for other in earlier if other.status == "loaded"], []
+    earlier = [
+        other for other in _sorted_batches(ledger, source) if _delivery_order(other) < _delivery_order(batch)
+    ]
+    loaded, counts_by_batch = [other for other in earlier if other.status == "loaded"], []
     if loaded:
-        tallies = history.tallies(
-            ledger, sheet, history.versions(engine, project, source), loaded[1 - TREND :]
+        counts_by_batch = history.count_by_batch(
+            ledger, dataset, history.download_versions(engine, project, source), loaded[1 - TREND_LENGTH :]
         )
-    if (tally := history.tally_of(sheet, batch)).rows:
-        tallies.append(tally)
-    checked = [*_checked(ledger, earlier), *([own] if batch.rows else [])]
+    if (batch_counts := history.count_dataset(dataset, batch)).rows:
+        counts_by_batch.append(batch_counts)
+    checked = [*_checked_batches(ledger, earlier), *([this_batch] if batch.rows else [])]
     scope = f"good rows of {batch.label}, which is {batch.status}"
-    return _profile(workspace, sheet, scope, tallies, checked[-TREND:], [*loaded, batch])
+    return _build_profile(
+        workspace, dataset, scope, counts_by_batch, checked[-TREND_LENGTH:], [*loaded, batch]
+    )
 
 
-def _profile(
+def _build_profile(
     workspace: Workspace,
-    sheet: Sheet,
+    dataset: Dataset,
     scope: str,
-    tallies: Sequence[Tally],
-    checked: Sequence[Checked],
+    counts_by_batch: Sequence[BatchCounts],
+    checked: Sequence[CheckedBatch],
     delivered: Sequence[Batch],
 ) -> Profile:
-    source, now, columns = sheet.source, workspace.now(), []
+    source, now, columns = dataset.source, workspace.now(), []
     for done, name in enumerate(source.stored_columns):
         workspace.progress.step(f"Profiling {source.name}", done, len(source.stored_columns))
-        trend = tuple(tally.point(tally.missing[name], tally.rows) for tally in tallies)
+        trend = tuple(
+            batch_counts.trend_point(batch_counts.missing[name], batch_counts.rows)
+            for batch_counts in counts_by_batch
+        )
         invalid = checked[-1].invalid.get(name, 0) if checked else 0
-        columns.append(replace(describe_column(sheet, name), completeness_trend=trend, invalid=invalid))
-    accurate, columns = accuracy(workspace, sheet, explain_gaps(sheet, columns))
-    found = (
-        measures.completeness(source, columns, tallies),
-        measures.validity(source, checked),
-        measures.uniqueness(sheet, checked),
-        measures.consistency(sheet, tallies),
-        measures.freshness(source, delivered[-TREND:], now),
-        accurate,
+        columns.append(replace(describe_column(dataset, name), completeness_trend=trend, invalid=invalid))
+    accuracy, columns = measure_accuracy(workspace, dataset, explain_missing_values(dataset, columns))
+    all_measures = (
+        measures.measure_completeness(source, columns, counts_by_batch),
+        measures.measure_validity(source, checked),
+        measures.measure_uniqueness(dataset, checked),
+        measures.measure_consistency(dataset, counts_by_batch),
+        measures.measure_freshness(source, delivered[-TREND_LENGTH:], now),
+        accuracy,
     )
     return Profile(
-        source.name, scope, now.astimezone(workspace.project.zone), columns[0].rows, found, tuple(columns)
+        source.name,
+        scope,
+        now.astimezone(workspace.project.zone),
+        columns[0].rows,
+        all_measures,
+        tuple(columns),
     )
 
 
-def _order(batch: Batch) -> tuple[object, ...]:
+def _delivery_order(batch: Batch) -> tuple[object, ...]:
     return batch.delivered_at, batch.batch
 
 
-def _batches(ledger: Ledger, source: Source) -> list[Batch]:
-    return sorted(ledger.batches(source=source.name), key=_order)
+def _sorted_batches(ledger: Ledger, source: Source) -> list[Batch]:
+    return sorted(ledger.batches(source=source.name), key=_delivery_order)
 
 
-def _checked(ledger: Ledger, batches: Sequence[Batch]) -> list[Checked]:
+def _checked_batches(ledger: Ledger, batches: Sequence[Batch]) -> list[CheckedBatch]:
     """Stopped, replaced and discarded deliveries count: the loaded ones alone would flatter the sender."""
-    judged = [batch for batch in batches if batch.good + batch.errors or batch.status == "rejected"][-TREND:]
-    listed = ", ".join(str(batch.batch) for batch in judged) or "NULL"
+    checked = [batch for batch in batches if batch.good + batch.errors or batch.status == "rejected"][
+        -TREND_LENGTH:
+    ]
+    listed = ", ".join(str(batch.batch) for batch in checked) or "NULL"
     errors = f"(SELECT * FROM {ledger.table('errors')} WHERE batch IN ({listed}) AND released_by IS NULL)"
-    faults = ledger.engine.rows(_faults(errors))
-    return [_with_faults(batch, faults) for batch in judged]
+    error_counts = ledger.engine.rows(_error_counts_sql(errors))
+    return [_with_error_counts(batch, error_counts) for batch in checked]
 
 
-def _faults(table: str) -> str:
+def _error_counts_sql(table: str) -> str:
     """By batch: the errors of each column, then under no column the rows that clash."""
     return f"""
         SELECT batch, "column", count(*) FROM {table} AS f
         WHERE severity = 'error' AND "column" IS NOT NULL GROUP BY batch, "column"
         UNION ALL
-        SELECT batch, NULL, count(DISTINCT line) FROM {table} AS f WHERE {CLASH} GROUP BY batch"""
+        SELECT batch, NULL, count(DISTINCT line) FROM {table} AS f WHERE {IS_CONFLICT} GROUP BY batch"""
 
 
-def _with_faults(batch: Batch, faults: Sequence[tuple[int, str | None, int]]) -> Checked:
+def _with_error_counts(batch: Batch, error_counts: Sequence[tuple[int, str | None, int]]) -> CheckedBatch:
     invalid: dict[str, int] = {}
-    clashing = 0
-    for columns, count in ((columns, count) for number, columns, count in faults if number == batch.batch):
+    conflicting = 0
+    for columns, count in (
+        (columns, count) for number, columns, count in error_counts if number == batch.batch
+    ):
         if columns is None:
-            clashing = count
+            conflicting = count
         for column in columns.split(", ") if columns else ():
             invalid[column] = invalid.get(column, 0) + count
-    return Checked(batch, clashing, invalid)
+    return CheckedBatch(batch, conflicting, invalid)

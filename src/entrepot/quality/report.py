@@ -23,8 +23,8 @@ class Measure:
     detail: str
     trend: tuple[Point, ...] = ()
 
-    def spelled(self, figure: float | None) -> str:
-        return "" if figure is None else age(figure) if self.name == "freshness" else percent(figure)
+    def spelled(self, value: float | None) -> str:
+        return "" if value is None else age(value) if self.name == "freshness" else percent(value)
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class ColumnProfile:
 
     @property
     def complete_enough(self) -> bool | None:
-        return meets(self.completeness, self.least_completeness)
+        return meets_threshold(self.completeness, self.least_completeness)
 
 
 @dataclass(frozen=True)
@@ -104,5 +104,5 @@ class Profile:
     columns: tuple[ColumnProfile, ...]
 
 
-def meets(share: float | None, least: float | None) -> bool | None:
-    return None if share is None or least is None else share >= least - 1e-12
+def meets_threshold(share: float | None, threshold: float | None) -> bool | None:
+    return None if share is None or threshold is None else share >= threshold - 1e-12

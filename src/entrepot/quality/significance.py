@@ -9,34 +9,41 @@ from numpy.typing import NDArray
 Counts = NDArray[np.int64]
 
 
-def unevenness(rows: Counts, missing: Counts, *, ordered: bool) -> float:
+def unevenness_p_value(rows: Counts, missing: Counts, *, ordered: bool) -> float:
     """The p-value of the most telling way to part the groups in two, times the number of ways tried.
 
     Each group is set against the rest. Groups with an order are also cut at each boundary, which finds a
     slope that no single group shows.
     """
-    total, gaps = int(rows.sum()), int(missing.sum())
+    total, total_missing = int(rows.sum()), int(missing.sum())
     if len(rows) == 2:
         rows, missing = rows[:1], missing[:1]
     elif ordered:
         rows, missing = (np.concatenate([counts, np.cumsum(counts)[1:-2]]) for counts in (rows, missing))
-    expected = rows * (gaps / total)
-    variance = expected * (1 - gaps / total) * (1 - rows / total)
-    striking = (missing - expected) ** 2 > 4 * variance  # the others are far from significant
+    expected = rows * (total_missing / total)
+    variance = expected * (1 - total_missing / total) * (1 - rows / total)
+    outlying = (missing - expected) ** 2 > 4 * variance  # the others are far from significant
     tails = (
-        fisher(total, gaps, int(n), int(x)) for n, x in zip(rows[striking], missing[striking], strict=True)
+        fisher_p_value(total, total_missing, int(n), int(x))
+        for n, x in zip(rows[outlying], missing[outlying], strict=True)
     )
     return min(1.0, len(rows) * min(tails, default=1.0))
 
 
-def fisher(total: int, gaps: int, rows: int, missing: int) -> float:
+def fisher_p_value(total: int, total_missing: int, rows: int, missing: int) -> float:
     """Fisher's exact test that a group of `rows` has its share of the gaps: twice the nearer tail."""
-    if missing * total < rows * gaps:
-        gaps, missing = total - gaps, rows - missing
-    first = _log_choose(gaps, missing) + _log_choose(total - gaps, rows - missing) - _log_choose(total, rows)
+    if missing * total < rows * total_missing:
+        total_missing, missing = total - total_missing, rows - missing
+    first = (
+        _log_choose(total_missing, missing)
+        + _log_choose(total - total_missing, rows - missing)
+        - _log_choose(total, rows)
+    )
     # The terms fall at least as fast as a bell curve's, so this many hold all that a float can show.
-    x = np.arange(missing, min(rows, gaps, missing + 50 + 10 * math.isqrt(rows)), dtype=np.float64)
-    further = np.cumprod((gaps - x) * (rows - x) / ((x + 1) * (total - gaps - rows + x + 1)))
+    x = np.arange(missing, min(rows, total_missing, missing + 50 + 10 * math.isqrt(rows)), dtype=np.float64)
+    further = np.cumprod(
+        (total_missing - x) * (rows - x) / ((x + 1) * (total - total_missing - rows + x + 1))
+    )
     return min(1.0, 2 * math.exp(first) * (1 + float(further.sum())))
 
 
@@ -44,7 +51,7 @@ def _log_choose(n: int, k: int) -> float:
     return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
+def holm_adjust(p_values: Sequence[float]) -> list[float]:
     """Adjusted so that a level bounds the chance of any false alarm among them all."""
     adjusted, floor = [1.0] * len(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
@@ -60,9 +67,9 @@ def cramers_v(rows: Counts, missing: Counts) -> float:
     return math.sqrt(max(0.0, chi_square / total - (len(rows) - 1) / (total - 1)))
 
 
-def wilson(right: int, of: int) -> tuple[float, float]:
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     """The 95% confidence interval of a share."""
     z = 1.959964
-    middle = (right + z * z / 2) / (of + z * z)
-    half = z * math.sqrt(right * (of - right) / of + z * z / 4) / (of + z * z)
-    return max(0.0, middle - half), 1.0 if right == of else middle + half
+    middle = (successes + z * z / 2) / (trials + z * z)
+    half = z * math.sqrt(successes * (trials - successes) / trials + z * z / 4) / (trials + z * z)
+    return max(0.0, middle - half), 1.0 if successes == trials else middle + half

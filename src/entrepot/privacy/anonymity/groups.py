@@ -24,7 +24,7 @@ class Population:
     """A relation as numbers. Equal rows are one cell; where people have several, only those of one person."""
 
     values: Sequence[Integers]  # by quasi-identifier: each cell's value, numbered from 0
-    ladders: Sequence[Sequence[Integers]]  # by quasi-identifier and level: the label of each value
+    hierarchies: Sequence[Sequence[Integers]]  # by quasi-identifier and level: the label of each value
     rows: Integers  # of each cell
     person: Integers | None = None  # of each cell, numbered from 0; None when each row is another person
     sensitive: Sensitive | None = None
@@ -38,31 +38,31 @@ class Population:
             return int(self.rows[cells].sum())
         return int(np.count_nonzero(np.bincount(self.person[cells])))
 
-    def headcount(self, kind: Integers) -> Integers:
+    def people_per_category(self, category: Integers) -> Integers:
         """How many people have a cell of each kind."""
         if self.person is None:
-            return np.bincount(kind, self.rows).astype(np.int64)
-        met = np.sort(kind * self.people + self.person)
-        return np.bincount(met[_starts(met)] // self.people)
+            return np.bincount(category, self.rows).astype(np.int64)
+        pairs = np.sort(category * self.people + self.person)
+        return np.bincount(pairs[_run_starts(pairs)] // self.people)
 
     def labels(self, column: int, level: int) -> Integers:
-        return self.ladders[column][level][self.values[column]]
+        return self.hierarchies[column][level][self.values[column]]
 
     def groups(self, levels: Sequence[int]) -> "Groups":
         key, span = np.zeros(len(self.rows), dtype=np.int64), 1
         for column, level in enumerate(levels):
-            width = int(self.ladders[column][level].max()) + 1
+            width = int(self.hierarchies[column][level].max()) + 1
             if span * width >= 2**62:
-                key, span = _renumbered(key, span), len(key)
+                key, span = _dense_rank(key, span), len(key)
             if width > 1:
                 key, span = key * width + self.labels(column, level), span * width
-        return Groups(self, _renumbered(key, span))
+        return Groups(self, _dense_rank(key, span))
 
     @cached_property
-    def overall(self) -> Floats:
+    def sensitive_distribution(self) -> Floats:
         """The distribution of the sensitive column among everybody."""
         assert self.sensitive
-        people = self.headcount(self.sensitive.value)
+        people = self.people_per_category(self.sensitive.value)
         return people / float(people.sum())
 
 
@@ -71,61 +71,63 @@ class Groups:
     """Each measure is an array with one figure per group."""
 
     population: Population
-    of_cell: Integers
+    group_of_cell: Integers
 
     @cached_property
     def sizes(self) -> Integers:
-        return self.population.headcount(self.of_cell)
+        return self.population.people_per_category(self.group_of_cell)
 
     @cached_property
     def _pairs(self) -> tuple[Integers, Integers, Integers]:
         """The groups and sensitive values that occur together, sorted, and how many people have each pair."""
         assert self.population.sensitive
         width = self.population.sensitive.known + 1
-        key = self.of_cell * width + self.population.sensitive.value
-        pair = _renumbered(key, len(self.sizes) * width)
-        people = self.population.headcount(pair)
+        key = self.group_of_cell * width + self.population.sensitive.value
+        pair = _dense_rank(key, len(self.sizes) * width)
+        people = self.population.people_per_category(pair)
         keys = np.empty(len(people), dtype=np.int64)
         keys[pair] = key
         return keys // width, keys % width, people
 
-    def _sum(self, figures: Floats | Integers | Flags) -> Floats:
-        return np.bincount(self._pairs[0], figures).astype(np.float64)
+    def _sum_by_group(self, per_pair: Floats | Integers | Flags) -> Floats:
+        return np.bincount(self._pairs[0], per_pair).astype(np.float64)
 
     @cached_property
-    def _known(self) -> Integers:
+    def _non_null_people(self) -> Integers:
         """A gap is no value to hide behind, so it adds no diversity."""
         assert self.population.sensitive
         _, value, people = self._pairs
         return np.where(value < self.population.sensitive.known, people, 0)
 
     def distinct_diversity(self) -> Floats:
-        return self._sum(self._known > 0)
+        return self._sum_by_group(self._non_null_people > 0)
 
     def entropy_diversity(self) -> Floats:
         """The number of equally frequent values that would be as hard to guess among."""
-        total = self._sum(self._known)
-        share = np.where(self._known > 0, self._known / np.maximum(total, 1)[self._pairs[0]], 1)
-        return np.where(total > 0, np.exp(-self._sum(share * np.log(share))), 0)
+        total = self._sum_by_group(self._non_null_people)
+        share = np.where(
+            self._non_null_people > 0, self._non_null_people / np.maximum(total, 1)[self._pairs[0]], 1
+        )
+        return np.where(total > 0, np.exp(-self._sum_by_group(share * np.log(share))), 0)
 
     def distances(self) -> Floats:
         """The earth mover's distance of the sensitive values from their overall distribution, 0 to 1."""
         assert self.population.sensitive
         group, value, people = self._pairs
-        total, overall = self._sum(people), self.population.overall
+        total, overall = self._sum_by_group(people), self.population.sensitive_distribution
         if not self.population.sensitive.ordered:
-            return self._sum(np.maximum(people / total[group] - overall[value], 0))
+            return self._sum_by_group(np.maximum(people / total[group] - overall[value], 0))
         # The area between two cumulative distributions. A group's is flat from each of its values to its
         # next, so running sums of the overall one give that stretch without visiting every value.
         curve = np.cumsum(overall)
         area = np.concatenate([[0], np.cumsum(curve)])
         height = (np.cumsum(people) - (np.cumsum(total) - total)[group]) / total[group]
-        first = _starts(group)
+        first = _run_starts(group)
         end = np.where(np.roll(first, -1), len(curve), np.roll(value, -1))
         crossing = np.clip(np.searchsorted(curve, height), value, end)
         above = height * (crossing - value) - (area[crossing] - area[value])
         below = area[end] - area[crossing] - height * (end - crossing)
-        return self._sum(above + below + np.where(first, area[value], 0)) / max(len(curve) - 1, 1)
+        return self._sum_by_group(above + below + np.where(first, area[value], 0)) / max(len(curve) - 1, 1)
 
 
 def entropy(counts: Floats | Integers) -> float:
@@ -134,11 +136,11 @@ def entropy(counts: Floats | Integers) -> float:
     return float((counts * np.log2(counts.sum() / counts)).sum())
 
 
-def _starts(ordered: Integers) -> Flags:
+def _run_starts(ordered: Integers) -> Flags:
     return np.concatenate([[True], ordered[1:] != ordered[:-1]])
 
 
-def _renumbered(key: Integers, span: int) -> Integers:
+def _dense_rank(key: Integers, span: int) -> Integers:
     """Each key's rank among the keys that occur. All are below `span`."""
     if span > 8 * len(key):
         return np.unique(key, return_inverse=True)[1]

@@ -30,7 +30,7 @@ class UnlistedValues(ProjectError):
 
 
 @dataclass(frozen=True)
-class Ladder:
+class Hierarchy:
     """A local table with a row for each value of a column: its `id` from 0, and `level_0`, `level_1`..."""
 
     column: str
@@ -38,7 +38,7 @@ class Ladder:
     levels: tuple[str, ...]  # what each is, in words
 
 
-def type_of(local: DuckDBPyConnection, rows: str, column: str) -> str:
+def column_type(local: DuckDBPyConnection, rows: str, column: str) -> str:
     return str(local.sql(f"SELECT {quote(column)} FROM {rows}").types[0])
 
 
@@ -46,22 +46,22 @@ def has_order(kind: str) -> bool:
     return kind.startswith(_NUMBERS + _TIMES)
 
 
-def build_ladder(
-    local: DuckDBPyConnection, rows: str, column: str, table: str, hierarchy: Path | Steps | None
-) -> Ladder:
-    kind = type_of(local, rows, column)
+def build_hierarchy(
+    local: DuckDBPyConnection, rows: str, column: str, table: str, definition: Path | Steps | None
+) -> Hierarchy:
+    kind = column_type(local, rows, column)
     values = f"""
         SELECT row_number() OVER (ORDER BY {quote(column)}) - 1 AS id, {quote(column)} AS level_0
         FROM {rows} GROUP BY {quote(column)}"""
-    if isinstance(hierarchy, Path):
-        return _from_file(local, values, kind, column, table, hierarchy)
-    steps = {} if hierarchy is None else _built_in(hierarchy, column, kind)
+    if isinstance(definition, Path):
+        return _build_from_file(local, values, kind, column, table, definition)
+    steps = {} if definition is None else _built_in_levels(definition, column, kind)
     labels = "".join(f", {label} AS level_{level}" for level, label in enumerate(steps.values(), start=1))
     local.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS SELECT *{labels} FROM ({values})")
-    return Ladder(column, table, ("exact", *steps))
+    return Hierarchy(column, table, ("exact", *steps))
 
 
-def _built_in(steps: Steps, column: str, kind: str) -> dict[str, str]:
+def _built_in_levels(steps: Steps, column: str, kind: str) -> dict[str, str]:
     for setting, kinds, wanted in (("date", _TIMES, "dates or timestamps"), ("bands", _NUMBERS, "numbers")):
         if getattr(steps, setting) and not kind.startswith(kinds):
             raise ProjectError(
@@ -69,29 +69,29 @@ def _built_in(steps: Steps, column: str, kind: str) -> dict[str, str]:
                 "type, or give it another hierarchy."
             )
     return {
-        **{period: _period(days(period)) for period in steps.date},
-        **{f"first {length}": _prefix(length) for length in steps.prefix},
-        **{f"bands of {width:f}": _band("level_0", width) for width in steps.bands},
+        **{period: _period_sql(days(period)) for period in steps.date},
+        **{f"first {length}": _prefix_sql(length) for length in steps.prefix},
+        **{f"bands of {width:f}": _band_sql("level_0", width) for width in steps.bands},
         "hidden": text(ANY),
     }
 
 
-def _period(length: int) -> str:
+def _period_sql(length: int) -> str:
     if length > YEAR:
-        return _band("year(level_0)", Decimal(length // YEAR))
+        return _band_sql("year(level_0)", Decimal(length // YEAR))
     if length == days("quarter"):
         return "year(level_0) || '-Q' || quarter(level_0)"
     pattern = {1: "%Y-%m-%d", days("month"): "%Y-%m", YEAR: "%Y"}[length]
     return f"strftime(level_0, '{pattern}')"
 
 
-def _prefix(length: int) -> str:
+def _prefix_sql(length: int) -> str:
     """Padded to one width, which would otherwise tell a long code from a short one."""
     width = f"CAST(greatest(max(length(level_0::VARCHAR)) OVER (), {length + 1}) AS INTEGER)"
     return f"rpad(left(level_0::VARCHAR, {length}), {width}, '{ANY}')"
 
 
-def _band(number: str, width: Decimal) -> str:
+def _band_sql(number: str, width: Decimal) -> str:
     """An interval, as a spreadsheet takes 10-19 for a date; in decimals, as 0.3 / 0.1 is not 3 in floats."""
     exact, step = f"TRY_CAST({number} AS DECIMAL(36, 12))", f"CAST('{width:f}' AS DECIMAL(36, 12))"
     low = f"{exact} - ({exact} % {step} + {step}) % {step}"
@@ -99,9 +99,9 @@ def _band(number: str, width: Decimal) -> str:
     return f"'[' || {start} || ', ' || {end} || ')'"
 
 
-def _from_file(
+def _build_from_file(
     local: DuckDBPyConnection, values: str, kind: str, column: str, table: str, path: Path
-) -> Ladder:
+) -> Hierarchy:
     lines = read_hierarchy(path)
     height = len(lines[0])
     listed = {f"label_{level}": [line[level] or None for line in lines] for level in range(height)}
@@ -110,29 +110,29 @@ def _from_file(
     )
     # A gap that the file does not list stays one, until a level that is the same for all.
     labels = [
-        f"coalesce(label_{level}, {text(alike.pop()) if len(alike) == 1 else 'NULL'}) AS level_{level}"
+        f"coalesce(label_{level}, {text(distinct.pop()) if len(distinct) == 1 else 'NULL'}) AS level_{level}"
         for level in range(1, height)
-        for alike in [{line[level] for line in lines}]
+        for distinct in [{line[level] for line in lines}]
     ]
-    common = "DOUBLE" if kind.startswith(_NUMBERS) else kind
+    compared_as = "DOUBLE" if kind.startswith(_NUMBERS) else kind
     local.execute(f"""
         CREATE OR REPLACE TEMP TABLE {table} AS
         WITH typed AS (
-            SELECT DISTINCT ON (typed) *, TRY_CAST(label_0 AS {common}) AS typed FROM listed
+            SELECT DISTINCT ON (typed) *, TRY_CAST(label_0 AS {compared_as}) AS typed FROM listed
             WHERE typed IS NOT NULL OR label_0 IS NULL ORDER BY label_0
         )
         SELECT v.*, {", ".join(labels)}, level_0 IS NOT NULL AND label_0 IS NULL AS unlisted
-        FROM ({values}) AS v LEFT JOIN typed ON CAST(level_0 AS {common}) IS NOT DISTINCT FROM typed""")
+        FROM ({values}) AS v LEFT JOIN typed ON CAST(level_0 AS {compared_as}) IS NOT DISTINCT FROM typed""")
     local.unregister("listed")
-    lacking = local.sql(f"SELECT level_0 AS {quote(column)} FROM {table} WHERE unlisted ORDER BY id")
-    if len(unlisted := lacking.to_arrow_table()):
+    unlisted_rows = local.sql(f"SELECT level_0 AS {quote(column)} FROM {table} WHERE unlisted ORDER BY id")
+    if len(unlisted := unlisted_rows.to_arrow_table()):
         raise UnlistedValues(
             f"The hierarchy {path.name} lacks {len(unlisted):,} of the values of {column}. Add them.",
             unlisted,
         )
     hidden = {line[-1] for line in lines} == {ANY}
     levels = [f"level {level}" for level in range(1, height)]
-    return Ladder(column, table, ("exact", *levels[:-1], "hidden" if hidden else levels[-1]))
+    return Hierarchy(column, table, ("exact", *levels[:-1], "hidden" if hidden else levels[-1]))
 
 
 def read_hierarchy(path: Path) -> list[list[str]]:
@@ -140,14 +140,14 @@ def read_hierarchy(path: Path) -> list[list[str]]:
     try:
         with path.open("rb") as file:
             content = b"".join(utf8(file)).decode()
-        readings = [_lines(content, delimiter) for delimiter in ";\t,"]
+        candidates = [_parse_csv(content, delimiter) for delimiter in ";\t,"]
     except OSError as error:
         raise ProjectError(
             f"The hierarchy {path} cannot be read: {error.strerror}. Correct its path."
         ) from None
     except (UnreadableDelivery, csv.Error):
         raise ProjectError(f"The hierarchy {path.name} is not CSV in UTF-8. Save it as that.") from None
-    lines = next((reading for reading in readings if len(next(iter(reading.values()), [])) > 1), None)
+    lines = next((candidate for candidate in candidates if len(next(iter(candidate.values()), [])) > 1), None)
     if not lines:
         raise ProjectError(
             f"The hierarchy {path.name} has no levels on its first line. With no title or header, write on "
@@ -171,7 +171,7 @@ def read_hierarchy(path: Path) -> list[list[str]]:
     return list(lines.values())
 
 
-def _lines(content: str, delimiter: str) -> dict[int, list[str]]:
+def _parse_csv(content: str, delimiter: str) -> dict[int, list[str]]:
     reader = csv.reader(io.StringIO(content, newline=""), delimiter=delimiter)
     lines = {}
     for number, record in enumerate(reader, start=1):

@@ -19,8 +19,8 @@ def check_output(workspace: Workspace, path: Path) -> None:
     if not path.parent.is_dir():
         raise UsageError(f"There is no folder {path.parent}. Make it, or choose another.")
     for release in workspace.project.releases.values():
-        for given in release.quasi_identifiers.values():
-            if isinstance(given, str) and (workspace.folder / given).resolve() == path:
+        for setting in release.quasi_identifiers.values():
+            if isinstance(setting, str) and (workspace.folder / setting).resolve() == path:
                 raise UsageError(
                     f"{path.name} is a hierarchy, and would be overwritten. Choose another name."
                 )
@@ -29,29 +29,29 @@ def check_output(workspace: Workspace, path: Path) -> None:
 def write_release(local: duckdb.DuckDBPyConnection, table: str, path: Path) -> None:
     """Sorted by the released values, so that the order tells nothing that they do not."""
     rows, suffix = local.table(table), path.suffix.lower()
-    shown = ", ".join(
-        f"{_inert(column)} AS {column}" if suffix == ".csv" and kind == "VARCHAR" else column
+    columns = ", ".join(
+        f"{_escape_formulas(column)} AS {column}" if suffix == ".csv" and kind == "VARCHAR" else column
         for column, kind in zip(map(quote, rows.columns), map(str, rows.types), strict=True)
     )
     try:
         with tempfile.TemporaryDirectory(prefix=".release-", dir=path.parent) as folder:
-            whole = Path(folder, "partial")
+            partial = Path(folder, "partial")
             local.execute(
-                f"COPY (SELECT {shown} FROM {table} ORDER BY ALL) TO {text(str(whole))} "
+                f"COPY (SELECT {columns} FROM {table} ORDER BY ALL) TO {text(str(partial))} "
                 f"({_FORMATS[suffix]}, PRESERVE_ORDER true)"
             )
-            whole.chmod(0o600)
-            whole.replace(path)
+            partial.chmod(0o600)
+            partial.replace(path)
     except (OSError, duckdb.IOException) as error:
         raise EntrepotError(f"{path} cannot be written: {error}. Choose another place.") from None
 
 
-def _inert(value: str) -> str:
+def _escape_formulas(value: str) -> str:
     """A spreadsheet would run a text that starts like a formula. An apostrophe before it keeps it text.
 
     Where it parts cells at semicolons, it overlooks the quotes, and a cell can start in the middle of a text.
     """
-    inside = f"regexp_replace({value}, '([;\\t\\r\\n][ \"]*)([=+@-])', '\\1''\\2', 'g')"
+    escaped = f"regexp_replace({value}, '([;\\t\\r\\n][ \"]*)([=+@-])', '\\1''\\2', 'g')"
     formula = f"regexp_matches({value}, '^(\\s*[=+@-]|[\\t\\r])')"
     number = f"regexp_full_match({value}, '[+-]?\\d+(\\.\\d+)?')"
-    return f"CASE WHEN {formula} AND NOT {number} THEN '''' ELSE '' END || {inside}"
+    return f"CASE WHEN {formula} AND NOT {number} THEN '''' ELSE '' END || {escaped}"

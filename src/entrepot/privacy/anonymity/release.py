@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from entrepot.engines import Engine
 from entrepot.errors import EntrepotError, ProjectError
-from entrepot.privacy.anonymity.encoding import encode, joins
+from entrepot.privacy.anonymity.encoding import encode, label_joins
 from entrepot.privacy.anonymity.groups import Population, entropy
-from entrepot.privacy.anonymity.hierarchy import Ladder, build_ladder
-from entrepot.privacy.anonymity.people import Relation, describe
-from entrepot.privacy.anonymity.risk import Risk, measure
-from entrepot.privacy.anonymity.rows import fetch_rows
-from entrepot.privacy.anonymity.search import LARGEST_LATTICE, Solution, losses, search
+from entrepot.privacy.anonymity.hierarchy import Hierarchy, build_hierarchy
+from entrepot.privacy.anonymity.people import Relation, describe_relation
+from entrepot.privacy.anonymity.risk import Risk, measure_risk
+from entrepot.privacy.anonymity.rows import download_rows
+from entrepot.privacy.anonymity.search import MAX_LATTICE_NODES, Solution, information_losses, search
 from entrepot.project.releases import Release
 from entrepot.sql import names, quote
 from entrepot.workspace import Workspace
@@ -57,59 +57,62 @@ def anonymize(workspace: Workspace, engine: Engine, name: str, output: Path) -> 
     """Leaves the rows to release in the local table `RELEASED`."""
     project, local = workspace.project, engine.local
     release = project.releases[name]
-    relation = describe(project, release.relation)
-    _refuse_untreated(name, release, relation)
+    relation = describe_relation(project, release.relation)
+    _require_safe_columns(name, release, relation)
     workspace.progress.step(f"Reading {relation}")
-    rows = fetch_rows(engine, project, relation, release.columns, release.person, restricted=False)
-    hierarchies = {
-        column: workspace.folder / given if isinstance(given, str) else given
-        for column, given in release.quasi_identifiers.items()
+    rows = download_rows(engine, project, relation, release.columns, release.person, include_restricted=False)
+    definitions = {
+        column: workspace.folder / setting if isinstance(setting, str) else setting
+        for column, setting in release.quasi_identifiers.items()
     }
-    ladders = [
-        build_ladder(local, rows.table, column, f"ladder_{number}", hierarchy)
-        for number, (column, hierarchy) in enumerate(hierarchies.items())
+    hierarchies = [
+        build_hierarchy(local, rows.table, column, f"ladder_{number}", definition)
+        for number, (column, definition) in enumerate(definitions.items())
     ]
-    if (nodes := math.prod(len(ladder.levels) for ladder in ladders)) > LARGEST_LATTICE:
+    if (nodes := math.prod(len(hierarchy.levels) for hierarchy in hierarchies)) > MAX_LATTICE_NODES:
         raise ProjectError(
             f"releases.{name}: its hierarchies combine in {nodes:,} ways, and the limit is "
-            f"{LARGEST_LATTICE:,}. Remove some quasi-identifiers from the release, or some of their levels."
+            f"{MAX_LATTICE_NODES:,}. Remove some quasi-identifiers from the release, or some of their levels."
         )
-    population = encode(local, rows, ladders, release.sensitive)
+    population = encode(local, rows, hierarchies, release.sensitive)
     solution = None
     if population.people >= release.k:
         solution = search(population, release, lambda *count: workspace.progress.step("Searching", *count))
     if not solution:
         raise EntrepotError(
-            f"releases.{name} cannot be met. {_obstacle(population, release)} Nothing was written."
+            f"releases.{name} cannot be met. {_explain_failure(population, release)} Nothing was written."
         )
-    _keep_released(engine, rows.table, release, ladders, solution)
+    _create_released_table(engine, rows.table, release, hierarchies, solution)
 
-    exact = population.groups([0] * len(ladders))
-    about = (list(hierarchies), release.sensitive, rows.person, release.keep)
-    steps = _steps(population, ladders, solution)
+    exact = population.groups([0] * len(hierarchies))
+    risk_arguments = (list(definitions), release.sensitive, rows.person, release.keep)
+    steps = _describe_steps(population, hierarchies, solution)
     loss = sum(step.loss for step in steps if step.chosen)
-    told = sum(entropy(np.bincount(values, population.rows)) for values in population.values)
-    left_out = population.rows * ~solution.kept[solution.groups.of_cell]
+    total_bits = sum(entropy(np.bincount(values, population.rows)) for values in population.values)
+    suppressed_rows = population.rows * ~solution.kept[solution.groups.group_of_cell]
     return Anonymized(
         release=name,
         output=output,
-        levels=dict(zip(hierarchies, solution.levels, strict=True)),
+        levels=dict(zip(definitions, solution.levels, strict=True)),
         loss=loss,
-        loss_share=loss / told if told else 0.0,
+        loss_share=loss / total_bits if total_bits else 0.0,
         suppressed=solution.suppressed,
         suppressed_share=solution.suppressed / population.people,
-        suppressed_rows=int(left_out.sum()),
+        suppressed_rows=int(suppressed_rows.sum()),
         suppression_loss=sum(
-            float(left_out @ np.log2(population.rows.sum() / np.bincount(labels, population.rows)[labels]))
-            for labels in map(population.labels, range(len(ladders)), solution.levels)
+            float(
+                suppressed_rows
+                @ np.log2(population.rows.sum() / np.bincount(labels, population.rows)[labels])
+            )
+            for labels in map(population.labels, range(len(hierarchies)), solution.levels)
         ),
         steps=steps,
-        before=measure(exact, np.ones(len(exact.sizes), dtype=np.bool_), *about),
-        after=measure(solution.groups, solution.kept, *about),
+        before=measure_risk(exact, np.ones(len(exact.sizes), dtype=np.bool_), *risk_arguments),
+        after=measure_risk(solution.groups, solution.kept, *risk_arguments),
     )
 
 
-def _refuse_untreated(name: str, release: Release, relation: Relation) -> None:
+def _require_safe_columns(name: str, release: Release, relation: Relation) -> None:
     protected = release.sensitive if release.least_diversity or release.t else None
     for column in release.columns:
         if column in relation.identifiers or column in release.person:
@@ -128,7 +131,7 @@ def _refuse_untreated(name: str, release: Release, relation: Relation) -> None:
         raise ProjectError(f"releases.{name}: {column} {problem}.")
 
 
-def _obstacle(population: Population, release: Release) -> str:
+def _explain_failure(population: Population, release: Release) -> str:
     if population.people < release.k:
         return f"k is {release.k:,}, and {release.relation} has {population.people:,} people to release."
     if population.sensitive and population.sensitive.known < (release.least_diversity or 0):
@@ -136,42 +139,56 @@ def _obstacle(population: Population, release: Release) -> str:
         return (
             f"l is {release.least_diversity}, and {release.sensitive} has {found} different values. Lower l."
         )
-    top = population.groups([len(ladder) - 1 for ladder in population.ladders])
-    if len(top.sizes) == 1:
-        varied = f"{top.entropy_diversity()[0]:.2f}"
-        return f"Even among everybody, {release.sensitive} has an entropy l of {varied}. Lower l."
+    coarsest = population.groups([len(hierarchy) - 1 for hierarchy in population.hierarchies])
+    if len(coarsest.sizes) == 1:
+        diversity = f"{coarsest.entropy_diversity()[0]:.2f}"
+        return f"Even among everybody, {release.sensitive} has an entropy l of {diversity}. Lower l."
     return (
-        f"The last levels of the hierarchies still leave {len(top.sizes):,} groups; the smallest has "
-        f"{top.sizes.min():,} people. End each hierarchy with *, raise max_suppressed, or ask for less."
+        f"The last levels of the hierarchies still leave {len(coarsest.sizes):,} groups; the smallest has "
+        f"{coarsest.sizes.min():,} people. End each hierarchy with *, raise max_suppressed, or ask for less."
     )
 
 
-def _steps(population: Population, ladders: Sequence[Ladder], solution: Solution) -> tuple[Step, ...]:
+def _describe_steps(
+    population: Population, hierarchies: Sequence[Hierarchy], solution: Solution
+) -> tuple[Step, ...]:
     steps = []
-    for column, (ladder, costs) in enumerate(zip(ladders, losses(population), strict=True)):
-        told = entropy(np.bincount(population.values[column], population.rows))
-        for level, (label, loss) in enumerate(zip(ladder.levels, costs.tolist(), strict=True)):
-            values = int(population.ladders[column][level].max()) + 1
+    for column, (hierarchy, costs) in enumerate(
+        zip(hierarchies, information_losses(population), strict=True)
+    ):
+        total_bits = entropy(np.bincount(population.values[column], population.rows))
+        for level, (label, loss) in enumerate(zip(hierarchy.levels, costs.tolist(), strict=True)):
+            values = int(population.hierarchies[column][level].max()) + 1
             chosen = level == solution.levels[column]
             steps.append(
-                Step(ladder.column, level, label, values, loss, loss / told if told else 0.0, chosen)
+                Step(
+                    hierarchy.column,
+                    level,
+                    label,
+                    values,
+                    loss,
+                    loss / total_bits if total_bits else 0.0,
+                    chosen,
+                )
             )
     return tuple(steps)
 
 
-def _keep_released(
-    engine: Engine, rows: str, release: Release, ladders: Sequence[Ladder], solution: Solution
+def _create_released_table(
+    engine: Engine, rows: str, release: Release, hierarchies: Sequence[Hierarchy], solution: Solution
 ) -> None:
     labels = ", ".join(
-        f"{ladder.table}.level_{level} AS {quote(ladder.column)}"
-        for ladder, level in zip(ladders, solution.levels, strict=True)
+        f"{hierarchy.table}.level_{level} AS {quote(hierarchy.column)}"
+        for hierarchy, level in zip(hierarchies, solution.levels, strict=True)
     )
-    rest = release.columns[len(ladders) :]
-    same = " AND ".join(f"c.{ladder.table} = {ladder.table}.id" for ladder in ladders)
-    engine.local.register("kept", pa.table({"cell": np.flatnonzero(solution.kept[solution.groups.of_cell])}))
+    other_columns = release.columns[len(hierarchies) :]
+    same_cell = " AND ".join(f"c.{hierarchy.table} = {hierarchy.table}.id" for hierarchy in hierarchies)
+    engine.local.register(
+        "kept", pa.table({"cell": np.flatnonzero(solution.kept[solution.groups.group_of_cell])})
+    )
     engine.local.execute(f"""
         CREATE OR REPLACE TEMP TABLE {RELEASED} AS
-        SELECT {", ".join(filter(None, [labels, names(rest, "r")]))}
-        FROM {rows} AS r {joins(ladders)}
-        SEMI JOIN (SELECT * FROM cells JOIN kept USING (cell)) AS c ON {same}""")
+        SELECT {", ".join(filter(None, [labels, names(other_columns, "r")]))}
+        FROM {rows} AS r {label_joins(hierarchies)}
+        SEMI JOIN (SELECT * FROM cells JOIN kept USING (cell)) AS c ON {same_cell}""")
     engine.local.unregister("kept")

@@ -14,9 +14,16 @@ from entrepot.engines.embedded import embedded
 from entrepot.errors import UsageError
 from entrepot.privacy.anonymity.encoding import encode
 from entrepot.privacy.anonymity.groups import Flags, Floats, Groups
-from entrepot.privacy.anonymity.hierarchy import build_ladder
-from entrepot.privacy.anonymity.people import describe
-from entrepot.privacy.anonymity.rows import Rows, columns_of, expect_columns, fetch_rows, file_rows, read_file
+from entrepot.privacy.anonymity.hierarchy import build_hierarchy
+from entrepot.privacy.anonymity.people import describe_relation
+from entrepot.privacy.anonymity.rows import (
+    Rows,
+    copy_file_rows,
+    download_rows,
+    read_file,
+    relation_columns,
+    require_columns,
+)
 from entrepot.project import Project
 from entrepot.project.star import DIMENSION_COLUMNS
 
@@ -39,9 +46,9 @@ class Question:
     def columns(self) -> list[str]:
         return [*self.quasi_identifiers, *filter(None, [self.sensitive])]
 
-    def settled(self, known: Sequence[str], keys: Container[str], owner: object) -> "Question":
+    def resolve(self, known: Sequence[str], keys: Container[str], owner: object) -> "Question":
         """With no quasi-identifier named, every column is one that has no other role."""
-        expect_columns([*self.columns, *self.person], known, owner)
+        require_columns([*self.columns, *self.person], known, owner)
         if self.sensitive in self.quasi_identifiers:
             raise UsageError(f"{self.sensitive} cannot be both sensitive and a quasi-identifier. Choose one.")
         others = [c for c in known if c not in keys and c not in (*self.person, self.sensitive)]
@@ -75,12 +82,12 @@ class Risk:
     @property
     def answers(self) -> dict[str, str]:
         return {
-            "singling_out": self._singling_out(),
-            "linking": self._linking(),
-            "inference": self._inference(),
+            "singling_out": self._describe_singling_out(),
+            "linking": self._describe_linking(),
+            "inference": self._describe_inference(),
         }
 
-    def _singling_out(self) -> str:
+    def _describe_singling_out(self) -> str:
         if self.alone:
             return (
                 f"Possible. {self.alone:,} of {self.people:,} people ({self.alone_share:.1%}) are alone in "
@@ -89,7 +96,7 @@ class Risk:
         group = f"the smallest of {self.groups:,} groups" if self.groups > 1 else "the only group"
         return f"Not by the quasi-identifiers: {group} has k = {self.k:,} people."
 
-    def _linking(self) -> str:
+    def _describe_linking(self) -> str:
         answer = (
             f"Whoever knows a person's quasi-identifiers picks them from their group with a chance "
             f"of at most {self.highest_risk:.1%}, and of {self.average_risk:.1%} on average."
@@ -98,7 +105,7 @@ class Risk:
             answer += f" Knowing more ({', '.join(others)}) can make that a certainty."
         return answer
 
-    def _inference(self) -> str:
+    def _describe_inference(self) -> str:
         if not self.sensitive:
             return (
                 "Not measured, as no sensitive column is named. Whatever a whole group shares is disclosed."
@@ -115,7 +122,7 @@ class Risk:
         return f"No group has a single value of {self.sensitive}, but a group can shift the odds: {measures}."
 
 
-def measure(
+def measure_risk(
     groups: Groups,
     kept: Flags,
     quasi_identifiers: Sequence[str],
@@ -125,8 +132,8 @@ def measure(
 ) -> Risk:
     """The risk of the groups that are kept."""
     population, sizes = groups.population, groups.sizes
-    cells = kept[groups.of_cell]
-    people, chance = population.people_in(cells), np.where(cells, 1 / sizes[groups.of_cell], 0)
+    cells = kept[groups.group_of_cell]
+    people, chance = population.people_in(cells), np.where(cells, 1 / sizes[groups.group_of_cell], 0)
     if population.person is None:
         chances: Floats = chance * population.rows
     else:
@@ -140,9 +147,9 @@ def measure(
             "entropy_l_diversity": float(groups.entropy_diversity()[kept].min()),
             "t_closeness": float(groups.distances()[kept].max()),
             "t_distance": "ordered" if population.sensitive.ordered else "equal",
-            "disclosed": population.people_in((kept & (distinct == 1))[groups.of_cell]),
+            "disclosed": population.people_in((kept & (distinct == 1))[groups.group_of_cell]),
         }
-    alone = population.people_in((kept & (sizes == 1))[groups.of_cell])
+    alone = population.people_in((kept & (sizes == 1))[groups.group_of_cell])
     return Risk(
         quasi_identifiers=tuple(quasi_identifiers),
         person=person,
@@ -160,32 +167,34 @@ def measure(
     )
 
 
-def relation_risk(engine: Engine, project: Project, name: str, asked: Question) -> Risk:
-    relation = describe(project, name)
-    columns = columns_of(engine, relation)
+def relation_risk(engine: Engine, project: Project, name: str, question: Question) -> Risk:
+    relation = describe_relation(project, name)
+    columns = relation_columns(engine, relation)
     keys = {*relation.key, *relation.identifiers, *relation.surrogates}
-    wanted = asked.settled(columns, keys | set(_BOOKKEEPING), relation)
-    rows = fetch_rows(engine, project, relation, wanted.columns, wanted.person, restricted=True)
-    return _assess(engine.local, rows, wanted, columns)
+    resolved = question.resolve(columns, keys | set(_BOOKKEEPING), relation)
+    rows = download_rows(
+        engine, project, relation, resolved.columns, resolved.person, include_restricted=True
+    )
+    return _assess(engine.local, rows, resolved, columns)
 
 
-def file_risk(project: Project, path: Path, asked: Question) -> Risk:
+def file_risk(project: Project, path: Path, question: Question) -> Risk:
     with TemporaryDirectory(prefix="entrepot-") as scratch, embedded(project, Path(scratch)) as local:
         raw = read_file(local, path, Path(scratch))
-        wanted = asked.settled(list(raw.header), set(), path.name)
-        rows = file_rows(local, raw, wanted.columns, wanted.person, wanted.sensitive)
-        return _assess(local, rows, wanted, list(raw.header))
+        resolved = question.resolve(list(raw.header), set(), path.name)
+        rows = copy_file_rows(local, raw, resolved.columns, resolved.person, resolved.sensitive)
+        return _assess(local, rows, resolved, list(raw.header))
 
 
-def _assess(local: DuckDBPyConnection, rows: Rows, asked: Question, columns: Sequence[str]) -> Risk:
-    quasi_identifiers, sensitive = asked.quasi_identifiers, asked.sensitive
-    unprotected = [column for column in columns if column not in asked.columns]
-    ladders = [
-        build_ladder(local, rows.table, c, f"ladder_{n}", None) for n, c in enumerate(quasi_identifiers)
+def _assess(local: DuckDBPyConnection, rows: Rows, question: Question, columns: Sequence[str]) -> Risk:
+    quasi_identifiers, sensitive = question.quasi_identifiers, question.sensitive
+    unprotected = [column for column in columns if column not in question.columns]
+    hierarchies = [
+        build_hierarchy(local, rows.table, c, f"ladder_{n}", None) for n, c in enumerate(quasi_identifiers)
     ]
-    population = encode(local, rows, ladders, sensitive)
+    population = encode(local, rows, hierarchies, sensitive)
     if not population.people:
         raise UsageError("There are no rows, so there is no risk to measure.")
-    groups = population.groups([0] * len(ladders))
-    everybody = np.ones(len(groups.sizes), dtype=np.bool_)
-    return measure(groups, everybody, quasi_identifiers, sensitive, rows.person, unprotected)
+    groups = population.groups([0] * len(hierarchies))
+    all_groups = np.ones(len(groups.sizes), dtype=np.bool_)
+    return measure_risk(groups, all_groups, quasi_identifiers, sensitive, rows.person, unprotected)

@@ -14,7 +14,7 @@ import numpy as np
 from entrepot.privacy.anonymity.groups import Flags, Floats, Groups, Population, entropy
 from entrepot.project.releases import Release
 
-LARGEST_LATTICE = 1_000_000
+MAX_LATTICE_NODES = 1_000_000
 _ROUNDING = 1e-9  # of sums of floats: a group that is exactly at its limit passes
 
 Node = tuple[int, ...]
@@ -28,19 +28,21 @@ class Solution:
     suppressed: int  # people who lose a row
 
 
-def losses(population: Population) -> list[Floats]:
+def information_losses(population: Population) -> list[Floats]:
     """Non-uniform entropy, by column and level: the bits that would tell each row's value from its label."""
     found = []
-    for column, ladder in enumerate(population.ladders):
-        left = [
-            entropy(np.bincount(population.labels(column, n), population.rows)) for n in range(len(ladder))
+    for column, hierarchy in enumerate(population.hierarchies):
+        remaining = [
+            entropy(np.bincount(population.labels(column, n), population.rows)) for n in range(len(hierarchy))
         ]
-        found.append(np.maximum(left[0] - np.array(left), 0))
+        found.append(np.maximum(remaining[0] - np.array(remaining), 0))
     return found
 
 
 def search(
-    population: Population, release: Release, tried: Callable[[int, int], None] = lambda done, total: None
+    population: Population,
+    release: Release,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Solution | None:
     """Of nodes that lose the same, the one that suppresses fewest people."""
     lattice = _Lattice(population, release)
@@ -49,10 +51,10 @@ def search(
     for done, index in enumerate(np.argsort(loss, kind="stable").tolist()):
         if loss[index] > ceiling:
             break
-        if lattice.hopeless.flat[index]:
+        if lattice.pruned.flat[index]:
             continue
-        tried(done, loss.size)
-        found = lattice.attempt(tuple(map(int, np.unravel_index(index, lattice.hopeless.shape))))
+        on_progress(done, loss.size)
+        found = lattice.evaluate(tuple(map(int, np.unravel_index(index, lattice.pruned.shape))))
         if found and (best is None or found.suppressed < best.suppressed):
             best, ceiling = found, min(ceiling, loss[index] * (1 + 1e-12))
         if best and not best.suppressed:
@@ -63,55 +65,57 @@ def search(
 class _Lattice:
     def __init__(self, population: Population, release: Release) -> None:
         self.population, self.release = population, release
-        self.limit = min(int(release.max_suppressed * population.people + _ROUNDING), population.people - 1)
-        self.losses = losses(population)
-        shape = [len(ladder) for ladder in population.ladders]
-        self.hopeless = np.zeros(shape, dtype=np.bool_)  # it fails, and so does every node below it
-        self.hopeful = np.zeros(shape, dtype=np.bool_)
+        self.max_suppressed_people = min(
+            int(release.max_suppressed * population.people + _ROUNDING), population.people - 1
+        )
+        self.losses = information_losses(population)
+        shape = [len(hierarchy) for hierarchy in population.hierarchies]
+        self.pruned = np.zeros(shape, dtype=np.bool_)  # it fails, and so does every node below it
+        self.unprunable = np.zeros(shape, dtype=np.bool_)
         # A group that fails entropy or t can spoil one that passes when they merge, so a coarser node may
         # suppress more people than a finer one. Where nobody may be left out, that cannot happen.
-        self.monotone = self.limit == 0 and population.person is None
+        self.monotone = self.max_suppressed_people == 0 and population.person is None
 
-    def attempt(self, node: Node) -> Solution | None:
+    def evaluate(self, node: Node) -> Solution | None:
         groups = self.population.groups(node)
-        if self._is_hopeless(node, groups):
-            self._rule_out(node)
+        if self._can_prune(node, groups):
+            self._prune_upwards(node)
             return None
-        kept = self._passing(groups, wholly=True)
-        suppressed = self.population.people_in(~kept[groups.of_cell])
-        return Solution(node, groups, kept, suppressed) if suppressed <= self.limit else None
+        kept = self._passing_groups(groups, all_criteria=True)
+        suppressed = self.population.people_in(~kept[groups.group_of_cell])
+        return Solution(node, groups, kept, suppressed) if suppressed <= self.max_suppressed_people else None
 
-    def _passing(self, groups: Groups, *, wholly: bool) -> Flags:
+    def _passing_groups(self, groups: Groups, *, all_criteria: bool) -> Flags:
         """Unless `wholly`, only by the criteria that a group still meets after it has grown."""
         release = self.release
         passing = groups.sizes >= release.k
         if release.least_diversity:
-            by_entropy = wholly and release.diversity == "entropy"
+            by_entropy = all_criteria and release.diversity == "entropy"
             diversity = groups.entropy_diversity() if by_entropy else groups.distinct_diversity()
             passing &= diversity >= release.least_diversity - _ROUNDING
-        if release.t and wholly:
+        if release.t and all_criteria:
             passing &= groups.distances() <= release.t + _ROUNDING
         return passing
 
-    def _is_hopeless(self, node: Node, groups: Groups | None = None) -> bool:
-        if not (self.hopeless[node] or self.hopeful[node]):
+    def _can_prune(self, node: Node, groups: Groups | None = None) -> bool:
+        if not (self.pruned[node] or self.unprunable[node]):
             groups = groups or self.population.groups(node)
-            failing = ~self._passing(groups, wholly=self.monotone)
-            if self.population.people_in(failing[groups.of_cell]) > self.limit:
-                self.hopeless[tuple(slice(level + 1) for level in node)] = True
+            failing = ~self._passing_groups(groups, all_criteria=self.monotone)
+            if self.population.people_in(failing[groups.group_of_cell]) > self.max_suppressed_people:
+                self.pruned[tuple(slice(level + 1) for level in node)] = True
             else:
-                self.hopeful[tuple(slice(level, None) for level in node)] = True
-        return bool(self.hopeless[node])
+                self.unprunable[tuple(slice(level, None) for level in node)] = True
+        return bool(self.pruned[node])
 
-    def _rule_out(self, node: Node) -> None:
+    def _prune_upwards(self, node: Node) -> None:
         """Climb by the cheapest steps for as long as it stays hopeless: the higher, the more lies below."""
         levels = list(node)
-        free = {column for column, loss in enumerate(self.losses) if levels[column] + 1 < len(loss)}
-        while free:
-            column = min(free, key=lambda c: self.losses[c][levels[c] + 1] - self.losses[c][levels[c]])
+        raisable = {column for column, loss in enumerate(self.losses) if levels[column] + 1 < len(loss)}
+        while raisable:
+            column = min(raisable, key=lambda c: self.losses[c][levels[c] + 1] - self.losses[c][levels[c]])
             levels[column] += 1
-            if not self._is_hopeless(tuple(levels)):
+            if not self._can_prune(tuple(levels)):
                 levels[column] -= 1
-                free.remove(column)
+                raisable.remove(column)
             elif levels[column] + 1 == len(self.losses[column]):
-                free.remove(column)
+                raisable.remove(column)

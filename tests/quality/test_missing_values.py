@@ -7,9 +7,9 @@ import duckdb
 import pytest
 
 from entrepot.project import Source
-from entrepot.quality import gaps
+from entrepot.quality import missing_values
 from entrepot.quality.columns import describe_column
-from entrepot.quality.sheet import Sheet
+from entrepot.quality.dataset import Dataset
 
 PROJECT = """
 [sources.trips]
@@ -111,19 +111,19 @@ def test_a_column_with_no_value_at_all_is_counted_and_not_tested(site):
 
 def test_whole_profiles_of_random_gaps_raise_no_more_alarms_than_the_level_allows(monkeypatch):
     """At a level of one in ten, which a few seeds can measure. Without Holm's correction most would."""
-    monkeypatch.setattr(gaps, "FALSE_ALARMS", 0.1)
+    monkeypatch.setattr(missing_values, "SIGNIFICANCE_LEVEL", 0.1)
     filled = {"size": "float", "day": "date", "shop": "text", "flag": "boolean"}
-    gappy = {f"gappy_{n}": "text" for n in range(8)}
-    declared = {name: {"type": kind} for name, kind in {"id": "text", **filled, **gappy}.items()}
+    incomplete = {f"gappy_{n}": "text" for n in range(8)}
+    declared = {name: {"type": kind} for name, kind in {"id": "text", **filled, **incomplete}.items()}
     source = Source.model_validate({"files": "x", "delivery": "snapshot", "key": "id", "columns": declared})
     local, alarms = duckdb.connect(config={"threads": 1}), 0
-    sheet = Sheet(local, "sheet", source, frozenset(), {})
+    dataset = Dataset(local, "sheet", source, frozenset(), {})
     columns = []  # the first seed's serve for all: the groups are counted anew
     for seed in range(60):
         draw = f"md5_number_lower(concat({seed}, ' ', id, ' ', '{{}}')) % 1000"
         holes = (
             f"CASE WHEN {draw.format(name)} > {10 + 8 * n * n} THEN 'x' END AS {name}"
-            for n, name in enumerate(gappy)
+            for n, name in enumerate(incomplete)
         )
         local.execute(f"""
             CREATE OR REPLACE TABLE sheet AS
@@ -131,8 +131,8 @@ def test_whole_profiles_of_random_gaps_raise_no_more_alarms_than_the_level_allow
                 id % 5 = 0 AS flag, (1000 // (1 + id))::VARCHAR AS shop,
                 NULL::VARCHAR AS _erased, {", ".join(holes)}
             FROM range(600) AS r(id)""")
-        columns = columns or [describe_column(sheet, name) for name in [*filled, *gappy]]
-        found = gaps.explain_gaps(sheet, columns)
+        columns = columns or [describe_column(dataset, name) for name in [*filled, *incomplete]]
+        found = missing_values.explain_missing_values(dataset, columns)
         assert found[-1].tested_against == tuple(filled)
         alarms += any(column.missing_depends_on for column in found)
     assert alarms <= 6

@@ -10,63 +10,65 @@ from entrepot.proposal.drafts import Draft
 from entrepot.staging.headers import column_name
 
 _DATE = re.compile(rf"(?<!\d){DATE}(?!\d)")
-_CLOCK = re.compile(r"^[-_ T](?:[01]\d|2[0-3])(?:[-_.:]?[0-5]\d){1,2}(?:[-_.]?\d{3})?(?=\.|$)")
+_TIME_OF_DAY = re.compile(r"^[-_ T](?:[01]\d|2[0-3])(?:[-_.:]?[0-5]\d){1,2}(?:[-_.]?\d{3})?(?=\.|$)")
 _NUMBER = re.compile(r"\d+(?:[-_]\d+)*")
 _TOKEN = re.compile(r"(\{date\}|[^\W_]+)")
 _EXTENSION = re.compile(r"(\.\w+)?(\.gz|\.zip)?$", re.IGNORECASE)
 
 
-def group(
+def group_files(
     headers: Mapping[Path, tuple[str, ...]], folder: Path, sheet: str | None, taken: Iterable[str]
 ) -> list[Draft]:
     by_pattern: dict[str, list[Path]] = {}
     for file in sorted(headers):
-        by_pattern.setdefault(_pattern(file, folder), []).append(file)
+        by_pattern.setdefault(_file_pattern(file, folder), []).append(file)
     siblings: dict[tuple[str, tuple[str, ...]], list[str]] = {}
-    for pattern, found in by_pattern.items():
-        for wider in _wider(pattern) if len(headers[found[-1]]) > 2 or "{date}" in pattern else ():
-            siblings.setdefault((wider, headers[found[-1]]), []).append(pattern)
+    for pattern, files in by_pattern.items():
+        for wider in _wider_patterns(pattern) if len(headers[files[-1]]) > 2 or "{date}" in pattern else ():
+            siblings.setdefault((wider, headers[files[-1]]), []).append(pattern)
     for (wider, _), patterns in sorted(siblings.items(), key=lambda item: -len(item[1])):
         matched = [pattern for pattern in by_pattern if pattern in patterns or _covers(wider, pattern)]
         if len(patterns) > 1 and set(matched) == set(patterns):
             by_pattern[wider] = [file for pattern in patterns for file in by_pattern.pop(pattern)]
     drafts: dict[str, Draft] = {}
-    for pattern, found in by_pattern.items():
-        title = _title(pattern, folder)
+    for pattern, files in by_pattern.items():
+        title = _source_title(pattern, folder)
         if sheet:
             title = f"{title} {sheet}" if re.search(r"\d", sheet) else sheet
         name = column_name(title, {*taken, *drafts})
-        drafts[name] = Draft(name, pattern, [f for _, f in sorted(zip(days_of(found), found, strict=True))])
+        drafts[name] = Draft(
+            name, pattern, [f for _, f in sorted(zip(file_dates(files), files, strict=True))]
+        )
     return list(drafts.values())
 
 
-def settle_names(draft: Draft) -> None:
+def apply_file_name_hints(draft: Draft) -> None:
     """Use, or point out, what the files' names say of a source whose delivery is known."""
-    orders = name_orders(draft.files)
+    orders = file_date_orders(draft.files)
     if orders and draft.settings.get("date_order") not in orders:
         if orders[1:]:
-            draft.doubts.append(
+            draft.warnings.append(
                 "Its files are named by day and month. "
                 'None is taken until you set date_order = "dmy" or "mdy".'
             )
         else:
             for column in draft.columns.values():
-                if column.is_moment and "date_order" in draft.settings:
+                if column.is_temporal and "date_order" in draft.settings:
                     column.settings["date_order"] = draft.settings["date_order"]
             draft.settings["date_order"] = orders[0]
     if "*" not in draft.pattern or not draft.files[1:]:
         return
-    days = days_of(draft.files)
-    if draft.delivery == "changes" and draft.pattern.count("*") == 1 and _is_series(draft.files):
+    days = file_dates(draft.files)
+    if draft.delivery == "changes" and draft.pattern.count("*") == 1 and _is_numbered_series(draft.files):
         draft.pattern = draft.pattern.replace("*", "{seq}")
     elif draft.delivery != "changes" and "{part}" not in draft.pattern and len(set(days)) < len(days):
-        draft.doubts.append(
+        draft.warnings.append(
             "Each of its files is taken to replace the one before. If * stands for a shop or a page, "
             "write {part} in its place, and add a column part to the columns and the key."
         )
 
 
-def _is_series(files: list[Path]) -> bool:
+def _is_numbered_series(files: list[Path]) -> bool:
     """Counters are padded with zeros, as years and most shops are not."""
     found = [number for file in files for number in _NUMBER.findall(file.name)]
     if len(found) != len(files) or not all(re.fullmatch(r"0\d{2,17}", number) for number in found):
@@ -75,28 +77,28 @@ def _is_series(files: list[Path]) -> bool:
     return numbers == list(range(numbers[0], numbers[-1] + 1))
 
 
-def name_orders(files: list[Path]) -> list[str]:
+def file_date_orders(files: list[Path]) -> list[str]:
     """The orders that fit the files' dates, where those end in the year."""
-    dates = list(filter(None, map(_date_in, files)))
+    dates = list(filter(None, map(_date_text, files)))
     if all(map(named_time, dates)):
         return []
     fitting = [order for order in ("dmy", "mdy") if all(named_time(day, order) for day in dates)]
     return fitting[:1] if "." in dates[0] else fitting
 
 
-def days_of(files: list[Path]) -> list[date]:
+def file_dates(files: list[Path]) -> list[date]:
     """The day in each file's name, or the earliest of all days."""
-    order = next(iter(name_orders(files)), None)
-    times = (named_time(written, order) if (written := _date_in(file)) else None for file in files)
+    order = next(iter(file_date_orders(files)), None)
+    times = (named_time(written, order) if (written := _date_text(file)) else None for file in files)
     return [named.date() if named else date.min for named in times]
 
 
-def _date_in(file: Path) -> str | None:
-    found = _dated(f"{file.parent.name}/{file.name}")
+def _date_text(file: Path) -> str | None:
+    found = _find_date(f"{file.parent.name}/{file.name}")
     return found[0] if found else None
 
 
-def _dated(name: str) -> re.Match[str] | None:
+def _find_date(name: str) -> re.Match[str] | None:
     for found in reversed(list(_DATE.finditer(name))):
         named = named_time(found[0], "dmy") or named_time(found[0], "mdy")
         if named and 1900 <= named.year < 2100:
@@ -104,29 +106,29 @@ def _dated(name: str) -> re.Match[str] | None:
     return None
 
 
-def _pattern(file: Path, folder: Path) -> str:
+def _file_pattern(file: Path, folder: Path) -> str:
     path = (file.relative_to(folder) if file.is_relative_to(folder) else file).as_posix()
-    *above, last = re.sub(r"\$?[{}]", "*", path).split("/")
-    name = "/".join([*above[-1:], last])
-    if found := _dated(name):
+    *folders, last = re.sub(r"\$?[{}]", "*", path).split("/")
+    name = "/".join([*folders[-1:], last])
+    if found := _find_date(name):
         before, after = (_DATE.sub("*", piece) for piece in (name[: found.start()], name[found.end() :]))
-        name = before + "{date}" + _CLOCK.sub("*", after)
-    return "/".join([*above[:-1], name])
+        name = before + "{date}" + _TIME_OF_DAY.sub("*", after)
+    return "/".join([*folders[:-1], name])
 
 
-def _wider(pattern: str) -> Iterator[str]:
+def _wider_patterns(pattern: str) -> Iterator[str]:
     """The pattern with its numbers left open, or with one word or its folder as the {part}."""
-    above, slash, name = pattern.rpartition("/")
-    bare = _EXTENSION.sub("", name, count=1)
-    before, after = above + slash, name[len(bare) :]
-    if (unnumbered := _NUMBER.sub("*", bare)) != bare and "{date}" not in pattern:
+    folder, slash, name = pattern.rpartition("/")
+    stem = _EXTENSION.sub("", name, count=1)
+    before, after = folder + slash, name[len(stem) :]
+    if (unnumbered := _NUMBER.sub("*", stem)) != stem and "{date}" not in pattern:
         yield before + unnumbered + after
-    pieces = _TOKEN.split(bare)
-    words = [place for place in range(1, len(pieces), 2) if pieces[place] != "{date}"]
-    for place in words if len(words) > 1 else ():
-        yield before + "".join([*pieces[:place], "{part}", *pieces[place + 1 :]]) + after
-    if "/" in above and "{date}" not in above:
-        yield f"{above.rpartition('/')[0]}/{{part}}/{name}"
+    pieces = _TOKEN.split(stem)
+    keywords = [index for index in range(1, len(pieces), 2) if pieces[index] != "{date}"]
+    for index in keywords if len(keywords) > 1 else ():
+        yield before + "".join([*pieces[:index], "{part}", *pieces[index + 1 :]]) + after
+    if "/" in folder and "{date}" not in folder:
+        yield f"{folder.rpartition('/')[0]}/{{part}}/{name}"
 
 
 def _covers(wider: str, pattern: str) -> bool:
@@ -134,7 +136,7 @@ def _covers(wider: str, pattern: str) -> bool:
     return re.fullmatch(rule, pattern, re.IGNORECASE) is not None
 
 
-def _title(pattern: str, folder: Path) -> str:
-    *above, name = re.sub(r"\{\w+\}|\*", " ", pattern).split("/")
-    names = [_EXTENSION.sub("", name, count=1), *reversed(above), folder.name]
+def _source_title(pattern: str, folder: Path) -> str:
+    *folders, name = re.sub(r"\{\w+\}|\*", " ", pattern).split("/")
+    names = [_EXTENSION.sub("", name, count=1), *reversed(folders), folder.name]
     return next((name for name in names if re.search(r"[^\W\d_]", name) and name != "inbox"), "records")

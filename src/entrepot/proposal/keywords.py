@@ -3,7 +3,7 @@
 import re
 
 
-class Words:
+class Keywords:
     """Matches a name such as `billing_postal_code` by whole words, plurals included."""
 
     def __init__(self, alternatives: str) -> None:
@@ -13,51 +13,53 @@ class Words:
         return self._rule.search(name) is not None
 
 
-IDENTIFIER = Words("id uuid guid key")
-CODE = Words(
+IDENTIFIER = Keywords("id uuid guid key")
+CODE = Keywords(
     "code codigo codice ref reference sku ean upc gtin isbn symbol siren siret iban account matricule "
     "^no(?!_of) no$ nr$ num$ number$ numero [a-z]*nummer [a-z]{4,}nr$"
 )
-POSTCODE = Words("zip zipcode postal postcode plz cp$ cap$ postleitzahl")
-ORDINAL = Words("line ligne zeile position pos seq sequence rank year annee jahr month mois week")
-MONEY = Words(
+POSTCODE = Keywords("zip zipcode postal postcode plz cp$ cap$ postleitzahl")
+ORDINAL = Keywords("line ligne zeile position pos seq sequence rank year annee jahr month mois week")
+MONEY = Keywords(
     "price prix preis precio prezzo prijs amount montant betrag importe bedrag cost total revenue fee tax"
 )
-QUANTITY = Words(
+QUANTITY = Keywords(
     "quantity qty quantite qte menge anzahl cantidad quantita aantal unit count nb weight duration"
 )
-FLAG = Words("^is ^has active actif enabled flag")
-DAY = Words("date day jour [a-z]*datum fecha data birthday dob")
-CHANGE_TIME = Words("updated modified changed last_update maj geandert")
-OPERATION = Words("op operation action change_type")
-LABEL = Words("name nom naam nombre nome title titre titel label libelle description bezeichnung")
+FLAG = Keywords("^is ^has active actif enabled flag")
+DAY = Keywords("date day jour [a-z]*datum fecha data birthday dob")
+CHANGE_TIME = Keywords("updated modified changed last_update maj geandert")
+OPERATION = Keywords("op operation action change_type")
+LABEL = Keywords("name nom naam nombre nome title titre titel label libelle description bezeichnung")
 
-PEOPLE = Words(
+PEOPLE = Keywords(
     "customer client kunde klant cliente employee employe mitarbeiter staff user utilisateur patient member "
     "membre contact person personne people student subscriber donor guest"
 )
-STAFF = Words("employee employe mitarbeiter staff")
-STAFF_ROLE = Words("rep manager boss supervisor reports_to seller salesperson cashier vendeur")
-BUYER = Words("customer client buyer")
-GIVEN_NAME = Words("first_?name last_?name surname full_name given_name family_name prenom vorname nachname")
-ADDRESSEE = Words(
+STAFF = Keywords("employee employe mitarbeiter staff")
+STAFF_ROLE = Keywords("rep manager boss supervisor reports_to seller salesperson cashier vendeur")
+BUYER = Keywords("customer client buyer")
+GIVEN_NAME = Keywords(
+    "first_?name last_?name surname full_name given_name family_name prenom vorname nachname"
+)
+ADDRESSEE = Keywords(
     "(?:bill|billing|ship|shipping|delivery)(?:_to)?_?name (?:ship|bill|sold)_to$ recipient$ destinataire$ "
     "(?:recipient|buyer|payer|payee|holder|cardholder|beneficiary)_name (?:card)?holder$ buyer$ "
     "(?:customer|client|kunden|klant)(?:name|naam)"
 )
-FREE_TEXT = Words("note comment remark message memo commentaire remarque bemerkung notiz opmerking")
-BIRTH = Words("birth birthday birthdate dob born naissance geburtsdatum nacimiento")
-PHONE = Words("phone telephone telefon telefono tel mobile fax")
-CONTACT = Words(
+FREE_TEXT = Keywords("note comment remark message memo commentaire remarque bemerkung notiz opmerking")
+BIRTH = Keywords("birth birthday birthdate dob born naissance geburtsdatum nacimiento")
+PHONE = Keywords("phone telephone telefon telefono tel mobile fax")
+CONTACT = Keywords(
     "e_?mail mail courriel address adresse adres direccion street rue strasse iban ssn passport ip"
 )
 
-EVENTS = Words(
+EVENTS = Keywords(
     "sale order invoice ticket receipt payment transaction purchase booking shipment visit event movement "
     "return vente commande facture verkauf bestellung rechnung venta pedido factura"
 )
-LISTS = Words("stock inventory inventaire catalog catalogue bestand voorraad price_?list")
-THINGS = Words(
+LISTS = Keywords("stock inventory inventaire catalog catalogue bestand voorraad price_?list")
+THINGS = Keywords(
     "customer client kunde product produit produkt article artikel item shop store magasin filiale branch "
     "supplier vendor seller region"
 )

@@ -9,12 +9,12 @@ from typing import Any
 from entrepot.proposal.drafts import Draft
 
 _WIDTH = 110
-_DELIVERIES = {
+_DELIVERY_COMMENTS = {
     "snapshot": "each file has every row (or: changes, partition)",
     "changes": "each file has only new and changed rows (or: snapshot, partition)",
     "partition": "each file has all the rows of its day (or: snapshot, changes)",
 }
-_REMARKS = {
+_SETTING_COMMENTS = {
     "absent": 'what becomes of the rows that a later file lacks: "kept" or "deleted"',
     "footer_rows": "left out at the end of every file, whatever they hold",
     "subject": "each key is a person",
@@ -35,9 +35,9 @@ STARTER = f"""\
 {_PREAMBLE}
 [sources.customers]
 files = "inbox/customers_{{date}}.csv"  # {{date}} matches 2026-10-01 and 20261001
-delivery = "snapshot"  # {_DELIVERIES["snapshot"]}
+delivery = "snapshot"  # {_DELIVERY_COMMENTS["snapshot"]}
 key = "customer_id"  # or a list of columns
-subject = true  # {_REMARKS["subject"]}
+subject = true  # {_SETTING_COMMENTS["subject"]}
 
 [sources.customers.columns]
 # The types: text, integer, decimal(p,s), float, boolean, date, timestamp, json.
@@ -47,7 +47,7 @@ city = "text"
 
 [sources.sales]
 files = "inbox/sales_{{date}}.csv"
-delivery = "partition"  # {_DELIVERIES["partition"]}
+delivery = "partition"  # {_DELIVERY_COMMENTS["partition"]}
 key = "sale_id"
 
 [sources.sales.columns]
@@ -58,8 +58,8 @@ amount = {{ type = "decimal(12,2)", min = 0 }}
 
 [dimensions.customer]
 from = "customers"
-track = ["city"]  # {_REMARKS["track"]}
-overwrite = ["name"]  # {_REMARKS["overwrite"]}
+track = ["city"]  # {_SETTING_COMMENTS["track"]}
+overwrite = ["name"]  # {_SETTING_COMMENTS["overwrite"]}
 
 [facts.sales]
 from = "sales"
@@ -71,53 +71,64 @@ measures = ["amount"]
 Tables = Mapping[str, Mapping[str, Any]]
 
 
-def project_text(drafts: Iterable[Draft], dimensions: Tables, facts: Tables) -> str:
+def render_project(drafts: Iterable[Draft], dimensions: Tables, facts: Tables) -> str:
     lines = [
         "# Proposed from sample files. Read it through: the key and the delivery of each source matter most."
     ]
     lines += _PREAMBLE.splitlines()
     explained: set[str] = set()
     for draft in drafts:
-        lines += ["", f"[sources.{_key(draft.name)}]"]
-        for doubt in draft.doubts:
-            lines += textwrap.wrap(f"Check: {doubt}", _WIDTH, initial_indent="# ", subsequent_indent="# ")
-        lines += [f"files = {_value(draft.pattern)}"]
-        lines += [f'delivery = "{draft.delivery}"  # {_DELIVERIES[draft.delivery]}']
-        lines += _settings({"key": draft.key if draft.key[1:] else draft.key[0], **draft.settings}, explained)
-        lines += ["", f"[sources.{_key(draft.name)}.columns]"]
+        lines += ["", f"[sources.{_format_key(draft.name)}]"]
+        for warning in draft.warnings:
+            lines += textwrap.wrap(f"Check: {warning}", _WIDTH, initial_indent="# ", subsequent_indent="# ")
+        lines += [f"files = {_format_value(draft.pattern)}"]
+        lines += [f'delivery = "{draft.delivery}"  # {_DELIVERY_COMMENTS[draft.delivery]}']
+        lines += _format_settings(
+            {"key": draft.key if draft.key[1:] else draft.key[0], **draft.settings}, explained
+        )
+        lines += ["", f"[sources.{_format_key(draft.name)}.columns]"]
         for name, column in draft.columns.items():
             declared = {"type": column.type, **column.settings} if column.settings else column.type
             lines.append(
-                f"{_key(name)} = {_value(declared)}" + (f"  # {column.remark}" if column.remark else "")
+                f"{_format_key(name)} = {_format_value(declared)}"
+                + (f"  # {column.comment}" if column.comment else "")
             )
     for kind, tables in (("dimensions", dimensions), ("facts", facts)):
         for name, table in tables.items():
-            lines += ["", f"[{kind}.{_key(name)}]", *_settings(table, explained)]
+            lines += ["", f"[{kind}.{_format_key(name)}]", *_format_settings(table, explained)]
     return "\n".join(lines) + "\n"
 
 
-def _settings(table: Mapping[str, Any], explained: set[str]) -> Iterator[str]:
+def _format_settings(table: Mapping[str, Any], explained: set[str]) -> Iterator[str]:
     """A remark is made once."""
     for name, value in table.items():
         if value in ([], {}):
             continue
-        remark = f"  # {_REMARKS[name]}" if name in _REMARKS and name not in explained else ""
+        comment = (
+            f"  # {_SETTING_COMMENTS[name]}" if name in _SETTING_COMMENTS and name not in explained else ""
+        )
         explained.add(name)
-        if len(line := f"{name} = {_value(value)}{remark}") <= _WIDTH or not isinstance(value, list | dict):
+        if len(line := f"{name} = {_format_value(value)}{comment}") <= _WIDTH or not isinstance(
+            value, list | dict
+        ):
             yield line
         elif isinstance(value, list):
-            yield from (f"{name} = [{remark}", *(f"    {_value(item)}," for item in value), "]")
+            yield from (f"{name} = [{comment}", *(f"    {_format_value(item)}," for item in value), "]")
         else:
-            yield from (f"{name}.{_key(key)} = {_value(item)}" for key, item in value.items())
+            yield from (f"{name}.{_format_key(key)} = {_format_value(item)}" for key, item in value.items())
 
 
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"\w+", name, re.ASCII) else _value(name)
+def _format_key(name: str) -> str:
+    return name if re.fullmatch(r"\w+", name, re.ASCII) else _format_value(name)
 
 
-def _value(value: Any) -> str:
+def _format_value(value: Any) -> str:
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
+        return (
+            "{ "
+            + ", ".join(f"{_format_key(key)} = {_format_value(item)}" for key, item in value.items())
+            + " }"
+        )
     if isinstance(value, list):
-        return f"[{', '.join(map(_value, value))}]"
+        return f"[{', '.join(map(_format_value, value))}]"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,202 @@
+"""A column's type: the first likely one in which staging can read every sampled value."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from duckdb import DuckDBPyConnection
+
+from entrepot.project.columns import Column
+from entrepot.proposal import keywords
+from entrepot.proposal.drafts import Draft, DraftColumn
+from entrepot.proposal.file_patterns import file_date_orders
+from entrepot.sql import text
+from entrepot.staging.fields import Field
+from entrepot.staging.numbers import Origin
+from entrepot.staging.readings import NO, YES, text_of
+from entrepot.staging.typed import Typing
+
+_NULLS = ["NULL", "\\N"]  # missing even in a text
+_MISSING_MARKS = [
+    *_NULLS,
+    "null",
+    "-",
+    "–",
+    ".",
+    "..",
+    "...",
+    "x",
+    "X",
+    "?",
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "NaN",
+    "None",
+]
+_ANY_NUMBER = "decimal(38,18)"
+_MAX_DECIMAL_SCALE = 6
+_FORMAT_SETTINGS = ("decimal_mark", "date_order")
+
+
+class _ParseResult(NamedTuple):
+    unparsed: int
+    ambiguous: bool
+    learned: tuple[str, str] | None
+    scale: int
+    digits: int
+
+
+def propose_types(local: DuckDBPyConnection, draft: Draft, origin: Origin) -> None:
+    columns = [column for column in draft.columns.values() if column.filled]
+    ambiguous = [column for column in columns if not _choose_type(local, draft, column, origin, {})]
+    for setting in _FORMAT_SETTINGS:  # what all columns bear out holds for the source
+        if len(found := {c.settings[setting] for c in columns if setting in c.settings}) == 1:
+            draft.settings[setting] = found.pop()
+            for column in columns:
+                column.settings.pop(setting, None)
+    if "date_order" not in draft.settings and (order := _date_order_from_files(local, draft, ambiguous)):
+        draft.settings["date_order"] = order
+    order_unknown = file_date_orders(draft.files)[1:] or any(
+        column.ambiguous_type != _ANY_NUMBER for column in ambiguous
+    )
+    if order_unknown and "date_order" not in draft.settings and draft.settings.get("decimal_mark") == ",":
+        draft.settings["date_order"] = "dmy"
+        draft.warnings.append("Its dates are read with the day first, as is usual beside a decimal comma.")
+    formats = {name: draft.settings[name] for name in _FORMAT_SETTINGS if name in draft.settings}
+    for column in ambiguous:
+        if not _choose_type(local, draft, column, origin, formats):
+            draft.warnings.append(_handle_ambiguous_column(draft, column))
+        for setting in formats:
+            column.settings.pop(setting, None)
+    marks = [column.settings["missing"] for column in columns if "missing" in column.settings]
+    if (
+        len(marks) > 3
+        and all(other == marks[0] for other in marks)
+        and not re.search(r"\w", "".join(marks[0]))
+    ):
+        draft.settings["missing"] = marks[0]
+        for column in columns:
+            column.settings.pop("missing", None)
+
+
+def _handle_ambiguous_column(draft: Draft, column: DraftColumn) -> str:
+    """What can be read in two ways stays text. But without their time, sales would make no fact."""
+    if column.ambiguous_type == _ANY_NUMBER:
+        return (
+            f"{column.name} stays text: its decimal mark or currency is unclear. "
+            "Give it a type and a decimal_mark."
+        )
+    has_no_time = not any(other.is_temporal for other in draft.columns.values())
+    if column.ambiguous_type and has_no_time and (draft.name in keywords.EVENTS or draft.has_money):
+        column.type = column.ambiguous_type
+        return (
+            f"The day and month of {column.name} are unclear. "
+            'Nothing loads until you set date_order = "dmy" or "mdy" on the source.'
+        )
+    return (
+        f"{column.name} stays text: its day and month are unclear. "
+        f'Give it type = "{column.ambiguous_type}" and a date_order.'
+    )
+
+
+def _date_order_from_files(
+    local: DuckDBPyConnection, draft: Draft, ambiguous: list[DraftColumn]
+) -> str | None:
+    """The order in which most of a column shows the day of its file, where the name leaves no doubt."""
+    if orders := file_date_orders(draft.files):
+        return None if orders[1:] else orders[0]
+    for column in ambiguous:
+        first, second = (
+            f"TRY_CAST(regexp_extract({column.sql}, '^(\\d+)\\D(\\d+)', {n}) AS INTEGER)" for n in (1, 2)
+        )
+        dmy, mdy = local.execute(f"""
+            SELECT count(*) FILTER ({first} = day(_day) AND {second} = month(_day)),
+                count(*) FILTER ({first} = month(_day) AND {second} = day(_day))
+            FROM {draft.table} WHERE day(_day) <> month(_day)""").fetchall()[0]
+        if abs(dmy - mdy) > column.filled / 2:
+            return "dmy" if dmy > mdy else "mdy"
+    return None
+
+
+def _choose_type(
+    local: DuckDBPyConnection, draft: Draft, column: DraftColumn, origin: Origin, formats: dict[str, Any]
+) -> bool:
+    """False where the values can be read in two ways. The column then stays text."""
+    listed = ", ".join(map(text, _MISSING_MARKS))
+    marks, padded, has_decimals = local.execute(f"""
+        SELECT list_sort(list(DISTINCT {column.sql}) FILTER ({column.sql} IN ({listed}))),
+            bool_or(regexp_full_match({column.sql}, '0[\\d ]+|\\+\\d{{8,}}|\\d{{16,}}')),
+            bool_or(regexp_matches({column.sql}, '[.,]\\d\\d?\\D*$'))
+        FROM {draft.table}""").fetchall()[0]
+    marks = marks or []
+    examples = [value for value in column.examples if value not in marks]
+    column.comment = "a code: no digit may be lost" if padded else ""
+    for kind in _likely_types(column, examples, padded) if examples else ():
+        result = _try_type(
+            local, draft, column, Column.model_construct(type=kind, missing=marks, **formats), origin
+        )
+        if result.ambiguous:
+            column.ambiguous_type, column.comment = kind, ""
+            return False
+        if 0 < result.unparsed <= column.filled / 20 and not column.comment:
+            column.comment = (
+                f"all but {result.unparsed:,} of its values would fit the type {kind.partition('(')[0]}"
+            )
+        if not result.unparsed:
+            column.type = _number_type(column, result, has_decimals) if kind == _ANY_NUMBER else kind
+            column.comment = ""
+            column.settings |= {"missing": marks} if marks else {}
+            column.settings |= [result.learned] if result.learned else []
+            return True
+    if nulls := [mark for mark in marks if mark in _NULLS]:
+        column.settings["missing"] = nulls
+    return True
+
+
+def _likely_types(column: DraftColumn, examples: list[str], padded: bool) -> Iterator[str]:
+    name, lowered = column.name, {value.lower() for value in examples}
+    yes, no = lowered & set(YES.split()), lowered & set(NO.split())
+    hinted = name in keywords.FLAG or column.cell_type == "boolean" or lowered & {"true", "false", "yes"}
+    has_both_words = yes and no and (min(map(len, lowered)) > 1 or lowered in ({"y", "n"}, {"t", "f"}))
+    if lowered == yes | no and (hinted or has_both_words):
+        yield "boolean"
+    if all(value[0] in "[{" for value in examples):
+        yield "json"
+    digits = sum(bool(re.search(r"\d", value)) for value in examples)
+    if digits < 0.9 * len(examples) or name in keywords.PHONE or name in keywords.POSTCODE:
+        return
+    dated = name in keywords.DAY or name in keywords.BIRTH
+    timed = any(":" in value for value in examples) and not dated
+    temporal = ["timestamp"] if timed else ["date", "timestamp"]
+    number = [] if padded or name in keywords.CODE else [_ANY_NUMBER]
+    if not dated and all(value.isdigit() for value in examples):
+        temporal = []
+    yield from temporal + number if dated else number + temporal
+
+
+def _try_type(
+    local: DuckDBPyConnection, draft: Draft, column: DraftColumn, candidate: Column, origin: Origin
+) -> _ParseResult:
+    field = Field("v", "v", candidate, column.sql, column.cell_type)
+    typing = Typing(local, draft.table, [field], origin=origin)
+    typing.learn()
+    digits_sql = "split_part(CAST(abs(v) AS VARCHAR), '.', {})" if candidate.type == _ANY_NUMBER else "''"
+    unparsed, ambiguous, scale, digits = local.execute(f"""
+        SELECT count({text_of(field)}) - count(v), count(*) FILTER (contains("_problem v", 'unclear')),
+            max(length(rtrim({digits_sql.format(2)}, '0'))), max(length({digits_sql.format(1)}))
+        FROM ({typing.select(problems=True)})""").fetchall()[0]
+    parser = typing.readings["v"]
+    is_ambiguous = ambiguous == unparsed and bool(ambiguous or parser.refusal)
+    return _ParseResult(unparsed, is_ambiguous, parser.learned, scale or 0, digits or 0)
+
+
+def _number_type(column: DraftColumn, result: _ParseResult, has_decimals: bool) -> str:
+    money = column.name in keywords.MONEY and column.name not in keywords.IDENTIFIER
+    if result.scale > _MAX_DECIMAL_SCALE:
+        return "float"
+    if not (result.scale or has_decimals or money) and result.digits < 18:
+        return "integer"
+    scale = max(result.scale, 2)
+    return f"decimal({18 if result.digits + scale <= 16 else 38},{scale})"
