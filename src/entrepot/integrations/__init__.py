@@ -1,1 +1,1 @@
-"""Telling people and other tools what happened. Nothing that leaves here holds a delivered value."""
+"""Notifications and metadata for people and other tools. Nothing sent from here holds a delivered value."""

@@ -1,4 +1,4 @@
-"""E-mail and HTTP, to the addresses in the project file and no others."""
+"""Sends e-mail and HTTP requests, only to the addresses in the project file."""
 
 import smtplib
 import ssl
@@ -17,7 +17,10 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def post(url: str, body: object, token: str | None = None) -> None:
-    """A webhook's path is its secret, so messages name neither. A redirect is not followed."""
+    """POST `body` as JSON, without following redirects.
+
+    A webhook's path is its secret, so error messages show neither the URL nor the token.
+    """
     headers = {"Authorization": f"Bearer {expand(token)}"} if token else {}
     try:
         reply = httpx.post(expand(url), json=body, headers=headers, timeout=_TIMEOUT)
@@ -30,6 +33,7 @@ def post(url: str, body: object, token: str | None = None) -> None:
 
 
 def mail(settings: Email, subject: str, text: str) -> None:
+    """Send a plain-text e-mail through the configured SMTP server."""
     message = EmailMessage()
     message["From"], message["To"] = settings.sender[0], ", ".join(settings.to)
     message["Subject"], message["Date"] = " ".join(subject.split()), formatdate()
@@ -52,7 +56,7 @@ def mail(settings: Email, subject: str, text: str) -> None:
             server = smtplib.SMTP(url.hostname, port, "localhost", timeout=_TIMEOUT)
         with server:
             server.ehlo()
-            # A password never crosses a network in the clear: starttls fails where it is not offered.
+            # Never send a password over a network in the clear: starttls fails if the server lacks it.
             if (
                 url.scheme == "smtp"
                 and url.hostname not in _LOOPBACK
@@ -62,7 +66,7 @@ def mail(settings: Email, subject: str, text: str) -> None:
             if url.username:
                 server.login(unquote(url.username), unquote(url.password or ""))
             server.send_message(message)
-    except UnicodeError:  # whose text would quote the password
+    except UnicodeError:  # its message would quote the password
         raise EntrepotError(
             "notify.email.server has a character that cannot be sent. Keep it to ASCII."
         ) from None

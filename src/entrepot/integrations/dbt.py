@@ -1,4 +1,4 @@
-"""A dbt `sources.yml` for the marts."""
+"""Generates a dbt `sources.yml` for the marts."""
 
 import json
 from collections.abc import Iterator
@@ -10,9 +10,10 @@ from entrepot.project import Project
 
 
 def sources_yml(project: Project) -> str:
+    """Return a `sources.yml` that lists the marts' tables, with dbt tests on their keys and references."""
     keys = {dimension.relation: dimension.sk for dimension in project.dimension_tables.values()}
     keys["dim_date"] = "date_sk"
-    targets: dict[tuple[str, str], str] = {}  # by fact and column
+    targets: dict[tuple[str, str], str] = {}  # the dimension that each (fact, column) refers to
     for fact in project.fact_tables.values():
         targets |= {(fact.relation, sk): f"dim_{p.dimension}" for sk, p in fact.pointers.items()}
         targets |= {(fact.relation, sk): "dim_date" for sk in fact.dates}
@@ -43,12 +44,12 @@ def sources_yml(project: Project) -> str:
 
 
 def _escape_jinja(description: str | None) -> str | None:
-    """dbt reads descriptions as Jinja."""
+    """Escape braces, because dbt renders descriptions as Jinja."""
     return description and description.replace("{", "{{ '{' }}")
 
 
 def _yaml_lines(value: Any) -> Iterator[str]:
-    """Every scalar is written as JSON, which YAML reads. Empty settings are left out."""
+    """Yield a value as lines of YAML, leaving out empty settings. Scalars are written as JSON, a subset."""
     if isinstance(value, dict):
         for name, inner in value.items():
             if isinstance(inner, dict | list):

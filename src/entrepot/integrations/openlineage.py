@@ -1,4 +1,4 @@
-"""OpenLineage events, with column lineage: a job for each source, dimension, fact and set of documents."""
+"""Builds OpenLineage events with column lineage: a job for each source, dimension, fact and document set."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
@@ -18,12 +18,15 @@ _SPEC = "https://openlineage.io/spec"
 
 
 class Events:
+    """Builds the OpenLineage events of a project's runs."""
+
     def __init__(self, workspace: Workspace, namespace: str) -> None:
         self.project, self.namespace = workspace.project, namespace
         self.producer = f"urn:entrepot:{version('entrepot')}"
         self.warehouse, self.database = _warehouse_identity(workspace)
 
     def of_load(self, source: Source, start: datetime, end: datetime, *, failed: bool) -> Iterator[Json]:
+        """Return the start and end events of loading one source."""
         delivered = {"namespace": self.namespace, "name": source.name}
         columns = {name: column.type for name, column in source.stored_columns.items()}
         fields = {name: [{**delivered, "field": name}] for name in columns}
@@ -31,6 +34,7 @@ class Events:
         return self._run_events(f"load.{source.name}", [delivered], output, start, end, failed)
 
     def of_derived(self, relations: Iterable[str], start: datetime, end: datetime) -> Iterator[Json]:
+        """Yield the start and end events of each dimension, fact and document set among `relations`."""
         tables = {f"mart.{t.relation}": t.columns for t in self.project.dimension_tables.values()}
         tables |= {f"mart.{t.relation}": t.columns for t in self.project.fact_tables.values()}
         datasets = {relation: self._dataset(relation) for relation in tables}
@@ -65,7 +69,7 @@ class Events:
         return {"namespace": self.warehouse, "name": f"{self.database}.{self.project.prefix}{relation}"}
 
     def _documents_dataset(self, documents: DocumentSet) -> Json:
-        if documents.in_redis:  # by name alone, as its address may hold a password
+        if documents.in_redis:  # identified by name only, as the Redis URL may hold a password
             return {"namespace": self.namespace, "name": documents.label}
         return self._dataset(documents.label)
 
@@ -77,6 +81,8 @@ class Events:
     def _output_dataset(
         self, dataset: Json, columns: Mapping[str, str], fields: Mapping[str, list[Json]]
     ) -> Json:
+        """Return the dataset with its schema and column lineage facets."""
+
         def facet(name: str, spec_version: str, content: object) -> Json:
             url = f"{_SPEC}/facets/{spec_version}/{name}.json#/$defs/{name}"
             return {"_producer": self.producer, "_schemaURL": url, "fields": content}
@@ -107,7 +113,10 @@ class Events:
 
 
 def _warehouse_identity(workspace: Workspace) -> tuple[str, str]:
-    """The warehouse's namespace and database, as other producers name them, so that the graphs meet."""
+    """Return the warehouse's namespace and database.
+
+    They are named as other OpenLineage producers name them, so that the lineage graphs join up.
+    """
     address = expand(workspace.project.warehouse, secret=False)
     if "://" not in address:
         file = workspace.folder / address

@@ -1,1 +1,1 @@
-"""A first project file, proposed from sample files; and the file's JSON Schema."""
+"""Proposes a first project file from sample files, and builds the project file's JSON Schema."""

@@ -1,4 +1,4 @@
-"""A column's type: the first likely one in which staging can read every sampled value."""
+"""Proposes each column's type: the first likely one in which staging can parse every sampled value."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from entrepot.staging.numbers import Origin
 from entrepot.staging.readings import NO, YES, text_of
 from entrepot.staging.typed import Typing
 
-_NULLS = ["NULL", "\\N"]  # missing even in a text
+_NULLS = ["NULL", "\\N"]  # these mean a missing value even in a text column
 _MISSING_MARKS = [
     *_NULLS,
     "null",
@@ -41,17 +41,20 @@ _FORMAT_SETTINGS = ("decimal_mark", "date_order")
 
 
 class _ParseResult(NamedTuple):
-    unparsed: int
-    ambiguous: bool
-    learned: tuple[str, str] | None
-    scale: int
-    digits: int
+    """The outcome of parsing a column's samples as one type."""
+
+    unparsed: int  # values that do not fit the type
+    ambiguous: bool  # they would fit, but in two ways, as 01/02/2026 does
+    learned: tuple[str, str] | None  # a format setting that the values show, such as ("date_order", "dmy")
+    scale: int  # the most digits after the decimal mark
+    digits: int  # the most digits before it
 
 
 def propose_types(local: DuckDBPyConnection, draft: Draft, origin: Origin) -> None:
+    """Set each column's type, and the source's decimal mark, date order and marks for missing values."""
     columns = [column for column in draft.columns.values() if column.filled]
     ambiguous = [column for column in columns if not _choose_type(local, draft, column, origin, {})]
-    for setting in _FORMAT_SETTINGS:  # what all columns bear out holds for the source
+    for setting in _FORMAT_SETTINGS:  # a format on which all columns agree is set on the source
         if len(found := {c.settings[setting] for c in columns if setting in c.settings}) == 1:
             draft.settings[setting] = found.pop()
             for column in columns:
@@ -82,7 +85,11 @@ def propose_types(local: DuckDBPyConnection, draft: Draft, origin: Origin) -> No
 
 
 def _handle_ambiguous_column(draft: Draft, column: DraftColumn) -> str:
-    """What can be read in two ways stays text. But without their time, sales would make no fact."""
+    """Return the warning for a column that can be parsed in two ways.
+
+    Such a column stays text, unless it is the only time of a source of events, which would make no fact
+    without it. It then gets its type, and nothing loads until the user sets the date order.
+    """
     if column.ambiguous_type == _ANY_NUMBER:
         return (
             f"{column.name} stays text: its decimal mark or currency is unclear. "
@@ -104,7 +111,11 @@ def _handle_ambiguous_column(draft: Draft, column: DraftColumn) -> str:
 def _date_order_from_files(
     local: DuckDBPyConnection, draft: Draft, ambiguous: list[DraftColumn]
 ) -> str | None:
-    """The order in which most of a column shows the day of its file, where the name leaves no doubt."""
+    """Return the date order that the files' names imply, or None.
+
+    Names that end in the year give the order themselves, if only one fits. With other names, it is the order
+    in which most values of an ambiguous column equal the date of their file.
+    """
     if orders := file_date_orders(draft.files):
         return None if orders[1:] else orders[0]
     for column in ambiguous:
@@ -123,7 +134,7 @@ def _date_order_from_files(
 def _choose_type(
     local: DuckDBPyConnection, draft: Draft, column: DraftColumn, origin: Origin, formats: dict[str, Any]
 ) -> bool:
-    """False where the values can be read in two ways. The column then stays text."""
+    """Set the column's type. Return False, and leave it as text, if its values can be parsed in two ways."""
     listed = ", ".join(map(text, _MISSING_MARKS))
     marks, padded, has_decimals = local.execute(f"""
         SELECT list_sort(list(DISTINCT {column.sql}) FILTER ({column.sql} IN ({listed}))),
@@ -156,6 +167,7 @@ def _choose_type(
 
 
 def _likely_types(column: DraftColumn, examples: list[str], padded: bool) -> Iterator[str]:
+    """Yield the types that are worth trying for a column, the likeliest first."""
     name, lowered = column.name, {value.lower() for value in examples}
     yes, no = lowered & set(YES.split()), lowered & set(NO.split())
     hinted = name in keywords.FLAG or column.cell_type == "boolean" or lowered & {"true", "false", "yes"}
@@ -179,6 +191,7 @@ def _likely_types(column: DraftColumn, examples: list[str], padded: bool) -> Ite
 def _try_type(
     local: DuckDBPyConnection, draft: Draft, column: DraftColumn, candidate: Column, origin: Origin
 ) -> _ParseResult:
+    """Parse the column's samples as staging would if it were declared as `candidate`."""
     field = Field("v", "v", candidate, column.sql, column.cell_type)
     typing = Typing(local, draft.table, [field], origin=origin)
     typing.learn()
@@ -193,6 +206,7 @@ def _try_type(
 
 
 def _number_type(column: DraftColumn, result: _ParseResult, has_decimals: bool) -> str:
+    """Return integer, decimal or float, whichever suits the digits that the samples have."""
     money = column.name in keywords.MONEY and column.name not in keywords.IDENTIFIER
     if result.scale > _MAX_DECIMAL_SCALE:
         return "float"

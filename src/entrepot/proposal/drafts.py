@@ -1,4 +1,4 @@
-"""A source and its columns while they are being proposed."""
+"""The mutable drafts of a source and its columns, which each step of a proposal fills in."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,19 +10,22 @@ from entrepot.proposal import keywords
 
 @dataclass(eq=False)
 class DraftColumn:
+    """A proposed column, with what the samples show of its values."""
+
     name: str
-    sql: str  # SQL for its text in the source's table of samples
+    sql: str  # the expression for its text in the sample table; "NULL" if the files have no such column
     settings: dict[str, Any] = field(default_factory=dict)  # all but the type
     type: str = "text"
-    cell_type: str | None = None
-    comment: str = ""
-    ambiguous_type: str | None = None  # the type that its values could have in two ways
-    filled: int = 0
+    cell_type: str | None = None  # the type that the file itself gives it, as Parquet or a workbook does
+    comment: str = ""  # written beside it in the project file
+    ambiguous_type: str | None = None  # a type that fits, but would parse the values in two ways
+    filled: int = 0  # rows that have a value
     distinct: int = 0
     examples: list[str] = field(default_factory=list)  # never written to the project file
 
     @property
     def kind(self) -> str:
+        """The type without its precision: `decimal` for `decimal(12,2)`."""
         return self.type.partition("(")[0]
 
     @property
@@ -35,24 +38,28 @@ class DraftColumn:
 
     @property
     def target(self) -> str | None:
+        """The source that this column refers to, if any."""
         return self.settings.get("references")
 
 
 @dataclass(eq=False)
 class Draft:
+    """A proposed source."""
+
     name: str
     pattern: str
     files: list[Path]  # oldest first
-    table: str = ""  # of the sampled rows, with `_file`, `_part`, `_day`, and each column's `raw`
+    table: str = ""  # the sample table: `_file`, `_part`, `_day`, and each column's text
     rows: int = 0
     columns: dict[str, DraftColumn] = field(default_factory=dict)
     key: list[str] = field(default_factory=list)
     delivery: str = "snapshot"
     settings: dict[str, Any] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)  # what a person should look at
+    warnings: list[str] = field(default_factory=list)  # what the user should check
 
     @property
     def value_columns(self) -> list[DraftColumn]:
+        """The columns other than the key, the inscription time and the deletion flag."""
         control = (self.settings.get("inscribed_at"), self.settings.get("deleted", {}).get("column"))
         return [c for name, c in self.columns.items() if name not in (*self.key, *control)]
 

@@ -1,4 +1,4 @@
-"""Which sample files are deliveries of one source, and the pattern that finds them."""
+"""Groups sample files into sources, and finds the file pattern that matches each source's files."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,6 +19,11 @@ _EXTENSION = re.compile(r"(\.\w+)?(\.gz|\.zip)?$", re.IGNORECASE)
 def group_files(
     headers: Mapping[Path, tuple[str, ...]], folder: Path, sheet: str | None, taken: Iterable[str]
 ) -> list[Draft]:
+    """Return a draft source for each group of files, under a name that is not in `taken`.
+
+    Files belong together if their names differ only by a date. Groups with the same headers are then merged
+    if one wider pattern matches all of them and no other group.
+    """
     by_pattern: dict[str, list[Path]] = {}
     for file in sorted(headers):
         by_pattern.setdefault(_file_pattern(file, folder), []).append(file)
@@ -43,7 +48,10 @@ def group_files(
 
 
 def apply_file_name_hints(draft: Draft) -> None:
-    """Use, or point out, what the files' names say of a source whose delivery is known."""
+    """Set the date order and `{seq}` from the files' names, or warn where the names are ambiguous.
+
+    The draft's kind of delivery must already be chosen.
+    """
     orders = file_date_orders(draft.files)
     if orders and draft.settings.get("date_order") not in orders:
         if orders[1:]:
@@ -69,7 +77,10 @@ def apply_file_name_hints(draft: Draft) -> None:
 
 
 def _is_numbered_series(files: list[Path]) -> bool:
-    """Counters are padded with zeros, as years and most shops are not."""
+    """True if the files' names hold consecutive numbers, such as 001, 002 and 003.
+
+    The numbers must be padded with zeros: counters are, but years and most shop numbers are not.
+    """
     found = [number for file in files for number in _NUMBER.findall(file.name)]
     if len(found) != len(files) or not all(re.fullmatch(r"0\d{2,17}", number) for number in found):
         return False
@@ -78,7 +89,7 @@ def _is_numbered_series(files: list[Path]) -> bool:
 
 
 def file_date_orders(files: list[Path]) -> list[str]:
-    """The orders that fit the files' dates, where those end in the year."""
+    """Return the date orders ("dmy", "mdy") that fit the files' names; none if the year comes first."""
     dates = list(filter(None, map(_date_text, files)))
     if all(map(named_time, dates)):
         return []
@@ -87,7 +98,7 @@ def file_date_orders(files: list[Path]) -> list[str]:
 
 
 def file_dates(files: list[Path]) -> list[date]:
-    """The day in each file's name, or the earliest of all days."""
+    """Return the date in each file's name, or `date.min` for a name that has none."""
     order = next(iter(file_date_orders(files)), None)
     times = (named_time(written, order) if (written := _date_text(file)) else None for file in files)
     return [named.date() if named else date.min for named in times]
@@ -99,6 +110,7 @@ def _date_text(file: Path) -> str | None:
 
 
 def _find_date(name: str) -> re.Match[str] | None:
+    """Find the last plausible date in a name."""
     for found in reversed(list(_DATE.finditer(name))):
         named = named_time(found[0], "dmy") or named_time(found[0], "mdy")
         if named and 1900 <= named.year < 2100:
@@ -107,6 +119,7 @@ def _find_date(name: str) -> re.Match[str] | None:
 
 
 def _file_pattern(file: Path, folder: Path) -> str:
+    """Return the file's path as a pattern, with `{date}` for its date and `*` for a time of day after it."""
     path = (file.relative_to(folder) if file.is_relative_to(folder) else file).as_posix()
     *folders, last = re.sub(r"\$?[{}]", "*", path).split("/")
     name = "/".join([*folders[-1:], last])
@@ -117,7 +130,7 @@ def _file_pattern(file: Path, folder: Path) -> str:
 
 
 def _wider_patterns(pattern: str) -> Iterator[str]:
-    """The pattern with its numbers left open, or with one word or its folder as the {part}."""
+    """Yield wider patterns: with `*` for the numbers, or with `{part}` for one word or for the folder."""
     folder, slash, name = pattern.rpartition("/")
     stem = _EXTENSION.sub("", name, count=1)
     before, after = folder + slash, name[len(stem) :]
@@ -132,11 +145,13 @@ def _wider_patterns(pattern: str) -> Iterator[str]:
 
 
 def _covers(wider: str, pattern: str) -> bool:
+    """True if `wider` matches the narrower `pattern`."""
     rule = "[^/]*".join(map(re.escape, re.split(r"\*|\{part\}", wider)))
     return re.fullmatch(rule, pattern, re.IGNORECASE) is not None
 
 
 def _source_title(pattern: str, folder: Path) -> str:
+    """Return what to name a source after: the file's name if it has letters, else the nearest folder's."""
     *folders, name = re.sub(r"\{\w+\}|\*", " ", pattern).split("/")
     names = [_EXTENSION.sub("", name, count=1), *reversed(folders), folder.name]
     return next((name for name in names if re.search(r"[^\W\d_]", name) and name != "inbox"), "records")

@@ -1,4 +1,4 @@
-"""What tells a source's rows apart, and what each of its deliveries states."""
+"""Proposes each source's key, and its kind of delivery: snapshot, changes or partition."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,7 @@ _OPERATIONS = _DELETIONS | {"i", "c", "r", "u", "insert", "create", "update", "u
 
 
 def propose_key(local: DuckDBPyConnection, draft: Draft, sources: Sequence[str]) -> None:
+    """Set the draft's key and kind of delivery, and for changes its inscription time and deletion flag."""
     usable = [
         column
         for column in draft.columns.values()
@@ -56,12 +57,16 @@ def propose_key(local: DuckDBPyConnection, draft: Draft, sources: Sequence[str])
 
 
 def _is_operation(column: DraftColumn) -> bool:
+    """True if the column says whether a row is an insert, an update or a delete."""
     marks = {value.lower() for value in column.examples}
     return column.name in keywords.OPERATION and bool(marks) and marks <= _OPERATIONS
 
 
 def _is_own_code(draft: Draft, column: DraftColumn) -> bool:
-    """In sales, a bare `sku` or `reference` is more likely the product's."""
+    """True if the column's name suggests the source's own identifier, as `sale_id` does in sales.
+
+    In a source of events, a bare `sku` or `reference` does not count: it is more likely the product's.
+    """
     bare = column.name in keywords.IDENTIFIER or draft.name not in keywords.EVENTS
     stems = [keywords.singular(draft.name), *([""] if bare else [])]
     return keywords.is_code(column.name) and keywords.stem(column.name) in stems
@@ -70,7 +75,10 @@ def _is_own_code(draft: Draft, column: DraftColumn) -> bool:
 def _candidate_keys(
     draft: Draft, usable: list[DraftColumn], sources: Sequence[str]
 ) -> Iterator[Sequence[DraftColumn]]:
-    """In a small sample much is unique by chance, so likely names go first."""
+    """Yield the sets of columns to try as the key.
+
+    In a small sample many columns are unique by chance, so those with likely names come first.
+    """
     entity = keywords.singular(draft.name)
     other_entities = {keywords.singular(name) for name in sources} - {entity}
     non_measures = [
@@ -110,7 +118,10 @@ def _candidate_keys(
 def _is_unique(
     local: DuckDBPyConnection, draft: Draft, key: Sequence[DraftColumn], within: str = "_file"
 ) -> bool:
-    """Rows that are wholly equal do not speak against a key that is one column."""
+    """True if no key repeats within one file, or within one value of the column `within`.
+
+    If the key is the source's own identifier, exact duplicates of a row do not count as repeats.
+    """
     key_sql = ", ".join(column.sql for column in key)
     is_own_code = len(key) == 1 and _is_own_code(draft, key[0])
     rows = (
@@ -123,6 +134,7 @@ def _is_unique(
 
 
 def _choose_delivery(local: DuckDBPyConnection, draft: Draft, key: Sequence[DraftColumn]) -> str:
+    """Return the kind of delivery, from the files' dates and from how many keys successive files share."""
     dated, overlap = "{date}" in draft.pattern, _key_overlap(local, draft, key)
     if dated and _rows_match_file_date(local, draft):
         return "partition"
@@ -134,7 +146,7 @@ def _choose_delivery(local: DuckDBPyConnection, draft: Draft, key: Sequence[Draf
 
 
 def _key_overlap(local: DuckDBPyConnection, draft: Draft, key: Sequence[DraftColumn]) -> float | None:
-    """The share of a file's keys that the next one of its part has too. None with no next one."""
+    """Return the share of a file's keys that the next file of its part also has; None if there is none."""
     key_sql = ", ".join(column.sql for column in key)
     share: float | None = local.execute(f"""
         WITH keys AS (SELECT DISTINCT _part, dense_rank() OVER (PARTITION BY _part ORDER BY _file) AS turn,
@@ -146,7 +158,7 @@ def _key_overlap(local: DuckDBPyConnection, draft: Draft, key: Sequence[DraftCol
 
 
 def _rows_match_file_date(local: DuckDBPyConnection, draft: Draft) -> bool:
-    """Whether some time shows the day of its file, or of the day before, however it is spelled."""
+    """True if the rows are events dated on their file's day or the day before, in any usual date format."""
     for column in draft.columns.values():
         if (column.is_temporal or column.name in keywords.DAY) and column.name not in keywords.CHANGE_TIME:
             formats = ("%Y-%m-%d", "%Y%m%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d/%m/%y", "%d.%m.%y")
@@ -162,7 +174,7 @@ def _rows_match_file_date(local: DuckDBPyConnection, draft: Draft) -> bool:
 
 
 def _single_day_column(local: DuckDBPyConnection, draft: Draft, keyed: bool) -> DraftColumn | None:
-    """The time of the events in a file of one day, which has the same name every day."""
+    """Return the column of event times, if the file covers one day and has the same name every day."""
     if re.search(r"[{*]", draft.pattern) or draft.rows < 2:
         return None
     if draft.name not in keywords.EVENTS and (keyed or not draft.has_money):
@@ -175,6 +187,7 @@ def _single_day_column(local: DuckDBPyConnection, draft: Draft, keyed: bool) -> 
 
 
 def _key_by_line_number(draft: Draft) -> None:
+    """Key the rows by their line number, for a source in which no columns are unique."""
     line = column_name("line", draft.columns)
     draft.columns[line] = DraftColumn(line, "NULL", {"line_number": True}, "integer")
     draft.key = [line]
@@ -184,12 +197,13 @@ def _key_by_line_number(draft: Draft) -> None:
     if "{date}" in draft.pattern:
         draft.delivery = "partition"
         draft.key.insert(0, _ensure_file_name_column(draft, "date", "date"))
-    elif "*" in draft.pattern:  # each file has lines of its own
+    elif "*" in draft.pattern:  # line numbers restart in each file, so the file must be in the key
         before, _, after = draft.pattern.rpartition("*")
         draft.pattern = f"{before}{{part}}{after}"
 
 
 def _ensure_file_name_column(draft: Draft, name: str, kind: str) -> str:
+    """Add a column that is filled from the file's name, unless the draft has it. Return its name."""
     if name not in draft.columns:
         draft.columns[name] = DraftColumn(name, "NULL", type=kind, comment="from the file's name")
     return name

@@ -1,10 +1,16 @@
-"""What the name of a file or a column suggests, in English, French, German, Spanish, Italian and Dutch."""
+"""Keywords that hint at the meaning of a file's or a column's name.
+
+They cover English, French, German, Spanish, Italian and Dutch.
+"""
 
 import re
 
 
 class Keywords:
-    """Matches a name such as `billing_postal_code` by whole words, plurals included."""
+    """A set of keywords. `name in keywords` is true if the name has one as a whole word, or its plural.
+
+    For example, `"billing_postal_code" in POSTCODE`. Each keyword is a regular expression.
+    """
 
     def __init__(self, alternatives: str) -> None:
         self._rule = re.compile(f"(?:^|_)(?:{'|'.join(alternatives.split())})(?:s|es|n|en)?(?:_|$)")
@@ -66,11 +72,12 @@ THINGS = Keywords(
 
 
 def is_code(name: str) -> bool:
+    """True if the name suggests an identifier or a code, such as `customer_id` or `sku`."""
     return name in IDENTIFIER or name in CODE
 
 
 def stem(name: str) -> str:
-    """`customer` for `customer_id`."""
+    """Return the name without its identifier words: `customer` for `customer_id`."""
     return "_".join(word for word in name.split("_") if not is_code(word))
 
 

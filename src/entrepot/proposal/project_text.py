@@ -1,4 +1,4 @@
-"""A proposal as the text of a project file."""
+"""Renders a proposal as the TOML text of a project file."""
 
 import json
 import re
@@ -72,6 +72,7 @@ Tables = Mapping[str, Mapping[str, Any]]
 
 
 def render_project(drafts: Iterable[Draft], dimensions: Tables, facts: Tables) -> str:
+    """Return the text of a project file, with each draft's warnings as comments above its settings."""
     lines = [
         "# Proposed from sample files. Read it through: the key and the delivery of each source matter most."
     ]
@@ -100,7 +101,11 @@ def render_project(drafts: Iterable[Draft], dimensions: Tables, facts: Tables) -
 
 
 def _format_settings(table: Mapping[str, Any], explained: set[str]) -> Iterator[str]:
-    """A remark is made once."""
+    """Yield the TOML lines of a table's settings, leaving out the empty ones.
+
+    A setting gets its comment only the first time that it appears. `explained` collects the names seen so
+    far.
+    """
     for name, value in table.items():
         if value in ([], {}):
             continue

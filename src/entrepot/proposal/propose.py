@@ -1,4 +1,4 @@
-"""From sample files to a whole project."""
+"""Runs the steps that turn sample files into a proposed project."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,19 +20,22 @@ from entrepot.proposal.relationships import propose_privacy, propose_references
 from entrepot.proposal.samples import Sample, build_sample_table, read_sample
 from entrepot.proposal.star import StarDraft
 
-_SAMPLED_ROWS = 500_000  # in all, as the readers' chunks allow
+_SAMPLED_ROWS = 500_000  # over all files; approximate, since files are read in whole chunks
 _SQLITE = (".sqlite", ".sqlite3", ".db")
 Samples = dict[Path, Sample]
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """A proposed project file, with a summary and the `doubts` that the user should check."""
+
     text: str  # of the project file
     summary: tuple[str, ...] = ()  # a line for each source, and for the star
     doubts: tuple[str, ...] = ()
 
 
 def propose(paths: Sequence[Path], folder: Path) -> Proposal:
+    """Propose a project in `folder` from sample files or folders. With none, return the starter project."""
     if not paths:
         return Proposal(STARTER)
     with TemporaryDirectory() as scratch, embedded(Project(), Path(scratch)) as local:
@@ -62,7 +65,10 @@ def propose(paths: Sequence[Path], folder: Path) -> Proposal:
 
 
 def _read_samples(paths: Sequence[Path], scratch: Path) -> tuple[dict[str | None, Samples], list[str]]:
-    """The samples by their sheet, which is None but in a workbook of several tables."""
+    """Read the sample files. Return the samples by sheet, and a message for each file that was skipped.
+
+    The sheet is None, except for a workbook that has several tables.
+    """
     files = list(dict.fromkeys(_list_files(paths)))
     sheets: dict[str | None, Samples] = {}
     skipped, numbers = [], count()
@@ -98,6 +104,7 @@ def _read_samples(paths: Sequence[Path], scratch: Path) -> tuple[dict[str | None
 
 
 def _list_files(paths: Sequence[Path]) -> Iterator[Path]:
+    """Yield the given files, and each given folder's data files or, if it has none, its subfolders'."""
     for path in paths:
         if path.is_dir():
             folder = path.resolve()

@@ -1,4 +1,4 @@
-"""Which columns refer to which sources, and which are likely to be personal."""
+"""Proposes which columns refer to other sources, and which identify or describe a person."""
 
 import re
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from entrepot.proposal.drafts import Draft, DraftColumn
 
 
 def propose_references(local: DuckDBPyConnection, drafts: Mapping[str, Draft]) -> None:
+    """Set `references` on each column that matches the key of exactly one source, and align their types."""
     targets = [draft for draft in drafts.values() if len(draft.key) == 1]
     for draft in drafts.values():
         for column in draft.columns.values():
@@ -18,7 +19,7 @@ def propose_references(local: DuckDBPyConnection, drafts: Mapping[str, Draft]) -
                 matches = [target for target in matches if _is_named_after(column.name, target)] or matches
                 if len(matches) == 1:
                     column.settings["references"] = matches[0].name
-    for target in targets:  # a code that must be text anywhere is text everywhere
+    for target in targets:  # a key and its references share one type: text, if they differ
         key_columns = [target.columns[target.key[0]]]
         key_columns += [
             column for draft in drafts.values() for column in draft.references if column.target == target.name
@@ -30,6 +31,10 @@ def propose_references(local: DuckDBPyConnection, drafts: Mapping[str, Draft]) -
 
 
 def propose_privacy(drafts: Mapping[str, Draft]) -> None:
+    """Mark the sources and columns that identify people as `subject`, and their data as `personal`.
+
+    Columns that look personal but lead to no subject only get a warning.
+    """
     for draft in drafts.values():
         has_person_name = any(column.name in keywords.GIVEN_NAME for column in draft.value_columns)
         has_contact = any(map(is_contact, draft.value_columns))
@@ -83,7 +88,7 @@ def propose_privacy(drafts: Mapping[str, Draft]) -> None:
 
 
 def is_contact(column: DraftColumn) -> bool:
-    """A way to reach or single out someone."""
+    """True if the column can reach or single out a person, as an address, a phone or a birth date can."""
     kinds = (keywords.CONTACT, keywords.PHONE, keywords.BIRTH)
     return _holds_emails(column) or any(column.name in kind for kind in kinds)
 
@@ -93,7 +98,7 @@ def _holds_emails(column: DraftColumn) -> bool:
 
 
 def _is_person_code(column: DraftColumn) -> bool:
-    """By a code."""
+    """True if the column identifies a person by a code, as `customer_id` does."""
     numbered = column.examples and all(re.search(r"\d", value) for value in column.examples)
     coded = keywords.is_code(column.name) or (numbered and _is_person_noun(column))
     entity = keywords.stem(column.name).rpartition("_")[2]
@@ -103,7 +108,7 @@ def _is_person_code(column: DraftColumn) -> bool:
 
 
 def _is_person_noun(column: DraftColumn) -> bool:
-    """`client`, but neither `client_type` nor a count of `clients`."""
+    """True for a text column named like `client`, but not for `client_type` or a count of `clients`."""
     name = column.name
     return (
         column.kind == "text"
@@ -133,12 +138,14 @@ def _is_personal(draft: Draft, column: DraftColumn) -> bool:
 
 
 def _leads_to_a_person(draft: Draft, drafts: Mapping[str, Draft], seen: set[str]) -> bool:
+    """True if the source is a subject, or refers to one directly or through other sources."""
     seen.add(draft.name)
     targets = [drafts[link.target] for link in draft.references if link.target and link.target not in seen]
     return "subject" in draft.settings or any(_leads_to_a_person(target, drafts, seen) for target in targets)
 
 
 def _is_named_after(name: str, target: Draft) -> bool:
+    """True if a column's name suggests the target's key, as `customer_id` does for `customers`."""
     key, entity = target.key[0], keywords.singular(target.name)
     if name == key:
         return bool(keywords.stem(key)) or key not in ("id", "code", "key", "number", "no", "name")
@@ -146,6 +153,7 @@ def _is_named_after(name: str, target: Draft) -> bool:
 
 
 def _refers_to(local: DuckDBPyConnection, draft: Draft, column: DraftColumn, target: Draft) -> bool:
+    """True if the column's name and values suggest that it refers to the target's key."""
     key, name = target.columns[target.key[0]], column.name
     if key.kind not in ("text", "integer") or key.sql == "NULL":
         return False
@@ -155,7 +163,7 @@ def _refers_to(local: DuckDBPyConnection, draft: Draft, column: DraftColumn, tar
         or (keywords.stem(name) in ("customer", "client", "buyer") and target.name in keywords.BUYER)
         or (keywords.stem(name) == "parent" and target is draft)
     )
-    # Small numbers are found in every key, so values alone speak only for codes with letters.
+    # Small numbers occur in every key, so matching values suffice only for codes with letters.
     has_letters = (
         target is not draft and column.distinct > 2 and not any(v.isdigit() for v in column.examples)
     )

@@ -1,4 +1,4 @@
-"""A source's sample files as one table of text, with a column for each header that they have."""
+"""Reads a source's sample files into one table of text, with a column for each header in any of them."""
 
 import re
 from collections import Counter
@@ -26,14 +26,20 @@ _NUMBER_OR_DATE = re.compile(r"\W*\d[\d\WT]*")
 
 @dataclass(frozen=True)
 class Sample:
+    """The first rows of one sample file, copied as text."""
+
     raw: RawFile
-    complete: bool
+    complete: bool  # False if the file has more rows than were read
     layout: dict[str, Any]  # the settings that it was read with
     sheets: list[str]
 
 
 def read_sample(file: Path, copy: Path, max_rows: int, layout: dict[str, Any]) -> Sample:
-    """Reads again where the rows show that the header goes on or is a record, or end in a footer."""
+    """Copy about the first `max_rows` rows of a file to `copy`, and work out its header and footer.
+
+    If the rows show that the header takes more lines, that there is no header, or that there is a footer, the
+    file is read again with a corrected layout.
+    """
     reader, complete = sample(file, FileSettings.model_validate(layout)), True
     header_rows = layout.get("header_rows", 1)
     corrections: dict[str, int] = {}
@@ -64,7 +70,11 @@ def read_sample(file: Path, copy: Path, max_rows: int, layout: dict[str, Any]) -
 
 
 def _header_is_data(chunk: Rows) -> bool:
-    """Whether all the columns of figures have one for a header too. Years and days can be real headers."""
+    """True if the supposed header is a row of data: every numeric column has a number for its header too.
+
+    Years and days can be real headers, so at least one must also have the same form as the values below it,
+    and not be a year.
+    """
     numeric = [
         (name.strip(), cells)
         for name, column in zip(chunk.values.schema.names, chunk.values.columns, strict=True)
@@ -82,11 +92,12 @@ def _header_is_data(chunk: Rows) -> bool:
 
 
 def _digit_pattern(value: str) -> str:
+    """Replace each run of digits with 9, so that "12.50" and "7.99" both give "9.9"."""
     return re.sub(r"\d+", "9", value.strip(" -"))
 
 
 def _first_row_is_header(chunk: Rows) -> bool:
-    """Whether the first row has words over all of several columns of numbers."""
+    """True if the first row continues the header: it has words in all of several numeric columns."""
     columns = [[cell or "" for cell in column[:_FIRST_ROWS].to_pylist()] for column in chunk.values.columns]
     numeric = [
         cells for cells in columns if sum(bool(re.fullmatch(r"[-\d., ]*\d", c)) for c in cells[1:]) > 5
@@ -97,7 +108,7 @@ def _first_row_is_header(chunk: Rows) -> bool:
 def build_sample_table(
     local: DuckDBPyConnection, draft: Draft, samples: dict[Path, Sample], folder: Path
 ) -> None:
-    """Give a draft its table and its columns, in the order of its latest file."""
+    """Copy a draft's samples into one table, and add its columns in the order of its latest file."""
     draft.settings |= samples[draft.files[-1]].layout
     pattern = Pattern.of(draft.pattern, folder)
     by_header: dict[tuple[str, int], DraftColumn] = {}
@@ -139,7 +150,7 @@ def build_sample_table(
         ).fetchall()[0]
         column.examples = examples or []
         if column.filled < draft.rows and re.search(r"(?i)\.(n?d?jsonl?|xml)(\.|$)", draft.files[-1].name):
-            column.settings["optional"] = True  # records leave out what they have no value for
+            column.settings["optional"] = True  # JSON and XML records may omit empty fields
         if not column.filled and "header" not in column.settings and "position" in column.settings:
             del draft.columns[column.name]
     if draft.settings.get("header_rows") == 0:
@@ -151,6 +162,7 @@ def build_sample_table(
 
 
 def _add_column(draft: Draft, header: str, position: int, unique_header: bool) -> DraftColumn:
+    """Add a column to the draft. It is matched by position if its header is empty or repeated."""
     name = column_name(header or f"column {position}", draft.columns)
     column = draft.columns[name] = DraftColumn(name, f"c{len(draft.columns)}")
     if header and (normal(name) != normal(header) or not unique_header):
@@ -163,7 +175,10 @@ def _add_column(draft: Draft, header: str, position: int, unique_header: bool) -
 def _merge_renamed_columns(
     local: DuckDBPyConnection, draft: Draft, files_with: dict[DraftColumn, set[int]]
 ) -> None:
-    """A column that the latest file lacks lives on in the one whose values are most like its own."""
+    """Merge each column that the latest file lacks into the newer column with the most similar values.
+
+    Such a column was probably renamed, so its old header becomes another header of the new column.
+    """
 
     def similarity(old: DraftColumn, new: DraftColumn) -> float:
         shares = [

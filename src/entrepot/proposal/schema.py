@@ -1,4 +1,4 @@
-"""The JSON Schema of the project file, for editors."""
+"""Builds the JSON Schema of the project file, for editors."""
 
 import ast
 import inspect
@@ -18,7 +18,10 @@ def json_schema() -> dict[str, Any]:
 
 
 class _TomlSchemaGenerator(GenerateJsonSchema):
-    """Reads the docstrings only now: pydantic's own option would do so at every start."""
+    """Generates a schema that suits TOML, with each setting's docstring as its description.
+
+    Pydantic has an option to read those docstrings, but it would do so at every start of the program.
+    """
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         generated = super().model_schema(schema)
@@ -44,6 +47,7 @@ class _TomlSchemaGenerator(GenerateJsonSchema):
 
 
 def _field_docstrings(model: type) -> dict[str, str]:
+    """Return the docstring below each field in a class's source, by field name."""
     found = {}
     for field, below in pairwise(ast.parse(inspect.getsource(model)).body[0].body):  # type: ignore[attr-defined]
         match field, below:

@@ -1,4 +1,4 @@
-"""A first star: what happens becomes facts, and what they refer to becomes dimensions."""
+"""Proposes a first star schema: sources of events become facts, and what they refer to becomes dimensions."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -17,6 +17,8 @@ _MAX_PATH_DEPTH = 2
 
 
 class StarDraft:
+    """The proposed `facts` and `dimensions`, each as the settings to write in the project file."""
+
     def __init__(self, local: DuckDBPyConnection, drafts: Mapping[str, Draft]) -> None:
         self.local, self.drafts = local, drafts
         self.dimensions: dict[str, Table] = {}
@@ -34,7 +36,7 @@ class StarDraft:
                 self._ensure_dimension(draft)
 
     def _parent_reference(self, draft: Draft) -> DraftColumn | None:
-        """The reference from a line to the order that it belongs to."""
+        """Return the column by which a line refers to its order, or to another event, if there is one."""
         events = [event.name for event in self._events if event is not draft]
         found = (
             link for link in draft.references if link.target in events and "subject" not in draft.settings
@@ -42,6 +44,7 @@ class StarDraft:
         return next(found, None)
 
     def _propose_fact(self, draft: Draft) -> Table:
+        """Return the settings of a source's fact, and add the dimensions that it needs."""
         if draft.delivery == "snapshot":
             by_line = any("line_number" in column.settings for column in draft.columns.values())
             draft.settings["absent"] = "deleted" if by_line else "kept"
@@ -87,6 +90,7 @@ class StarDraft:
         }
 
     def _dimension_roles(self, draft: Draft, path: str, taken: set[str]) -> Iterator[tuple[str, str | Table]]:
+        """Yield the role and the setting of each reference to a dimension, skipping the roles in `taken`."""
         for link in draft.references:
             if (target := self.drafts[str(link.target)]) not in self._events and target is not draft:
                 dimension, role = self._ensure_dimension(target), keywords.stem(link.name)
@@ -97,6 +101,7 @@ class StarDraft:
                     yield role, key if role == dimension else {"dimension": dimension, "key": key}
 
     def _ensure_dimension(self, draft: Draft) -> str:
+        """Return the name of a source's dimension, adding the dimension if it is new."""
         if draft.name not in self._dimension_names:
             name = self._dimension_names[draft.name] = column_name(
                 keywords.singular(draft.name), {"date", *self.dimensions}
@@ -109,7 +114,7 @@ class StarDraft:
         return self._dimension_names[draft.name]
 
     def _lookup_labels(self, draft: Draft, path: str, taken: set[str]) -> Iterator[tuple[str, str]]:
-        """The names of what a source refers to, and of what those refer to."""
+        """Yield a name and a dotted path for the label of each source that this one's references lead to."""
         for link in draft.references if path.count(".") < _MAX_PATH_DEPTH else ():
             target = self.drafts[str(link.target)]
             label = next((column for column in target.value_columns if column.name in keywords.LABEL), None)
@@ -122,7 +127,10 @@ class StarDraft:
     def _embedded_dimensions(
         self, draft: Draft, labels: list[DraftColumn]
     ) -> dict[DraftColumn, list[DraftColumn]]:
-        """The things that a flat export describes again in every row: each key, with its attributes."""
+        """Find the entities that a flat export repeats in every row. Return each one's key and attributes.
+
+        For example, a file of sales may have `product_id`, `product_name` and `product_category`.
+        """
         own = [draft.columns[name] for name in draft.key if len(draft.key) > 1]
         candidates = [
             c for c in [*own, *labels] if not c.target and c.filled and c.kind in ("text", "integer")
@@ -135,7 +143,7 @@ class StarDraft:
             for c in candidates
             if keywords.is_code(c.name) and not (c.name in keywords.POSTCODE or is_contact(c))
         ]
-        for column in candidates:  # a thing with no code goes by its name
+        for column in candidates:  # an entity with no code is keyed by its name
             entity = column.name.split("_")[0]
             is_entity_name = column.name == entity or column.name.removeprefix(entity) in keywords.LABEL
             if (
@@ -154,7 +162,10 @@ class StarDraft:
         return {key: own for key, own in found.items() if own or key.name in keywords.THINGS}
 
     def _order_key(self, draft: Draft, entity_keys: list[DraftColumn]) -> list[str]:
-        """An order's number with what its lines share (the branch, the customer), if that is several."""
+        """Return the key of an order dimension: the order's number, and the keys that its lines share.
+
+        Those are keys such as the branch and the customer. With fewer than two of them, the result is empty.
+        """
         codes = (
             c
             for c in draft.columns.values()
@@ -172,6 +183,7 @@ class StarDraft:
         return [column.name for column in (order, *shared)] if len(shared) > 1 else []
 
     def _describes(self, draft: Draft, column: DraftColumn, key: DraftColumn) -> bool:
+        """True if `column` is an attribute of `key`: by its name, or because each key has one value of it."""
         if _names_same_entity(column, key):
             return True
         other_entity = column.name in keywords.THINGS and key.name in keywords.THINGS
@@ -184,13 +196,14 @@ class StarDraft:
 
 
 def _names_same_entity(column: DraftColumn, key: DraftColumn) -> bool:
+    """True if both names mention the same entity, as `customer_city` and `customer_id` do."""
     entity = keywords.stem(key.name).split("_")[0]
     joined = re.fullmatch(rf"{re.escape(entity)}[ns]?(name|naam)", column.name)
     return bool(entity) and (entity in column.name.split("_") or bool(joined))
 
 
 def _time_columns(draft: Draft) -> list[DraftColumn]:
-    """The time at which a row happened comes first."""
+    """Return the source's dates and timestamps, with the likeliest time of the event first."""
     columns = [*draft.value_columns, *(draft.columns[name] for name in draft.key)]
     found = [c for c in columns if c.is_temporal and c.name not in keywords.BIRTH]
     return sorted(found, key=lambda c: (c.name in keywords.CHANGE_TIME, c.filled < draft.rows))
@@ -204,6 +217,7 @@ def _is_measure(column: DraftColumn) -> bool:
 
 
 def _is_event(draft: Draft, referred: bool) -> bool:
+    """True if the source's rows look like events, such as sales, and so should become a fact."""
     if "subject" in draft.settings or not _time_columns(draft):
         return False
     if draft.name in keywords.EVENTS or draft.delivery == "partition":
@@ -220,7 +234,11 @@ def _is_event(draft: Draft, referred: bool) -> bool:
 
 
 def _history_settings(columns: list[DraftColumn], looked_up: dict[str, str]) -> Table:
-    """Names are overwritten and the rest is tracked. Reports have no need of addresses."""
+    """Return a dimension's `track` (SCD type 2) and `overwrite` (SCD type 1) settings.
+
+    Names and personal columns are overwritten, and the rest is tracked. Personal contact details are left
+    out, because reports do not need them.
+    """
     attributes = [c for c in columns if c.kind != "json" and not (is_contact(c) and "personal" in c.settings)]
     overwritten = [
         c
@@ -237,4 +255,5 @@ def _history_settings(columns: list[DraftColumn], looked_up: dict[str, str]) -> 
 
 
 def _avoid_reserved_name(name: str) -> str | dict[str, str]:
+    """Return the column's setting, with the prefix `source_` if dimensions reserve its name."""
     return {f"source_{name}": name} if name in DIMENSION_COLUMNS else name

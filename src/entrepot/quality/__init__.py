@@ -1,1 +1,1 @@
-"""Profiles: how good a source's data is, and what its gaps may hide."""
+"""Data quality profiles: how good a source's data is, and whether its missing values may bias it."""

@@ -1,4 +1,4 @@
-"""The rows, held against a sample that is known to be right."""
+"""Measures accuracy, by comparing the rows with a reference sample that is known to be right."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,11 @@ from entrepot.workspace import Workspace
 def measure_accuracy(
     workspace: Workspace, dataset: Dataset, columns: Sequence[ColumnProfile]
 ) -> tuple[Measure, list[ColumnProfile]]:
-    """An empty cell of the sample is not compared. A value that the sample has and a row lacks is wrong."""
+    """Return the accuracy measure, and the column profiles with their own accuracy added.
+
+    An empty cell of the sample is not compared. A value that the sample has and the row lacks counts as
+    wrong.
+    """
     source, threshold = dataset.source, dataset.source.quality.accuracy
     if not source.quality.reference:
         return Measure("accuracy", None, None, None, "No reference sample is declared."), list(columns)
@@ -56,7 +60,7 @@ def measure_accuracy(
 
 
 def _read_sample(workspace: Workspace, dataset: Dataset, file: str) -> list[str]:
-    """Types it as a delivery would be, into the local table `sampled`. Gives its value columns."""
+    """Type the reference sample like a batch, into the local table `sampled`. Return its value columns."""
     source, local = dataset.source, dataset.local
     place = f"sources.{source.name}.quality.reference: {file}"
     hashed = any(column.pseudonymise for column in source.columns.values())

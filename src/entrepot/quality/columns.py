@@ -1,4 +1,4 @@
-"""What each column holds: counts, range, mean and distribution."""
+"""Describes each column: counts, range, mean and distribution."""
 
 import math
 from dataclasses import replace
@@ -12,7 +12,7 @@ from entrepot.sql import quote
 
 _MAX_BARS = 24
 _MAX_TOP_VALUES = 8
-_MIN_VALUES_FOR_MEAN = 20  # of a personal column: the mean of fewer says too much about each
+_MIN_VALUES_FOR_MEAN = 20  # in a personal column, the mean of fewer reveals too much about each
 _DAY = 86400
 _EPOCH = datetime.fromisoformat("1970-01-01")
 _EARLIEST, _LATEST = (datetime.fromisoformat(day) - _EPOCH for day in ("0001-01-01", "9999-12-31"))
@@ -26,6 +26,7 @@ _PERIODS = (
 
 
 def describe_column(dataset: Dataset, name: str) -> ColumnProfile:
+    """Return a column's profile. That of a personal column shows none of its values."""
     column, value = dataset.source.columns[name], quote(name)
     flags = [orphan_flag(reference) for reference, columns in dataset.references.items() if name in columns]
     rows, known, missing, distinct, orphans = dataset.aggregate(
@@ -71,6 +72,7 @@ def describe_column(dataset: Dataset, name: str) -> ColumnProfile:
 
 
 def _with_mean(dataset: Dataset, profile: ColumnProfile, known: int) -> ColumnProfile:
+    """Add the mean of the known values, and the bounds that the declared range puts on the true mean."""
     column = dataset.source.columns[profile.column]
     mean = dataset.aggregate(f"fsum({quote(profile.column)}::DOUBLE / {known})")[0]
     missing_share = profile.missing / (known + profile.missing)
@@ -104,7 +106,10 @@ def _top_value_bars(dataset: Dataset, value: str, known: int) -> tuple[Bar, ...]
 
 
 def _histogram(dataset: Dataset, name: str, low: object, high: object) -> tuple[Bar, ...]:
-    """Even bars from `low` to `high`, and an open one at each end, so that outliers flatten nothing."""
+    """Return bars of equal width from `low` to `high`.
+
+    Outliers go in an open-ended bar at each end, so that they do not squeeze the rest into a few bars.
+    """
     kind = dataset.source.columns[name].kind
     if kind in MOMENTS:
         axis = f"epoch({quote(name)}::TIMESTAMP)"
@@ -137,5 +142,6 @@ def _histogram(dataset: Dataset, name: str, low: object, high: object) -> tuple[
 
 
 def _round_step(minimum: float) -> Decimal:
+    """Return the smallest step that is at least `minimum`, and is 1, 2 or 5 times a power of ten."""
     power = Decimal(10) ** math.floor(math.log10(minimum))
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= minimum)

@@ -1,4 +1,4 @@
-"""The rows under study, in the embedded DuckDB."""
+"""The rows being profiled, as a table in the embedded DuckDB, and SQL expressions over them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,32 +13,43 @@ from entrepot.sql import quote, text
 
 @dataclass(frozen=True)
 class Dataset:
+    """A local table of the rows to profile, with what the project declares about them."""
+
     local: DuckDBPyConnection
-    table: str  # the source's stored columns, `_erased`, and an `orphan` flag for each reference
+    table: str  # the source's stored columns, `_erased`, and an orphan flag for each reference
     source: Source
     hidden: frozenset[str]  # the columns whose values may not be shown
-    references: Mapping[str, tuple[str, ...]]  # each with its columns
+    references: Mapping[str, tuple[str, ...]]  # the columns of each reference
 
     def aggregate(self, *expressions: str) -> tuple[Any, ...]:
+        """Return the values of aggregate expressions over the whole table."""
         return self.local.execute(f"SELECT {', '.join(expressions)} FROM {self.table}").fetchall()[0]
 
     def is_code(self, column: str) -> bool:
-        """A number that only names something has no order and no mean."""
+        """True if the column is part of a key or a reference, and no time: its order and mean say nothing."""
         identifying = [*self.source.key, *(c for columns in self.references.values() for c in columns)]
         return column in identifying and self.source.columns[column].kind not in ("date", "timestamp")
 
 
 def is_missing(column: str) -> str:
-    """A value that erasure took is no fault of the source."""
+    """Return a SQL condition that is true where the column is missing.
+
+    An erased value does not count, since the source did deliver it.
+    """
     return f"({quote(column)} IS NULL AND contains(_erased, {text(f',{column},')}) IS NOT TRUE)"
 
 
 def orphan_flag(reference: str) -> str:
-    """True where the parent is unknown, false where it is known, and null where there is no reference."""
+    """Return the quoted name of a reference's orphan flag.
+
+    The flag is true where the parent is unknown, false where it is known, and null where the reference is
+    empty.
+    """
     return quote(f"_orphan {reference}")
 
 
 def format_value(value: object) -> str:
+    """Format a value for a report, as at most 60 printable characters."""
     match value:
         case bool():
             return str(value).lower()

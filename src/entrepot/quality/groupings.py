@@ -1,4 +1,4 @@
-"""Rows grouped by a column that is always filled, with the gaps of the others counted in each group."""
+"""Groups rows by a column that is always filled, and counts the other columns' missing values per group."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,26 +15,32 @@ from entrepot.sql import quote
 OTHERS = "(all others)"
 _RANGES = 10
 _MAX_GROUPS = 1000
-_MIN_GROUP_ROWS = 3  # in a group of one value. Rarer values are pooled.
+_MIN_GROUP_ROWS = 3  # values with fewer rows are pooled in one group
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """It is chosen without a look at the gaps, or no test on it would be fair."""
+    """One way to group the rows by a column, with the counts of each group.
+
+    The groups are chosen without looking at the missing values. Otherwise a test on them would be biased.
+    """
 
     column: str
     by: str
     ordered: bool
     labels: Sequence[str]
     rows: Counts
-    missing: Mapping[str, Counts]  # by column with gaps
+    missing: Mapping[str, Counts]  # by incomplete column
     means: Mapping[str, NDArray[np.float64]]  # of their known values, in standard deviations; NaN with none
 
 
 def group_rows(
     dataset: Dataset, filled: ColumnProfile, incomplete: Sequence[str], scores: Mapping[str, str]
 ) -> Iterator[Grouping]:
-    """`scores` gives the numeric columns among `gappy`, each as an expression."""
+    """Yield each grouping that suits the column `filled`: by value, by range, by weekday or by hour.
+
+    `incomplete` names the columns with missing values. `scores` has a SQL expression for each numeric one.
+    """
     value, kind = quote(filled.column), dataset.source.columns[filled.column].kind
     table, methods = dataset.table, []
     if kind in NUMBERS + MOMENTS and not dataset.is_code(filled.column):
@@ -43,7 +49,7 @@ def group_rows(
         else:
             deciles = [n / _RANGES for n in range(1, _RANGES)]
             table = f"{table}, (SELECT quantile_disc({value}, {deciles}) AS _cuts FROM {table})"
-            # A value that fills several tenths gets a group of its own.
+            # A value that spans several deciles gets a group of its own.
             rank = " + ".join(f"({value} > _cuts[{n}])::INT" for n in range(1, _RANGES))
             is_frequent = " OR ".join(
                 f"({value} = _cuts[{n}] AND {value} = _cuts[{n + 1}])" for n in range(1, _RANGES - 1)

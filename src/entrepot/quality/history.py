@@ -1,4 +1,4 @@
-"""The rows to profile, from the vault or from a batch, and how their gaps and orphans have moved."""
+"""Selects the rows to profile, from the vault or a batch, and counts missing values and orphans by batch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from entrepot.vault.timeline import Timeline
 
 @dataclass(frozen=True)
 class BatchCounts:
-    """What a batch brought; for a snapshot, what was live at its time."""
+    """Counts of the rows that a batch loaded or, for a snapshot, of the rows that were live at its time."""
 
     batch: Batch
     rows: int
@@ -27,11 +27,12 @@ class BatchCounts:
     orphans: int
 
     def trend_point(self, bad: int, total: int) -> Point:
+        """Return the share of `total` that is not bad, as a point of a trend."""
         return Point(self.batch.batch, self.batch.delivered_at, 1 - bad / total)
 
 
 def download_versions(engine: Engine, project: Project, source: Source) -> str:
-    """A local relation of every version, flagged as a sheet is."""
+    """Download every version of the source's rows. Return a local view of them, with orphan flags."""
     select = Timeline(engine.dialect, project).versions(
         source.name, [*source.value_columns, ERASED], origin=True
     )
@@ -39,7 +40,10 @@ def download_versions(engine: Engine, project: Project, source: Source) -> str:
 
 
 def flag_orphans(engine: Engine, project: Project, source: Source, rows: str, view: str) -> str:
-    """A parent that has since been deleted is still known; so is one among the same rows."""
+    """Create a local view of `rows` with an orphan flag for each reference, and return its name.
+
+    A row is no orphan if its parent has since been deleted, or is itself among `rows`.
+    """
     flags, joins = [], []
     for number, link in enumerate(project.shapes[source.name].references.values()):
         key = project.shapes[link.target].key
@@ -62,6 +66,7 @@ def flag_orphans(engine: Engine, project: Project, source: Source, rows: str, vi
 
 
 def create_dataset(engine: Engine, project: Project, source: Source, rows: str, where: str) -> Dataset:
+    """Copy the rows that match `where` to a local table, and return it as the dataset to profile."""
     references = {name: link.columns for name, link in project.shapes[source.name].references.items()}
     columns = ", ".join([names([*source.stored_columns, ERASED]), *map(orphan_flag, references)])
     engine.local.execute(f"CREATE OR REPLACE TEMP TABLE sheet AS SELECT {columns} FROM {rows} WHERE {where}")
@@ -72,8 +77,9 @@ def create_dataset(engine: Engine, project: Project, source: Source, rows: str, 
 def count_by_batch(
     ledger: Ledger, dataset: Dataset, history: str, loaded: Sequence[Batch]
 ) -> list[BatchCounts]:
+    """Return the counts of each loaded batch that has rows. `history` is the view of all versions."""
     source = dataset.source
-    # Versions are counted by the few times and loads that they share, before these are matched to batches.
+    # Aggregate once by load and time, so that each batch's query reads a few rows, not every version.
     group_by = "inscribed_from, inscribed_to, _load" if source.delivery == "snapshot" else "_load"
     expressions = _count_expressions(dataset)
     dataset.local.execute(f"""
@@ -97,10 +103,12 @@ def count_by_batch(
 
 
 def count_dataset(dataset: Dataset, batch: Batch) -> BatchCounts:
+    """Return the counts of the whole dataset, as those of `batch`."""
     return _to_batch_counts(dataset, batch, dataset.aggregate(*_count_expressions(dataset)))
 
 
 def _count_expressions(dataset: Dataset) -> list[str]:
+    """Return SQL that counts the rows, the references, the orphans, and each column's missing values."""
     flags = list(map(orphan_flag, dataset.references))
     return [
         "count(*)",

@@ -1,4 +1,4 @@
-"""The source as a whole, on each dimension of quality, against its threshold and over time."""
+"""Measures a whole source on each dimension of quality, against its threshold and over time."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,23 +14,24 @@ from entrepot.sql import names, quote
 from entrepot.words import age, count
 
 IS_CONFLICT = "(problem LIKE 'has the same key%' OR problem LIKE 'is not unique%')"
-"""True of a fault that a row has because it contradicts another."""
+"""A SQL condition that is true of a row error caused by a conflict with another row."""
 
 
 @dataclass(frozen=True)
 class CheckedBatch:
-    """A delivery's rows, by what was found of them."""
+    """A batch with the counts of its row errors."""
 
     batch: Batch
-    conflicting: int
-    invalid: Mapping[str, int]  # by column
+    conflicting: int  # rows that conflict with another row
+    invalid: Mapping[str, int]  # row errors, by column
 
     @property
     def rejected_unchecked(self) -> bool:
-        """Rejected whole, before its rows could be checked."""
+        """True if the batch was rejected whole, before its rows could be checked."""
         return self.batch.status == "rejected" and not self.batch.good + self.batch.errors
 
     def trend_point(self, bad_rows: int) -> Point:
+        """Return the share of the batch's rows that are not bad, as a point of a trend."""
         share = 0.0 if self.rejected_unchecked else 1 - bad_rows / self.batch.rows
         return Point(self.batch.batch, self.batch.delivered_at, share)
 
@@ -38,6 +39,7 @@ class CheckedBatch:
 def measure_completeness(
     source: Source, columns: Sequence[ColumnProfile], counts_by_batch: Sequence[BatchCounts]
 ) -> Measure:
+    """Measure the share of values that are not missing."""
     values = [column for column in columns if column.column in source.value_columns] or columns
     cells, missing = sum(column.rows for column in values), sum(column.missing for column in values)
     verdicts = [column.complete_enough for column in columns if column.complete_enough is not None]
@@ -59,6 +61,7 @@ def measure_completeness(
 
 
 def measure_validity(source: Source, checked: Sequence[CheckedBatch]) -> Measure:
+    """Measure the share of rows without errors in the latest batch."""
     if not checked:
         return _share_measure("validity", None, source, "No delivery has been checked.")
     trend, last = tuple(each.trend_point(each.batch.errors) for each in checked), checked[-1]
@@ -73,6 +76,7 @@ def measure_validity(source: Source, checked: Sequence[CheckedBatch]) -> Measure
 
 
 def measure_uniqueness(dataset: Dataset, checked: Sequence[CheckedBatch]) -> Measure:
+    """Measure the share of rows that neither repeat nor conflict with another."""
     source, checked = dataset.source, [each for each in checked if not each.rejected_unchecked]
     if not checked:
         return _share_measure("uniqueness", None, source, "No delivery has been checked.")
@@ -83,7 +87,7 @@ def measure_uniqueness(dataset: Dataset, checked: Sequence[CheckedBatch]) -> Mea
     share = trend[-1].value
     repeated = count(last.batch.repeated, "repeated row")
     detail = f"In batch {last.batch.batch}: {repeated}, {last.conflicting:,} in conflict."
-    # A load sees one delivery at a time, so only here does a value that comes back in a later one show.
+    # A load checks one batch at a time, so a unique value that repeats across batches shows only here.
     for columns in [
         *((name,) for name, column in source.stored_columns.items() if column.unique),
         *source.unique,
@@ -100,6 +104,7 @@ def measure_uniqueness(dataset: Dataset, checked: Sequence[CheckedBatch]) -> Mea
 
 
 def measure_consistency(dataset: Dataset, counts_by_batch: Sequence[BatchCounts]) -> Measure:
+    """Measure the share of references that lead to a known row."""
     counts = {
         name: dataset.aggregate(f"count({orphan_flag(name)})", f"count(*) FILTER ({orphan_flag(name)})")
         for name in dataset.references
@@ -121,7 +126,7 @@ def measure_consistency(dataset: Dataset, counts_by_batch: Sequence[BatchCounts]
 
 
 def measure_freshness(source: Source, delivered: Sequence[Batch], now: datetime) -> Measure:
-    """Its trend is how old the data had grown when each delivery came."""
+    """Measure the age of the latest delivery. The trend is the age of the data when each delivery came."""
     limit = source.freshness.total_seconds() if source.freshness else None
     if not delivered:
         return Measure("freshness", None, limit, None if limit is None else False, "Nothing has been loaded.")
@@ -137,5 +142,6 @@ def measure_freshness(source: Source, delivered: Sequence[Batch], now: datetime)
 def _share_measure(
     name: str, share: float | None, source: Source, detail: str, trend: tuple[Point, ...] = ()
 ) -> Measure:
+    """Return a measure that is a share, compared with the source's threshold of the same name."""
     threshold = getattr(source.quality, name)
     return Measure(name, share, threshold, meets_threshold(share, threshold), detail, trend)

@@ -1,4 +1,4 @@
-"""Why values may be missing, and what that does to the mean of those that are there. Nothing is imputed."""
+"""Tests what missing values depend on, and how that biases the mean of the known ones. Nothing is imputed."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,13 +15,17 @@ from entrepot.sql import quote
 from entrepot.words import count, number, percent
 
 SIGNIFICANCE_LEVEL = 0.001
-"""Of profiles whose gaps all fall at random, at most this share names a dependence."""
+"""If values are missing purely at random, at most this share of profiles reports a dependence."""
 _CLEAR_DIFFERENCE = 3  # standard errors
 _MAX_GROUPS_SHOWN = 12
-_FEW_CASES = 20  # gaps, or known values
+_FEW_CASES = 20  # missing values, or known ones
 
 
 def explain_missing_values(dataset: Dataset, columns: Sequence[ColumnProfile]) -> list[ColumnProfile]:
+    """Return the column profiles, with what each one's missing values depend on and the findings in words.
+
+    Each incomplete column is tested against every column that is always filled.
+    """
     incomplete = [column.column for column in columns if 0 < column.missing < column.rows]
     scores = _standardised_sql(dataset, incomplete)
     groupings = {
@@ -70,7 +74,10 @@ def explain_missing_values(dataset: Dataset, columns: Sequence[ColumnProfile]) -
 
 
 def _standardised_sql(dataset: Dataset, incomplete: Sequence[str]) -> Mapping[str, str]:
-    """Each numeric column in standard deviations. It is scaled down first, or its squares may overflow."""
+    """Return SQL for each numeric column's values, in standard deviations.
+
+    The values are scaled down first, or their squares might overflow.
+    """
     scores = {}
     for name in incomplete:
         if dataset.source.columns[name].kind in NUMBERS and not dataset.is_code(name):
@@ -82,6 +89,7 @@ def _standardised_sql(dataset: Dataset, incomplete: Sequence[str]) -> Mapping[st
 
 
 def _most_significant(name: str, groupings: Sequence[Grouping]) -> tuple[float, Grouping]:
+    """Return the smallest p-value, adjusted for the number of groupings, and the grouping that gave it."""
     tested = [
         (unevenness_p_value(grouping.rows, grouping.missing[name], ordered=grouping.ordered), grouping)
         for grouping in groupings
@@ -93,6 +101,7 @@ def _most_significant(name: str, groupings: Sequence[Grouping]) -> tuple[float, 
 
 
 def _groups_to_show(grouping: Grouping, name: str) -> tuple[Group, ...]:
+    """Return the groups to report. Of many unordered groups, the least unusual are pooled."""
     groups = [
         Group(*group)
         for group in zip(
@@ -101,7 +110,7 @@ def _groups_to_show(grouping: Grouping, name: str) -> tuple[Group, ...]:
     ]
     if grouping.ordered:
         return tuple(groups)
-    if len(groups) > _MAX_GROUPS_SHOWN:  # those furthest from their share of the gaps
+    if len(groups) > _MAX_GROUPS_SHOWN:  # keep those furthest from the overall missing rate
         overall = grouping.missing[name].sum() / grouping.rows.sum()
         groups.sort(key=lambda group: (group.label == OTHERS, -abs(group.share - overall) * group.rows**0.5))
         groups, rest = groups[: _MAX_GROUPS_SHOWN - 1], groups[_MAX_GROUPS_SHOWN - 1 :]
@@ -110,11 +119,14 @@ def _groups_to_show(grouping: Grouping, name: str) -> tuple[Group, ...]:
 
 
 def _mean_bias(grouping: Grouping, name: str) -> Literal["too low", "too high"] | None:
-    """Whether the gaps fall in groups whose known values are clearly high, or clearly low."""
+    """Return the likely bias of the mean of the known values, or None if there is no clear one.
+
+    The mean is too low if values are missing mostly in groups whose known values are high, and vice versa.
+    """
     missing, means = grouping.missing[name], grouping.means[name]
     with_mean = np.flatnonzero(~np.isnan(means))
     known, unknown = (grouping.rows - missing)[with_mean], missing[with_mean]
-    if grouping.ordered:  # a range with no known value is most like its neighbour
+    if grouping.ordered:  # a range with no known value counts with the nearest one that has some
         nearest = np.abs(np.arange(len(means))[:, None] - with_mean).argmin(axis=1)
         unknown = np.bincount(nearest, missing).astype(np.int64)
     if not unknown.any():
@@ -127,6 +139,7 @@ def _mean_bias(grouping: Grouping, name: str) -> Literal["too low", "too high"] 
 
 
 def _describe_findings(column: ColumnProfile) -> Iterator[str]:
+    """Yield the sentences that describe a column's missing values."""
     name, known = column.column, column.rows - column.missing
     share = percent(column.missing / column.rows)
     yield f"{name} is missing in {column.missing:,} of {count(column.rows, 'row')} ({share})."

@@ -1,4 +1,4 @@
-"""A profile as one web page that loads nothing and runs nothing."""
+"""Renders a profile as one self-contained web page, with no scripts and no external resources."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,13 +13,14 @@ _WIDTH, _HEIGHT, _MARGIN = 300, 56, 6
 
 @dataclass(frozen=True)
 class TrendLine:
-    """A trend, placed in its chart."""
+    """A trend in the coordinates of its chart."""
 
-    dots: tuple[tuple[float, float, Point], ...]
-    threshold: float | None  # its height
+    dots: tuple[tuple[float, float, Point], ...]  # x, y and the point shown
+    threshold: float | None  # the y of the threshold's line
 
 
 def page(profile: Profile) -> str:
+    """Return the profile as HTML."""
     templates = Environment(
         loader=PackageLoader("entrepot.quality"),
         autoescape=True,

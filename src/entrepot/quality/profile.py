@@ -1,4 +1,4 @@
-"""Putting a profile together, of a source's live rows or of one batch."""
+"""Builds the profile of a source's live rows, or of one batch."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,6 +23,7 @@ TREND_LENGTH = 30  # deliveries
 
 
 def profile_source(workspace: Workspace, ledger: Ledger, source: Source) -> Profile:
+    """Profile the source's live rows, with trends over its latest batches."""
     engine, project = ledger.engine, workspace.project
     batches = _sorted_batches(ledger, source)
     loaded = [batch for batch in batches if batch.status == "loaded"]
@@ -42,7 +43,10 @@ def profile_source(workspace: Workspace, ledger: Ledger, source: Source) -> Prof
 
 
 def profile_batch(workspace: Workspace, ledger: Ledger, batch: Batch, raw: RawFile) -> Profile:
-    """Its good rows under today's definition, as the last point of the trends of the deliveries before it."""
+    """Profile a batch's good rows, staged under today's settings.
+
+    The trends cover the batches delivered before it, and end with this one.
+    """
     engine, project, source = ledger.engine, workspace.project, workspace.project.source(batch.source)
     staged = stage(engine.local, Staging(source, raw, batch.delivered_at, batch.kind, batch.part))
     if not staged.rows:
@@ -116,7 +120,11 @@ def _sorted_batches(ledger: Ledger, source: Source) -> list[Batch]:
 
 
 def _checked_batches(ledger: Ledger, batches: Sequence[Batch]) -> list[CheckedBatch]:
-    """Stopped, replaced and discarded deliveries count: the loaded ones alone would flatter the sender."""
+    """Return the latest batches that were checked or rejected, with their counts of row errors.
+
+    Stopped, replaced and discarded batches count too: the loaded ones alone would make the source look better
+    than it is.
+    """
     checked = [batch for batch in batches if batch.good + batch.errors or batch.status == "rejected"][
         -TREND_LENGTH:
     ]
@@ -127,7 +135,7 @@ def _checked_batches(ledger: Ledger, batches: Sequence[Batch]) -> list[CheckedBa
 
 
 def _error_counts_sql(table: str) -> str:
-    """By batch: the errors of each column, then under no column the rows that clash."""
+    """Return SQL that counts row errors by batch and column. A null column counts the conflicting rows."""
     return f"""
         SELECT batch, "column", count(*) FROM {table} AS f
         WHERE severity = 'error' AND "column" IS NOT NULL GROUP BY batch, "column"
@@ -136,6 +144,7 @@ def _error_counts_sql(table: str) -> str:
 
 
 def _with_error_counts(batch: Batch, error_counts: Sequence[tuple[int, str | None, int]]) -> CheckedBatch:
+    """Pick one batch's counts from the result of `_error_counts_sql`."""
     invalid: dict[str, int] = {}
     conflicting = 0
     for columns, count in (

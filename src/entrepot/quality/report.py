@@ -9,6 +9,8 @@ from entrepot.words import age, percent
 
 @dataclass(frozen=True)
 class Point:
+    """One batch's value in a trend."""
+
     batch: int
     at: datetime  # the delivery's time
     value: float
@@ -16,6 +18,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Measure:
+    """A source's score on one dimension of quality."""
+
     name: str  # completeness, validity, uniqueness, consistency, freshness or accuracy
     value: float | None  # a share; for freshness, an age in seconds. None where it cannot be measured.
     threshold: float | None
@@ -24,17 +28,22 @@ class Measure:
     trend: tuple[Point, ...] = ()
 
     def spelled(self, value: float | None) -> str:
+        """Format a value or a threshold of this measure: as an age for freshness, else as a percentage."""
         return "" if value is None else age(value) if self.name == "freshness" else percent(value)
 
 
 @dataclass(frozen=True)
 class Bar:
+    """One bar of a column's distribution."""
+
     label: str
     rows: int
 
 
 @dataclass(frozen=True)
 class Group:
+    """A group of rows, and how many of them lack a value."""
+
     label: str
     rows: int
     missing: int
@@ -46,12 +55,12 @@ class Group:
 
 @dataclass(frozen=True)
 class Dependence:
-    """One column's gaps, held against a column that is always filled."""
+    """Evidence that a column's missing values depend on `column`, which is always filled."""
 
     column: str
     by: str  # how its rows are grouped: "range", "value", "weekday" or "hour"
     p_value: float  # adjusted for all the tests of the profile
-    effect: float  # Cramér's V: 0 for none, 1 where the group alone tells whether a value is missing
+    effect: float  # Cramér's V: 0 for none, 1 where the group alone determines whether a value is missing
     groups: tuple[Group, ...]
 
     @property
@@ -61,17 +70,19 @@ class Dependence:
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnProfile:
+    """The statistics of one column, and what is known about its missing values."""
+
     column: str
     type: str
     personal: bool
     rows: int
     missing: int
     missing_depends_on: tuple[str, ...] = ()  # the strongest first
-    missing_because: str | None = None  # as declared
+    missing_because: str | None = None  # as declared in the project file
     tested_against: tuple[str, ...] = ()
     dependences: tuple[Dependence, ...] = ()
     mean_is_likely: Literal["too low", "too high"] | None = None
-    findings: tuple[str, ...] = ()  # what is known of the gaps, in sentences
+    findings: tuple[str, ...] = ()  # what is known of the missing values, in sentences
     completeness: float | None = None
     least_completeness: float | None = None
     completeness_trend: tuple[Point, ...] = ()
@@ -80,13 +91,13 @@ class ColumnProfile:
     median: str | None = None
     maximum: str | None = None
     mean: float | None = None  # of the known values
-    mean_at_least: float | None = None  # of all the values, whatever the missing ones are
+    mean_at_least: float | None = None  # bounds on the true mean, whatever the missing values are
     mean_at_most: float | None = None
     distribution: tuple[Bar, ...] = ()
-    ordered: bool = False  # the bars follow an axis, rather than their sizes
-    invalid: int = 0  # errors in the latest delivery
+    ordered: bool = False  # the bars are sorted by value, not by size
+    invalid: int = 0  # row errors in the latest batch
     orphans: int | None = None
-    compared: int = 0  # values of the reference sample
+    compared: int = 0  # values that were compared with the reference sample
     accuracy: float | None = None
 
     @property
@@ -96,6 +107,8 @@ class ColumnProfile:
 
 @dataclass(frozen=True)
 class Profile:
+    """The quality of a source's live rows, or of one batch."""
+
     source: str
     scope: str  # which rows, in words
     at: datetime
@@ -105,4 +118,5 @@ class Profile:
 
 
 def meets_threshold(share: float | None, threshold: float | None) -> bool | None:
+    """True if the share reaches the threshold, allowing for rounding. None if either is unknown."""
     return None if share is None or threshold is None else share >= threshold - 1e-12

@@ -1,4 +1,7 @@
-"""Whether gaps fall more unevenly on groups than chance would have it: exact, however few the rows."""
+"""Statistical tests of whether missing values are spread over groups more unevenly than chance explains.
+
+The tests are exact, so they hold for any number of rows.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,10 +13,10 @@ Counts = NDArray[np.int64]
 
 
 def unevenness_p_value(rows: Counts, missing: Counts, *, ordered: bool) -> float:
-    """The p-value of the most telling way to part the groups in two, times the number of ways tried.
+    """Return the p-value that values are missing at the same rate in every group.
 
-    Each group is set against the rest. Groups with an order are also cut at each boundary, which finds a
-    slope that no single group shows.
+    Each group is tested against the rest. Ordered groups are also split at each boundary, which finds a slope
+    that no single group shows. The result is the smallest p-value times the number of splits (Bonferroni).
     """
     total, total_missing = int(rows.sum()), int(missing.sum())
     if len(rows) == 2:
@@ -31,7 +34,7 @@ def unevenness_p_value(rows: Counts, missing: Counts, *, ordered: bool) -> float
 
 
 def fisher_p_value(total: int, total_missing: int, rows: int, missing: int) -> float:
-    """Fisher's exact test that a group of `rows` has its share of the gaps: twice the nearer tail."""
+    """Return the p-value of Fisher's exact test for one group of `rows` rows: twice the nearer tail."""
     if missing * total < rows * total_missing:
         total_missing, missing = total - total_missing, rows - missing
     first = (
@@ -39,7 +42,7 @@ def fisher_p_value(total: int, total_missing: int, rows: int, missing: int) -> f
         + _log_choose(total - total_missing, rows - missing)
         - _log_choose(total, rows)
     )
-    # The terms fall at least as fast as a bell curve's, so this many hold all that a float can show.
+    # The terms fall at least as fast as a bell curve's, so later ones are below a float's precision.
     x = np.arange(missing, min(rows, total_missing, missing + 50 + 10 * math.isqrt(rows)), dtype=np.float64)
     further = np.cumprod(
         (total_missing - x) * (rows - x) / ((x + 1) * (total - total_missing - rows + x + 1))
@@ -52,7 +55,7 @@ def _log_choose(n: int, k: int) -> float:
 
 
 def holm_adjust(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that a level bounds the chance of any false alarm among them all."""
+    """Adjust p-values by Holm's method, so that a level bounds the chance of any false positive."""
     adjusted, floor = [1.0] * len(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         adjusted[index] = floor = max(floor, min(1.0, (len(p_values) - rank) * p_values[index]))
@@ -60,7 +63,7 @@ def holm_adjust(p_values: Sequence[float]) -> list[float]:
 
 
 def cramers_v(rows: Counts, missing: Counts) -> float:
-    """Less what chance alone gives, so that a column with many values does not win by their number."""
+    """Return Cramér's V, corrected for bias so that having many values does not raise a column's score."""
     total = int(rows.sum())
     share = missing.sum() / total
     chi_square = float(((missing - rows * share) ** 2 / (rows * share * (1 - share))).sum())
@@ -68,7 +71,7 @@ def cramers_v(rows: Counts, missing: Counts) -> float:
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    """The 95% confidence interval of a share."""
+    """Return Wilson's 95% confidence interval for a share."""
     z = 1.959964
     middle = (successes + z * z / 2) / (trials + z * z)
     half = z * math.sqrt(successes * (trials - successes) / trials + z * z / 4) / (trials + z * z)

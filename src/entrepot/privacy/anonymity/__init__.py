@@ -1,1 +1,1 @@
-"""How easily people can be recognised in a table, and releases in which they cannot be singled out."""
+"""Measures the risk of re-identifying people in a table, and builds k-anonymous releases."""

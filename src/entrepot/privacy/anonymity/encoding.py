@@ -1,4 +1,4 @@
-"""From a local table to the numbers that groups are formed from."""
+"""Encodes a local table as the integer arrays from which groups are formed."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from entrepot.sql import quote
 
 
 def label_joins(hierarchies: Sequence[Hierarchy]) -> str:
-    """Give each row `r` its labels."""
+    """Return the SQL joins that give each row `r` its labels in every hierarchy."""
     return "\n".join(
         f"JOIN {hierarchy.table} ON {hierarchy.table}.level_0 "
         f"IS NOT DISTINCT FROM r.{quote(hierarchy.column)}"
@@ -23,7 +23,11 @@ def label_joins(hierarchies: Sequence[Hierarchy]) -> str:
 def encode(
     local: DuckDBPyConnection, rows: Rows, hierarchies: Sequence[Hierarchy], sensitive: str | None
 ) -> Population:
-    """Leaves the local table `cells`: the number of each `cell`, and each ladder's id under its name."""
+    """Encode the rows as a `Population`.
+
+    This also leaves the local table `cells`, with each `cell` number and its id in each hierarchy. Those
+    columns are named after the hierarchies' tables.
+    """
     encoded = [
         *hierarchies,
         *([build_hierarchy(local, rows.table, sensitive, "secret", None)] if sensitive else []),
@@ -57,6 +61,7 @@ def encode(
 
 
 def _label_codes(local: DuckDBPyConnection, hierarchy: Hierarchy) -> list[Integers]:
+    """Return, for each level, the number of each value's label."""
     ranks = (
         f"dense_rank() OVER (ORDER BY level_{n}) - 1 AS rank_{n}" for n in range(1, len(hierarchy.levels))
     )

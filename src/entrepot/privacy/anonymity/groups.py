@@ -1,4 +1,4 @@
-"""People who look alike form groups. How large and how varied is each?"""
+"""Groups people who have equal quasi-identifiers, and measures each group's size and diversity."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,19 +14,24 @@ Flags = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Sensitive:
+    """The sensitive column, encoded as integers."""
+
     value: Integers  # of each cell, as its rank from 0
-    known: int  # how many different values there are. This number itself stands for a null.
-    ordered: bool  # near values count as alike
+    known: int  # the number of distinct values; also the code for a null
+    ordered: bool  # close values count as similar, as with numbers and dates
 
 
 @dataclass(frozen=True)
 class Population:
-    """A relation as numbers. Equal rows are one cell; where people have several, only those of one person."""
+    """A relation encoded as integer arrays, with one element per cell.
+
+    A cell is a set of equal rows. If people can have several rows, a cell holds the rows of only one person.
+    """
 
     values: Sequence[Integers]  # by quasi-identifier: each cell's value, numbered from 0
     hierarchies: Sequence[Sequence[Integers]]  # by quasi-identifier and level: the label of each value
-    rows: Integers  # of each cell
-    person: Integers | None = None  # of each cell, numbered from 0; None when each row is another person
+    rows: Integers  # the number of rows in each cell
+    person: Integers | None = None  # of each cell, numbered from 0; None when each row is a different person
     sensitive: Sensitive | None = None
 
     @cached_property
@@ -34,25 +39,28 @@ class Population:
         return self.people_in(np.ones(len(self.rows), dtype=np.bool_))
 
     def people_in(self, cells: Flags) -> int:
+        """Return the number of people who have any of the flagged cells."""
         if self.person is None:
             return int(self.rows[cells].sum())
         return int(np.count_nonzero(np.bincount(self.person[cells])))
 
     def people_per_category(self, category: Integers) -> Integers:
-        """How many people have a cell of each kind."""
+        """Return the number of people in each category, given the category of each cell."""
         if self.person is None:
             return np.bincount(category, self.rows).astype(np.int64)
         pairs = np.sort(category * self.people + self.person)
         return np.bincount(pairs[_run_starts(pairs)] // self.people)
 
     def labels(self, column: int, level: int) -> Integers:
+        """Return each cell's label for one quasi-identifier at one level."""
         return self.hierarchies[column][level][self.values[column]]
 
     def groups(self, levels: Sequence[int]) -> "Groups":
+        """Group the cells by their labels, with each quasi-identifier at the given level."""
         key, span = np.zeros(len(self.rows), dtype=np.int64), 1
         for column, level in enumerate(levels):
             width = int(self.hierarchies[column][level].max()) + 1
-            if span * width >= 2**62:
+            if span * width >= 2**62:  # the combined key would overflow
                 key, span = _dense_rank(key, span), len(key)
             if width > 1:
                 key, span = key * width + self.labels(column, level), span * width
@@ -60,7 +68,7 @@ class Population:
 
     @cached_property
     def sensitive_distribution(self) -> Floats:
-        """The distribution of the sensitive column among everybody."""
+        """The distribution of the sensitive column over all people."""
         assert self.sensitive
         people = self.people_per_category(self.sensitive.value)
         return people / float(people.sum())
@@ -68,7 +76,7 @@ class Population:
 
 @dataclass(frozen=True)
 class Groups:
-    """Each measure is an array with one figure per group."""
+    """A population's groups (equivalence classes). Each measure is an array with one element per group."""
 
     population: Population
     group_of_cell: Integers
@@ -79,7 +87,7 @@ class Groups:
 
     @cached_property
     def _pairs(self) -> tuple[Integers, Integers, Integers]:
-        """The groups and sensitive values that occur together, sorted, and how many people have each pair."""
+        """The (group, sensitive value) pairs that occur, sorted, as arrays of groups, values and people."""
         assert self.population.sensitive
         width = self.population.sensitive.known + 1
         key = self.group_of_cell * width + self.population.sensitive.value
@@ -94,16 +102,20 @@ class Groups:
 
     @cached_property
     def _non_null_people(self) -> Integers:
-        """A gap is no value to hide behind, so it adds no diversity."""
+        """The people in each pair, or 0 where the value is null: a missing value adds no diversity."""
         assert self.population.sensitive
         _, value, people = self._pairs
         return np.where(value < self.population.sensitive.known, people, 0)
 
     def distinct_diversity(self) -> Floats:
+        """Return each group's distinct l-diversity: its number of different sensitive values."""
         return self._sum_by_group(self._non_null_people > 0)
 
     def entropy_diversity(self) -> Floats:
-        """The number of equally frequent values that would be as hard to guess among."""
+        """Return each group's entropy l-diversity.
+
+        That is the number of equally frequent values among which a guess would be as hard.
+        """
         total = self._sum_by_group(self._non_null_people)
         share = np.where(
             self._non_null_people > 0, self._non_null_people / np.maximum(total, 1)[self._pairs[0]], 1
@@ -111,7 +123,10 @@ class Groups:
         return np.where(total > 0, np.exp(-self._sum_by_group(share * np.log(share))), 0)
 
     def distances(self) -> Floats:
-        """The earth mover's distance of the sensitive values from their overall distribution, 0 to 1."""
+        """Return each group's distance for t-closeness, from 0 to 1.
+
+        It is the earth mover's distance between the group's sensitive values and their overall distribution.
+        """
         assert self.population.sensitive
         group, value, people = self._pairs
         total, overall = self._sum_by_group(people), self.population.sensitive_distribution
@@ -131,17 +146,18 @@ class Groups:
 
 
 def entropy(counts: Floats | Integers) -> float:
-    """The bits that it takes to tell, for every row, which of these counts it belongs to."""
+    """Return the total bits needed to encode every row's category, given the number of rows in each."""
     counts = counts[counts > 0]
     return float((counts * np.log2(counts.sum() / counts)).sum())
 
 
 def _run_starts(ordered: Integers) -> Flags:
+    """Flag the first element of each run of equal values."""
     return np.concatenate([[True], ordered[1:] != ordered[:-1]])
 
 
 def _dense_rank(key: Integers, span: int) -> Integers:
-    """Each key's rank among the keys that occur. All are below `span`."""
+    """Return each key's rank among the keys that occur. All keys must be below `span`."""
     if span > 8 * len(key):
         return np.unique(key, return_inverse=True)[1]
     seen = np.zeros(span, dtype=np.int64)

@@ -1,4 +1,7 @@
-"""A hierarchy gives each value of a column a label at each level, from the value itself up."""
+"""Generalisation hierarchies, which give each value of a column a coarser label at each level.
+
+Level 0 is the value itself. For an age, the levels might be 34, 30-39 and *.
+"""
 
 import csv
 import io
@@ -21,8 +24,11 @@ _TIMES = ("DATE", "TIMESTAMP")
 
 
 class UnlistedValues(ProjectError):
-    """A hierarchy file lacks some of a column's values. They may be personal, so they are a result
-    beside the message, like the bad values of a batch."""
+    """A hierarchy file lacks some of a column's values.
+
+    The values may be personal, so they are kept out of the message and carried in `values`, as the bad values
+    of a batch are.
+    """
 
     def __init__(self, message: str, values: pa.Table) -> None:
         super().__init__(message)
@@ -31,14 +37,18 @@ class UnlistedValues(ProjectError):
 
 @dataclass(frozen=True)
 class Hierarchy:
-    """A local table with a row for each value of a column: its `id` from 0, and `level_0`, `level_1`..."""
+    """A column's hierarchy, as a local table.
+
+    The table has a row for each distinct value, with an `id` from 0 and the labels `level_0`, `level_1`...
+    """
 
     column: str
     table: str
-    levels: tuple[str, ...]  # what each is, in words
+    levels: tuple[str, ...]  # a description of each level
 
 
 def column_type(local: DuckDBPyConnection, rows: str, column: str) -> str:
+    """Return the DuckDB type of a column of `rows`."""
     return str(local.sql(f"SELECT {quote(column)} FROM {rows}").types[0])
 
 
@@ -49,6 +59,10 @@ def has_order(kind: str) -> bool:
 def build_hierarchy(
     local: DuckDBPyConnection, rows: str, column: str, table: str, definition: Path | Steps | None
 ) -> Hierarchy:
+    """Create the hierarchy of a column in the local table `table`.
+
+    `definition` is a hierarchy file, built-in steps, or None for the exact values alone.
+    """
     kind = column_type(local, rows, column)
     values = f"""
         SELECT row_number() OVER (ORDER BY {quote(column)}) - 1 AS id, {quote(column)} AS level_0
@@ -62,6 +76,7 @@ def build_hierarchy(
 
 
 def _built_in_levels(steps: Steps, column: str, kind: str) -> dict[str, str]:
+    """Return the SQL for each level above the exact value, by the level's description."""
     for setting, kinds, wanted in (("date", _TIMES, "dates or timestamps"), ("bands", _NUMBERS, "numbers")):
         if getattr(steps, setting) and not kind.startswith(kinds):
             raise ProjectError(
@@ -77,6 +92,7 @@ def _built_in_levels(steps: Steps, column: str, kind: str) -> dict[str, str]:
 
 
 def _period_sql(length: int) -> str:
+    """Return SQL that labels a date with its period of `length` days: a day, month, quarter, or years."""
     if length > YEAR:
         return _band_sql("year(level_0)", Decimal(length // YEAR))
     if length == days("quarter"):
@@ -86,13 +102,20 @@ def _period_sql(length: int) -> str:
 
 
 def _prefix_sql(length: int) -> str:
-    """Padded to one width, which would otherwise tell a long code from a short one."""
+    """Return SQL that keeps the first `length` characters of a value.
+
+    The labels are padded to one width, so that they do not reveal which codes are long and which are short.
+    """
     width = f"CAST(greatest(max(length(level_0::VARCHAR)) OVER (), {length + 1}) AS INTEGER)"
     return f"rpad(left(level_0::VARCHAR, {length}), {width}, '{ANY}')"
 
 
 def _band_sql(number: str, width: Decimal) -> str:
-    """An interval, as a spreadsheet takes 10-19 for a date; in decimals, as 0.3 / 0.1 is not 3 in floats."""
+    """Return SQL that labels a number with its band, such as `[10, 20)`.
+
+    The label is an interval because a spreadsheet would take 10-19 for a date. The arithmetic is in decimals
+    because 0.3 / 0.1 is not 3 in floats.
+    """
     exact, step = f"TRY_CAST({number} AS DECIMAL(36, 12))", f"CAST('{width:f}' AS DECIMAL(36, 12))"
     low = f"{exact} - ({exact} % {step} + {step}) % {step}"
     start, end = (f"regexp_replace(({bound})::VARCHAR, '\\.?0+$', '')" for bound in (low, f"{low} + {step}"))
@@ -102,13 +125,14 @@ def _band_sql(number: str, width: Decimal) -> str:
 def _build_from_file(
     local: DuckDBPyConnection, values: str, kind: str, column: str, table: str, path: Path
 ) -> Hierarchy:
+    """Create a hierarchy from a file. Raise `UnlistedValues` if the file lacks any of the column's values."""
     lines = read_hierarchy(path)
     height = len(lines[0])
     listed = {f"label_{level}": [line[level] or None for line in lines] for level in range(height)}
     local.register(
         "listed", pa.table({name: pa.array(labels, pa.string()) for name, labels in listed.items()})
     )
-    # A gap that the file does not list stays one, until a level that is the same for all.
+    # If the file does not list the null, it stays null up to a level with one label for all values.
     labels = [
         f"coalesce(label_{level}, {text(distinct.pop()) if len(distinct) == 1 else 'NULL'}) AS level_{level}"
         for level in range(1, height)
@@ -136,7 +160,7 @@ def _build_from_file(
 
 
 def read_hierarchy(path: Path) -> list[list[str]]:
-    """ARX's format: no header, and on each line a value followed by its labels."""
+    """Read and check a hierarchy file in ARX's format: no header, and a value and its labels per line."""
     try:
         with path.open("rb") as file:
             content = b"".join(utf8(file)).decode()
@@ -172,11 +196,12 @@ def read_hierarchy(path: Path) -> list[list[str]]:
 
 
 def _parse_csv(content: str, delimiter: str) -> dict[int, list[str]]:
+    """Return the cells of each line that is not empty, by line number."""
     reader = csv.reader(io.StringIO(content, newline=""), delimiter=delimiter)
     lines = {}
     for number, record in enumerate(reader, start=1):
         cells = [cell.strip() for cell in record]
-        while cells and not cells[-1]:  # a spreadsheet pads its lines
+        while cells and not cells[-1]:  # spreadsheets pad lines with empty cells
             cells.pop()
         if cells:
             lines[number] = cells

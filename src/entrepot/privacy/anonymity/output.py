@@ -1,4 +1,4 @@
-"""Writing a release's file."""
+"""Writes a release to a CSV or Parquet file."""
 
 import tempfile
 from pathlib import Path
@@ -13,7 +13,7 @@ _FORMATS = {".csv": "FORMAT csv, HEADER", ".parquet": "FORMAT parquet"}
 
 
 def check_output(workspace: Workspace, path: Path) -> None:
-    """Before the search, which may take a while."""
+    """Raise if a release cannot be written to `path`. Called before the search, which may take a while."""
     if path.suffix.lower() not in _FORMATS or path.is_dir():
         raise UsageError(f"A release cannot be written as {path.name}. Name a .csv or a .parquet file.")
     if not path.parent.is_dir():
@@ -27,7 +27,10 @@ def check_output(workspace: Workspace, path: Path) -> None:
 
 
 def write_release(local: duckdb.DuckDBPyConnection, table: str, path: Path) -> None:
-    """Sorted by the released values, so that the order tells nothing that they do not."""
+    """Write a local table to `path` atomically, readable only by its owner.
+
+    The rows are sorted by the released values, so that their order reveals nothing more.
+    """
     rows, suffix = local.table(table), path.suffix.lower()
     columns = ", ".join(
         f"{_escape_formulas(column)} AS {column}" if suffix == ".csv" and kind == "VARCHAR" else column
@@ -47,9 +50,10 @@ def write_release(local: duckdb.DuckDBPyConnection, table: str, path: Path) -> N
 
 
 def _escape_formulas(value: str) -> str:
-    """A spreadsheet would run a text that starts like a formula. An apostrophe before it keeps it text.
+    """Return SQL that puts an apostrophe before text that a spreadsheet would run as a formula.
 
-    Where it parts cells at semicolons, it overlooks the quotes, and a cell can start in the middle of a text.
+    A spreadsheet that splits cells at semicolons ignores the quotes, so a cell can also start in the middle
+    of a text. Those places are escaped too.
     """
     escaped = f"regexp_replace({value}, '([;\\t\\r\\n][ \"]*)([=+@-])', '\\1''\\2', 'g')"
     formula = f"regexp_matches({value}, '^(\\s*[=+@-]|[\\t\\r])')"

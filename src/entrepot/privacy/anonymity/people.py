@@ -1,4 +1,4 @@
-"""What the project says of a relation: who each row is about, and which columns give them away."""
+"""Works out from the project whom a relation's rows are about, and which columns reveal them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -20,12 +20,15 @@ def _is_subject(project: Project, name: str) -> bool:
 
 
 def _subject_columns(project: Project, name: str) -> list[str]:
-    """The columns of a flat export that identify a person."""
+    """Return the columns of a flat export that identify a person."""
     return [column for column, declared in project.shapes[name].columns.items() if declared.subject]
 
 
 def routes_to_people(project: Project, name: str, visited: tuple[str, ...] = ()) -> list[Route]:
-    """The chains of references from a row to a person, shortest first. A person's own is empty."""
+    """Return the chains of references from a row to a person, shortest first.
+
+    For a row that is itself a person, the one chain is empty.
+    """
     if _is_subject(project, name):
         return [()]
     shape = project.shapes[name]
@@ -42,7 +45,7 @@ def routes_to_people(project: Project, name: str, visited: tuple[str, ...] = ())
 
 
 def identifiers(project: Project, name: str) -> set[str]:
-    """The columns that hold a person's key, or that of a row which leads to one."""
+    """Return the columns that hold a person's key, or the key of a row that leads to a person."""
     shape = project.shapes[name]
     found = {
         c
@@ -55,20 +58,21 @@ def identifiers(project: Project, name: str) -> set[str]:
 
 
 def personal_columns(project: Project, name: str) -> set[str]:
+    """Return the columns that any source of this shape's hub declares personal."""
     sources = _hub(project, name).sources
     return {column for source in sources for column, declared in source.columns.items() if declared.personal}
 
 
 @dataclass(frozen=True)
 class Relation:
+    """A table or view of the warehouse, with the columns that matter to privacy."""
+
     schema: str
     table: str
-    shape: str | None = None  # whose rows it shows, one or more per key
-    column_names: Mapping[str, str] = field(
-        default_factory=dict
-    )  # the shape's columns that it has, and their names here
-    key: tuple[str, ...] = ()  # what to count where no row leads to a declared subject
-    surrogates: tuple[str, ...] = ()  # keys of the warehouse's own that stand for a person, or for their data
+    shape: str | None = None  # the source or entity that it shows, with one or more rows per key
+    column_names: Mapping[str, str] = field(default_factory=dict)  # name in the shape -> name here
+    key: tuple[str, ...] = ()  # counted as the person if the rows lead to no declared subject
+    surrogates: tuple[str, ...] = ()  # surrogate keys that lead to a person, or to personal data
     identifiers: frozenset[str] = frozenset()  # never released
     personal: frozenset[str] = frozenset()  # never released as they are
 
@@ -76,7 +80,7 @@ class Relation:
         return f"{self.schema}.{self.table}".rstrip(".")
 
     def route(self, project: Project) -> Route | None:
-        """The way to the person that a row is about."""
+        """Return the shortest chain of references to the person that a row is about. Raise if two tie."""
         found = routes_to_people(project, self.shape) if self.shape else []
         if len(found) > 1 and len(found[0]) == len(found[1]):
             raise UsageError(
@@ -87,6 +91,7 @@ class Relation:
 
 
 def describe_relation(project: Project, name: str) -> Relation:
+    """Return what the project declares about the relation `name`, such as `mart.fact_sales`."""
     schema, _, table = name.partition(".")
     if schema in ("latest", "history") and table in project.shapes:
         paths = {column: project.path(table, column) for column in project.shapes[table].columns}
@@ -140,9 +145,10 @@ def _build_relation(
 
 
 def _is_revealing(project: Project, path: Path) -> bool:
+    """True if the path leads to a personal or identifying column, or to a rule that mentions one."""
     if not path.is_rule:
         return path.name in personal_columns(project, path.shape) | identifiers(project, path.shape)
-    # A rule is taken to pass on whatever it mentions, directly or through other rules.
+    # Assume that a rule reveals whatever it mentions, directly or through other rules.
     mentioned_words, pending_rules = set(), {path.name}
     while pending_rules:
         mentioned_words |= pending_rules

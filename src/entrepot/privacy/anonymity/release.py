@@ -1,4 +1,4 @@
-"""A declared release: what may be in it, the best generalisation, and what that costs."""
+"""Builds a declared release: checks its columns, finds the best generalisation, and reports the loss."""
 
 import math
 from collections.abc import Sequence
@@ -31,30 +31,32 @@ class Step:
     column: str
     level: int
     label: str
-    values: int  # different ones at this level
+    values: int  # distinct labels at this level
     loss: float  # in bits
-    loss_share: float  # of all that the column tells
+    loss_share: float  # of the column's information
     chosen: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class Anonymized:
+    """The report on a release: the chosen levels, the information lost, and the risk before and after."""
+
     release: str
     output: Path
     levels: dict[str, int]
     loss: float  # non-uniform entropy in bits, before suppression
-    loss_share: float  # of all that the quasi-identifiers tell
+    loss_share: float  # of the information in all the quasi-identifiers
     suppressed: int  # people who lost a row
     suppressed_share: float
     suppressed_rows: int
-    suppression_loss: float  # the further bits, as if those rows had every quasi-identifier hidden
+    suppression_loss: float  # further bits lost, as if those rows had every quasi-identifier hidden
     steps: tuple[Step, ...]
     before: Risk
     after: Risk
 
 
 def anonymize(workspace: Workspace, engine: Engine, name: str, output: Path) -> Anonymized:
-    """Leaves the rows to release in the local table `RELEASED`."""
+    """Generalise a release's rows, leave them in the local table `RELEASED`, and return the report."""
     project, local = workspace.project, engine.local
     release = project.releases[name]
     relation = describe_relation(project, release.relation)
@@ -113,6 +115,7 @@ def anonymize(workspace: Workspace, engine: Engine, name: str, output: Path) -> 
 
 
 def _require_safe_columns(name: str, release: Release, relation: Relation) -> None:
+    """Raise if the release has an identifier, a key, or a personal column that nothing protects."""
     protected = release.sensitive if release.least_diversity or release.t else None
     for column in release.columns:
         if column in relation.identifiers or column in release.person:
@@ -132,6 +135,7 @@ def _require_safe_columns(name: str, release: Release, relation: Relation) -> No
 
 
 def _explain_failure(population: Population, release: Release) -> str:
+    """Return why no generalisation meets the release's criteria, and what to change."""
     if population.people < release.k:
         return f"k is {release.k:,}, and {release.relation} has {population.people:,} people to release."
     if population.sensitive and population.sensitive.known < (release.least_diversity or 0):
@@ -177,6 +181,7 @@ def _describe_steps(
 def _create_released_table(
     engine: Engine, rows: str, release: Release, hierarchies: Sequence[Hierarchy], solution: Solution
 ) -> None:
+    """Create the table `RELEASED`: the rows that are not suppressed, labelled at the chosen levels."""
     labels = ", ".join(
         f"{hierarchy.table}.level_{level} AS {quote(hierarchy.column)}"
         for hierarchy, level in zip(hierarchies, solution.levels, strict=True)

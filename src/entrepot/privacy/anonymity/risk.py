@@ -1,4 +1,4 @@
-"""Three separate questions about a table: can a person be singled out, linked, or learnt about?"""
+"""Measures three separate risks in a table: singling out a person, linking records, and inference."""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
@@ -38,6 +38,8 @@ _BOOKKEEPING = ("inscribed_from", "inscribed_to", *DIMENSION_COLUMNS)
 
 @dataclass(frozen=True)
 class Question:
+    """The columns to measure a risk by, each in its role."""
+
     quasi_identifiers: Sequence[str] = ()
     sensitive: str | None = None
     person: Sequence[str] = ()
@@ -47,7 +49,10 @@ class Question:
         return [*self.quasi_identifiers, *filter(None, [self.sensitive])]
 
     def resolve(self, known: Sequence[str], keys: Container[str], owner: object) -> "Question":
-        """With no quasi-identifier named, every column is one that has no other role."""
+        """Check the columns against the `known` ones, and return the question with its defaults filled in.
+
+        If no quasi-identifier is named, every column that has no other role is one.
+        """
         require_columns([*self.columns, *self.person], known, owner)
         if self.sensitive in self.quasi_identifiers:
             raise UsageError(f"{self.sensitive} cannot be both sensitive and a quasi-identifier. Choose one.")
@@ -59,10 +64,10 @@ class Question:
 
 @dataclass(frozen=True, kw_only=True)
 class Risk:
-    """A group is the people who have the same quasi-identifiers."""
+    """The re-identification risk of a table. A group is the people who have the same quasi-identifiers."""
 
     quasi_identifiers: tuple[str, ...]
-    person: str | None  # what tells people apart; None when each row was taken for one
+    person: str | None  # what identifies a person; None when each row counts as one person
     rows: int
     people: int
     groups: int
@@ -70,17 +75,18 @@ class Risk:
     alone: int  # people with a group to themselves
     alone_share: float
     highest_risk: float  # of picking the right person in their group: 1 / k
-    average_risk: float  # the same, over everybody; a person with several groups counts with their smallest
+    average_risk: float  # the same, averaged over people, each in their smallest group
     sensitive: str | None = None
     l_diversity: int | None = None  # the fewest different sensitive values in a group
     entropy_l_diversity: float | None = None
-    t_closeness: float | None = None  # the furthest that a group's sensitive values lie from everybody's
-    t_distance: str | None = None  # "ordered" where near values count as alike, else "equal"
+    t_closeness: float | None = None  # the greatest distance of a group from the overall distribution
+    t_distance: str | None = None  # "ordered" where close values count as similar, else "equal"
     disclosed: int | None = None  # people in a group with a single sensitive value
     unprotected: tuple[str, ...] = ()  # the other columns
 
     @property
     def answers(self) -> dict[str, str]:
+        """Each of the three risks, in words."""
         return {
             "singling_out": self._describe_singling_out(),
             "linking": self._describe_linking(),
@@ -130,7 +136,7 @@ def measure_risk(
     person: str | None,
     unprotected: Sequence[str],
 ) -> Risk:
-    """The risk of the groups that are kept."""
+    """Return the risk of the groups that are flagged in `kept`."""
     population, sizes = groups.population, groups.sizes
     cells = kept[groups.group_of_cell]
     people, chance = population.people_in(cells), np.where(cells, 1 / sizes[groups.group_of_cell], 0)
@@ -168,6 +174,7 @@ def measure_risk(
 
 
 def relation_risk(engine: Engine, project: Project, name: str, question: Question) -> Risk:
+    """Measure the risk of a relation in the warehouse, restricted people included."""
     relation = describe_relation(project, name)
     columns = relation_columns(engine, relation)
     keys = {*relation.key, *relation.identifiers, *relation.surrogates}
@@ -179,6 +186,7 @@ def relation_risk(engine: Engine, project: Project, name: str, question: Questio
 
 
 def file_risk(project: Project, path: Path, question: Question) -> Risk:
+    """Measure the risk of a file."""
     with TemporaryDirectory(prefix="entrepot-") as scratch, embedded(project, Path(scratch)) as local:
         raw = read_file(local, path, Path(scratch))
         resolved = question.resolve(list(raw.header), set(), path.name)
@@ -187,6 +195,7 @@ def file_risk(project: Project, path: Path, question: Question) -> Risk:
 
 
 def _assess(local: DuckDBPyConnection, rows: Rows, question: Question, columns: Sequence[str]) -> Risk:
+    """Measure the risk of local rows at their exact values, with nothing generalised or suppressed."""
     quasi_identifiers, sensitive = question.quasi_identifiers, question.sensitive
     unprotected = [column for column in columns if column not in question.columns]
     hierarchies = [

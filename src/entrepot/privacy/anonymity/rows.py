@@ -1,4 +1,4 @@
-"""Bringing a relation's rows into the embedded DuckDB, each with its person."""
+"""Copies the rows of a relation or a file into the embedded DuckDB, each with the person it is about."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,11 +25,14 @@ _TABLE = "measured"
 
 @dataclass(frozen=True)
 class Rows:
-    table: str  # a local one. It has `_person`, unless each row is a person.
-    person: str | None  # what tells people apart, in words
+    """A local table of the rows to measure or release."""
+
+    table: str  # has a column `_person`, unless each row counts as one person
+    person: str | None  # the columns or references that identify a person, for the report
 
 
 def relation_columns(engine: Engine, relation: Relation) -> list[str]:
+    """Return the names of a relation's columns, or raise if the warehouse does not have it."""
     known = engine.relations()
     if (relation.schema, relation.table) not in known:
         if relation.column_names:
@@ -41,6 +44,7 @@ def relation_columns(engine: Engine, relation: Relation) -> list[str]:
 
 
 def require_columns(wanted: Sequence[str], known: Sequence[str], owner: object) -> None:
+    """Raise if a wanted column is not among the known ones. `owner` is the table or file, for messages."""
     for column in wanted:
         if column not in known:
             raise UsageError(f'{owner} has no column "{column}". {nearest(column, known)}')
@@ -55,7 +59,12 @@ def download_rows(
     *,
     include_restricted: bool,
 ) -> Rows:
-    """Without `restricted`, the rows that lead to a restricted person are left in the warehouse."""
+    """Download a relation's columns to a local table, and number the person that each row is about.
+
+    `person` names the columns that identify a person. If it is empty, references are followed to a subject,
+    or else the relation's key is used. Without `include_restricted`, the rows of restricted people are not
+    downloaded.
+    """
     known = relation_columns(engine, relation)
     require_columns([*columns, *person], known, relation)
     route = None if person else relation.route(project)
@@ -103,7 +112,11 @@ def download_rows(
 def read_file(
     local: DuckDBPyConnection, path: Path, scratch: Path, minimiser: Minimiser | None = None
 ) -> RawFile:
-    """A file of no source. One malformed record refuses it, or the figures would be of a part."""
+    """Read a file that belongs to no source into a raw copy in `scratch`.
+
+    A single malformed record raises an error, because the figures would otherwise cover only part of the
+    file.
+    """
     reader = sample(path)
     try:
         chunks = minimiser.rows(reader) if minimiser else reader
@@ -124,7 +137,7 @@ def copy_file_rows(
     person: Sequence[str],
     sensitive: str | None,
 ) -> Rows:
-    """All is text, but for a sensitive column that holds only plain numbers."""
+    """Copy a file's columns to a local table: as text, except a sensitive column of plain numbers."""
     values = {column: f"nullif(trim(r.{quote(column)}), '')" for column in [*columns, *person]}
     if sensitive:
         plain = f"bool_and(regexp_full_match({values[sensitive]}, '-?(0|[1-9]\\d{{0,14}})(\\.\\d+)?'))"
@@ -138,7 +151,10 @@ def copy_file_rows(
 def _create_table(
     local: DuckDBPyConnection, selected: Sequence[str], person: Sequence[str], rows: str
 ) -> None:
-    """Rows with no person may all be one person's, and so count as that."""
+    """Create the local table, with each person numbered in `_person`.
+
+    Rows with no person count as one person's, since they might all be.
+    """
     rank = [f"dense_rank() OVER (ORDER BY {', '.join(person)}) AS _person"] if person else []
     local.execute(
         f"CREATE OR REPLACE TEMP TABLE {_TABLE} AS SELECT {', '.join([*selected, *rank])} FROM {rows}"
@@ -146,7 +162,10 @@ def _create_table(
 
 
 def _join_steps(project: Project, relation: Relation, route: Route) -> list[tuple[tuple[str, ...], str]]:
-    """By which columns, to which shape. A mart that lacks the first reference finds it by its own key."""
+    """Return the joins that lead to the person, each as (columns, target shape).
+
+    A mart that lacks the columns of the first reference gets them by joining on its own key first.
+    """
     assert relation.shape
     hops = [(link.columns, link.target) for link in route]
     if set(route[0].columns) <= relation.column_names.keys():

@@ -1,8 +1,8 @@
-"""The generalisation that loses least, among all that meet a release's criteria.
+"""Finds the generalisation that meets a release's criteria with the least loss of information.
 
-A node of the lattice gives each quasi-identifier a level. Its loss is a sum over the columns, known
-without forming a group, so nodes are tried from the cheapest up and the first that passes is the best.
-Only a failure that more detail cannot mend rules out other nodes.
+A node of the lattice gives each quasi-identifier a level. Its loss is a sum over the columns, which is known
+without forming any group. So nodes are tried in order of loss, and the first that passes is the best. A node
+that fails rules out the more detailed nodes below it only if more detail cannot fix that failure.
 """
 
 from collections.abc import Callable
@@ -15,13 +15,15 @@ from entrepot.privacy.anonymity.groups import Flags, Floats, Groups, Population,
 from entrepot.project.releases import Release
 
 MAX_LATTICE_NODES = 1_000_000
-_ROUNDING = 1e-9  # of sums of floats: a group that is exactly at its limit passes
+_ROUNDING = 1e-9  # tolerance for sums of floats, so that a group exactly at its limit passes
 
 Node = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Solution:
+    """A node that meets the criteria, with its groups and which of them are kept."""
+
     levels: Node
     groups: Groups
     kept: Flags  # by group
@@ -29,7 +31,10 @@ class Solution:
 
 
 def information_losses(population: Population) -> list[Floats]:
-    """Non-uniform entropy, by column and level: the bits that would tell each row's value from its label."""
+    """Return the information loss by column and level, as non-uniform entropy.
+
+    That is the number of bits needed to recover each row's value from its label.
+    """
     found = []
     for column, hierarchy in enumerate(population.hierarchies):
         remaining = [
@@ -44,7 +49,7 @@ def search(
     release: Release,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Solution | None:
-    """Of nodes that lose the same, the one that suppresses fewest people."""
+    """Return the solution with the least loss, or None. Ties go to the one that suppresses fewest people."""
     lattice = _Lattice(population, release)
     loss = reduce(np.add.outer, lattice.losses).ravel()
     best, ceiling = None, np.inf
@@ -63,6 +68,8 @@ def search(
 
 
 class _Lattice:
+    """All combinations of levels, with what the search has learnt about each."""
+
     def __init__(self, population: Population, release: Release) -> None:
         self.population, self.release = population, release
         self.max_suppressed_people = min(
@@ -70,13 +77,14 @@ class _Lattice:
         )
         self.losses = information_losses(population)
         shape = [len(hierarchy) for hierarchy in population.hierarchies]
-        self.pruned = np.zeros(shape, dtype=np.bool_)  # it fails, and so does every node below it
-        self.unprunable = np.zeros(shape, dtype=np.bool_)
+        self.pruned = np.zeros(shape, dtype=np.bool_)  # it fails, as does every node below it
+        self.unprunable = np.zeros(shape, dtype=np.bool_)  # it meets the monotone criteria
         # A group that fails entropy or t can spoil one that passes when they merge, so a coarser node may
-        # suppress more people than a finer one. Where nobody may be left out, that cannot happen.
+        # suppress more people than a finer one. If nobody may be suppressed, that cannot happen.
         self.monotone = self.max_suppressed_people == 0 and population.person is None
 
     def evaluate(self, node: Node) -> Solution | None:
+        """Return the node's solution, or None if it would suppress too many people."""
         groups = self.population.groups(node)
         if self._can_prune(node, groups):
             self._prune_upwards(node)
@@ -86,7 +94,11 @@ class _Lattice:
         return Solution(node, groups, kept, suppressed) if suppressed <= self.max_suppressed_people else None
 
     def _passing_groups(self, groups: Groups, *, all_criteria: bool) -> Flags:
-        """Unless `wholly`, only by the criteria that a group still meets after it has grown."""
+        """Flag the groups that meet the criteria.
+
+        Without `all_criteria`, only the monotone ones count: those that a group still meets after it has
+        grown.
+        """
         release = self.release
         passing = groups.sizes >= release.k
         if release.least_diversity:
@@ -98,6 +110,7 @@ class _Lattice:
         return passing
 
     def _can_prune(self, node: Node, groups: Groups | None = None) -> bool:
+        """True if the node fails in a way that every node below it must too. Records the answer."""
         if not (self.pruned[node] or self.unprunable[node]):
             groups = groups or self.population.groups(node)
             failing = ~self._passing_groups(groups, all_criteria=self.monotone)
@@ -108,7 +121,10 @@ class _Lattice:
         return bool(self.pruned[node])
 
     def _prune_upwards(self, node: Node) -> None:
-        """Climb by the cheapest steps for as long as it stays hopeless: the higher, the more lies below."""
+        """Raise the levels of a pruned node, cheapest first, for as long as it can still be pruned.
+
+        The higher the pruned node, the more nodes below it need not be tried.
+        """
         levels = list(node)
         raisable = {column for column, loss in enumerate(self.losses) if levels[column] + 1 < len(loss)}
         while raisable:
