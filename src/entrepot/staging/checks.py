@@ -16,12 +16,12 @@ from entrepot.staging.fields import NOTHING, Field
 from entrepot.staging.readings import in_zone, matches, normalised, sql_type, text_of
 from entrepot.staging.typed import raw_of
 
-_MOST_LISTED = 10
-_vetted: dict[tuple[str, str], dict[str, list[str]]] = {}
+_MAX_LISTED = 10
+_validated: dict[tuple[str, str], dict[str, list[str]]] = {}
 
 
 @dataclass(frozen=True)
-class Test:
+class RowCheck:
     """All but `columns` and `severity` is SQL over a row of `Typing.select`."""
 
     columns: Sequence[str]  # the names of those at fault
@@ -31,67 +31,75 @@ class Test:
     severity: Severity = "error"
 
 
-def column_tests(field: Field) -> Iterator[Test]:
+def column_checks(field: Field) -> Iterator[RowCheck]:
     column, value = field.column, field.value
 
-    def test(check: str, fails: str, problem: str) -> Test:
-        return Test([field.name], fails, raw_of(field), text(problem), column.severity(check))
+    def row_check(setting: str, fails: str, problem: str) -> RowCheck:
+        return RowCheck([field.name], fails, raw_of(field), text(problem), column.severity(setting))
 
     if column.required and not field.needed:
-        yield test("required", f"coalesce({text_of(field)}, '') = ''", "is empty")
+        yield row_check("required", f"coalesce({text_of(field)}, '') = ''", "is empty")
     if column.kind == "text" and (field.needed or column.references) and column.pattern is None:
         shortened = matches(value, r"\d[.,]\d+E\+[12]\d")
         problem = (
             "is what a spreadsheet leaves of a long code: have it exported as text, "
             "or give the column a pattern that allows it"
         )
-        yield Test([field.name], f"contains({value}, '+') AND {shortened}", raw_of(field), text(problem))
+        yield RowCheck([field.name], f"contains({value}, '+') AND {shortened}", raw_of(field), text(problem))
     if column.allowed:
         listed = ", ".join(
-            str(v).lower() if isinstance(v, bool) else str(v) for v in column.allowed[:_MOST_LISTED]
-        ) + ("..." if column.allowed[_MOST_LISTED:] else "")
+            str(v).lower() if isinstance(v, bool) else str(v) for v in column.allowed[:_MAX_LISTED]
+        ) + ("..." if column.allowed[_MAX_LISTED:] else "")
         allowed = ", ".join(_literal(field, given) for given in column.allowed)
-        yield test("allowed", f"{value} NOT IN ({allowed})", f"is not one of: {listed}")
+        yield row_check("allowed", f"{value} NOT IN ({allowed})", f"is not one of: {listed}")
     early, late = ("before", "after") if column.kind in ("date", "timestamp") else ("below", "above")
     if column.min is not None:
-        yield test("min", f"{value} < {_literal(field, column.min)}", f"is {early} the minimum, {column.min}")
+        yield row_check(
+            "min", f"{value} < {_literal(field, column.min)}", f"is {early} the minimum, {column.min}"
+        )
     if column.max is not None:
-        yield test("max", f"{value} > {_literal(field, column.max)}", f"is {late} the maximum, {column.max}")
+        yield row_check(
+            "max", f"{value} > {_literal(field, column.max)}", f"is {late} the maximum, {column.max}"
+        )
     if column.pattern is not None:
-        yield test("pattern", f"NOT {matches(value, column.pattern)}", f"does not match {column.pattern}")
-    if (least := column.min_length) is not None:
-        yield test("min_length", f"length({value}) < {least}", f"is shorter than {least} characters")
-    if (most := column.max_length) is not None:
-        yield test("max_length", f"length({value}) > {most}", f"is longer than {most} characters")
+        yield row_check(
+            "pattern", f"NOT {matches(value, column.pattern)}", f"does not match {column.pattern}"
+        )
+    if (shortest := column.min_length) is not None:
+        yield row_check(
+            "min_length", f"length({value}) < {shortest}", f"is shorter than {shortest} characters"
+        )
+    if (longest := column.max_length) is not None:
+        yield row_check("max_length", f"length({value}) > {longest}", f"is longer than {longest} characters")
 
 
-def calendar_test(field: Field) -> Test:
+def year_range_check(field: Field) -> RowCheck:
     """Python, and so most readers, cannot show a time outside the years 1 to 9999."""
     ends = [f"TIMESTAMP '{end}'" for end in ("0001-01-01", "9999-12-31 23:59:59.999999")]
     first, last = (f"{in_zone(end, 'UTC')}, {in_zone(end, field.zone)}" for end in ends)
     outside = f"{field.value} NOT BETWEEN greatest({first}) AND least({last})"
     problem = "'leaves the years 1 to 9999 in UTC or local time; if it means no date, list it in missing'"
-    return Test([field.name], outside, raw_of(field), problem)
+    return RowCheck([field.name], outside, raw_of(field), problem)
 
 
-def sql_tests(source: Source, fields: Sequence[Field]) -> Iterator[Test]:
+def custom_checks(source: Source, fields: Sequence[Field]) -> Iterator[RowCheck]:
     by_alias = {field.alias: field for field in fields}
     for name, columns in vet_checks(source).items():
         check, used = source.checks[name], [by_alias[column] for column in columns]
         readable = "".join(f" AND ({text_of(field)} IS NULL OR {field.value} NOT NULL)" for field in used)
         outcome = f"TRY(({check.sql}\n) IS NOT FALSE)"  # null where it raises an error
-        words = f"fails the check {name}" + (f": {check.description}" if check.description else "")
-        problem = f"if({outcome} IS NULL, {text(f'makes the check {name} raise an error')}, {text(words)})"
-        yield Test(
+        message = f"fails the check {name}" + (f": {check.description}" if check.description else "")
+        problem = f"if({outcome} IS NULL, {text(f'makes the check {name} raise an error')}, {text(message)})"
+        yield RowCheck(
             columns,
             f"{outcome} IS NOT TRUE{readable}",
-            shown([raw_of(f) for f in used]),
+            display_value_sql([raw_of(f) for f in used]),
             problem,
             check.severity,
         )
 
 
-def shown(values: Sequence[str]) -> str:
+def display_value_sql(values: Sequence[str]) -> str:
     """The values at fault, as one text."""
     texts = [f"CAST({value} AS VARCHAR)" for value in values] or [NOTHING]
     return texts[0] if len(texts) == 1 else " || ', ' || ".join(f"coalesce({each}, '')" for each in texts)
@@ -102,61 +110,65 @@ def vet_checks(source: Source) -> dict[str, list[str]]:
     patterns = {name: c.pattern for name, c in source.columns.items() if c.pattern is not None}
     if not (source.checks or patterns):
         return {}
-    if (identity := (source.name, source.fingerprint)) not in _vetted:
+    if (identity := (source.name, source.fingerprint)) not in _validated:
         with duckdb.connect(
             config={"enable_external_access": False, "autoinstall_known_extensions": False}
-        ) as trial:
+        ) as sandbox:
             for name, pattern in patterns.items():
-                _attempt(
-                    trial,
+                _execute(
+                    sandbox,
                     f"SELECT {matches(NOTHING.replace('NULL', text('')), pattern)}",
                     source,
                     f"columns.{name}.pattern",
                 )
             declared = ", ".join(f"{quote(n)} {sql_type(c)}" for n, c in source.stored_columns.items())
-            trial.execute(f"CREATE TABLE one_row ({declared})")
-            _vetted[identity] = {name: _vet(trial, source, name) for name in source.checks}
-    return _vetted[identity]
+            sandbox.execute(f"CREATE TABLE one_row ({declared})")
+            _validated[identity] = {name: _validate_check(sandbox, source, name) for name in source.checks}
+    return _validated[identity]
 
 
-def _vet(trial: duckdb.DuckDBPyConnection, source: Source, name: str) -> list[str]:
-    sql, place = source.checks[name].sql, f"checks.{name}"
+def _validate_check(sandbox: duckdb.DuckDBPyConnection, source: Source, name: str) -> list[str]:
+    sql, setting = source.checks[name].sql, f"checks.{name}"
     # Only a query can name a file or an address. A text that parses bare and in brackets is one expression.
     trees = [
-        json.loads(_attempt(trial, f"SELECT json_serialize_sql({text(query)})", source, place)[0][0])
+        json.loads(_execute(sandbox, f"SELECT json_serialize_sql({text(query)})", source, setting)[0][0])
         for query in (f"SELECT {sql}\n", f"SELECT ({sql}\n)")
     ]
     for tree in trees:
         if tree["error"]:
-            raise _wrong(source, place, tree["error_message"])
-    nodes = list(_nodes(trees[1]))
+            raise _project_error(source, setting, tree["error_message"])
+    nodes = list(_walk_nodes(trees[1]))
     if any(node.get("class") in ("SUBQUERY", "STAR", "POSITIONAL_REFERENCE") for node in nodes):
-        raise _wrong(source, place, "A check sees the named columns of one row, and can hold no query")
+        raise _project_error(
+            source, setting, "A check sees the named columns of one row, and can hold no query"
+        )
     named = [node["column_names"] for node in nodes if node.get("class") == "COLUMN_REF"]
-    _attempt(trial, f"SELECT 1 FROM one_row AS {quote(' ')} WHERE TRY(({sql}\n) IS NOT FALSE)", source, place)
-    if _attempt(trial, f"DESCRIBE SELECT ({sql}\n) FROM one_row", source, place)[0][1] != "BOOLEAN":
-        raise _wrong(source, place, "A check is a condition, true or false, such as amount >= 0")
+    _execute(
+        sandbox, f"SELECT 1 FROM one_row AS {quote(' ')} WHERE TRY(({sql}\n) IS NOT FALSE)", source, setting
+    )
+    if _execute(sandbox, f"DESCRIBE SELECT ({sql}\n) FROM one_row", source, setting)[0][1] != "BOOLEAN":
+        raise _project_error(source, setting, "A check is a condition, true or false, such as amount >= 0")
     used = {names[0].lower() for names in named}
     return [column for column in source.stored_columns if column.lower() in used]
 
 
-def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+def _walk_nodes(tree: Any) -> Iterator[dict[str, Any]]:
     if isinstance(tree, dict):
         yield tree
     for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        yield from _nodes(child)
+        yield from _walk_nodes(child)
 
 
-def _attempt(trial: duckdb.DuckDBPyConnection, query: str, source: Source, place: str) -> list[Any]:
+def _execute(sandbox: duckdb.DuckDBPyConnection, query: str, source: Source, setting: str) -> list[Any]:
     try:
-        return trial.execute(query).fetchall()
+        return sandbox.execute(query).fetchall()
     except duckdb.Error as error:
-        raise _wrong(source, place, " ".join(str(error).partition("\n\nLINE")[0].split())) from None
+        raise _project_error(source, setting, " ".join(str(error).partition("\n\nLINE")[0].split())) from None
 
 
-def _wrong(source: Source, place: str, problem: str) -> ProjectError:
+def _project_error(source: Source, setting: str, problem: str) -> ProjectError:
     return ProjectError(
-        f"sources.{source.name}.{place}: {problem.rstrip('.')}. Correct it in the project file."
+        f"sources.{source.name}.{setting}: {problem.rstrip('.')}. Correct it in the project file."
     )
 
 

@@ -40,26 +40,26 @@ _FORMS = [
 ]
 
 
-def meanings(written: str, declared: str | None, century: int) -> dict[str, date]:
+def possible_dates(written: str, declared: str | None, century: int) -> dict[str, date]:
     """The date that a text means under each order of day, month and year that it fits."""
     plain = " ".join(
         "".join(c for c in unicodedata.normalize("NFKD", written) if not unicodedata.combining(c))
         .lower()
         .split()
     )
-    asked = [declared] if declared else ORDERS
+    allowed = [declared] if declared else ORDERS
     for form, orders in _FORMS:
         if match := form.fullmatch(plain):
             if len(orders) == 1:  # the text shows its own order
-                day = _date(match.groups(), orders[0], century)
-                return dict.fromkeys(asked, day) if day else {}
+                day = _build_date(match.groups(), orders[0], century)
+                return dict.fromkeys(allowed, day) if day else {}
             # Unless that is declared, a year of two digits comes first only between dashes.
-            usual = [order for order in asked if declared or order != "ymd" or "-" in plain]
-            return {order: day for order in usual if (day := _date(match.groups(), order, century))}
+            usual = [order for order in allowed if declared or order != "ymd" or "-" in plain]
+            return {order: day for order in usual if (day := _build_date(match.groups(), order, century))}
     return {}
 
 
-def _date(pieces: tuple[str, ...], order: str, century: int) -> date | None:
+def _build_date(pieces: tuple[str, ...], order: str, century: int) -> date | None:
     year, month, day = (pieces[order.index(letter)] for letter in "ymd")
     with suppress(ValueError):
         if len(year) > 1 and len(day) <= 2:

@@ -39,27 +39,29 @@ def inherited(source: Source, column: Column) -> Column:
 
 def fields_of(job: Staging) -> tuple[list[Field], Matching]:
     source, raw = job.source, job.raw
-    steering = {mark: name for mark, name in _steering(job).items() if mark not in raw.marks}
-    named = _from_file_name(job)
-    declared = {name: source.columns.get(name, Column()) for name in steering.values()}
-    matching = match_headers(source, raw, declared | source.stored_columns, spare=named)
+    control = {mark: name for mark, name in _control_columns(job).items() if mark not in raw.marks}
+    from_name = _file_name_values(job)
+    declared = {name: source.columns.get(name, Column()) for name in control.values()}
+    matching = match_headers(source, raw, declared | source.stored_columns, spare=from_name)
 
     def field(name: str, alias: str, column: Column, needed: bool) -> Field:
         if column.line_number:
             return Field(name, alias, inherited(source, column), f"CAST({LINE} AS VARCHAR)", "number", needed)
         if found := matching.found.get(name):
             cells = (raw.about.get("columns") or {}).get(raw.header[found])
-            known = inherited(source, column)
+            resolved = inherited(source, column)
             # Erasure may have taken the only clue to a spelling, and so notes what was learned before.
             learned = (raw.about.get("spelling") or {}).get(name, {})
-            known = known.model_copy(update={k: v for k, v in learned.items() if getattr(known, k) is None})
-            return Field(name, alias, known, quote(found), cells, needed, found in raw.tidy)
-        given = text(named[name]) if name in named else NOTHING
+            resolved = resolved.model_copy(
+                update={k: v for k, v in learned.items() if getattr(resolved, k) is None}
+            )
+            return Field(name, alias, resolved, quote(found), cells, needed, found in raw.tidy)
+        given = text(from_name[name]) if name in from_name else NOTHING
         return Field(name, alias, inherited(source, column), given, None, needed)
 
     fields = [field(n, n, c, n in source.key_columns) for n, c in source.stored_columns.items()]
     for mark, kind in ((AT, "timestamp"), (SEQUENCE, "integer"), (DELETED, "text")):
-        if name := steering.get(mark, ""):
+        if name := control.get(mark, ""):
             column = declared[name]
             if column.kind != kind and (column.kind, kind) != ("date", "timestamp"):
                 column = Column(optional=column.optional).model_copy(update=column.settled())
@@ -70,7 +72,7 @@ def fields_of(job: Staging) -> tuple[list[Field], Matching]:
     return fields, matching
 
 
-def _steering(job: Staging) -> dict[str, str]:
+def _control_columns(job: Staging) -> dict[str, str]:
     source = job.source
     named = {
         AT: source.inscribed_at,
@@ -82,11 +84,11 @@ def _steering(job: Staging) -> dict[str, str]:
     return {mark: name for mark, name in named.items() if name}
 
 
-def _from_file_name(job: Staging) -> dict[str, str]:
+def _file_name_values(job: Staging) -> dict[str, str]:
     source = job.source
-    named = {} if job.part is None else {"part": job.part}
+    values = {} if job.part is None else {"part": job.part}
     if "{date}" in (source.files or ""):
         at = job.at.astimezone(ZoneInfo(source.timezone or "UTC"))
-        whole = "date" not in source.columns or source.columns["date"].kind == "timestamp"
-        named["date"] = at.isoformat() if whole else at.date().isoformat()
-    return named
+        with_time = "date" not in source.columns or source.columns["date"].kind == "timestamp"
+        values["date"] = at.isoformat() if with_time else at.date().isoformat()
+    return values

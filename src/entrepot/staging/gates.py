@@ -19,9 +19,9 @@ def rejection(source: Source, staged: Staged, rows: int) -> str | None:
         return staged.refusal
     if staged.bad <= source.error_limit(rows):
         return None
-    past = ", more than max_errors allows" if source.quarantines else ""
+    over_limit = ", more than max_errors allows" if source.quarantines else ""
     return (
-        f"{staged.bad:,} of {count(rows, 'row')} {'is' if staged.bad == 1 else 'are'} bad{past}. "
+        f"{staged.bad:,} of {count(rows, 'row')} {'is' if staged.bad == 1 else 'are'} bad{over_limit}. "
         f"{staged.summary}"
     )
 
@@ -43,13 +43,13 @@ def gap(batch: Batch, numbered: Sequence[Batch]) -> str | None:
     return f"Delivery number {missing} has not come. This one loads when it does, or once approved."
 
 
-def repeat(source: Source, batch: Batch, twins: Sequence[Batch]) -> str | None:
+def repeat(source: Source, batch: Batch, identical: Sequence[Batch]) -> str | None:
     """`twins` are earlier batches with the same bytes."""
     if source.allow_repeats or batch.kind == "snapshot" or batch.rows < LARGE:
         return None
-    for twin in twins:
-        if (twin.delivery, twin.delivered_at) != (batch.delivery, batch.delivered_at):
-            return f"It repeats {twin.label} byte for byte. If that is usual, set allow_repeats = true."
+    for earlier in identical:
+        if (earlier.delivery, earlier.delivered_at) != (batch.delivery, batch.delivered_at):
+            return f"It repeats {earlier.label} byte for byte. If that is usual, set allow_repeats = true."
     return None
 
 
@@ -71,8 +71,8 @@ def future(source: Source, latest: datetime, now: datetime) -> str | None:
     return "It is inscribed more than a day in the future. If that is right, set allow_future = true."
 
 
-def moved_rows(source: Source, batch: Batch, elsewhere: Callable[[], int]) -> str | None:
-    if batch.kind != "partition" or source.rows_move or not (keys := elsewhere()):
+def moved_rows(source: Source, batch: Batch, count_moved: Callable[[], int]) -> str | None:
+    if batch.kind != "partition" or source.rows_move or not (keys := count_moved()):
         return None
     return (
         f"It has {count(keys, 'key')} of another partition. If numbers restart, add the date to the key; "
@@ -80,15 +80,15 @@ def moved_rows(source: Source, batch: Batch, elsewhere: Callable[[], int]) -> st
     )
 
 
-def too_much_change(source: Source, altered: int, removed: int, baseline: Callable[[int], int]) -> str | None:
+def too_much_change(source: Source, changed: int, removed: int, baseline: Callable[[int], int]) -> str | None:
     """`baseline` counts the known keys, and may stop at the number given, which lets the batch pass."""
     limit = source.change_limit
-    if limit is None or not altered:
+    if limit is None or not changed:
         return None
-    keys = baseline(max(LARGE, ceil(altered / limit) + 1) if limit else sys.maxsize)
-    if keys >= LARGE and altered > round(limit * keys, 9):
+    keys = baseline(max(LARGE, ceil(changed / limit) + 1) if limit else sys.maxsize)
+    if keys >= LARGE and changed > round(limit * keys, 9):
         return (
-            f"It would alter {count(altered, 'key')} against {keys:,} known ({altered / keys:.0%}), and "
+            f"It would alter {count(changed, 'key')} against {keys:,} known ({changed / keys:.0%}), and "
             f"max_change is {limit * 100:g}%. If that is usual, raise max_change."
         )
     if 0 < keys < LARGE and removed > keys / 2 and (removed >= FEW or removed >= keys):

@@ -20,7 +20,7 @@ from entrepot.project.sources import RESERVED
 if TYPE_CHECKING:
     from entrepot.staging.raw import RawFile
 
-_MOST_NAMED = 8
+_MAX_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,17 @@ def match_headers(
     table = f"[sources.{source.name}.columns]"
     headers = {name: header.strip() for name, header in raw.header.items()}
     claimed = {wanted for name, column in columns.items() for wanted in column.header or [name]}
-    loose: dict[str, list[str]] = {}
+    by_normal_form: dict[str, list[str]] = {}
     for name, header in headers.items():
         if header not in claimed:
-            loose.setdefault(normal(header), []).append(name)
-    rivals = {name: _candidates(name, column, headers, loose) for name, column in columns.items()}
+            by_normal_form.setdefault(normal(header), []).append(name)
+    candidates = {
+        name: _find_candidates(name, column, headers, by_normal_form) for name, column in columns.items()
+    }
 
-    unread = (*source.columns, *steering_names(source), *([source.cursor.column] if source.cursor else []))
-    known = set(map(normal, unread)) - set(map(normal, columns))
-    used = {name for found in rivals.values() for name in found}
+    mentioned = (*source.columns, *steering_names(source), *([source.cursor.column] if source.cursor else []))
+    known = set(map(normal, mentioned)) - set(map(normal, columns))
+    used = {name for found in candidates.values() for name in found}
     undeclared = [
         header
         for name, header in headers.items()
@@ -58,30 +60,32 @@ def match_headers(
     ]
     undeclared = list(dict.fromkeys(undeclared)) if used else []  # with no match, they may well be values
     lacking, notes = {}, []
-    for name in [name for name, found in rivals.items() if not found and name not in spare]:
-        column, twin = columns[name], _likely_twin(name, columns[name], undeclared)
-        renamed = twin and _amended(name, column, f"header = {_toml([*column.header, twin])}")
+    for name in [name for name, found in candidates.items() if not found and name not in spare]:
+        column, similar = columns[name], _guess_renamed_header(name, columns[name], undeclared)
+        renamed = similar and _suggest_settings(name, column, f"header = {_toml([*column.header, similar])}")
         if not column.optional:
             lacking[name] = f"The column {name} is missing. " + (
-                f"If it is now {_toml(twin)}, write under {table}: {renamed}"
-                if twin
+                f"If it is now {_toml(similar)}, write under {table}: {renamed}"
+                if similar
                 else f"If it has another name, give that as its header. If deliveries may lack it, "
-                f"write under {table}: {_amended(name, column, 'optional = true')}"
+                f"write under {table}: {_suggest_settings(name, column, 'optional = true')}"
             )
-        elif twin:
-            notes.append(f"If {_toml(twin)} is the column {name}, write under {table}: {renamed}")
+        elif similar:
+            notes.append(f"If {_toml(similar)} is the column {name}, write under {table}: {renamed}")
     if not used and lacking:
         lacking = dict.fromkeys(
             lacking,
-            f"No declared column is among its headers ({', '.join(list(lacking)[:_MOST_NAMED])}). "
+            f"No declared column is among its headers ({', '.join(list(lacking)[:_MAX_LISTED])}). "
             f"See that it is the right delivery, or give each column its header under {table}.",
         )
     if undeclared:
-        notes.append(_undeclared(source, undeclared))
+        notes.append(_undeclared_message(source, undeclared))
     unclear = [
-        _unclear(name, columns[name], found, headers, table) for name, found in rivals.items() if found[1:]
+        _ambiguous_message(name, columns[name], found, headers, table)
+        for name, found in candidates.items()
+        if found[1:]
     ]
-    found = {name: found[0] for name, found in rivals.items() if len(found) == 1}
+    found = {name: found[0] for name, found in candidates.items() if len(found) == 1}
     return Matching(found, tuple(unclear), lacking, tuple(notes))
 
 
@@ -104,7 +108,9 @@ def column_name(header: str, taken: Container[str] = ()) -> str:
     return name
 
 
-def _candidates(name: str, column: Column, headers: dict[str, str], loose: dict[str, list[str]]) -> list[str]:
+def _find_candidates(
+    name: str, column: Column, headers: dict[str, str], by_normal_form: dict[str, list[str]]
+) -> list[str]:
     if column.position:
         placed = list(headers)[column.position - 1 : column.position]
         expected = set(map(normal, column.header))
@@ -113,7 +119,10 @@ def _candidates(name: str, column: Column, headers: dict[str, str], loose: dict[
         exact = [found for found, header in headers.items() if header in wanted]
         exact = exact or [found for found in wanted if found in headers]  # a repeat, such as "Voix (2)"
         alike = [
-            found for word in dict.fromkeys(map(normal, wanted)) if word for found in loose.get(word, ())
+            found
+            for word in dict.fromkeys(map(normal, wanted))
+            if word
+            for found in by_normal_form.get(word, ())
         ]
         if exact or alike:
             return exact or alike
@@ -125,47 +134,50 @@ def steering_names(source: Source) -> list[str]:
     return [name for name in named if name]
 
 
-def _likely_twin(name: str, column: Column, undeclared: list[str]) -> str | None:
-    def likeness(header: str) -> float:
+def _guess_renamed_header(name: str, column: Column, undeclared: list[str]) -> str | None:
+    def similarity(header: str) -> float:
         pairs = [(normal(header), normal(wanted)) for wanted in (name, *column.header)]
         return max(0.8 if b in a or a in b else SequenceMatcher(None, a, b).ratio() for a, b in pairs)
 
     if len(undeclared) == 1 and not column.optional:
         return undeclared[0]
-    best = max(undeclared[:200], key=likeness, default=None)
-    return best if best and likeness(best) >= 0.6 else None
+    best = max(undeclared[:200], key=similarity, default=None)
+    return best if best and similarity(best) >= 0.6 else None
 
 
-def _unclear(name: str, column: Column, found: list[str], headers: dict[str, str], table: str) -> str:
-    places = {raw: place for place, raw in enumerate(headers, start=1)}
-    listed = " and ".join(f"{_toml(headers[raw])} (position {places[raw]})" for raw in found[:_MOST_NAMED])
+def _ambiguous_message(
+    name: str, column: Column, found: list[str], headers: dict[str, str], table: str
+) -> str:
+    positions = {raw: position for position, raw in enumerate(headers, start=1)}
+    listed = " and ".join(f"{_toml(headers[raw])} (position {positions[raw]})" for raw in found[:_MAX_LISTED])
     choice = f"header = {_toml(headers[found[0]])}"
     if len({headers[raw] for raw in found}) < len(found):
-        choice += f", position = {places[found[0]]}"
-    return f"The column {name} could be {listed}. Choose under {table}: {_amended(name, column, choice)}"
+        choice += f", position = {positions[found[0]]}"
+    suggestion = _suggest_settings(name, column, choice)
+    return f"The column {name} could be {listed}. Choose under {table}: {suggestion}"
 
 
-def _undeclared(source: Source, headers: list[str]) -> str:
+def _undeclared_message(source: Source, headers: list[str]) -> str:
     taken, lines = {name.lower() for name in source.columns}, []
-    for header in headers[:_MOST_NAMED]:
+    for header in headers[:_MAX_LISTED]:
         taken.add(name := column_name(header, taken))
         named = "" if normal(name) == normal(header) else f", header = {_toml(header)}"
-        lines.append(_line(name, "text", f"optional = true{named}"))
-    more = f" and {len(headers) - len(lines)} more" if headers[_MOST_NAMED:] else ""
+        lines.append(_toml_line(name, "text", f"optional = true{named}"))
+    more = f" and {len(headers) - len(lines)} more" if headers[_MAX_LISTED:] else ""
     return (
-        f"Not declared, so kept only in the raw batch: {', '.join(map(_toml, headers[:_MOST_NAMED]))}{more}. "
+        f"Not declared, so kept only in the raw batch: {', '.join(map(_toml, headers[:_MAX_LISTED]))}{more}. "
         f"To load, add under [sources.{source.name}.columns]: {'; '.join(lines)}"
     )
 
 
-def _amended(name: str, column: Column, settings: str) -> str:
+def _suggest_settings(name: str, column: Column, settings: str) -> str:
     """A whole line only where pasting it would lose no setting, such as `personal`."""
     if column.model_fields_set - {"type", "header"}:
         return f"{settings}, among the settings of {name}"
-    return _line(name, column.type, settings)
+    return _toml_line(name, column.type, settings)
 
 
-def _line(name: str, kind: str, settings: str) -> str:
+def _toml_line(name: str, kind: str, settings: str) -> str:
     key = name if re.fullmatch(r"\w+", name, re.ASCII) else _toml(name)
     return f'{key} = {{ type = "{kind}", {settings} }}'
 

@@ -35,16 +35,16 @@ def typed_key(
     typing = Typing(local, "(SELECT 1)", fields, origin="program")
     typing.learn()
     values = [field.value for field in fields]
-    read = local.sql(
+    result = local.sql(
         f"SELECT CAST({hash_key(values, [field.column.type for field in fields])} AS VARCHAR) AS _hash, "
         f"{', '.join(values)}, [{', '.join(map(problem_of, fields))}] AS _problems "
         f"FROM ({typing.select(problems=True)})"
     )
-    hashed, *typed, problems = read.to_arrow_table().to_pylist()[0].values()
+    hashed, *typed, problems = result.to_arrow_table().to_pylist()[0].values()
     for field, value, problem in zip(fields, typed, problems, strict=True):
         if value is None:
-            fault = (problem or "is empty").partition("; ")[0]  # the advice is for deliveries
-            raise UsageError(f"The value given for {field.name} {fault}. Correct the key.")
+            reason = (problem or "is empty").partition("; ")[0]  # the advice is for deliveries
+            raise UsageError(f"The value given for {field.name} {reason}. Correct the key.")
     return UUID(hashed), tuple(typed)
 
 

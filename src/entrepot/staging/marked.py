@@ -16,8 +16,8 @@ from entrepot.staging.headers import match_headers, steering_names
 from entrepot.staging.raw import RawFile
 
 MOST_ROWS = 1_048_575  # below the header
-_LONGEST_CELL = 32_767  # in UTF-16 units
-_LISTED = ("line", "column", "value", "problem", "severity")
+_MAX_CELL_LENGTH = 32_767  # in UTF-16 units
+_ERROR_COLUMNS = ("line", "column", "value", "problem", "severity")
 _STYLES: dict[str, dict[str, object]] = {
     "plain": {},
     "header": {"bold": True, "bg_color": "#E7E6E6"},
@@ -25,18 +25,20 @@ _STYLES: dict[str, dict[str, object]] = {
     "warning": {"bg_color": "#FFEB9C", "font_color": "#7F6000"},
 }
 
-Fault = dict[str, Any]
+RowError = dict[str, Any]
 Cells = Sequence[tuple[object, str]]  # each with its style
 
 
-def write_marked(raw: RawFile, source: Source, faults: pa.Table, path: Path) -> None:
+def write_marked(raw: RawFile, source: Source, row_errors: pa.Table, path: Path) -> None:
     """A delivery that is too long for a sheet shows only its faulty rows."""
     if path.suffix.lower() != ".xlsx" or not path.parent.is_dir():
         raise UsageError(f"Cannot write {path}. Name a file that ends in .xlsx, in a folder that exists.")
-    listed = faults.select(_LISTED).sort_by("line").slice(0, MOST_ROWS).to_pylist()
-    rows = [[(fault[name], "plain") for name in _LISTED] for fault in listed]
-    if len(faults) > MOST_ROWS:
-        rows[-1] = [(f"And {len(faults) - MOST_ROWS + 1:,} more, which `entrepot errors` lists.", "header")]
+    listed = row_errors.select(_ERROR_COLUMNS).sort_by("line").slice(0, MOST_ROWS).to_pylist()
+    rows = [[(error[name], "plain") for name in _ERROR_COLUMNS] for error in listed]
+    if len(row_errors) > MOST_ROWS:
+        rows[-1] = [
+            (f"And {len(row_errors) - MOST_ROWS + 1:,} more, which `entrepot errors` lists.", "header")
+        ]
     with TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
         partial = Path(scratch) / path.name
         with xlsxwriter.Workbook(
@@ -45,58 +47,62 @@ def write_marked(raw: RawFile, source: Source, faults: pa.Table, path: Path) -> 
             styles = {name: book.add_format({"num_format": "@", **style}) for name, style in _STYLES.items()}
             title = "Delivery" if raw.rows <= MOST_ROWS else "Faulty rows"
             headers = [*raw.header.values(), "Delivered on line", "Faults found"]
-            _fill(book.add_worksheet(title), styles, headers, _marked(raw, source, listed))
-            _fill(book.add_worksheet("Faults"), styles, [name.title() for name in _LISTED], rows)
+            _write_sheet(book.add_worksheet(title), styles, headers, _marked_rows(raw, source, listed))
+            _write_sheet(
+                book.add_worksheet("Faults"), styles, [name.title() for name in _ERROR_COLUMNS], rows
+            )
         partial.chmod(0o600)
         partial.replace(path)
 
 
-def _marked(raw: RawFile, source: Source, faults: list[Fault]) -> Iterator[Cells]:
-    by_line: dict[int, list[Fault]] = {}
-    for fault in faults:
-        by_line.setdefault(fault["line"], []).append(fault)
+def _marked_rows(raw: RawFile, source: Source, row_errors: list[RowError]) -> Iterator[Cells]:
+    by_line: dict[int, list[RowError]] = {}
+    for error in row_errors:
+        by_line.setdefault(error["line"], []).append(error)
     declared = dict.fromkeys(steering_names(source), Column()) | source.columns
-    places = {
+    positions = {
         name: list(raw.header).index(found)
         for name, found in match_headers(source, raw, declared).found.items()
     }
     for chunk in raw.chunks():
         texts = chunk.marks[TEXT].to_pylist() if TEXT in chunk.marks else [None] * len(chunk.lines)
         columns = [column.to_pylist() for column in chunk.values.columns]
-        for line, whole, *values in zip(chunk.lines.to_pylist(), texts, *columns, strict=True):
-            own = sorted(by_line.get(line, ()), key=lambda fault: fault["severity"] == "error")
-            if not own and raw.rows > MOST_ROWS:
+        for line, original, *values in zip(chunk.lines.to_pylist(), texts, *columns, strict=True):
+            line_errors = sorted(by_line.get(line, ()), key=lambda error: error["severity"] == "error")
+            if not line_errors and raw.rows > MOST_ROWS:
                 continue
             styles = ["plain"] * len(values)
-            for fault in own:  # errors come last, and so outshine warnings
-                named = [places[name] for name in (fault["column"] or "").split(", ") if name in places]
-                for place in named if fault["column"] else range(len(values)):
-                    styles[place] = fault["severity"]
-            said = [f"{fault['column'] or 'The row:'} {fault['problem']}" for fault in own]
-            said += [f"It came as: {whole}"] if whole else []
-            verdict = ("; ".join(said), own[-1]["severity"] if own else "plain")
-            yield [*zip(values, styles, strict=True), (line, "plain"), verdict]
+            for error in line_errors:  # errors come last, and so outshine warnings
+                named = [positions[name] for name in (error["column"] or "").split(", ") if name in positions]
+                for position in named if error["column"] else range(len(values)):
+                    styles[position] = error["severity"]
+            messages = [f"{error['column'] or 'The row:'} {error['problem']}" for error in line_errors]
+            messages += [f"It came as: {original}"] if original else []
+            message_cell = ("; ".join(messages), line_errors[-1]["severity"] if line_errors else "plain")
+            yield [*zip(values, styles, strict=True), (line, "plain"), message_cell]
 
 
-def _fill(sheet: Any, styles: dict[str, Any], headers: Sequence[str], rows: Iterable[Cells]) -> None:
+def _write_sheet(sheet: Any, styles: dict[str, Any], headers: Sequence[str], rows: Iterable[Cells]) -> None:
     sheet.freeze_panes(1, 0)
     sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
-    for place, header in enumerate(headers):
+    for position, header in enumerate(headers):
         wide = header in ("Faults found", "Problem")
-        sheet.set_column(place, place, 80 if wide else min(max(len(header) + 4, 14), 40), styles["plain"])
-        _write(sheet, 0, place, header, styles["header"])
+        sheet.set_column(
+            position, position, 80 if wide else min(max(len(header) + 4, 14), 40), styles["plain"]
+        )
+        _write_cell(sheet, 0, position, header, styles["header"])
     row = 0
     for row, cells in enumerate(rows, start=1):
-        for place, (value, style) in enumerate(cells):
+        for position, (value, style) in enumerate(cells):
             if value not in (None, "") or style != "plain":
-                _write(sheet, row, place, "" if value is None else str(value), styles[style])
+                _write_cell(sheet, row, position, "" if value is None else str(value), styles[style])
     sheet.autofilter(0, 0, row, len(headers) - 1)
 
 
-def _write(sheet: Any, row: int, place: int, value: str, style: Any) -> None:
-    if len(value) > _LONGEST_CELL // 2 and len(units := value.encode("utf-16-le")) > 2 * _LONGEST_CELL:
-        value = units[: 2 * _LONGEST_CELL - 2].decode("utf-16-le", errors="ignore") + "…"
+def _write_cell(sheet: Any, row: int, position: int, value: str, style: Any) -> None:
+    if len(value) > _MAX_CELL_LENGTH // 2 and len(units := value.encode("utf-16-le")) > 2 * _MAX_CELL_LENGTH:
+        value = units[: 2 * _MAX_CELL_LENGTH - 2].decode("utf-16-le", errors="ignore") + "…"
     if value.startswith("<r>") and value.endswith("</r>"):  # XlsxWriter would take it for its own markup
-        sheet.write_rich_string(row, place, value[0], style, value[1:], style)
+        sheet.write_rich_string(row, position, value[0], style, value[1:], style)
     else:
-        sheet.write_string(row, place, value, style)
+        sheet.write_string(row, position, value, style)

@@ -9,17 +9,17 @@ from duckdb import DuckDBPyConnection
 from entrepot.project.columns import Column
 from entrepot.sql import text
 from entrepot.staging.fields import Field
+from entrepot.staging.format_detection import are_outliers, choose_formats
 from entrepot.staging.readings import (
-    LIKE_THOUSANDS,
-    MISSING,
-    Reading,
+    MAYBE_THOUSANDS,
+    MISSING_ADVICE,
+    Parser,
     cleaned,
     let,
     matches,
     sql_type,
     text_of,
 )
-from entrepot.staging.verdicts import is_stray, verdict
 
 Origin = Literal["program", "continental", "unknown"]
 """What is known of a delivery's writer: it follows no locale, or it put semicolons between fields."""
@@ -27,14 +27,14 @@ Origin = Literal["program", "continental", "unknown"]
 _CODES = "EUR|USD|GBP|CHF|JPY|CNY|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|RON|BRL|MXN|INR|ZAR"
 _CURRENCY = rf"(?:[A-Z]{{0,2}}\$|[€£¥₹₽₺₩]|{_CODES}|kr\.?|zł|Kč|Ft|lei|Fr\.)"
 _SAME_CURRENCY = {"EUR": "€", "GBP": "£", "USD": "$", "US$": "$", "Fr.": "CHF"}
-_OTHER = {".": ",", ",": "."}
+_OTHER_MARK = {".": ",", ",": "."}
 _GAP = r"\p{Zs}*"
 _PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?"
 
 
-def _spelling(mark: str) -> str:
+def _number_pattern(mark: str) -> str:
     """The pattern of a number with this decimal mark."""
-    other = f"[{_OTHER[mark]}]"
+    other = f"[{_OTHER_MARK[mark]}]"
     whole = [r"\d+", *(rf"[1-9]\d{{0,2}}(?:{gap}\d{{3}})+" for gap in (other, r"\p{Zs}", "['’]"))]
     whole += [r"[1-9]\d?(?:,\d\d)+,\d{3}"] if mark == "." else []  # lakhs and crores
     digits = rf"(?:(?:{'|'.join(whole)})(?:[{mark}]\d+)?|[{mark}]\d+)"
@@ -49,52 +49,58 @@ def _spelling(mark: str) -> str:
     return "|".join(forms)
 
 
-_ANY = {mark: _spelling(mark) for mark in ".,"}
-_SIMPLE = {mark: rf"-?(?:\d+(?:[{mark}]\d+)?|[1-9]\d?\d?[{other}]\d\d\d)" for mark, other in _OTHER.items()}
+_ANY = {mark: _number_pattern(mark) for mark in ".,"}
+_SIMPLE = {
+    mark: rf"-?(?:\d+(?:[{mark}]\d+)?|[1-9]\d?\d?[{other}]\d\d\d)" for mark, other in _OTHER_MARK.items()
+}
 
 
 class _Evidence(NamedTuple):
-    spellings: dict[str, str]  # by decimal mark. The simple ones are much quicker, and often enough.
+    patterns: dict[str, str]  # by decimal mark. The simple ones are much quicker, and often enough.
     point: int  # values that only a decimal point explains
     comma: int
-    doubtful: int  # values that both explain, differently
-    doubtful_commas: int
+    ambiguous: int  # values that both explain, differently
+    ambiguous_commas: int
     whole: int  # values with no mark
-    unfit: int
+    unmatched: int
     currencies: list[str]
 
 
-def spelled_numbers(
+def detect_number_parsers(
     local: DuckDBPyConnection, rows: str, fields: Sequence[Field], others: Sequence[Field], origin: Origin
-) -> dict[str, Reading]:
+) -> dict[str, Parser]:
     """`others` are the delivery's other columns of numbers."""
 
-    def weigh(fields: Sequence[Field]) -> dict[str, _Evidence]:
-        simple = _weigh(local, rows, fields, _SIMPLE)
-        return simple | _weigh(local, rows, [field for field in fields if simple[field.alias].unfit], _ANY)
+    def gather(fields: Sequence[Field]) -> dict[str, _Evidence]:
+        simple = _gather_evidence(local, rows, fields, _SIMPLE)
+        return simple | _gather_evidence(
+            local, rows, [field for field in fields if simple[field.alias].unmatched], _ANY
+        )
 
-    evidence = weigh(fields)
-    if any(found.doubtful and not (found.point or found.comma) for found in evidence.values()):
-        evidence |= weigh(others)
-    shown = {"." if e.point > e.comma else "," for e in evidence.values() if e.point != e.comma}
+    evidence = gather(fields)
+    if any(found.ambiguous and not (found.point or found.comma) for found in evidence.values()):
+        evidence |= gather(others)
+    other_marks = {"." if e.point > e.comma else "," for e in evidence.values() if e.point != e.comma}
     return {
-        field.alias: _reading(
-            field, _marks(field, evidence[field.alias], origin, shown), evidence[field.alias]
+        field.alias: _build_parser(
+            field, _possible_marks(field, evidence[field.alias], origin, other_marks), evidence[field.alias]
         )
         for field in fields
     }
 
 
-def _weigh(
-    local: DuckDBPyConnection, rows: str, fields: Sequence[Field], spellings: dict[str, str]
+def _gather_evidence(
+    local: DuckDBPyConnection, rows: str, fields: Sequence[Field], patterns: dict[str, str]
 ) -> dict[str, _Evidence]:
     if not fields:
         return {}
-    cells = [place for place, field in enumerate(fields) if field.cells]  # typed ones say nothing of others
-    currency = f"regexp_extract(given, {text(_CURRENCY)})" if spellings is _ANY else "''"
+    cells = [
+        position for position, field in enumerate(fields) if field.cells
+    ]  # typed ones say nothing of others
+    currency = f"regexp_extract(given, {text(_CURRENCY)})" if patterns is _ANY else "''"
     groups = local.execute(f"""
-        SELECT place, {matches("given", spellings["."])} AS point,
-            {matches("given", spellings[","])} AS comma,
+        SELECT place, {matches("given", patterns["."])} AS point,
+            {matches("given", patterns[","])} AS comma,
             CASE WHEN contains(given, ',') THEN ',' WHEN regexp_matches(given, '\\d\\.\\d') THEN '.' END,
             CASE WHEN point OR comma THEN {currency} END, count(*)
         FROM (
@@ -106,100 +112,108 @@ def _weigh(
         GROUP BY ALL""").fetchall()
     counts: Counter[tuple[int, bool, bool, str | None]] = Counter()
     signs: dict[int, set[str]] = {}
-    for place, point, comma, mark, sign, count in groups:
-        counts[place, point, comma, mark if point and comma else None] += count
+    for position, point, comma, mark, sign, count in groups:
+        counts[position, point, comma, mark if point and comma else None] += count
         if sign:
-            signs.setdefault(place, set()).add(_SAME_CURRENCY.get(sign, sign))
+            signs.setdefault(position, set()).add(_SAME_CURRENCY.get(sign, sign))
     return {
         field.alias: _Evidence(
-            spellings,
-            point=counts[place, True, False, None],
-            comma=counts[place, False, True, None],
-            doubtful=counts[place, True, True, "."] + counts[place, True, True, ","],
-            doubtful_commas=counts[place, True, True, ","],
-            whole=counts[place, True, True, None],
-            unfit=counts[place, False, False, None],
-            currencies=sorted(signs.get(place, ())),
+            patterns,
+            point=counts[position, True, False, None],
+            comma=counts[position, False, True, None],
+            ambiguous=counts[position, True, True, "."] + counts[position, True, True, ","],
+            ambiguous_commas=counts[position, True, True, ","],
+            whole=counts[position, True, True, None],
+            unmatched=counts[position, False, False, None],
+            currencies=sorted(signs.get(position, ())),
         )
-        for place, field in enumerate(fields)
+        for position, field in enumerate(fields)
     }
 
 
-def _marks(field: Field, found: _Evidence, origin: Origin, shown: set[str]) -> list[str]:
+def _possible_marks(field: Field, found: _Evidence, origin: Origin, other_marks: set[str]) -> list[str]:
     """The decimal marks that a column may have. `shown` are those that other columns surely have."""
     column = field.column
     if column.decimal_mark:
         return [column.decimal_mark]
     if found.point or found.comma:
-        return verdict(".,", [(["."], found.point), ([","], found.comma)], found.doubtful > 0)
-    if not found.doubtful or (origin == "program" and not found.doubtful_commas):
+        return choose_formats(".,", [(["."], found.point), ([","], found.comma)], found.ambiguous > 0)
+    if not found.ambiguous or (origin == "program" and not found.ambiguous_commas):
         return ["."]
     # Only values such as 1,234 or 1.234 are left. They are thousands if the type and the other columns agree.
-    if not (_is_fine(column) or column.round):
-        grouped = {0: {","}, found.doubtful: {"."}}.get(found.doubtful_commas)
-        return list(shown) if shown == grouped else [".", ","]
+    if not (_holds_three_decimals(column) or column.round):
+        grouped = {0: {","}, found.ambiguous: {"."}}.get(found.ambiguous_commas)
+        return list(other_marks) if other_marks == grouped else [".", ","]
     hinted = (
-        found.doubtful_commas or found.whole or found.currencies or "," in shown or origin == "continental"
+        found.ambiguous_commas
+        or found.whole
+        or found.currencies
+        or "," in other_marks
+        or origin == "continental"
     )
     return [".", ","] if hinted else ["."]
 
 
-def _reading(field: Field, marks: list[str], found: _Evidence) -> Reading:
+def _build_parser(field: Field, marks: list[str], found: _Evidence) -> Parser:
     column, given = field.column, text_of(field)
-    digits = _digits(given, marks[0], found.spellings)
+    digits = _plain_digits_sql(given, marks[0], found.patterns)
     refusal = None
-    misspelled = f'does not have the decimal mark "{marks[0]}": see the setting decimal_mark'
+    mark_problem = f'does not have the decimal mark "{marks[0]}": see the setting decimal_mark'
     if marks[1:]:
-        digits = f"CASE WHEN {digits} = {_digits(given, marks[1], found.spellings)} THEN {digits} END"
+        digits = (
+            f"CASE WHEN {digits} = {_plain_digits_sql(given, marks[1], found.patterns)} THEN {digits} END"
+        )
         advice = 'set decimal_mark = "." or "," (or a locale) on the column, its source or the project'
-        misspelled = f"has an unclear decimal mark: {advice}"
+        mark_problem = f"has an unclear decimal mark: {advice}"
         refusal = f"The numbers of {field.name} fit a decimal point and a decimal comma: {advice}."
-        if not found.point and is_stray(found.doubtful, found.whole):
+        if not found.point and are_outliers(found.ambiguous, found.whole):
             refusal = None
-        if not (found.point or found.doubtful_commas or column.round or _is_fine(column)):
-            misspelled, refusal = f"has too many decimals; if its point groups thousands, {advice}", None
+        if not (found.point or found.ambiguous_commas or column.round or _holds_three_decimals(column)):
+            mark_problem, refusal = f"has too many decimals; if its point groups thousands, {advice}", None
     if field.cells:
         digits = f"CASE WHEN {matches(given, _PLAIN)} THEN {given} ELSE {digits} END"
-        unclear = field.cells == "mixed" and not (column.decimal_mark or column.round or _is_fine(column))
+        unclear = field.cells == "mixed" and not (
+            column.decimal_mark or column.round or _holds_three_decimals(column)
+        )
         if unclear and marks == ["."]:  # a text cell 1.000 is hardly a way to write 1
-            misspelled = "has a mark that may group thousands or start decimals: have it sent as a number"
+            mark_problem = "has a mark that may group thousands or start decimals: have it sent as a number"
         # 1.234 may be a cell of either kind.
         if unclear or (marks == [","] and (field.cells == "mixed" or found.comma)):
-            digits = f"CASE WHEN NOT {matches(given, LIKE_THOUSANDS)} THEN {digits} END"
+            digits = f"CASE WHEN NOT {matches(given, MAYBE_THOUSANDS)} THEN {digits} END"
     if found.currencies[1:]:
         refusal = (
             f"The amounts of {field.name} are in several currencies ({', '.join(found.currencies)}). "
             "Ask for the currency in a column of its own, or declare this one text."
         )
-    finer = f"has more than {column.scale} decimals" if column.scale else "is not a whole number"
+    precision_problem = f"has more than {column.scale} decimals" if column.scale else "is not a whole number"
     problem = f"""CASE
-        WHEN n IS NULL AND {matches(given, "|".join(found.spellings.values()))} THEN {text(misspelled)}
-        WHEN NOT regexp_matches({given}, '\\pN') THEN 'is not a number; {MISSING}'
+        WHEN n IS NULL AND {matches(given, "|".join(found.patterns.values()))} THEN {text(mark_problem)}
+        WHEN NOT regexp_matches({given}, '\\pN') THEN 'is not a number; {MISSING_ADVICE}'
         WHEN n IS NULL AND suffix({given}, '%')
             THEN 'is a percentage: have it sent as a plain number, or declare the column text'
         WHEN n IS NULL THEN 'is not a number'
         WHEN isfinite(TRY_CAST(n AS {sql_type(column)})) IS NOT TRUE THEN 'is too large for {column.type}'
         WHEN regexp_matches(n, '[eE]\\+?\\d\\d') THEN 'is in scientific notation, which may have lost digits'
-        ELSE '{finer} (round = true would round it)' END"""
-    value = _exact(field, "n", powers=found.spellings is _ANY or bool(field.cells))
+        ELSE '{precision_problem} (round = true would round it)' END"""
+    value = _exact_cast_sql(field, "n", allow_exponent=found.patterns is _ANY or bool(field.cells))
     learned = (
         ("decimal_mark", marks[0])
-        if not marks[1:] and (found.point or found.comma or found.doubtful)
+        if not marks[1:] and (found.point or found.comma or found.ambiguous)
         else None
     )
     value, problem = let("n", digits, value), let("n", digits, problem)
-    return Reading(cleaned(field), value, problem, refusal=refusal, learned=learned)
+    return Parser(cleaned(field), value, problem, refusal=refusal, learned=learned)
 
 
-def _is_fine(column: Column) -> bool:
+def _holds_three_decimals(column: Column) -> bool:
     """Three decimals fit it."""
     return column.kind == "float" or column.scale >= 3
 
 
-def _digits(given: str, mark: str, spellings: dict[str, str]) -> str:
+def _plain_digits_sql(given: str, mark: str, patterns: dict[str, str]) -> str:
     """The number as a program would write it, or null."""
-    bare = f"replace(replace({given}, '{_OTHER[mark]}', ''), ',', '.')"
-    if spellings is _SIMPLE:
+    bare = f"replace(replace({given}, '{_OTHER_MARK[mark]}', ''), ',', '.')"
+    if patterns is _SIMPLE:
         return f"CASE WHEN {matches(given, _SIMPLE[mark])} THEN {bare} END"
     ungrouped = matches(given, rf"[+-]?\d+(?:[{mark}]\d+)?(?:[eE][+-]?\d{{1,3}})?")
     unsigned = f"regexp_replace({given}, {text(f'{_CURRENCY}|[^0-9{mark}]')}, '', 'g')"
@@ -209,7 +223,7 @@ def _digits(given: str, mark: str, spellings: dict[str, str]) -> str:
     )
 
 
-def _exact(field: Field, digits: str, powers: bool) -> str:
+def _exact_cast_sql(field: Field, digits: str, allow_exponent: bool) -> str:
     column = field.column
     cast = f"TRY_CAST({digits} AS {sql_type(column)})"
     if column.kind == "float":
@@ -217,7 +231,7 @@ def _exact(field: Field, digits: str, powers: bool) -> str:
     if column.round:
         return cast
     fits = matches(digits, rf"[+-]?\d*(?:\.\d{{0,{column.scale}}}0*)?")
-    if powers:
+    if allow_exponent:
         fraction = f"regexp_extract({digits}, '\\.(\\d*)', 1)"
         power = f"TRY_CAST(regexp_extract({digits}, '[eE](.+)', 1) AS INTEGER)"
         fits += f" OR length(rtrim({fraction}, '0')) - {power} <= {column.scale}"

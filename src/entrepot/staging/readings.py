@@ -16,8 +16,8 @@ YES = (
 )
 NO = "false 0 f no n off non faux nein falsch nee onwaar falso não nao nej nei nie ne nem ei nu"
 NO += " fałsz falskt falsk usann epätosi"
-MISSING = "if it means no value, list it in the setting missing"
-LIKE_THOUSANDS = r"[+-]?[1-9]\d{0,2}\.\d{3}"
+MISSING_ADVICE = "if it means no value, list it in the setting missing"
+MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2}\.\d{3}"
 
 _TYPES = {
     "text": "VARCHAR",
@@ -33,7 +33,7 @@ _JSON_TOKENS = r'(?:"(?:[^"\\]|\\.)*"|true|false|null|[-+.\deE\s\[\]{}:,])*'
 
 
 @dataclass(frozen=True)
-class Reading:
+class Parser:
     text: str  # SQL over the raw batch, null where there is no value
     value: str  # SQL over `text_of(field)`, null where the text cannot be read
     problem: str = ""  # SQL for why it cannot
@@ -55,7 +55,7 @@ def matches(subject: str, pattern: str) -> str:
     return f"regexp_full_match({subject}, {text(pattern)})"
 
 
-def among(subject: str, words: str) -> str:
+def is_one_of(subject: str, words: str) -> str:
     return f"list_contains(string_split({text(words)}, ' '), lower({subject}))"
 
 
@@ -98,28 +98,28 @@ def normalised(column: Column, code: str, *, composed: bool = False) -> str:
     return code
 
 
-def plain_reading(field: Field) -> Reading:
+def plain_parser(field: Field) -> Parser:
     """Reads ISO dates and bare numbers, where they can mean nothing else."""
     column, given = field.column, text_of(field)
     match column.kind:
         case "text" if field.tidy:
-            return Reading(cleaned(field), normalised(column, given, composed=True), "''")
+            return Parser(cleaned(field), normalised(column, given, composed=True), "''")
         case "text":
             value = f"CASE WHEN NOT contains({given}, chr(0)) THEN {normalised(column, given)} END"
-            return Reading(cleaned(field), value, "'holds a NUL character'")
+            return Parser(cleaned(field), value, "'holds a NUL character'")
         case "json":
-            return Reading(cleaned(field), _json(given), "'is not valid JSON'")
+            return Parser(cleaned(field), _valid_json_sql(given), "'is not valid JSON'")
         case "boolean":
-            value = f"CASE WHEN {among(given, YES)} THEN true WHEN {among(given, NO)} THEN false END"
-            return Reading(cleaned(field), value, "'is neither yes nor no'")
+            value = f"CASE WHEN {is_one_of(given, YES)} THEN true WHEN {is_one_of(given, NO)} THEN false END"
+            return Parser(cleaned(field), value, "'is neither yes nor no'")
         case "date" | "timestamp":
-            value = iso_moment(field, given)
+            value = parse_iso_sql(field, given)
         case _:
-            value = _bare_number(field, given)
-    return Reading(cleaned(field, trim=False), value, "''", plain=True)
+            value = _plain_number_sql(field, given)
+    return Parser(cleaned(field, trim=False), value, "''", plain=True)
 
 
-def iso_moment(field: Field, given: str) -> str:
+def parse_iso_sql(field: Field, given: str) -> str:
     if field.column.kind == "date":
         midnight = matches(given, _DAY + r"(?:[T ]00:00:00(?:\.0+)?)?")
         return f"CASE WHEN {given} >= '0001' AND {midnight} THEN TRY_CAST({given} AS DATE) END"
@@ -131,7 +131,7 @@ def iso_moment(field: Field, given: str) -> str:
     )
 
 
-def _bare_number(field: Field, given: str) -> str:
+def _plain_number_sql(field: Field, given: str) -> str:
     column = field.column
     typed = field.cells not in (None, "mixed")
     is_float = column.kind == "float"
@@ -140,15 +140,15 @@ def _bare_number(field: Field, given: str) -> str:
     else:
         test = matches(given, r"-?\d+(?:\.\d+)?" if is_float else rf"-?\d+(?:\.\d{{1,{column.scale}}})?")
         if (is_float or column.scale >= 3) and not column.decimal_mark and not typed:
-            test += f" AND NOT {matches(given, LIKE_THOUSANDS)}"
+            test += f" AND NOT {matches(given, MAYBE_THOUSANDS)}"
     if is_float:
         test += f" AND strlen({given}) < 300"  # or it would be infinite
     return f"CASE WHEN {test} THEN TRY_CAST({given} AS {sql_type(column)}) END"
 
 
-def _json(given: str) -> str:
+def _valid_json_sql(given: str) -> str:
     """The text is kept, digit for digit. DuckDB also takes NaN and trailing commas, which JSON does not."""
     bare = f"""regexp_replace({given}, '"(?:[^"\\\\]|\\\\.)*"', '0', 'g')"""
     trailing_comma = f"regexp_matches({bare}, ',\\s*[}}\\]]')"
-    sound = f"json_valid({given}) AND {matches(given, _JSON_TOKENS)} AND NOT {trailing_comma}"
-    return f"CASE WHEN {sound} THEN {given} END"
+    valid = f"json_valid({given}) AND {matches(given, _JSON_TOKENS)} AND NOT {trailing_comma}"
+    return f"CASE WHEN {valid} THEN {given} END"

@@ -9,13 +9,13 @@ from duckdb import DuckDBPyConnection
 from entrepot.extract.delivery import AT, DELETED, ERASED, PROBLEM, SEQUENCE, TEXT
 from entrepot.project import Source
 from entrepot.sql import names, quote, text
-from entrepot.staging.checks import Test
+from entrepot.staging.checks import RowCheck
 from entrepot.staging.fields import NOTHING, Field
 from entrepot.staging.headers import Matching
 from entrepot.staging.keys import hash_key
 from entrepot.staging.numbers import Origin
 from entrepot.staging.raw import LINE
-from entrepot.staging.readings import NO, YES, among, text_of
+from entrepot.staging.readings import NO, YES, is_one_of, text_of
 from entrepot.staging.staged import Staging
 from entrepot.staging.typed import Typing
 
@@ -26,7 +26,7 @@ ROWS = "staged_rows"  # a view, which adds the columns that are the same in ever
 class Counts(NamedTuple):
     rows: int
     keys: int  # no more than the distinct ones
-    faulty: int
+    flagged: int
 
 
 def typing_of(local: DuckDBPyConnection, job: Staging, fields: Sequence[Field], matching: Matching) -> Typing:
@@ -36,20 +36,20 @@ def typing_of(local: DuckDBPyConnection, job: Staging, fields: Sequence[Field], 
     headers = [(name, text(header)) for name, header in headers if header][:8]
     if job.source.files and headers:  # files that were joined end to end repeat their header
         same = " AND ".join(f"trim({name}, chr(65279) || ' \"') = {header}" for name, header in headers)
-        quick = "contains({}, {})".format(*headers[0])
-        rows = f"(SELECT * FROM {rows} WHERE CASE WHEN {quick} THEN ({same}) IS NOT TRUE ELSE true END)"
+        prefilter = "contains({}, {})".format(*headers[0])
+        rows = f"(SELECT * FROM {rows} WHERE CASE WHEN {prefilter} THEN ({same}) IS NOT TRUE ELSE true END)"
     kept = [LINE, *(mark for mark in raw.marks if mark not in (AT, SEQUENCE, DELETED))]
-    sound = f"{PROBLEM} IS NULL" if PROBLEM in raw.marks else "true"
+    well_formed = f"{PROBLEM} IS NULL" if PROBLEM in raw.marks else "true"
     origin: Origin = "continental" if raw.about.get("delimiter") == ";" else "unknown"
-    return Typing(local, rows, fields, kept, sound, origin if job.source.files else "program")
+    return Typing(local, rows, fields, kept, well_formed, origin if job.source.files else "program")
 
 
 def set_aside(local: DuckDBPyConnection, source: Source, at: datetime) -> str:
     """Keep the rows that were staged last, delivered `at`, from the next batch. Gives a select of them."""
     table = quote(f"aside_{source.name}")
     local.execute(f"DROP TABLE IF EXISTS temp.{table}; ALTER TABLE {TYPED} RENAME TO {table}")
-    held, defaults = local.sql(f"FROM {table}").columns, _defaults(at)
-    time, erased = (mark if mark in held else defaults[mark] for mark in (AT, ERASED))
+    present, defaults = local.sql(f"FROM {table}").columns, _defaults(at)
+    time, erased = (mark if mark in present else defaults[mark] for mark in (AT, ERASED))
     return f"SELECT {names(source.stored_columns)}, {time} AS inscribed_at, {erased} AS {ERASED} FROM {table}"
 
 
@@ -62,13 +62,13 @@ def _defaults(at: datetime) -> dict[str, str]:
     }
 
 
-def deletion(job: Staging, fields: Sequence[Field]) -> str | None:
+def is_deletion_sql(job: Staging, fields: Sequence[Field]) -> str | None:
     """True in a row of `Typing.select` that is one. None where no row can be."""
     if all(field.alias != DELETED for field in fields):
         return None
     declared = job.source.deleted.values if job.source.deleted and DELETED not in job.raw.marks else ()
     if not (marks := [mark.lower() for mark in declared]):
-        return f"coalesce({DELETED} <> '' AND NOT {among(DELETED, NO)}, false)"
+        return f"coalesce({DELETED} <> '' AND NOT {is_one_of(DELETED, NO)}, false)"
     marks += [*(YES.split() if "true" in marks else ()), *(NO.split() if "false" in marks else ())]
     return f"coalesce(list_contains([{', '.join(map(text, marks))}], lower({DELETED})), false)"
 
@@ -78,32 +78,32 @@ def key_hash(job: Staging) -> str:
     return hash_key([quote(name) for name in key], [job.source.columns[name].type for name in key])
 
 
-def type_rows(job: Staging, typing: Typing, tests: Sequence[Test]) -> Counts:
-    deleted, defaults = deletion(job, typing.fields), _defaults(job.at)
+def type_rows(job: Staging, typing: Typing, checks: Sequence[RowCheck]) -> Counts:
+    deleted, defaults = is_deletion_sql(job, typing.fields), _defaults(job.at)
 
     def value(field: Field) -> str:
         if deleted and field.alias == DELETED:
             return deleted
         if field.alias in defaults:  # stays null where it is at fault
-            spared = f"{text_of(field)} IS NULL AND {(deleted or 'false') if field.needed else 'true'}"
-            return f"CASE WHEN {spared} THEN {defaults[field.alias]} ELSE {field.value} END"
+            use_default = f"{text_of(field)} IS NULL AND {(deleted or 'false') if field.needed else 'true'}"
+            return f"CASE WHEN {use_default} THEN {defaults[field.alias]} ELSE {field.value} END"
         return (
             f"CASE WHEN NOT {deleted} THEN {field.value} END" if deleted and not field.needed else field.value
         )
 
     values = ", ".join(f"{value(field)} AS {field.value}" for field in typing.fields)
-    held = {*(field.alias for field in typing.fields), *job.raw.marks}
-    at, sequence, gone, erased = (mark if mark in held else sql for mark, sql in defaults.items())
-    further = [mark for mark in job.raw.marks if mark not in (*defaults, PROBLEM, TEXT)]
+    present = {*(field.alias for field in typing.fields), *job.raw.marks}
+    at, sequence, is_deleted, erased = (mark if mark in present else sql for mark, sql in defaults.items())
+    other_marks = [mark for mark in job.raw.marks if mark not in (*defaults, PROBLEM, TEXT)]
     counted = typing.local.execute(f"""
         CREATE OR REPLACE TEMP TABLE {TYPED} AS
         SELECT {key_hash(job)} AS hash_key, {names(name for name in typing.kept if name != TEXT)}, {values},
-            ({" OR ".join(f"({test.fails})" for test in tests)}) IS TRUE AS _faulty
+            ({" OR ".join(f"({check.fails})" for check in checks)}) IS TRUE AS _faulty
         FROM ({typing.select()});
 
         CREATE OR REPLACE TEMP VIEW {ROWS} AS
-        SELECT hash_key, {at} AS inscribed_at, {sequence} AS _sequence, {LINE}, {gone} AS _deleted,
-            {erased} AS _erased, {names([*job.source.stored_columns, *further])}
+        SELECT hash_key, {at} AS inscribed_at, {sequence} AS _sequence, {LINE}, {is_deleted} AS _deleted,
+            {erased} AS _erased, {names([*job.source.stored_columns, *other_marks])}
         FROM {TYPED};
 
         SELECT count(*), count(DISTINCT hash(hash_key)), count(*) FILTER (_faulty) FROM {TYPED}""")

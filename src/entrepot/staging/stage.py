@@ -7,43 +7,43 @@ from duckdb import DuckDBPyConnection
 
 from entrepot.extract.delivery import DELETED
 from entrepot.sql import names
-from entrepot.staging.batch import judge_whole, settle
-from entrepot.staging.faults import list_faults, row_tests
+from entrepot.staging.batch_checks import finalize_rows, run_batch_checks
 from entrepot.staging.fields import NOTHING, fields_of
 from entrepot.staging.headers import Matching
 from entrepot.staging.raw import LINE
+from entrepot.staging.row_errors import collect_row_errors, row_checks
 from entrepot.staging.rows import ROWS, type_rows, typing_of
 from entrepot.staging.staged import Staged, Staging
 
 _SAMPLE = 4096  # rows. In a large batch, a look at these saves typing it all in the wrong spelling.
-_MOST_SAID = 5
+_MAX_MESSAGES = 5
 
 
 def stage(local: DuckDBPyConnection, job: Staging) -> Staged:
     fields, matching = fields_of(job)
-    lacking = _lacking(job, matching)
+    missing = _missing_columns(job, matching)
     may_all_be_deletions = (
         job.raw.rows > 0
         and any(field.alias == DELETED and field.raw != NOTHING for field in fields)
-        and lacking.keys().isdisjoint(job.source.key_columns)
+        and missing.keys().isdisjoint(job.source.key_columns)
     )
-    if matching.unclear or (lacking and not may_all_be_deletions):
-        return Staged(refusal=_said([*matching.unclear, *lacking.values()]), notes=matching.notes)
+    if matching.unclear or (missing and not may_all_be_deletions):
+        return Staged(refusal=_join_messages([*matching.unclear, *missing.values()]), notes=matching.notes)
 
     typing = typing_of(local, job, fields, matching)
     if job.raw.rows > 4 * _SAMPLE or job.source.settled().keys() & {"decimal_mark", "date_order"}:
         typing.learn(_SAMPLE)
-    tests = list(row_tests(job, fields))
-    counts = type_rows(job, typing, tests)
-    if counts.faulty and typing.learn():
-        counts = type_rows(job, typing, tests)
-    if lacking and local.execute(f"SELECT 1 FROM {ROWS} WHERE NOT _deleted LIMIT 1").fetchall():
-        return Staged(refusal=_said(list(lacking.values())), notes=matching.notes)
+    checks = list(row_checks(job, fields))
+    counts = type_rows(job, typing, checks)
+    if counts.flagged and typing.learn():
+        counts = type_rows(job, typing, checks)
+    if missing and local.execute(f"SELECT 1 FROM {ROWS} WHERE NOT _deleted LIMIT 1").fetchall():
+        return Staged(refusal=_join_messages(list(missing.values())), notes=matching.notes)
 
-    list_faults(job, typing, tests if counts.faulty else [])
-    errors, warnings = judge_whole(local, job, fields, counts.rows)
-    staged = settle(local, job, fields, counts)
-    refusal = _said([*typing.refusals, *errors]) or None
+    collect_row_errors(job, typing, checks if counts.flagged else [])
+    errors, warnings = run_batch_checks(local, job, fields, counts.rows)
+    staged = finalize_rows(local, job, fields, counts)
+    refusal = _join_messages([*typing.refusals, *errors]) or None
     return replace(staged, refusal=refusal, notes=(*matching.notes, *warnings))
 
 
@@ -55,16 +55,18 @@ def typed_rows(local: DuckDBPyConnection, job: Staging, columns: Sequence[str]) 
     return f"SELECT {names([LINE, *columns])} FROM ({typing.select()})"
 
 
-def _lacking(job: Staging, matching: Matching) -> dict[str, str]:
+def _missing_columns(job: Staging, matching: Matching) -> dict[str, str]:
     if not job.raw.header and not job.raw.rows:  # an empty list of records has no header
         return {}
     loaded = job.suspects is not None or not job.checked  # so it may be older than some of its columns
     return {
-        name: why for name, why in matching.lacking.items() if not loaded or name in job.source.key_columns
+        name: message
+        for name, message in matching.lacking.items()
+        if not loaded or name in job.source.key_columns
     }
 
 
-def _said(sentences: list[str]) -> str:
+def _join_messages(sentences: list[str]) -> str:
     distinct = list(dict.fromkeys(sentences))
-    more = [f"And {len(distinct) - _MOST_SAID} more of the kind."] if distinct[_MOST_SAID:] else []
-    return "\n".join(distinct[:_MOST_SAID] + more)
+    more = [f"And {len(distinct) - _MAX_MESSAGES} more of the kind."] if distinct[_MAX_MESSAGES:] else []
+    return "\n".join(distinct[:_MAX_MESSAGES] + more)

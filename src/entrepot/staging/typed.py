@@ -7,11 +7,11 @@ from duckdb import DuckDBPyConnection
 
 from entrepot.project.columns import MOMENTS, NUMBERS
 from entrepot.sql import quote
-from entrepot.staging.dates import spelled_moments
+from entrepot.staging.date_formats import declared_format_parser
+from entrepot.staging.dates import detect_date_parser
 from entrepot.staging.fields import Field
-from entrepot.staging.formats import formatted_moments
-from entrepot.staging.numbers import Origin, spelled_numbers
-from entrepot.staging.readings import plain_reading, text_of
+from entrepot.staging.numbers import Origin, detect_number_parsers
+from entrepot.staging.readings import plain_parser, text_of
 
 
 def raw_of(field: Field) -> str:
@@ -26,32 +26,32 @@ class Typing:
     rows: str  # what to select from
     fields: Sequence[Field]
     kept: Sequence[str] = ()  # further columns of `rows`
-    sound: str = "true"  # the rows that may testify to a spelling
+    well_formed: str = "true"  # the rows that may testify to a spelling
     origin: Origin = "unknown"
 
     def __post_init__(self) -> None:
-        self.readings = {field.alias: plain_reading(field) for field in self.fields}
+        self.readings = {field.alias: plain_parser(field) for field in self.fields}
 
     @property
     def refusals(self) -> list[str]:
-        return [reading.refusal for reading in self.readings.values() if reading.refusal]
+        return [parser.refusal for parser in self.readings.values() if parser.refusal]
 
     def select(self, where: str = "true", problems: bool = False) -> str:
         """Each field's value under its alias, beside `text_of` and `raw_of` it."""
         pairs = [(field, self.readings[field.alias]) for field in self.fields]
-        texts = [f"{r.text} AS {text_of(f)}, {f.raw} AS {raw_of(f)}" for f, r in pairs]
-        values = [f"{r.value} AS {f.value}" for f, r in pairs]
+        texts = [f"{p.text} AS {text_of(f)}, {f.raw} AS {raw_of(f)}" for f, p in pairs]
+        values = [f"{p.value} AS {f.value}" for f, p in pairs]
         if problems:
             values += [
-                f"CASE WHEN {text_of(f)} NOT NULL AND ({r.value}) IS NULL THEN {r.problem} END "
+                f"CASE WHEN {text_of(f)} NOT NULL AND ({p.value}) IS NULL THEN {p.problem} END "
                 f"AS {problem_of(f)}"
-                for f, r in pairs
+                for f, p in pairs
             ]
         kept = [quote(name) for name in self.kept]
         return (
             f"SELECT {', '.join([*kept, *(f'{text_of(f)}, {raw_of(f)}' for f in self.fields), *values])}\n"
             f"FROM (SELECT {', '.join([*kept, *texts])} FROM {self.rows} WHERE {where}) AS texts\n"
-            + "\n".join(reading.join for _, reading in pairs if reading.join)
+            + "\n".join(parser.join for _, parser in pairs if parser.join)
         )
 
     def learn(self, sample: int | None = None) -> bool:
@@ -67,17 +67,17 @@ class Typing:
         failing = self.local.execute(
             f"SELECT {tests} FROM (SELECT {texts} FROM {self.rows} {limit})"
         ).fetchall()[0]
-        spelled = [field for field, fails in zip(plain, failing, strict=True) if fails]
-        witnesses = f"(SELECT * FROM {self.rows} WHERE {self.sound})"
-        numbers = [field for field in spelled if field.column.kind in NUMBERS]
+        unparsed = [field for field, fails in zip(plain, failing, strict=True) if fails]
+        well_formed_rows = f"(SELECT * FROM {self.rows} WHERE {self.well_formed})"
+        numbers = [field for field in unparsed if field.column.kind in NUMBERS]
         others = [field for field in self.fields if field.column.kind in NUMBERS and field not in numbers]
-        self.readings |= spelled_numbers(self.local, witnesses, numbers, others, self.origin)
-        for field in spelled:
+        self.readings |= detect_number_parsers(self.local, well_formed_rows, numbers, others, self.origin)
+        for field in unparsed:
             if field.column.kind in MOMENTS and field.column.date_format:
-                self.readings[field.alias] = formatted_moments(field)
+                self.readings[field.alias] = declared_format_parser(field)
             elif field.column.kind in MOMENTS:
-                self.readings[field.alias] = spelled_moments(self.local, witnesses, field)
-        return bool(spelled)
+                self.readings[field.alias] = detect_date_parser(self.local, well_formed_rows, field)
+        return bool(unparsed)
 
 
 def problem_of(field: Field) -> str:

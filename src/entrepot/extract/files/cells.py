@@ -24,27 +24,27 @@ _KINDS: dict[type, str] = {bool: "boolean", datetime: "timestamp", date: "date"}
 _KINDS |= dict.fromkeys((Number, int, float, Decimal), "number")
 
 
-def _duration(span: timedelta) -> str:
+def _format_duration(span: timedelta) -> str:
     minutes, rest = divmod(abs(span), timedelta(minutes=1))
     seconds = f"{rest.seconds:02}.{rest.microseconds:06}".rstrip("0").rstrip(".")
     return f"{'-' * (span < timedelta())}{minutes // 60:02}:{minutes % 60:02}:{seconds}"
 
 
-_SPELLINGS: list[tuple[Any, Callable[[Any], str]]] = [
+_FORMATTERS: list[tuple[Any, Callable[[Any], str]]] = [
     (str, lambda text: text),
-    (bool, lambda truth: "true" if truth else "false"),
+    (bool, lambda flag: "true" if flag else "false"),
     (Decimal, lambda number: format(number, "f")),
     ((date, time), lambda moment: moment.isoformat()),
-    (timedelta, _duration),
+    (timedelta, _format_duration),
     ((bytes, bytearray, memoryview), lambda data: b64encode(data).decode()),
     ((Mapping, list, tuple), lambda nested: as_json(nested)),
 ]
 
 
 def spelled(value: Any) -> str | None:
-    for kind, spell in _SPELLINGS:
+    for kind, formatter in _FORMATTERS:
         if isinstance(value, kind):
-            return spell(value)
+            return formatter(value)
     return None if value is None else str(value)
 
 
@@ -73,8 +73,8 @@ class Kinds:
 
     def note(self, header: str, values: Iterable[Any], types: set[type]) -> None:
         seen = self._seen[header]
-        for given in types:
-            seen.update([kind for known, kind in _KINDS.items() if issubclass(given, known)][:1])
+        for value_type in types:
+            seen.update([kind for known, kind in _KINDS.items() if issubclass(value_type, known)][:1])
         # A text with no digit, such as a missing-value mark, is read alike in every locale.
         if str in types and "text" not in seen and any(_DIGIT.search(v) for v in values if type(v) is str):
             seen.add("text")

@@ -17,21 +17,21 @@ def of_columns(names: Sequence[str], columns: Sequence[Texts | pa.Array], lines:
     return Rows(pa.record_batch(arrays, list(names)), pa.array(lines, pa.int64()))
 
 
-def of_cells(names: Sequence[str], rows: Sequence[Texts], lines: Sequence[int]) -> Rows:
+def rows_from_cells(names: Sequence[str], rows: Sequence[Texts], lines: Sequence[int]) -> Rows:
     """Rows are cut or filled up with nulls to fit the names."""
     width = len(names)
-    even = (row if len(row) == width else [*row[:width], *[None] * (width - len(row))] for row in rows)
-    return of_columns(names, list(zip(*even, strict=True)), lines)
+    padded = (row if len(row) == width else [*row[:width], *[None] * (width - len(row))] for row in rows)
+    return of_columns(names, list(zip(*padded, strict=True)), lines)
 
 
-def marked(rows: Rows, problems: Texts, texts: Texts) -> Rows:
+def mark_problems(rows: Rows, problems: Texts, texts: Texts) -> Rows:
     if not any(problems):
         return rows
     marks = {PROBLEM: pa.array(problems, pa.string()), TEXT: pa.array(texts, pa.string())}
     return Rows(rows.values, rows.lines, marks)
 
 
-def joined(pieces: list[Rows]) -> Rows:
+def concat_chunks(pieces: list[Rows]) -> Rows:
     """One chunk of several that have the same columns."""
     pieces = [piece for piece in pieces if len(piece.lines)] or pieces[:1]
     if len(pieces) == 1:

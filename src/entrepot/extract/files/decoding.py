@@ -18,49 +18,49 @@ _NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|\xef\xbb\
 def utf8(stream: BinaryIO, encoding: str | None = None) -> Iterator[bytes]:
     """Blocks of whole characters, with no byte-order mark. No byte is ever replaced."""
     decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
-    found, first = None, True
+    detected, is_first = None, True
     while True:
         block = stream.read(BLOCK)
-        last = not block
+        is_last = not block
         if decoder is None and not block.isascii():  # up to here, all the candidates agree
             block += stream.read(1 << 17)  # for a whole sample
-            found = _detect(block)
-            decoder = codecs.getincrementaldecoder(found)()
-        if found == "cp1252" and (foreign := _NOT_WESTERN.search(block)):
-            raise _misfit(stream, len(block) - foreign.start(), "in cp1252 like others")
+            detected = _detect_encoding(block)
+            decoder = codecs.getincrementaldecoder(detected)()
+        if detected == "cp1252" and (foreign := _NOT_WESTERN.search(block)):
+            raise _encoding_error(stream, len(block) - foreign.start(), "in cp1252 like others")
         if decoder:
-            waiting = decoder.getstate()[0]
+            pending = decoder.getstate()[0]
             try:
-                text = decoder.decode(block, last)
-                if found != "utf-8" or waiting or decoder.getstate()[0]:
+                text = decoder.decode(block, is_last)
+                if detected != "utf-8" or pending or decoder.getstate()[0]:
                     block = text.encode()
             except UnicodeError as error:
-                unread = len(waiting + block) - getattr(error, "start", 0)
-                raise _misfit(stream, unread, f"valid {encoding or found}") from None
-        if first:
-            block, first = block.removeprefix(codecs.BOM_UTF8), False
+                unread = len(pending + block) - getattr(error, "start", 0)
+                raise _encoding_error(stream, unread, f"valid {encoding or detected}") from None
+        if is_first:
+            block, is_first = block.removeprefix(codecs.BOM_UTF8), False
         if block:
             yield block
-        if last:
+        if is_last:
             return
 
 
-def _detect(block: bytes) -> str:
+def _detect_encoding(block: bytes) -> str:
     from charset_normalizer import from_bytes
 
     sample = next(_SAMPLE.finditer(block))[0]
     # Tables are not prose, so no amount of mess speaks against an encoding that decodes.
     matches = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=float("inf"))
-    fitting = [match.encoding for match in matches]
-    if not fitting:
+    candidates = [match.encoding for match in matches]
+    if not candidates:
         raise UnreadableDelivery(
             "It is not text in UTF-8, UTF-16 or cp1252. If it is text at all, name its encoding with "
             'encoding = "...".'
         )
-    return "utf-8" if "utf_8" in fitting else fitting[0].replace("_", "-")
+    return "utf-8" if "utf_8" in candidates else candidates[0].replace("_", "-")
 
 
-def _misfit(stream: BinaryIO, unread: int, what: str) -> UnreadableDelivery:
+def _encoding_error(stream: BinaryIO, unread: int, what: str) -> UnreadableDelivery:
     """Lines are counted only now, so that a sound file does not pay for it."""
     end = stream.tell() - unread
     stream.seek(0)

@@ -1,4 +1,4 @@
-"""CSV and its relatives. Arrow reads each stretch that is regular, and splitting.py the rest."""
+"""CSV and its relatives. Arrow reads each stretch that is regular, and csv_dialect.py the rest."""
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
@@ -11,10 +11,10 @@ from pyarrow import csv
 
 from entrepot.extract.delivery import Rows
 from entrepot.extract.files import limits
-from entrepot.extract.files.chunks import joined, marked, of_cells
+from entrepot.extract.files.chunks import concat_chunks, mark_problems, rows_from_cells
+from entrepot.extract.files.csv_dialect import Dialect, Record
 from entrepot.extract.files.expected import Expected
 from entrepot.extract.files.sniffing import find_start
-from entrepot.extract.files.splitting import Dialect, Record
 from entrepot.project.files import FileSettings
 
 PIECE = limits.MIB  # how much Arrow gets at once: little enough to stay in the cache
@@ -34,27 +34,27 @@ class Delimited:
 
     def _fill(self, size: int) -> None:
         """Hold at least this many unread bytes, or all that are left."""
-        held = len(self.data) - self.position
-        if held >= size or self.complete:
+        buffered = len(self.data) - self.position
+        if buffered >= size or self.complete:
             return
         pieces = [self.data[self.position :]]
-        while held < size and not self.complete:
+        while buffered < size and not self.complete:
             pieces.append(next(self.blocks, b""))
-            held += len(pieces[-1])
+            buffered += len(pieces[-1])
             self.complete = not pieces[-1]
         self.data, self.position = b"".join(pieces), 0
 
     def chunks(self) -> Iterator[Rows]:
-        pieces = [of_cells(self.names, [], [])]
+        pieces = [rows_from_cells(self.names, [], [])]
         size = rows = 0
         for piece in self._pieces():
             if size > limits.CHUNK_BYTES or rows >= limits.CHUNK_ROWS:
-                yield joined(pieces)
+                yield concat_chunks(pieces)
                 pieces, size, rows = [], 0, 0
-            guarded = self.dialect.quote == b'"' and b"=" in self.data and b'="' in self.data
-            pieces.append(_unguarded(piece) if guarded else piece)
+            has_formula_quotes = self.dialect.quote == b'"' and b"=" in self.data and b'="' in self.data
+            pieces.append(_strip_formula_quotes(piece) if has_formula_quotes else piece)
             size, rows = size + piece.values.nbytes, rows + len(piece.lines)
-        yield joined(pieces)
+        yield concat_chunks(pieces)
 
     def _pieces(self) -> Iterator[Rows]:
         while True:
@@ -69,9 +69,9 @@ class Delimited:
                 yield self._by_arrow(STRETCH) or self._by_python()
 
     def _by_arrow(self, size: int) -> Rows | None:
-        """The records of about that many bytes, if Arrow reads them just as splitting.py would."""
+        """The records of about that many bytes, if Arrow reads them just as csv_dialect.py would."""
         data, start, dialect = self.data, self.position, self.dialect
-        end = self._boundary(start + size)
+        end = self._find_boundary(start + size)
         if end <= start or (dialect.escape and data.find(dialect.escape, start, end) >= 0):
             return None
         buffer = pa.py_buffer(data)[start:end]
@@ -80,25 +80,25 @@ class Delimited:
             spans_lines = not _is_well_quoted(buffer, dialect, r"\r\n")
             if spans_lines and not _is_well_quoted(buffer, dialect, ""):
                 return None
-        ends = sum(_count(data, sign, start, end) for sign in (b"\n", b"\r"))
-        if ends * self.width > 4 * len(buffer) + 64 or data.startswith(BOM_UTF8, start):
+        line_ends = sum(_count_byte(data, byte, start, end) for byte in (b"\n", b"\r"))
+        if line_ends * self.width > 4 * len(buffer) + 64 or data.startswith(BOM_UTF8, start):
             return None  # Arrow would give each empty line all the columns, and drop a byte-order mark
         columns = _parse(buffer, dialect, self.width)
         if columns is None or any(pc.max(pc.binary_length(c)).as_py() for c in columns[len(self.names) :]):
             return None
         columns = columns[: len(self.names)]
         rows = len(columns[0])
-        starts = self._starts(columns) if spans_lines else pa.arange(self.line, self.line + rows + 1)
+        starts = self._start_lines(columns) if spans_lines else pa.arange(self.line, self.line + rows + 1)
         if starts is None:
             return None
-        numbers = starts[:rows]
+        lines = starts[:rows]
         values = pa.record_batch(columns, names=self.names)
-        if (empty := _empty_rows(columns)) is not None:
-            values, numbers = values.filter(pc.invert(empty)), numbers.filter(pc.invert(empty))
+        if (empty := _empty_row_mask(columns)) is not None:
+            values, lines = values.filter(pc.invert(empty)), lines.filter(pc.invert(empty))
         self.position, self.line = end, starts[rows].as_py()
-        return Rows(values, numbers)
+        return Rows(values, lines)
 
-    def _boundary(self, limit: int) -> int:
+    def _find_boundary(self, limit: int) -> int:
         """The last line end before `limit` that seems to be outside quotes. Their check confirms it."""
         data, start, quote = self.data, self.position, self.dialect.quote
         if self.complete and limit >= len(data):
@@ -109,7 +109,7 @@ class Delimited:
             return max(start, end)
 
         end = line_start(min(limit, len(data)))
-        quotes = _count(data, quote, start, end) if quote else 0
+        quotes = _count_byte(data, quote, start, end) if quote else 0
         earlier = end
         for _ in range(100):
             if quotes % 2 == 0:
@@ -118,7 +118,7 @@ class Delimited:
             quotes -= data.count(quote, earlier, later)
         return end
 
-    def _starts(self, columns: list[pa.Array]) -> pa.Array | None:
+    def _start_lines(self, columns: list[pa.Array]) -> pa.Array | None:
         """The first line of each row, and of the one after. None if a quote may have swallowed records."""
 
         def count(text: str) -> pa.Array:
@@ -143,31 +143,31 @@ class Delimited:
                 break
         if self.position == start:
             self._fill(max(PIECE, 2 * (len(data) - start)))
-        rows = of_cells(self.names, [r.fields for r in records], [r.line for r in records])
-        problems = [record.problem or self._raggedness(record.fields) for record in records]
+        rows = rows_from_cells(self.names, [r.fields for r in records], [r.line for r in records])
+        problems = [record.problem or self._check_field_count(record.fields) for record in records]
         texts = [p and data[r.start : r.end].rstrip(b"\r\n") for p, r in zip(problems, records, strict=True)]
-        return marked(rows, problems, texts)
+        return mark_problems(rows, problems, texts)
 
-    def _raggedness(self, fields: list[bytes]) -> str | None:
+    def _check_field_count(self, fields: list[bytes]) -> str | None:
         count, named = len(fields), len(self.names)
-        fault = f"the row has {count} field{'s' * (count != 1)}, not {named}"
+        problem = f"the row has {count} field{'s' * (count != 1)}, not {named}"
         if any(map(bytes.strip, fields[named:])):
             if count in self.widths:
                 return "the row has a value past the last named column; correct it, or name that in unnamed"
-            return f"{fault}; a value that holds the delimiter needs quotes"
+            return f"{problem}; a value that holds the delimiter needs quotes"
         if count in self.widths or self.settings.allow_ragged:
             return None
-        return f"{fault}; correct it, or set allow_ragged = true if its last fields are just empty"
+        return f"{problem}; correct it, or set allow_ragged = true if its last fields are just empty"
 
 
-def _count(data: bytes, sign: bytes, start: int, end: int) -> int:
+def _count_byte(data: bytes, byte: bytes, start: int, end: int) -> int:
     """Of one byte. `bytes.count` takes several times as long."""
-    if data.find(sign, start, end) < 0:
+    if data.find(byte, start, end) < 0:
         return 0
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8)[start:end] == ord(sign)))
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8)[start:end] == ord(byte)))
 
 
-def _unguarded(rows: Rows) -> Rows:
+def _strip_formula_quotes(rows: Rows) -> Rows:
     """Exports write ="0012" so that a spreadsheet keeps the zeros. It is a way to quote."""
     bare = [pc.replace_substring_regex(c, r'^="([\w ./+-]*)"$', r"\1") for c in rows.values.columns]
     return Rows(pa.record_batch(bare, names=rows.values.schema.names), rows.lines, rows.marks)
@@ -204,7 +204,7 @@ def _parse(buffer: pa.Buffer, dialect: Dialect, width: int) -> list[pa.Array] | 
     ]
 
 
-def _empty_rows(columns: Sequence[pa.Array]) -> pa.Array | None:
+def _empty_row_mask(columns: Sequence[pa.Array]) -> pa.Array | None:
     empty = None
     for column in columns:
         blank = pc.invert(pc.binary_length(pc.ascii_trim(column, " \t\x1a")).cast(pa.bool_()))

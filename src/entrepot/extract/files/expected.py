@@ -19,8 +19,8 @@ class Expected:
         key: set[str] = set()
         composite: set[str] = set()
         if isinstance(source, Source):
-            steering = (source.inscribed_at, source.sequence, source.deleted and source.deleted.column)
-            undeclared = [name for name in steering if name and name not in source.columns]
+            control_columns = (source.inscribed_at, source.sequence, source.deleted and source.deleted.column)
+            undeclared = [name for name in control_columns if name and name not in source.columns]
             declared = {name: column for name, column in source.columns.items() if not column.line_number}
             declared |= {name: Column.model_construct(optional=True) for name in undeclared}
             key = set(source.key) & declared.keys()
@@ -29,8 +29,8 @@ class Expected:
         self._inside: dict[str, set[str]] = {}
         for name, column in declared.items():
             for header in (name, *column.header):
-                for gap in re.finditer(r"[\W_]+", header):
-                    self._inside.setdefault(normal(header[: gap.start()]), set()).add(name)
+                for separator in re.finditer(r"[\W_]+", header):
+                    self._inside.setdefault(normal(header[: separator.start()]), set()).add(name)
         self.columns = {normal(name): name for name in declared}
         self.columns |= {
             normal(header): name for name, column in declared.items() for header in column.header
@@ -45,7 +45,7 @@ class Expected:
     def column(self, header: str) -> str | None:
         return self.columns.get(normal(header)) if len(header) <= _LONGEST_HEADER else None
 
-    def among(self, headers: Iterable[str]) -> set[str]:
+    def columns_among(self, headers: Iterable[str]) -> set[str]:
         return {column for header in headers if (column := self.column(header))}
 
     def inside(self, path: str) -> set[str]:

@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     modified: float = 0.0
 
 
-class Folders(Protocol):
+class FileStore(Protocol):
     """Each method raises OSError when it fails."""
 
     def entries(self, folder: str) -> Iterator[Entry]:
@@ -39,7 +39,7 @@ class Folders(Protocol):
     def fetch(self, path: str) -> AbstractContextManager[Path]:
         """The file, or a passing copy of it, on this machine."""
 
-    def unchanged(self, path: str, entry: Entry) -> bool:
+    def is_unchanged(self, path: str, entry: Entry) -> bool:
         """Whether the file is as it was listed, once it has had time to show otherwise."""
 
     def close(self) -> None: ...
@@ -47,7 +47,7 @@ class Folders(Protocol):
 
 class Disk:
     def __init__(self) -> None:
-        self._began = time.time()
+        self._started_at = time.time()
 
     def entries(self, folder: str) -> Iterator[Entry]:
         try:
@@ -62,16 +62,16 @@ class Disk:
                 continue
             if stat.S_ISREG(status.st_mode):
                 yield Entry(item.name, _stamp(status), status.st_mtime)
-            elif stat.S_ISDIR(status.st_mode) and not (item.is_symlink() and _leads_back(Path(item))):
+            elif stat.S_ISDIR(status.st_mode) and not (item.is_symlink() and _links_to_ancestor(Path(item))):
                 yield Entry(item.name)
 
     @contextmanager
     def fetch(self, path: str) -> Iterator[Path]:
-        _wait_until(min(Path(path).stat().st_ctime, self._began) + _TICK)
+        _wait_until(min(Path(path).stat().st_ctime, self._started_at) + _TICK)
         yield Path(path)
 
-    def unchanged(self, path: str, entry: Entry) -> bool:
-        _wait_until(min(entry.modified, self._began) + QUIET)
+    def is_unchanged(self, path: str, entry: Entry) -> bool:
+        _wait_until(min(entry.modified, self._started_at) + QUIET)
         try:
             return _stamp(Path(path).stat()) == entry.stamp and not _has_writer(path)
         except FileNotFoundError:
@@ -85,14 +85,14 @@ def _stamp(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def _leads_back(link: Path) -> bool:
+def _links_to_ancestor(link: Path) -> bool:
     target = link.resolve()
     return any(folder.resolve().is_relative_to(target) for folder in link.parents)
 
 
 def _wait_until(moment: float) -> None:
-    if (left := moment - time.time()) > 0:
-        time.sleep(left)
+    if (remaining := moment - time.time()) > 0:
+        time.sleep(remaining)
 
 
 def _has_writer(path: str) -> bool:
@@ -107,14 +107,14 @@ def _has_writer(path: str) -> bool:
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
         except BlockingIOError:
-            return _is_held(path)
+            return _has_reliable_leases(path)
         except OSError:  # another user's file, or a file system with no leases
             return False
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     return False
 
 
-def _is_held(path: str) -> bool:
+def _has_reliable_leases(path: str) -> bool:
     """NFS and SMB refuse leases for reasons of their own, so there a refusal says nothing."""
     device = Path(path).stat().st_dev
     number = f"{os.major(device)}:{os.minor(device)}"

@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract.delivery import PROBLEM, Rows
-from entrepot.extract.files.chunks import joined
+from entrepot.extract.files.chunks import concat_chunks
 from entrepot.extract.files.expected import Expected
 from entrepot.extract.files.headers import normal
 
-_LOOKED_AT = 20
-_FEW_WORDS = 16
+_ROWS_INSPECTED = 20
+_MAX_SEARCH_WORDS = 16
 _TOTAL = re.compile(
     r"(grand|sub|sous)?(totals?|totaux|totale?s?|totaal|totalt|sum|summe|somme|suma|summa|razem|celkem|ialt)"
     r"(general|generale|geral)?|(ins)?gesamt(summe|ergebnis)?|eindtotaal|итого|合計|合计"
@@ -25,17 +25,17 @@ _FIGURE = re.compile(r"\W*(\w{3} )?\d[\d\W]*(\w{3})?")
 Cells = Sequence[str]
 
 
-def without_footer(chunks: Iterable[Rows], footer_rows: int | None, expected: Expected) -> Iterator[Rows]:
+def strip_footer(chunks: Iterable[Rows], footer_rows: int | None, expected: Expected) -> Iterator[Rows]:
     """Leave out the declared footer. With none declared, mark what looks like one as malformed."""
-    held: list[Rows] = []
+    buffered: list[Rows] = []
     for chunk in chunks:
-        _refuse_another_header(chunk)
-        held.append(chunk if footer_rows == 0 else _with_subtotals_marked(chunk))
-        while sum(len(later.lines) for later in held[1:]) > (footer_rows or _LOOKED_AT):
-            yield held.pop(0)
-    last = joined(held)
+        _reject_second_header(chunk)
+        buffered.append(chunk if footer_rows == 0 else _mark_subtotals(chunk))
+        while sum(len(later.lines) for later in buffered[1:]) > (footer_rows or _ROWS_INSPECTED):
+            yield buffered.pop(0)
+    last = concat_chunks(buffered)
     if footer_rows is None:
-        yield _marked(last, keyed=bool(expected.key))
+        yield _mark_footer(last, keyed=bool(expected.key))
         return
     kept = len(last.lines) - footer_rows
     if kept < 0:
@@ -44,10 +44,10 @@ def without_footer(chunks: Iterable[Rows], footer_rows: int | None, expected: Ex
     yield Rows(last.values.slice(0, kept), last.lines[:kept], marks)
 
 
-def _marked(chunk: Rows, keyed: bool) -> Rows:
+def _mark_footer(chunk: Rows, keyed: bool) -> Rows:
     size = len(chunk.lines)
-    start = max(0, size - _LOOKED_AT)
-    rows = _cells(chunk.values.slice(start))
+    start = max(0, size - _ROWS_INSPECTED)
+    rows = _trimmed_cells(chunk.values.slice(start))
     filled = [list(filter(None, row)) for row in rows]
     totals = [_is_total(row, rows[:n], keyed) for n, row in enumerate(rows)]
     lines = chunk.lines[start:].to_pylist()
@@ -59,9 +59,9 @@ def _marked(chunk: Rows, keyed: bool) -> Rows:
         top -= 1
     footer = None  # the index of its first row
     for n in range(top, len(rows)):
-        apart = lines[n] - lines[n - 1] > 1 + sum(cell.count("\n") for cell in filled[n - 1])
+        after_blank_line = lines[n] - lines[n - 1] > 1 + sum(cell.count("\n") for cell in filled[n - 1])
         prose = len("".join(filled[n]).split()) > 2 > len(rows[top - 1][0].split())
-        alone = len(filled[n]) == 1 and (apart or prose or problems[n])
+        alone = len(filled[n]) == 1 and (after_blank_line or prose or problems[n])
         if footer is None and (alone or totals[n]):
             footer = n
     if footer is None:
@@ -98,48 +98,50 @@ def _is_total(row: Cells, above: Sequence[Cells], keyed: bool) -> bool:
 def _may_start_with(chunk: Rows, words: Sequence[str]) -> bool:
     """Searching the first column's bytes for a few words is much quicker than a pattern on each value, and
     for single letters quicker still."""
-    if len(words) > _FEW_WORDS or not all(word.isascii() for word in words):
+    if len(words) > _MAX_SEARCH_WORDS or not all(word.isascii() for word in words):
         return True
     content = chunk.values.column(0).buffers()[2]
     lowered = content.to_pybytes().lower() if content else b""
-    sought = (word.lower().encode() for word in words)
-    return any(all(letter in lowered for letter in word) and word in lowered for word in sought)
+    needles = (word.lower().encode() for word in words)
+    return any(all(letter in lowered for letter in word) and word in lowered for word in needles)
 
 
-def _with_subtotals_marked(chunk: Rows) -> Rows:
+def _mark_subtotals(chunk: Rows) -> Rows:
     if not len(chunk.lines) or not chunk.values.num_columns or not _may_start_with(chunk, ["tota", "summe"]):
         return chunk
     labelled = pc.match_substring_regex(chunk.values.column(0), _SUBTOTAL)
     if not labelled.true_count:
         return chunk
-    rests = (list(filter(None, row[1:])) for row in _cells(chunk.values.filter(labelled)))
-    said = [
+    other_cells = (list(filter(None, row[1:])) for row in _trimmed_cells(chunk.values.filter(labelled)))
+    messages = [
         'the row looks like a subtotal; have it left out, or set it aside with on_error = "quarantine"'
         if rest and all(map(_FIGURE.fullmatch, rest))
         else None
-        for rest in rests
+        for rest in other_cells
     ]
-    if not any(said):
+    if not any(messages):
         return chunk
     none = pa.nulls(len(labelled), pa.string())
-    subtotals = pc.replace_with_mask(none, labelled, pa.array(said, pa.string()))
+    subtotals = pc.replace_with_mask(none, labelled, pa.array(messages, pa.string()))
     problems = pc.coalesce(chunk.marks.get(PROBLEM, none), subtotals)
     return Rows(chunk.values, chunk.lines, {**chunk.marks, PROBLEM: problems})
 
 
-def _refuse_another_header(chunk: Rows) -> None:
+def _reject_second_header(chunk: Rows) -> None:
     """Files that were joined end to end may differ in their order. Staging drops an exact repeat."""
     names = [name.strip() for name in chunk.values.schema.names]
     if len(names) < 2 or not len(chunk.lines) or not _may_start_with(chunk, names):
         return
-    either = "|".join(rf"\Q{name}\E" for name in names if 0 < len(name) < 100 and "\\" not in name)
-    if not either or len(either) > 10_000:
+    any_name = "|".join(rf"\Q{name}\E" for name in names if 0 < len(name) < 100 and "\\" not in name)
+    if not any_name or len(any_name) > 10_000:
         return
     values, lines = chunk.values, chunk.lines
-    for place in (0, 1):
-        named = pc.match_substring_regex(values.column(place), rf"(?i)^[\x{{feff}}\" ]*({either}) *\"?$")
+    for position in (0, 1):
+        named = pc.match_substring_regex(values.column(position), rf"(?i)^[\x{{feff}}\" ]*({any_name}) *\"?$")
         values, lines = values.filter(named), lines.filter(named)
-    for line, row in zip(lines[:_LOOKED_AT].to_pylist(), _cells(values[:_LOOKED_AT]), strict=True):
+    for line, row in zip(
+        lines[:_ROWS_INSPECTED].to_pylist(), _trimmed_cells(values[:_ROWS_INSPECTED]), strict=True
+    ):
         cells = [cell.strip('\ufeff"') for cell in row]
         if cells != names and sorted(map(normal, cells)) == sorted(map(normal, names)):
             raise UnreadableDelivery(
@@ -148,6 +150,6 @@ def _refuse_another_header(chunk: Rows) -> None:
             )
 
 
-def _cells(values: pa.RecordBatch) -> list[Cells]:
+def _trimmed_cells(values: pa.RecordBatch) -> list[Cells]:
     columns = ([(cell or "").strip() for cell in column.to_pylist()] for column in values.columns)
     return list(zip(*columns, strict=True))

@@ -11,12 +11,12 @@ _RESULT = re.compile(rb"</f>(?:<v ?/>|<v>([^<]*)</v>)?</c>")
 _CELL = re.compile(rb'<c [^>]*?\br="[A-Z]+(\d+)"')
 
 
-def uncalculated_rows(package: zipfile.ZipFile, sheet: str) -> set[int]:
+def find_uncalculated_rows(package: zipfile.ZipFile, sheet: str) -> set[int]:
     try:
         book = ElementTree.fromstring(package.read("xl/workbook.xml"))
         links = ElementTree.fromstring(package.read("xl/_rels/workbook.xml.rels"))
-        own = next(s for s in book.iterfind(".//{*}sheet") if s.get("name") == sheet)
-        link = next(value for name, value in own.items() if name.endswith("}id"))
+        sheet_element = next(s for s in book.iterfind(".//{*}sheet") if s.get("name") == sheet)
+        link = next(value for name, value in sheet_element.items() if name.endswith("}id"))
         target = next(other.attrib["Target"] for other in links if other.get("Id") == link)
         part = package.getinfo(str(PurePosixPath("/xl", target)).lstrip("/"))
     except (KeyError, StopIteration, ElementTree.ParseError):  # it is no xlsx

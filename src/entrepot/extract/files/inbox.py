@@ -5,21 +5,23 @@ from pathlib import Path
 
 from entrepot.errors import ProjectError
 from entrepot.extract.files.folders import Disk
-from entrepot.extract.files.listing import DELTA, is_passing, patterns, walk
+from entrepot.extract.files.listing import DELTA, is_temporary, patterns, walk
 from entrepot.extract.files.patterns import Pattern, readable
 from entrepot.project import Source
 from entrepot.workspace import Workspace
 
-_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
-DATA_EXTENSIONS = (*_TABLES, ".json", ".jsonl", ".ndjson", ".xml", ".gz", ".zip")
+_TABLE_EXTENSIONS = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
+DATA_EXTENSIONS = (*_TABLE_EXTENSIONS, ".json", ".jsonl", ".ndjson", ".xml", ".gz", ".zip")
 
 
 def unmatched(workspace: Workspace) -> list[str]:
     """The files in the sources' local folders that no source matches, by their paths from the project."""
     local = [
-        pattern for source in workspace.project.sources.values() for pattern in _local(workspace, source)
+        pattern
+        for source in workspace.project.sources.values()
+        for pattern in _local_patterns(workspace, source)
     ]
-    home = Path(os.path.normpath(workspace.folder)).as_posix().rstrip("/") + "/"
+    project_folder = Path(os.path.normpath(workspace.folder)).as_posix().rstrip("/") + "/"
     settings = workspace.project.model_dump_json(exclude_defaults=True) if local else ""
     strays: set[str] = set()
     for pattern in {(p.base, p.steps[:-1]): p for p in local}.values():
@@ -27,17 +29,22 @@ def unmatched(workspace: Workspace) -> list[str]:
             files = list(walk(Disk(), pattern))
         except OSError:  # its source says so
             continue
-        for below, entry in files:
-            path = pattern.base + readable(below)
-            if is_passing(pattern, entry.name) or entry.name in ("Thumbs.db", "desktop.ini"):
+        for relative_path, entry in files:
+            path = pattern.base + readable(relative_path)
+            if is_temporary(pattern, entry.name) or entry.name in ("Thumbs.db", "desktop.ini"):
                 continue
             if any(other.covers(None, path) for other in local):
                 continue
             # Beside the project file lie the warehouse, scripts, notes, and files that settings name.
-            own = not entry.name.lower().endswith(DATA_EXTENSIONS) or entry.name.endswith(".schema.json")
-            shown = path.removeprefix(home)
-            if not (home.startswith(pattern.base) and own) and f'"{shown}"' not in settings:
-                strays.add(shown)
+            is_not_data = not entry.name.lower().endswith(DATA_EXTENSIONS) or entry.name.endswith(
+                ".schema.json"
+            )
+            project_path = path.removeprefix(project_folder)
+            if (
+                not (project_folder.startswith(pattern.base) and is_not_data)
+                and f'"{project_path}"' not in settings
+            ):
+                strays.add(project_path)
     return sorted(strays)
 
 
@@ -46,17 +53,21 @@ def inbox_path(workspace: Workspace, source: Source, name: str) -> Path | None:
     if not source.files or "\\" in name or "\0" in name:
         return None
     for pattern, prefix in patterns(workspace, source):
-        below = name.removeprefix(prefix)
-        steps = below.split("/")
-        if pattern.server or below.startswith(DELTA) or pattern.match(readable(below)) is None:
+        relative_path = name.removeprefix(prefix)
+        steps = relative_path.split("/")
+        if (
+            pattern.server
+            or relative_path.startswith(DELTA)
+            or pattern.match(readable(relative_path)) is None
+        ):
             continue
-        plain = all(0 < len(step.encode(errors="replace")) < 256 and step[0] != "." for step in steps)
-        if plain and not Path(below).drive and not is_passing(pattern, steps[-1]):
-            return Path(pattern.base, below)
+        is_safe = all(0 < len(step.encode(errors="replace")) < 256 and step[0] != "." for step in steps)
+        if is_safe and not Path(relative_path).drive and not is_temporary(pattern, steps[-1]):
+            return Path(pattern.base, relative_path)
     return None
 
 
-def _local(workspace: Workspace, source: Source) -> list[Pattern]:
+def _local_patterns(workspace: Workspace, source: Source) -> list[Pattern]:
     try:
         return [p for p, _ in patterns(workspace, source) if not p.server] if source.files else []
     except ProjectError:  # a variable is not set, which its source says

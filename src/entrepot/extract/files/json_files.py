@@ -29,16 +29,16 @@ def read_json(blocks: Iterator[bytes], settings: FileSettings, kinds: Kinds, by_
     if (first and first[1].rstrip().endswith(b"}") and (by_line or _is_json(first[1]))) or (
         by_line and not re.match(rb"\s*(\[|\{\s*[\r\n]|\Z)", head)
     ):
-        flat = Flattener(settings, kinds=kinds)
-        return flat.chunks(_lines(blocks, flat))
+        flattener = Flattener(settings, kinds=kinds)
+        return flattener.chunks(_parse_lines(blocks, flattener))
     path = None
     if settings.records is None:
         try:
             path = find_records(from_json(head, allow_partial=True), Expected(settings))
         except ValueError:  # the reader says where
             path = ()
-    flat = Flattener(settings, path, kinds)
-    return flat.chunks(_Document(blocks, flat).items())
+    flattener = Flattener(settings, path, kinds)
+    return flattener.chunks(_Document(blocks, flattener).items())
 
 
 def lines_of(blocks: Iterator[bytes]) -> Iterator[tuple[int, str]]:
@@ -63,22 +63,22 @@ def _is_json(text: bytes) -> bool:
     return True
 
 
-def _lines(blocks: Iterator[bytes], flat: Flattener) -> Iterator[Item]:
+def _parse_lines(blocks: Iterator[bytes], flattener: Flattener) -> Iterator[Item]:
     for line, text in lines_of(blocks):
         try:
             value = loads(text)
         except json.JSONDecodeError as error:
             yield Item(text, line, problem=f"the line is not valid JSON, at character {error.colno}")
             continue
-        if flat.path or isinstance(value, list):
-            yield from _sized(flat.items(value, flat.path), len(text))
+        if flattener.path or isinstance(value, list):
+            yield from _with_size(flattener.items(value, flattener.path), len(text))
         elif isinstance(value, dict):
             yield Item(value, line, size=len(text))
         else:
             yield Item(text, line, problem="the line is not a JSON object")
 
 
-def _sized(items: Iterator[Item], size: int) -> Iterator[Item]:
+def _with_size(items: Iterator[Item], size: int) -> Iterator[Item]:
     """The first of a parent's children answers for the memory of them all."""
     for item in items:
         yield item._replace(size=size) if size else item
@@ -88,9 +88,9 @@ def _sized(items: Iterator[Item], size: int) -> Iterator[Item]:
 class _Document:
     """Walks down to the first list on the path, and decodes its items one by one."""
 
-    def __init__(self, blocks: Iterator[bytes], flat: Flattener) -> None:
-        self.blocks, self.flat = blocks, flat
-        self.text, self.at = "", 0
+    def __init__(self, blocks: Iterator[bytes], flattener: Flattener) -> None:
+        self.blocks, self.flattener = blocks, flattener
+        self.text, self.offset = "", 0
         self.line, self.counted = 1, 0  # the line at that place in the text
 
     def items(self) -> Iterator[Item]:
@@ -100,103 +100,108 @@ class _Document:
             )
         while self._peek():
             if self._peek() not in "[{":
-                raise self._invalid("a list or an object should start here")
-            yield from self._walk(self.flat.path, (), "")
+                raise self._syntax_error("a list or an object should start here")
+            yield from self._walk(self.flattener.path, (), "")
 
     def _walk(self, path: Steps, parents: tuple[Parent, ...], name: str) -> Iterator[Item]:
         if self._peek() == "[":
-            yield from self._list(path, parents, name)
+            yield from self._walk_list(path, parents, name)
         elif self._peek() == "{" and path:
             fields: dict[str, Any] = {}
             parent, found = Parent(name, fields.copy), False
             for _ in self._members("}"):
                 if self._peek() != '"':
-                    raise self._invalid("a name in double quotes should stand here")
-                key = self._value()[0]
+                    raise self._syntax_error("a name in double quotes should stand here")
+                key = self._decode_value()[0]
                 self._expect(":")
                 if key == path[0]:
                     found = True
                     yield from self._walk(path[1:], (parent, *parents), key)
-                elif self._peek() == "[" and not self.flat.expected.column(f"parent.{key}"):
+                elif self._peek() == "[" and not self.flattener.expected.column(f"parent.{key}"):
                     for _ in self._members("]"):  # another source's records, which may be many
-                        self._value()
+                        self._decode_value()
                 else:
-                    fields[key] = self._value()[0]
-            self.flat.missed |= not found
+                    fields[key] = self._decode_value()[0]
+            self.flattener.path_missing |= not found
         else:
-            line = self._line()
+            line = self._current_line()
             yield from (
-                item._replace(line=line) for item in self.flat.items(self._value()[0], path, parents, name)
+                item._replace(line=line)
+                for item in self.flattener.items(self._decode_value()[0], path, parents, name)
             )
 
-    def _list(self, path: Steps, parents: tuple[Parent, ...], name: str) -> Iterator[Item]:
+    def _walk_list(self, path: Steps, parents: tuple[Parent, ...], name: str) -> Iterator[Item]:
         position = 0
         for position, _ in enumerate(self._members("]"), start=1):
-            line = self._line()
-            value, size = self._value()
+            line = self._current_line()
+            value, size = self._decode_value()
             if path:
-                yield from _sized(self.flat.items(value, path, parents, name), size)
+                yield from _with_size(self.flattener.items(value, path, parents, name), size)
             else:
                 yield Item(value, line, parents, position, size)
-        self.flat.reached |= not path or not position
+        self.flattener.path_found |= not path or not position
 
     def _members(self, closing: str) -> Iterator[None]:
-        self.at += 1
+        self.offset += 1
         more = self._peek() != closing
         while more:
             yield
             if more := self._peek() == ",":
-                self.at += 1
+                self.offset += 1
                 self._peek()
         self._expect(closing)
 
-    def _expect(self, sign: str) -> None:
-        if self._peek() != sign:
-            raise self._invalid(f"{sign} is missing" if sign == ":" else f"a comma or {sign} is missing")
-        self.at += 1
+    def _expect(self, token: str) -> None:
+        if self._peek() != token:
+            raise self._syntax_error(
+                f"{token} is missing" if token == ":" else f"a comma or {token} is missing"
+            )
+        self.offset += 1
 
     def _peek(self) -> str:
         while True:
-            self.at = _SPACE.match(self.text, self.at).end()  # type: ignore[union-attr]
-            if self.at < len(self.text) or not self._more():
-                return self.text[self.at : self.at + 1]
+            self.offset = _SPACE.match(self.text, self.offset).end()  # type: ignore[union-attr]
+            if self.offset < len(self.text) or not self._read_more():
+                return self.text[self.offset : self.offset + 1]
 
-    def _value(self) -> tuple[Any, int]:
+    def _decode_value(self) -> tuple[Any, int]:
         while True:
             try:
-                value, end = DECODER.raw_decode(self.text, self.at)
+                value, end = DECODER.raw_decode(self.text, self.offset)
                 # A number may go on in the next block.
-                if end + 2 < len(self.text) or not self._more():
-                    size, self.at = end - self.at, end
+                if end + 2 < len(self.text) or not self._read_more():
+                    size, self.offset = end - self.offset, end
                     return value, size
             except RecursionError:
                 raise limits.too_deep() from None
             except json.JSONDecodeError as error:
                 at_end = error.msg.startswith("Unterminated") or error.pos + 12 > len(self.text)
-                if at_end and len(self.text) - self.at > limits.RECORD:
-                    raise limits.too_long(self._line()) from None
-                if not (at_end and self._more()):
-                    self.at = len(self.text) if error.msg.startswith("Unterminated") else error.pos
-                    raise self._invalid(error.msg.partition(" at")[0].lower()) from None
+                if at_end and len(self.text) - self.offset > limits.RECORD:
+                    raise limits.too_long(self._current_line()) from None
+                if not (at_end and self._read_more()):
+                    self.offset = len(self.text) if error.msg.startswith("Unterminated") else error.pos
+                    raise self._syntax_error(error.msg.partition(" at")[0].lower()) from None
 
-    def _more(self) -> bool:
+    def _read_more(self) -> bool:
         """Read on, by at least as much as is held, so that a long record is not decoded many times."""
         pieces: list[str] = []
         for block in self.blocks:
             pieces.append(block.decode())
-            if sum(map(len, pieces)) >= min(len(self.text) - self.at, limits.RECORD // 4):
+            if sum(map(len, pieces)) >= min(len(self.text) - self.offset, limits.RECORD // 4):
                 break
         if pieces:
-            self._line()
-            self.text, self.at, self.counted = "".join([self.text[self.at :], *pieces]), 0, 0
+            self._current_line()
+            self.text, self.offset, self.counted = "".join([self.text[self.offset :], *pieces]), 0, 0
         return bool(pieces)
 
-    def _line(self) -> int:
-        self.line += self.text.count("\n", self.counted, self.at)
-        self.counted = self.at
+    def _current_line(self) -> int:
+        self.line += self.text.count("\n", self.counted, self.offset)
+        self.counted = self.offset
         return self.line
 
-    def _invalid(self, why: str) -> UnreadableDelivery:
+    def _syntax_error(self, reason: str) -> UnreadableDelivery:
         if not self._peek():
             return UnreadableDelivery("The JSON ends too early: the file is cut off. Have it sent again.")
-        return UnreadableDelivery(f"Line {self._line()} is not valid JSON: {why}. Have it corrected.")
+        return UnreadableDelivery(
+            f"Line {self._current_line()} is not valid JSON: {reason}. Have it corrected."
+        )

@@ -10,11 +10,11 @@ from entrepot.extract.files import limits
 from entrepot.extract.files.expected import Expected
 from entrepot.project.files import FileSettings
 
-SEARCHED = 100  # rows among which the header is looked for
+HEADER_SEARCH_ROWS = 100  # rows among which the header is looked for
 _DIGIT, _LETTER = re.compile(r"\d"), re.compile(r"[^\W\d_]")
 _EMPTY, _NUMBER = (False, False), (True, False)
 
-Look = tuple[bool, bool]  # whether a cell has digits, and whether it has letters
+Shape = tuple[bool, bool]  # whether a cell has digits, and whether it has letters
 
 
 class Row(NamedTuple):
@@ -27,7 +27,7 @@ class Layout:
     names: list[str]  # "" for a column with none; the empty ones at the right are left off
     start: int  # the index of the first record
     score: int  # how many declared columns it has
-    doubt: str | None = None  # why it must not be used
+    refusal: str | None = None  # why it must not be used
 
 
 def find_layout(rows: Sequence[Row], settings: FileSettings, expected: Expected) -> Layout:
@@ -35,74 +35,84 @@ def find_layout(rows: Sequence[Row], settings: FileSettings, expected: Expected)
     first = sum(row.line <= (settings.skip_rows or 0) for row in rows)
     height = settings.header_rows
     if height == 0:
-        return _headless(rows, first, settings, expected)
-    tops = range(first, min(len(rows) - height + 1, first + (SEARCHED if settings.skip_rows is None else 1)))
+        return _layout_without_header(rows, first, settings, expected)
+    tops = range(
+        first, min(len(rows) - height + 1, first + (HEADER_SEARCH_ROWS if settings.skip_rows is None else 1))
+    )
     if not tops:
         return Layout([], 0, -1, "It ends before its header. Check skip_rows and header_rows.")
-    top = _declared_top(rows, tops, height, expected) if expected.columns else None
+    top = _find_header_by_names(rows, tops, height, expected) if expected.columns else None
     if top is None:
-        top = _likely_top(rows, tops, height)
+        top = _find_header_by_shape(rows, tops, height)
     start = top + height
-    given = iter(settings.unnamed)
-    names = [name if name.strip() else next(given, "") for name in _names(rows[top:start], expected)]
-    names += given
-    usual = _median([_width(row.cells) for row in rows[start:]])
-    names = names[: max(_width(names), usual, expected.last_position)]
+    extra_names = iter(settings.unnamed)
+    names = [
+        name if name.strip() else next(extra_names, "") for name in _header_names(rows[top:start], expected)
+    ]
+    names += extra_names
+    usual_width = _median([_width(row.cells) for row in rows[start:]])
+    names = names[: max(_width(names), usual_width, expected.last_position)]
     key = [n for n, name in enumerate(names) if expected.column(name) in expected.key]
-    score = len(expected.among(names))
-    doubt = _record_above(rows[first:top], rows[top], rows[start:], key) if score else None
-    return Layout(names, start, score, doubt)
+    score = len(expected.columns_among(names))
+    refusal = _check_rows_above_header(rows[first:top], rows[top], rows[start:], key) if score else None
+    return Layout(names, start, score, refusal)
 
 
-def _headless(rows: Sequence[Row], first: int, settings: FileSettings, expected: Expected) -> Layout:
+def _layout_without_header(
+    rows: Sequence[Row], first: int, settings: FileSettings, expected: Expected
+) -> Layout:
     names = list(settings.unnamed or ([] if expected.last_position else expected.in_order))
     widths = Counter(_width(row.cells) for row in rows[first:])
     usual = widths.most_common(1)[0][0] if widths else 0
     if names and usual > len(names):
-        doubt = f"Its rows have {usual} fields, for {len(names)} names. List them all, in order, in unnamed."
-        return Layout(names, first, 0, doubt)
+        refusal = (
+            f"Its rows have {usual} fields, for {len(names)} names. List them all, in order, in unnamed."
+        )
+        return Layout(names, first, 0, refusal)
     return Layout(names or [""] * max(expected.last_position, *widths, 1), first, 0)
 
 
-def _declared_top(rows: Sequence[Row], tops: range, height: int, expected: Expected) -> int | None:
+def _find_header_by_names(rows: Sequence[Row], tops: range, height: int, expected: Expected) -> int | None:
     """Where the first of the headers starts that have most of the declared columns."""
 
     def score(top: int) -> int:
-        return len(expected.among(_names(rows[top : top + height], expected)))
+        return len(expected.columns_among(_header_names(rows[top : top + height], expected)))
 
-    best, most = None, 0
+    best, best_score = None, 0
     for top in tops:
-        if (found := score(top)) > most:
-            best, most = top, found
-        if most == len(set(expected.columns.values())):
+        if (found := score(top)) > best_score:
+            best, best_score = top, found
+        if best_score == len(set(expected.columns.values())):
             break
     # A title must not count as a header's first row, and leave its last to pass for a record.
     while best is not None and height > 1 and best + 1 in tops and _width(rows[best].cells) == 1:
         last = rows[best + height].cells
-        numeric = [n for n, looks in enumerate(_looks(rows[best + height + 1 :])) if _NUMBER in looks]
-        if score(best + 1) < most or not numeric or not all(_look(last, n)[1] for n in numeric):
+        numeric = [
+            n for n, shapes in enumerate(_column_shapes(rows[best + height + 1 :])) if _NUMBER in shapes
+        ]
+        if score(best + 1) < best_score or not numeric or not all(_cell_shape(last, n)[1] for n in numeric):
             break
         best += 1
     return best
 
 
-def _likely_top(rows: Sequence[Row], tops: range, height: int) -> int:
+def _find_header_by_shape(rows: Sequence[Row], tops: range, height: int) -> int:
     """With no declared column to go by: the first row that is about as full as the records."""
-    filled = [_filled(row.cells) for row in rows]
+    filled = [_count_filled(row.cells) for row in rows]
     usual = _median(filled[len(filled) // 3 :])
     top = next((n for n in tops if filled[n] > usual / 2 and _width(rows[n].cells) >= usual), tops[0])
     # Group names or column numbers may stand above the real names, which are more distinct.
     while height == 1 and top + 2 < len(rows) and top + 1 in tops:
         this, below = ({cell.strip() for cell in row.cells} - {""} for row in rows[top : top + 2])
         grouping = len(this) < filled[top] / 2
-        like_a_record = _likeness(rows[top + 1].cells, _looks(rows[top + 2 :])) > 0.4
+        like_a_record = _record_similarity(rows[top + 1].cells, _column_shapes(rows[top + 2 :])) > 0.4
         if len(below) <= len(this) or (like_a_record and not grouping):
             break
         top += 1
     return top
 
 
-def _names(header: Sequence[Row], expected: Expected) -> list[str]:
+def _header_names(header: Sequence[Row], expected: Expected) -> list[str]:
     """A column goes by all the cells above it, or by fewer where a declared column asks for those."""
     if len(header) == 1:
         return header[0].cells
@@ -110,25 +120,31 @@ def _names(header: Sequence[Row], expected: Expected) -> list[str]:
     above = [""] * len(header)
     for position in range(min(max(len(row.cells) for row in header), limits.COLUMNS + 1)):
         cells = [" ".join("".join(row.cells[position : position + 1]).split()) for row in header]
-        own = next((level for level, cell in enumerate(cells) if cell), 0)
-        above = above[:own] + cells[own:]  # a group's name is written only over its first column
+        first_filled = next((level for level, cell in enumerate(cells) if cell), 0)
+        above = (
+            above[:first_filled] + cells[first_filled:]
+        )  # a group's name is written only over its first column
         stack = [cell for cell in above if cell]
         spans = ((a, a + n) for n in range(len(stack), 0, -1) for a in range(len(stack) - n, -1, -1))
         names.append(next(filter(expected.column, (" ".join(stack[a:b]) for a, b in spans)), " ".join(stack)))
     return names
 
 
-def _record_above(above: Sequence[Row], header: Row, records: Sequence[Row], key: list[int]) -> str | None:
+def _check_rows_above_header(
+    above: Sequence[Row], header: Row, records: Sequence[Row], key: list[int]
+) -> str | None:
     """Sorting a file can sink its header, and the records above it must not pass for a title."""
     if not above:
         return None
-    apart = above[-1].line + 1 + sum(cell.count("\n") for cell in above[-1].cells) < header.line
-    width, looks = _width(header.cells), _looks(records)
+    after_blank_line = above[-1].line + 1 + sum(cell.count("\n") for cell in above[-1].cells) < header.line
+    width, shapes = _width(header.cells), _column_shapes(records)
     for line, cells in above:
         # Pairs such as `Exported,Monday` are a title, if an empty line sets them apart.
-        full = _filled(cells) > max(2 if apart else 1, width / 2) and _width(cells) <= width <= len(cells)
-        keyed = all(_filled(cells[n : n + 1]) for n in key)
-        if full and keyed and (not records or _likeness(cells, looks) == 1):
+        full = _count_filled(cells) > max(2 if after_blank_line else 1, width / 2) and _width(
+            cells
+        ) <= width <= len(cells)
+        keyed = all(_count_filled(cells[n : n + 1]) for n in key)
+        if full and keyed and (not records or _record_similarity(cells, shapes) == 1):
             return (
                 f"Line {line} looks like a record, but stands above the header on line {header.line}. "
                 f"Move the header up; or, if it is a title, set skip_rows = {header.line - 1}."
@@ -136,23 +152,25 @@ def _record_above(above: Sequence[Row], header: Row, records: Sequence[Row], key
     return None
 
 
-def _likeness(cells: list[str], looks: list[set[Look]]) -> float:
+def _record_similarity(cells: list[str], shapes: list[set[Shape]]) -> float:
     """The share of the filled cells that look like some value of their column."""
-    own = [(_look(cells, n), seen) for n, seen in enumerate(looks) if _look(cells, n) != _EMPTY]
-    return sum(look in seen or seen == {_EMPTY} for look, seen in own) / max(1, len(own))
+    pairs = [
+        (_cell_shape(cells, n), seen) for n, seen in enumerate(shapes) if _cell_shape(cells, n) != _EMPTY
+    ]
+    return sum(shape in seen or seen == {_EMPTY} for shape, seen in pairs) / max(1, len(pairs))
 
 
-def _looks(records: Sequence[Row]) -> list[set[Look]]:
+def _column_shapes(records: Sequence[Row]) -> list[set[Shape]]:
     width = max((len(record.cells) for record in records), default=0)
-    return [{_look(record.cells, n) for record in records} for n in range(width)]
+    return [{_cell_shape(record.cells, n) for record in records} for n in range(width)]
 
 
-def _look(cells: list[str], position: int) -> Look:
+def _cell_shape(cells: list[str], position: int) -> Shape:
     cell = cells[position][:200] if position < len(cells) else ""
     return bool(_DIGIT.search(cell)), bool(_LETTER.search(cell))
 
 
-def _filled(cells: Sequence[str]) -> int:
+def _count_filled(cells: Sequence[str]) -> int:
     return sum(map(bool, map(str.strip, cells)))
 
 

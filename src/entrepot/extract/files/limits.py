@@ -37,7 +37,7 @@ def check_columns(count: int) -> None:
         )
 
 
-def check_packing(packed: int, unpacked: int) -> None:
+def check_compression_ratio(packed: int, unpacked: int) -> None:
     if unpacked > min(UNPACKED, max(ALWAYS_UNPACKED, PACKING * packed)):
         raise UnreadableDelivery(
             f"It unpacks to more than the limit of {PACKING} times its size, or of {UNPACKED >> 30} GiB. "

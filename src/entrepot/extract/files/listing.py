@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 
 from entrepot.errors import SourceError, UnreadableDelivery
 from entrepot.extract.delivery import Delivery, Request
-from entrepot.extract.files.folders import Disk, Entry, Folders, StillGrowing
+from entrepot.extract.files.folders import Disk, Entry, FileStore, StillGrowing
 from entrepot.extract.files.patterns import Pattern, Server, named_time, readable
 from entrepot.project import Source
 from entrepot.words import count
@@ -35,29 +35,31 @@ class Arrival(NamedTuple):
     """Its bytes as they came. On leaving, raises StillGrowing if they have changed since it was listed."""
 
 
-class _Found(NamedTuple):
+class _ListedFile(NamedTuple):
     at: datetime
     name: str
     path: str
     entry: Entry
     fields: dict[str, str]
     is_delta: bool
-    folders: Folders
+    store: FileStore
 
 
 def arrivals(request: Request) -> Iterator[Arrival]:
     """Oldest first. A file that cannot be opened or dated fails the source, once the others have come."""
     failures, undated = [], list[str]()
     with ExitStack() as connections, ThreadPoolExecutor(1) as background:
-        for found in sorted(_new(request, connections, undated), key=lambda found: (found.at, found.name)):
-            with ExitStack() as held:
+        for found in sorted(
+            _list_new_files(request, connections, undated), key=lambda found: (found.at, found.name)
+        ):
+            with ExitStack() as cleanup:
                 try:
-                    local = held.enter_context(found.folders.fetch(found.path))
-                    hashing = background.submit(_digest, local.open("rb"))
+                    local = cleanup.enter_context(found.store.fetch(found.path))
+                    hashing = background.submit(_hash_file, local.open("rb"))
                 except FileNotFoundError:
                     continue
                 except OSError as error:
-                    failures.append(_failure(found.name, error))
+                    failures.append(_read_error(found.name, error))
                     continue
                 delivery = Delivery(
                     found.name,
@@ -69,7 +71,7 @@ def arrivals(request: Request) -> Iterator[Arrival]:
                     digest=hashing.result,
                     stamp=found.entry.stamp,
                 )
-                yield Arrival(delivery, partial(_watched, found, local, hashing))
+                yield Arrival(delivery, partial(_open_and_verify, found, local, hashing))
     if failures:
         raise failures[0]
     if undated:
@@ -80,7 +82,7 @@ def arrivals(request: Request) -> Iterator[Arrival]:
         )
 
 
-def _digest(file: BufferedReader) -> str:
+def _hash_file(file: BufferedReader) -> str:
     with file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -94,35 +96,37 @@ def patterns(workspace: Workspace, source: Source) -> list[tuple[Pattern, str]]:
     ]
 
 
-def walk(folders: Folders, pattern: Pattern, below: str = "") -> Iterator[tuple[str, Entry]]:
+def walk(store: FileStore, pattern: Pattern, relative_path: str = "") -> Iterator[tuple[str, Entry]]:
     """The files of each folder that can hold a match, by their paths below the pattern's base."""
-    for entry in folders.entries(pattern.base + below):
-        path = below + entry.name
+    for entry in store.entries(pattern.base + relative_path):
+        path = relative_path + entry.name
         if entry.name.startswith(".") and not any(step.startswith(".") for step in pattern.steps):
             continue
         if entry.stamp is not None:
             yield path, entry
-        elif pattern.enters(readable(path)):
-            yield from walk(folders, pattern, path + "/")
+        elif pattern.may_match_in(readable(path)):
+            yield from walk(store, pattern, path + "/")
 
 
-def is_passing(pattern: Pattern, name: str) -> bool:
+def is_temporary(pattern: Pattern, name: str) -> bool:
     """A lock file or a partial upload, unless the pattern asks for just that ending."""
     return bool(_LOCK.match(name) or (_PARTIAL.search(name) and not _PARTIAL.search(pattern.steps[-1])))
 
 
-def _new(request: Request, connections: ExitStack, undated: list[str]) -> Iterator[_Found]:
+def _list_new_files(request: Request, connections: ExitStack, undated: list[str]) -> Iterator[_ListedFile]:
     source, note = request.source, request.workspace.progress.note
     zone = ZoneInfo(source.timezone or "UTC")
-    both = patterns(request.workspace, source)
-    servers = dict.fromkeys(pattern.server for pattern, _ in both)
-    places = {server: connections.enter_context(closing(_connect(server, request))) for server in servers}
-    for is_delta, (pattern, prefix) in enumerate(both):
-        for below, entry, fields in _matches(request, places[pattern.server], pattern):
-            name = prefix + readable(below)
+    source_patterns = patterns(request.workspace, source)
+    servers = dict.fromkeys(pattern.server for pattern, _ in source_patterns)
+    stores = {server: connections.enter_context(closing(_connect(server, request))) for server in servers}
+    for is_delta, (pattern, prefix) in enumerate(source_patterns):
+        for relative_path, entry, fields in _list_matching_files(request, stores[pattern.server], pattern):
+            name = prefix + readable(relative_path)
             if name in request.taken and request.taken[name].stamp == entry.stamp:
                 continue
-            if not is_delta and any(p.covers(pattern.server, pattern.base + name) for p, _ in both[1:]):
+            if not is_delta and any(
+                p.covers(pattern.server, pattern.base + name) for p, _ in source_patterns[1:]
+            ):
                 continue
             at = datetime.fromtimestamp(entry.modified, UTC)
             if source.settle and request.workspace.now() - at < source.settle:
@@ -134,34 +138,34 @@ def _new(request: Request, connections: ExitStack, undated: list[str]) -> Iterat
                     undated.append(name)
                     continue
                 at = named.replace(tzinfo=zone).astimezone(UTC)
-            yield _Found(
-                at, name, pattern.base + below, entry, fields, bool(is_delta), places[pattern.server]
+            yield _ListedFile(
+                at, name, pattern.base + relative_path, entry, fields, bool(is_delta), stores[pattern.server]
             )
 
 
-def _matches(
-    request: Request, folders: Folders, pattern: Pattern
+def _list_matching_files(
+    request: Request, store: FileStore, pattern: Pattern
 ) -> Iterator[tuple[str, Entry, dict[str, str]]]:
     try:
-        files = dict(walk(folders, pattern))
+        files = dict(walk(store, pattern))
     except OSError as error:
         server = f"{pattern.server.scheme}://{pattern.server.host}" if pattern.server else ""
-        raise _failure(server + pattern.base, error) from None
-    passing = {path for path, entry in files.items() if is_passing(pattern, entry.name)}
-    for path in sorted(passing):
-        awaited = _PARTIAL.sub("", path)
-        if pattern.match(readable(path)) is not None or pattern.match(readable(awaited)) is not None:
+        raise _read_error(server + pattern.base, error) from None
+    temporary = {path for path, entry in files.items() if is_temporary(pattern, entry.name)}
+    for path in sorted(temporary):
+        final_name = _PARTIAL.sub("", path)
+        if pattern.match(readable(path)) is not None or pattern.match(readable(final_name)) is not None:
             request.workspace.progress.note(
                 f"{readable(path)} is not taken: it is a lock file or an unfinished upload."
             )
         if path.endswith((".part", ".aria2")):  # such a download lies beside a file of the final name
-            files.pop(awaited, None)
+            files.pop(final_name, None)
     for path, entry in files.items():
-        if path not in passing and (fields := pattern.match(readable(path))) is not None:
+        if path not in temporary and (fields := pattern.match(readable(path))) is not None:
             yield path, entry, fields
 
 
-def _connect(server: Server | None, request: Request) -> Folders:
+def _connect(server: Server | None, request: Request) -> FileStore:
     if server is None:
         return Disk()
     from entrepot.extract.files import servers
@@ -170,7 +174,7 @@ def _connect(server: Server | None, request: Request) -> Folders:
 
 
 @contextmanager
-def _watched(found: _Found, local: Path, hashing: Future[str]) -> Iterator[BinaryIO]:
+def _open_and_verify(found: _ListedFile, local: Path, hashing: Future[str]) -> Iterator[BinaryIO]:
     unreadable = None
     try:
         try:
@@ -179,15 +183,15 @@ def _watched(found: _Found, local: Path, hashing: Future[str]) -> Iterator[Binar
         except UnreadableDelivery as error:  # half a file is unreadable too, and that is nobody's fault
             unreadable = error
         hashing.result()  # or it could be that of a later content
-        complete = found.folders.unchanged(found.path, found.entry)
+        complete = found.store.is_unchanged(found.path, found.entry)
     except OSError as error:
-        raise (_failure(found.name, error) if local.exists() else StillGrowing(found.name)) from None
+        raise (_read_error(found.name, error) if local.exists() else StillGrowing(found.name)) from None
     if not complete:
         raise StillGrowing(found.name)
     if unreadable:
         raise unreadable
 
 
-def _failure(what: str, error: OSError) -> SourceError:
-    told = f"{error.strerror}. Check its permissions and its disk." if error.strerror else error
-    return SourceError(f"Cannot read {what}: {told}")
+def _read_error(what: str, error: OSError) -> SourceError:
+    reason = f"{error.strerror}. Check its permissions and its disk." if error.strerror else error
+    return SourceError(f"Cannot read {what}: {reason}")

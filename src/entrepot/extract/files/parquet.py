@@ -23,7 +23,7 @@ _KINDS = [
     (pa.types.is_floating, "number"),
     (pa.types.is_decimal, "number"),
 ]
-_SPELLED_IN_PYTHON = (
+_FORMATTED_IN_PYTHON = (
     pa.types.is_nested,
     pa.types.is_duration,
     lambda kind: isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind),
@@ -33,7 +33,7 @@ _SPELLED_IN_PYTHON = (
 def read_parquet(
     stream: BinaryIO, settings: FileSettings, expected: Expected, kinds: Kinds
 ) -> Iterator[Rows]:
-    batches = _batches(stream)
+    batches = _read_batches(stream)
     if settings.records:
         yield from Flattener(settings, kinds=kinds).rows(
             b.to_pylist(maps_as_pydicts="lossy") for b in batches
@@ -42,44 +42,46 @@ def read_parquet(
     line = 1
     for batch in batches:
         named = zip(batch.schema.names, batch.columns, strict=True)
-        columns = [leaf for name, array in named for leaf in _leaves(name, array, expected, 1)]
+        columns = [leaf for name, array in named for leaf in _flatten_struct(name, array, expected, 1)]
         limits.check_columns(len(columns))
-        texts = [_text(name, array, kinds) for name, array in columns]
+        texts = [_to_text(name, array, kinds) for name, array in columns]
         yield Rows(pa.record_batch(texts, [name for name, _ in columns]), pa.arange(line, line + len(batch)))
         line += len(batch)
 
 
-def _batches(stream: BinaryIO) -> Iterator[pa.RecordBatch]:
+def _read_batches(stream: BinaryIO) -> Iterator[pa.RecordBatch]:
     try:
         # INT96 times count nanoseconds, which would wrap around for the year 9999.
         file = pq.ParquetFile(
             stream, buffer_size=limits.MIB, pre_buffer=False, coerce_int96_timestamp_unit="us"
         )
-        about = file.metadata
-        limits.check_columns(about.num_columns)
-        if not about.num_rows:
+        metadata = file.metadata
+        limits.check_columns(metadata.num_columns)
+        if not metadata.num_rows:
             yield pa.record_batch(
                 [pa.nulls(0, field.type) for field in file.schema_arrow], file.schema_arrow.names
             )
-        unpacked = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
-        row = max(1, unpacked // max(1, about.num_rows), 8 * about.num_columns)
-        yield from file.iter_batches(min(limits.CHUNK_ROWS, max(1, limits.CHUNK_BYTES // row)))
+        unpacked = sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups))
+        row_bytes = max(1, unpacked // max(1, metadata.num_rows), 8 * metadata.num_columns)
+        yield from file.iter_batches(min(limits.CHUNK_ROWS, max(1, limits.CHUNK_BYTES // row_bytes)))
     except (pa.ArrowException, OSError, UnicodeError):
         raise UnreadableDelivery("The Parquet file is cut off or damaged. Have it sent again.") from None
 
 
-def _leaves(name: str, array: pa.Array, expected: Expected, depth: int) -> Iterator[tuple[str, pa.Array]]:
+def _flatten_struct(
+    name: str, array: pa.Array, expected: Expected, depth: int
+) -> Iterator[tuple[str, pa.Array]]:
     if depth > limits.NESTING:
         raise limits.too_deep()
-    whole = not pa.types.is_struct(array.type) or expected.column(name)
-    if whole:
+    keep_whole = not pa.types.is_struct(array.type) or expected.column(name)
+    if keep_whole:
         yield name, array
-    if pa.types.is_struct(array.type) and (not whole or expected.inside(name)):
+    if pa.types.is_struct(array.type) and (not keep_whole or expected.inside(name)):
         for field, inner in zip(array.type, array.flatten(), strict=True):
-            yield from _leaves(f"{name}.{field.name}", inner, expected, depth + 1)
+            yield from _flatten_struct(f"{name}.{field.name}", inner, expected, depth + 1)
 
 
-def _text(name: str, array: pa.Array, kinds: Kinds) -> pa.Array:
+def _to_text(name: str, array: pa.Array, kinds: Kinds) -> pa.Array:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     kind = array.type
@@ -89,7 +91,7 @@ def _text(name: str, array: pa.Array, kinds: Kinds) -> pa.Array:
     if pa.types.is_timestamp(kind) and kind.tz:
         array = array.cast(pa.timestamp(kind.unit, "UTC"))
     try:
-        if any(test(kind) for test in _SPELLED_IN_PYTHON):
+        if any(test(kind) for test in _FORMATTED_IN_PYTHON):
             text = pa.array(map(spelled, array.to_pylist(maps_as_pydicts="lossy")), pa.string())
         else:
             text = array.cast(pa.string())

@@ -41,7 +41,7 @@ class Pattern:
 
     @classmethod
     def of(cls, setting: str, folder: Path) -> Pattern:
-        server, path = _locate(setting)
+        server, path = _parse_location(setting)
         parts = path.split("/")
         fixed = next((n for n, part in enumerate(parts) if _VARYING.search(part)), len(parts) - 1)
         base = "".join(f"{part}/" for part in parts[:fixed])
@@ -52,27 +52,27 @@ class Pattern:
 
     def match(self, name: str) -> dict[str, str] | None:
         """What a path below `base` gives for each placeholder, if it matches."""
-        found = self._rule.fullmatch(name)
+        found = self._regex.fullmatch(name)
         return found.groupdict() if found else None
 
     def covers(self, server: Server | None, path: str) -> bool:
-        below = server == self.server and path.startswith(self.base)
-        return below and self.match(path.removeprefix(self.base)) is not None
+        is_under_base = server == self.server and path.startswith(self.base)
+        return is_under_base and self.match(path.removeprefix(self.base)) is not None
 
-    def enters(self, folder: str) -> bool:
+    def may_match_in(self, folder: str) -> bool:
         """Whether a folder below `base` can hold a match."""
         for name, step in zip(folder.split("/"), self.steps, strict=False):
             if step == "**":
                 return True
-            if not re.fullmatch(_translate(step, set()), name):
+            if not re.fullmatch(_step_to_regex(step, set()), name):
                 return False
         return folder.count("/") + 1 < len(self.steps)
 
     @cached_property
-    def _rule(self) -> re.Pattern[str]:
+    def _regex(self) -> re.Pattern[str]:
         named: set[str] = set()
-        folders = ["(?:[^/]+/)*" if s == "**" else _translate(s, named) + "/" for s in self.steps[:-1]]
-        return re.compile(f"{''.join(folders)}(?i:{_translate(self.steps[-1], named)})")
+        folders = ["(?:[^/]+/)*" if s == "**" else _step_to_regex(s, named) + "/" for s in self.steps[:-1]]
+        return re.compile(f"{''.join(folders)}(?i:{_step_to_regex(self.steps[-1], named)})")
 
 
 def named_time(written: str, order: object = None) -> datetime | None:
@@ -80,12 +80,12 @@ def named_time(written: str, order: object = None) -> datetime | None:
     day, _, clock = written.upper().partition("T")
     digits = re.sub(r"\D", "", day)
     first, second, year = digits[:2], digits[2:4], digits[4:]
-    ways = [digits] if day[:4].isdigit() else []
+    candidates = [digits] if day[:4].isdigit() else []
     if day[-4:].isdigit() and year.startswith(("19", "20")):  # neither is a month, so ISO cannot fit too
-        ways += {"dmy": [year + second + first], "mdy": [year + first + second]}.get(str(order), [])
-    for way in ways:
+        candidates += {"dmy": [year + second + first], "mdy": [year + first + second]}.get(str(order), [])
+    for candidate in candidates:
         with suppress(ValueError):
-            return datetime.fromisoformat(f"{way}T{clock or '00'}")
+            return datetime.fromisoformat(f"{candidate}T{clock or '00'}")
     return None
 
 
@@ -97,7 +97,7 @@ def readable(name: str) -> str:
     return unicodedata.normalize("NFC", exact)
 
 
-def _locate(setting: str) -> tuple[Server | None, str]:
+def _parse_location(setting: str) -> tuple[Server | None, str]:
     # An address is split before the environment is read, since a password may hold any character.
     if url := _URL.fullmatch(setting):
         user, password = (expand(unquote(part), secret=False) if part else None for part in url.group(2, 3))
@@ -113,21 +113,21 @@ def _locate(setting: str) -> tuple[Server | None, str]:
     return Server(url[1], host, user, password), path
 
 
-def _translate(step: str, named: set[str]) -> str:
-    rule = ""
+def _step_to_regex(step: str, named: set[str]) -> str:
+    regex = ""
     pieces = [piece for piece in _VARYING.split(readable(step)) if piece]
     for before, piece, after in zip(["", *pieces], pieces, [*pieces[1:], ""], strict=False):
         field = piece[1:-1]
         if piece.startswith("*"):
-            rule += "[^/]*?"
+            regex += "[^/]*?"
         elif not _VARYING.fullmatch(piece):
-            rule += re.escape(piece)
+            regex += re.escape(piece)
         elif field in named:
-            rule += f"(?P={field})"
+            regex += f"(?P={field})"
         else:
             named.add(field)
             # A wildcard must not take some of a number's digits.
-            rule += "(?<![0-9])" if before.startswith("*") and field != "part" else ""
-            rule += f"(?P<{field}>{_FIELDS[field]})"
-            rule += "(?![0-9])" if after.startswith("*") and field != "part" else ""
-    return rule
+            regex += "(?<![0-9])" if before.startswith("*") and field != "part" else ""
+            regex += f"(?P<{field}>{_FIELDS[field]})"
+            regex += "(?![0-9])" if after.startswith("*") and field != "part" else ""
+    return regex

@@ -24,7 +24,7 @@ _EXTENSIONS = {
     ".ndjson": "jsonl",
     ".xml": "xml",
 }
-_FOREIGN = {
+_UNSUPPORTED_FORMATS = {
     "a PDF": rb"%PDF-",
     "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a",
     "packed with neither gzip nor zip": rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a",
@@ -71,8 +71,8 @@ class Reading:
                 "The file is empty, as a failed export leaves it. Have it sent again; "
                 "a delivery of no rows is a header alone, or [] in JSON."
             )
-        for what, sign in _FOREIGN.items():
-            if re.match(sign, head, re.S):
+        for what, signature in _UNSUPPORTED_FORMATS.items():
+            if re.match(signature, head, re.S):
                 raise UnreadableDelivery(
                     f"It is {what}. Have the data sent as CSV, xlsx, JSON, XML or Parquet."
                 )
@@ -81,19 +81,19 @@ class Reading:
 
             return read_parquet(stream, settings, expected, self.columns)
         if settings.format == "excel" or head.startswith((*ZIP, XLS)):
-            from entrepot.extract.files.footers import without_footer
+            from entrepot.extract.files.footers import strip_footer
             from entrepot.extract.files.returned import unfit
             from entrepot.extract.files.workbooks import read_workbook
 
-            if isinstance(settings, Source) and (why := unfit(stream, settings)):
-                raise UnreadableDelivery(why)
+            if isinstance(settings, Source) and (reason := unfit(stream, settings)):
+                raise UnreadableDelivery(reason)
             rows = read_workbook(stream, settings, expected, self.columns, self.sheets)
-            return without_footer(rows, settings.footer_rows, expected)
+            return strip_footer(rows, settings.footer_rows, expected)
         return self._read_text(stream, PurePosixPath(name).suffix.lower(), head, expected)
 
     def _read_text(self, stream: BinaryIO, extension: str, head: bytes, expected: Expected) -> Iterator[Rows]:
         settings = self._settings
-        blocks = utf8(stream, settings.encoding or _declared_in_xml(head))
+        blocks = utf8(stream, settings.encoding or _xml_declared_encoding(head))
         first = next(blocks, b"")
         blocks = chain([first], blocks)
         if re.match(rb"[^\r\n\0]{0,1000}\0", first):
@@ -101,7 +101,7 @@ class Reading:
                 'It is binary, not text. If it is UTF-16 with no byte-order mark, set encoding = "utf-16-le".'
             )
         named = settings.format or _EXTENSIONS.get(extension)
-        match named or _by_content(first):
+        match named or _guess_format(first):
             case "json" | "jsonl":
                 from entrepot.extract.files.json_files import read_json
 
@@ -112,20 +112,20 @@ class Reading:
                 return read_xml(blocks, settings, self.columns)
             case _:
                 from entrepot.extract.files.delimited import Delimited
-                from entrepot.extract.files.footers import without_footer
+                from entrepot.extract.files.footers import strip_footer
 
                 table = Delimited(blocks, settings, expected)
                 self._delimiter = table.dialect.delimiter.decode()
-                return without_footer(table.chunks(), settings.footer_rows, expected)
+                return strip_footer(table.chunks(), settings.footer_rows, expected)
 
 
-def _by_content(text: bytes) -> str:
+def _guess_format(text: bytes) -> str:
     if re.match(rb'\s*(\{\s*["}]|\[\s*[{\]])', text):
         return "json"
     return "xml" if re.match(rb"\s*<[?!\w]", text) else "csv"
 
 
-def _declared_in_xml(head: bytes) -> str | None:
+def _xml_declared_encoding(head: bytes) -> str | None:
     """Unicode and Latin-1 are often declared by mistake, and the content tells them better."""
     declared = re.match(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", head)
     if not declared or re.fullmatch(

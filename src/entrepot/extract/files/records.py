@@ -17,7 +17,7 @@ from entrepot.errors import UnreadableDelivery
 from entrepot.extract.delivery import Rows
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import Kinds, Number, as_json, spelled
-from entrepot.extract.files.chunks import marked, of_columns
+from entrepot.extract.files.chunks import mark_problems, of_columns
 from entrepot.extract.files.expected import Expected
 from entrepot.project.files import FileSettings
 
@@ -41,19 +41,21 @@ class Item(NamedTuple):
     problem: str | None = None  # then `record` is the text as it came
 
 
-class _Repeating(dict[str, Any]):
+class _DuplicateKeys(dict[str, Any]):
     """An object that gives one name two values."""
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     return (
-        fields if len(fields) == len(pairs) or all(fields[k] == v for k, v in pairs) else _Repeating(fields)
+        fields
+        if len(fields) == len(pairs) or all(fields[k] == v for k, v in pairs)
+        else _DuplicateKeys(fields)
     )
 
 
 DECODER = json.JSONDecoder(
-    parse_float=Number, parse_int=Number, parse_constant=Number, object_pairs_hook=_object, strict=False
+    parse_float=Number, parse_int=Number, parse_constant=Number, object_pairs_hook=_build_object, strict=False
 )
 
 
@@ -77,11 +79,11 @@ class Flattener:
         self.columns = kinds or Kinds()
         """For `Delivery.columns`."""
         self.expected = Expected(source)
-        self.reached = not self.path  # the end of the path, in some document
-        self.missed = False
+        self.path_found = not self.path  # the end of the path, in some document
+        self.path_missing = False
         self._headers: dict[str, None] = {}
-        self._solid: set[str] = set()  # the headers that had a value
-        self._own: set[str] = set()  # the declared columns that records have themselves
+        self._non_empty: set[str] = set()  # the headers that had a value
+        self._in_records: set[str] = set()  # the declared columns that records have themselves
         self._last: tuple[Item, Columns] | None = (
             None  # of the chunk before, with what it took from its parents
         )
@@ -94,59 +96,61 @@ class Flattener:
     def items(
         self, value: Any, path: Steps, parents: tuple[Parent, ...] = (), name: str = ""
     ) -> Iterator[Item]:
-        listed = isinstance(value, list | tuple)
+        is_list = isinstance(value, list | tuple)
         if not path:
-            self.reached |= value is not None
-            self.missed |= value is None  # in place of a list, it is how servers report a failure
-            for position, record in enumerate(value if listed else () if value is None else [value], start=1):
+            self.path_found |= value is not None
+            self.path_missing |= value is None  # in place of a list, it is how servers report a failure
+            for position, record in enumerate(
+                value if is_list else () if value is None else [value], start=1
+            ):
                 yield Item(record, 0, parents, position)
             return
-        self.reached |= listed and not value
-        for holder in value if listed else [value]:
-            if isinstance(holder, Mapping) and path[0] in holder:
-                parent = Parent(name, partial(_without, holder, path[0]))
-                yield from self.items(holder[path[0]], path[1:], (parent, *parents), path[0])
+        self.path_found |= is_list and not value
+        for container in value if is_list else [value]:
+            if isinstance(container, Mapping) and path[0] in container:
+                parent = Parent(name, partial(_without_key, container, path[0]))
+                yield from self.items(container[path[0]], path[1:], (parent, *parents), path[0])
             else:
-                self.missed = True
+                self.path_missing = True
 
     def chunks(self, items: Iterable[Item]) -> Iterator[Rows]:
-        held: list[Item] = []
+        buffered: list[Item] = []
         cells = size = 0
         for item in items:
-            held.append(item)
+            buffered.append(item)
             cells += max(10, len(self._headers), len(item.record) if type(item.record) is dict else 0)
             size += item.size
             if cells > limits.CHUNK_CELLS or size > limits.CHUNK_BYTES:
-                cut = _before_last_family(held)
-                yield self._chunk(held[:cut])
-                held, cells, size = held[cut:], 0, 0
-        if self.missed and not self.reached:
+                cut = _find_chunk_end(buffered)
+                yield self._build_chunk(buffered[:cut])
+                buffered, cells, size = buffered[cut:], 0, 0
+        if self.path_missing and not self.path_found:
             raise UnreadableDelivery(f'It has nothing at "{".".join(self.path)}". Check the setting records.')
-        if held:
-            yield self._chunk(held)
+        if buffered:
+            yield self._build_chunk(buffered)
         self._check_parents()
-        if implied := self._implied():
+        if implied := self._implied_columns():
             yield of_columns(implied, [], [])
 
-    def _implied(self) -> list[str]:
+    def _implied_columns(self) -> list[str]:
         """The declared columns of an empty list, and those inside an object that was always null or empty."""
         if not self._headers:
             return list(self.expected.in_order) or [VALUE]
-        inside = set().union(*map(self.expected.inside, self._headers.keys() - self._solid))
-        return sorted(inside - self.expected.among(self._headers))
+        inside = set().union(*map(self.expected.inside, self._headers.keys() - self._non_empty))
+        return sorted(inside - self.expected.columns_among(self._headers))
 
-    def _chunk(self, items: list[Item]) -> Rows:
+    def _build_chunk(self, items: list[Item]) -> Rows:
         problems = [item.problem for item in items]
         records = [
             {} if i.problem else i.record if isinstance(i.record, Mapping) else {VALUE: i.record}
             for i in items
         ]
-        columns = self._flat(records, problems)
-        self._own |= self.expected.among(columns)
+        columns = self._flatten(records, problems)
+        self._in_records |= self.expected.columns_among(columns)
         self._check_parents()
         if any(item.parents for item in items):
-            columns |= self._inherited(items)
-            self._last = items[-1], self._inherited(items[-1:])
+            columns |= self._parent_columns(items)
+            self._last = items[-1], self._parent_columns(items[-1:])
         if self.expected.column(POSITION):
             columns.setdefault(POSITION, [item.position for item in items])
         self._headers |= dict.fromkeys(columns)
@@ -155,22 +159,22 @@ class Flattener:
         for item in items:
             self._line = max(self._line + 1, item.line)
             lines.append(self._line)
-        arrays = [self._array(header, values, problems) for header, values in columns.items()]
+        arrays = [self._to_array(header, values, problems) for header, values in columns.items()]
         texts = [
             problem and _SURROGATE.sub("\ufffd", item.record if item.problem else as_json(item.record))
             for item, problem in zip(items, problems, strict=True)
         ]
-        return marked(of_columns(list(columns), arrays, lines), problems, texts)
+        return mark_problems(of_columns(list(columns), arrays, lines), problems, texts)
 
-    def _flat(
+    def _flatten(
         self, records: Sequence[Any], problems: list[str | None], prefix: str = "", depth: int = 1
     ) -> Columns:
         """Each field's values, by its path. `records` has {} where a row has no such object."""
         if depth > limits.NESTING:
             raise limits.too_deep()
-        if _Repeating in set(map(type, records)):
+        if _DuplicateKeys in set(map(type, records)):
             for row, record in enumerate(records):
-                if type(record) is _Repeating:
+                if type(record) is _DuplicateKeys:
                     problems[row] = "the record has two values under one name"
         columns: Columns = {}
         keys = dict.fromkeys(chain.from_iterable(records))
@@ -180,17 +184,19 @@ class Flattener:
             values = [record.get(key) for record in records]
             found = {header: values}
             if any(issubclass(kind, Mapping) for kind in set(map(type, values))):
-                found = self._nested(header, values, problems, depth)
+                found = self._flatten_object(header, values, problems, depth)
             for path, cells in found.items():
-                columns[path] = _merged(columns[path], cells, problems) if path in columns else cells
+                columns[path] = _merge_columns(columns[path], cells, problems) if path in columns else cells
             limits.check_columns(len(columns))
         return columns
 
-    def _nested(self, header: str, values: list[Any], problems: list[str | None], depth: int) -> Columns:
+    def _flatten_object(
+        self, header: str, values: list[Any], problems: list[str | None], depth: int
+    ) -> Columns:
         declared = self.expected.column(header)
         if declared and not self.expected.inside(header):
             return {header: values}
-        inner = self._flat(
+        inner = self._flatten(
             [v if isinstance(v, Mapping) else {} for v in values], problems, f"{header}.", depth + 1
         )
         if declared:
@@ -200,15 +206,15 @@ class Flattener:
         others = [None if isinstance(value, Mapping) else value for value in values]
         return inner | ({header: others} if not inner or others.count(None) < len(others) else {})
 
-    def _inherited(self, items: Sequence[Item]) -> Columns:
+    def _parent_columns(self, items: Sequence[Item]) -> Columns:
         """The declared columns that only a parent has. No other of its fields is copied to its children."""
-        if not set(self.expected.in_order) - self._own:
+        if not set(self.expected.in_order) - self._in_records:
             return {}
         columns: Columns = {}
         for level in range(max(len(item.parents) for item in items)):
             parents = [item.parents[level] if level < len(item.parents) else None for item in items]
             distinct = {id(parent): parent for parent in parents}
-            places = {identity: place for place, identity in enumerate(distinct)}
+            indexes = {identity: index for index, identity in enumerate(distinct)}
             name = next(parent.name for parent in parents if parent)
             fields = [parent.fields() if parent else {} for parent in distinct.values()]
             for prefix in dict.fromkeys(["parent." * (level + 1), f"{name}." if name else "", ""]):
@@ -217,26 +223,26 @@ class Flattener:
                     k for k, path in paths.items() if self.expected.column(path) or self.expected.inside(path)
                 ]
                 wanted = [{key: f[key] for key in keys if key in f} for f in fields]
-                for header, values in self._flat(wanted, [None] * len(wanted), prefix).items():
+                for header, values in self._flatten(wanted, [None] * len(wanted), prefix).items():
                     column = self.expected.column(header)
-                    taken = column in self._own or column in self.expected.among(columns)
+                    taken = column in self._in_records or column in self.expected.columns_among(columns)
                     if column and not taken and (prefix or column in self.expected.links):
-                        columns[header] = [values[places[id(parent)]] for parent in parents]
+                        columns[header] = [values[indexes[id(parent)]] for parent in parents]
         return columns
 
     def _check_parents(self) -> None:
         if self._last:
             item, before = self._last
-            if any(v != before.get(h, [None]) for h, v in self._inherited([item]).items()):
+            if any(v != before.get(h, [None]) for h, v in self._parent_columns([item]).items()):
                 raise UnreadableDelivery(
                     "A parent's field comes after a list that is too long to hold in memory. "
                     "Have the field sent before the list."
                 )
 
-    def _array(self, header: str, values: list[Any], problems: list[str | None]) -> pa.Array:
+    def _to_array(self, header: str, values: list[Any], problems: list[str | None]) -> pa.Array:
         types = set(map(type, values))
         if types - {type(None)} and any(value not in (None, {}, []) for value in values):
-            self._solid.add(header)
+            self._non_empty.add(header)
         if self.expected.column(header) in self.expected.json:
             values = [None if value is None else as_json(value) for value in values]
         else:
@@ -252,11 +258,11 @@ class Flattener:
             return pa.array(values, pa.string())
 
 
-def _without(holder: Mapping[str, Any], step: str) -> Mapping[str, Any]:
-    return {key: value for key, value in holder.items() if key != step}
+def _without_key(container: Mapping[str, Any], step: str) -> Mapping[str, Any]:
+    return {key: value for key, value in container.items() if key != step}
 
 
-def _merged(first: list[Any], second: list[Any], problems: list[str | None]) -> list[Any]:
+def _merge_columns(first: list[Any], second: list[Any], problems: list[str | None]) -> list[Any]:
     """`{"a.b": 1}` and `{"a": {"b": 1}}` have the same path."""
     for row, (one, other) in enumerate(zip(first, second, strict=True)):
         if one is not None and other is not None and one != other:
@@ -264,7 +270,7 @@ def _merged(first: list[Any], second: list[Any], problems: list[str | None]) -> 
     return [other if one is None else one for one, other in zip(first, second, strict=True)]
 
 
-def _before_last_family(items: list[Item]) -> int:
+def _find_chunk_end(items: list[Item]) -> int:
     """Where to end a chunk, so that the parents in it have been read to their ends."""
     pairs = enumerate(zip(reversed(items[0].parents), reversed(items[-1].parents), strict=False), start=1)
     level = next((level for level, (first, last) in pairs if first is not last), 0)

@@ -9,24 +9,34 @@ from typing import IO
 from entrepot.project import Source
 
 _SHEET = re.compile(rb'<(?:\w+:)?sheet [^>]*?\bname="([^"]*)"')
-_LOOKED_AT = 2**16  # bytes
-_OTHER = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError)  # no workbook, or a damaged one
+_MAX_INDEX_BYTES = 2**16  # bytes
+_NOT_A_WORKBOOK = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    KeyError,
+    RuntimeError,
+)  # no workbook, or a damaged one
 
 
 def unfit(stream: IO[bytes], source: Source) -> str | None:
     """Why loading it would go wrong, if it is a marked file and it would."""
     sheets = []
-    with suppress(*_OTHER), zipfile.ZipFile(stream) as package, package.open("xl/workbook.xml") as index:
-        sheets = _SHEET.findall(index.read(_LOOKED_AT))
+    with (
+        suppress(*_NOT_A_WORKBOOK),
+        zipfile.ZipFile(stream) as package,
+        package.open("xl/workbook.xml") as index,
+    ):
+        sheets = _SHEET.findall(index.read(_MAX_INDEX_BYTES))
     stream.seek(0)
     if sheets == [b"Faulty rows", b"Faults"]:
-        why = "has only the faulty rows of a long delivery"
+        reason = "has only the faulty rows of a long delivery"
     elif sheets != [b"Delivery", b"Faults"]:
         return None
     elif any(column.pseudonymise for column in source.columns.values()):
-        why = "holds pseudonyms, and they would be taken for other people"
+        reason = "holds pseudonyms, and they would be taken for other people"
     elif source.skip_rows or source.footer_rows or source.header_rows != 1:
-        why = f"is not laid out as skip_rows, header_rows and footer_rows of {source.name} say"
+        reason = f"is not laid out as skip_rows, header_rows and footer_rows of {source.name} say"
     else:
         return None
-    return f"This is a marked file, which {why}. Correct the original file, and deliver that."
+    return f"This is a marked file, which {reason}. Correct the original file, and deliver that."

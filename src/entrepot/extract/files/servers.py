@@ -14,15 +14,15 @@ from urllib.parse import urlsplit
 from entrepot.errors import ProjectError, SourceError
 from entrepot.extract.delivery import Request
 from entrepot.extract.files import folders
-from entrepot.extract.files.folders import Entry, Folders
+from entrepot.extract.files.folders import Entry, FileStore
 from entrepot.extract.files.patterns import Server
 from entrepot.secrets import expand, redact
 
-_PATIENCE = 30  # seconds of silence from a server
-_SILENCE = logging.NullHandler()
+_TIMEOUT = 30  # seconds of silence from a server
+_NULL_HANDLER = logging.NullHandler()
 
 
-def connect(server: Server, request: Request) -> Folders:
+def connect(server: Server, request: Request) -> FileStore:
     library, kind = ("s3fs", _S3) if server.scheme == "s3" else ("paramiko", _Sftp)
     if not find_spec(library):
         raise ProjectError(
@@ -37,9 +37,9 @@ class _Remote:
 
     def __init__(self, server: Server, request: Request) -> None:
         self.server, self.request = server, request
-        self.listed = time.monotonic()
+        self.listed_at = time.monotonic()
         try:
-            with self._failures():
+            with self._as_os_errors():
                 self.system = self._connect()
         except OSError as error:
             raise SourceError(f"Cannot reach {server.scheme}://{server.host}: {error}") from None
@@ -48,29 +48,29 @@ class _Remote:
         raise NotImplementedError
 
     @contextmanager
-    def _failures(self) -> Iterator[None]:
+    def _as_os_errors(self) -> Iterator[None]:
         """The clients have many classes of error, and no base in common."""
         try:
             yield
         except (FileNotFoundError, ProjectError, SourceError):
             raise
         except Exception as error:
-            told = redact(str(error) or type(error).__name__).rstrip(".")
-            raise OSError(f"{told}. {self.advice}") from None
+            reason = redact(str(error) or type(error).__name__).rstrip(".")
+            raise OSError(f"{reason}. {self.advice}") from None
 
     def entries(self, folder: str) -> Iterator[Entry]:
         try:
-            with self._failures():
-                found = [_entry(self._followed(item)) for item in self._list(self.root + folder)]
+            with self._as_os_errors():
+                found = [_to_entry(self._resolve_link(item)) for item in self._list(self.root + folder)]
         except FileNotFoundError:
             return
-        self.listed = time.monotonic()
+        self.listed_at = time.monotonic()
         yield from (entry for entry in found if entry.name)
 
     def _list(self, folder: str) -> Any:
         return self.system.ls(folder, detail=True)
 
-    def _followed(self, item: dict[str, Any]) -> dict[str, Any]:
+    def _resolve_link(self, item: dict[str, Any]) -> dict[str, Any]:
         if item["type"] != "link":
             return item
         try:
@@ -83,14 +83,14 @@ class _Remote:
     def fetch(self, path: str) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=self.request.scratch) as folder:
             copy = Path(folder, "delivery")
-            with self._failures():
+            with self._as_os_errors():
                 self.system.get_file(self.root + path, str(copy))
             yield copy
 
-    def unchanged(self, path: str, entry: Entry) -> bool:
+    def is_unchanged(self, path: str, entry: Entry) -> bool:
         try:
-            with self._failures():
-                return _entry(self.system.info(self.root + path)).stamp == entry.stamp
+            with self._as_os_errors():
+                return _to_entry(self.system.info(self.root + path)).stamp == entry.stamp
         except FileNotFoundError:
             return False
 
@@ -98,7 +98,7 @@ class _Remote:
         pass
 
 
-def _entry(item: dict[str, Any]) -> Entry:
+def _to_entry(item: dict[str, Any]) -> Entry:
     name = item["name"].rpartition("/")[2]
     if item["type"] != "file":
         return Entry(name)
@@ -122,7 +122,7 @@ class _S3(_Remote):
             session=session,
             key=self.server.user,
             secret=self.server.password,
-            config_kwargs={"connect_timeout": 10, "read_timeout": _PATIENCE, "retries": {"max_attempts": 1}},
+            config_kwargs={"connect_timeout": 10, "read_timeout": _TIMEOUT, "retries": {"max_attempts": 1}},
             use_listings_cache=False,
             skip_instance_cache=True,
         )
@@ -146,37 +146,39 @@ class _Sftp(_Remote):
         import paramiko
         from fsspec.implementations.sftp import SFTPFileSystem
 
-        logging.getLogger("paramiko").addHandler(_SILENCE)  # or it prints a traceback beside our message
+        logging.getLogger("paramiko").addHandler(_NULL_HANDLER)  # or it prints a traceback beside our message
         source, server = self.request.source, self.server
         known = self._path(source.known_hosts or "~/.ssh/known_hosts")
         key = self._path(source.ssh_key) if source.ssh_key else None
         if key and not key.is_file():
             raise ProjectError(f"There is no key {key}. Correct ssh_key in [sources.{source.name}].")
         address = urlsplit(f"//{server.host}")
-        distrust = SourceError(
+        host_key_error = SourceError(
             f"The host key of {server.host} is not the one in {known}. Get its fingerprint from the server's "
             f"owner, and add what matches from: ssh-keyscan -p {address.port or 22} {address.hostname}"
         )
 
-        class Refuse(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
+        class RejectUnknownHost(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
             def missing_host_key(self, *_: object) -> None:
-                raise distrust
+                raise host_key_error
 
-        class Checked(SFTPFileSystem):  # type: ignore[misc]
+        class VerifiedSftp(SFTPFileSystem):  # type: ignore[misc]
             def _connect(self) -> None:  # fsspec's own reads no known_hosts
                 self.client = paramiko.SSHClient()
                 if known.exists():
                     self.client.load_system_host_keys(str(known))
-                self.client.set_missing_host_key_policy(Refuse)
+                self.client.set_missing_host_key_policy(RejectUnknownHost)
                 try:
                     self.client.connect(self.host, **self.ssh_kwargs)
                     self.ftp = self.client.open_sftp()
                 except Exception as error:
                     self.client.close()
-                    raise distrust if isinstance(error, paramiko.BadHostKeyException) else error from None
-                self.ftp.get_channel().settimeout(_PATIENCE)
+                    raise (
+                        host_key_error if isinstance(error, paramiko.BadHostKeyException) else error
+                    ) from None
+                self.ftp.get_channel().settimeout(_TIMEOUT)
 
-        return Checked(
+        return VerifiedSftp(
             address.hostname,
             port=address.port or 22,
             username=server.user,
@@ -184,17 +186,17 @@ class _Sftp(_Remote):
             key_filename=str(key) if key else None,
             allow_agent=not (key or server.password),
             look_for_keys=not (key or server.password),
-            timeout=_PATIENCE,
+            timeout=_TIMEOUT,
             skip_instance_cache=True,
         )
 
     def _path(self, setting: str) -> Path:
         return self.request.workspace.folder / Path(expand(setting, secret=False)).expanduser()
 
-    def unchanged(self, path: str, entry: Entry) -> bool:
+    def is_unchanged(self, path: str, entry: Entry) -> bool:
         # An upload shows as it grows, and the server's clock cannot be trusted to say how old it is.
-        time.sleep(max(0.0, self.listed + 2 * folders.QUIET - time.monotonic()))
-        return super().unchanged(path, entry)
+        time.sleep(max(0.0, self.listed_at + 2 * folders.QUIET - time.monotonic()))
+        return super().is_unchanged(path, entry)
 
     def close(self) -> None:
         self.system.client.close()

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract.files import limits
+from entrepot.extract.files.csv_dialect import Dialect, Record
 from entrepot.extract.files.expected import Expected
-from entrepot.extract.files.layout import SEARCHED, Layout, Row, find_layout
-from entrepot.extract.files.splitting import Dialect, Record
+from entrepot.extract.files.layout import HEADER_SEARCH_ROWS, Layout, Row, find_layout
 from entrepot.project.files import FileSettings
 
 _DELIMITERS = [b"\t", b";", b"|", b","]  # where all else is equal, a comma is the likeliest to be mere text
 _SEP_LINE = re.compile(rb'"?sep=([^\w\r\n"\x80-\xff])"?[,;\t| ]*(?:\r\n|\r|\n)', re.I)
 
 
-class Start(NamedTuple):
+class TableStart(NamedTuple):
     dialect: Dialect
     names: list[str]
     position: int
@@ -25,7 +25,7 @@ class Start(NamedTuple):
     widths: set[int]  # how many a record may have, if those past the names are empty
 
 
-class _Table(NamedTuple):
+class _Candidate(NamedTuple):
     dialect: Dialect
     layout: Layout
     head: list[Record]
@@ -40,29 +40,29 @@ class _Table(NamedTuple):
         return self.layout.score, len(split) + Counter(split).most_common(1)[0][1], named > 2
 
 
-def find_start(data: bytes, complete: bool, settings: FileSettings, expected: Expected) -> Start | None:
+def find_start(data: bytes, complete: bool, settings: FileSettings, expected: Expected) -> TableStart | None:
     """None if that takes more of the file."""
     sep = _SEP_LINE.match(data)
     position, line = (sep.end(), 2) if sep else (0, 1)
     given = settings.delimiter.encode() if settings.delimiter else sep[1] if sep else None
     present = [d for d in _DELIMITERS if d == b"," or data.find(d, 0, limits.MIB) >= 0]
     quote, escape = '"' if settings.quote is None else settings.quote, settings.escape or ""
-    tables = []
+    candidates = []
     for delimiter in [given] if given else present:
         dialect = Dialect(delimiter, quote.encode(), escape.strip(quote).encode(), bool(settings.quote))
         records = (r for r in dialect.records(data, position, line, complete) if not r.is_empty)
-        head = list(islice(records, (settings.skip_rows or 0) + 2 * SEARCHED))
+        head = list(islice(records, (settings.skip_rows or 0) + 2 * HEADER_SEARCH_ROWS))
         if not complete and len(head) <= settings.header_rows and len(data) <= limits.RECORD:
             return None
         rows = [Row(r.line, [field.decode() for field in r.fields[: limits.COLUMNS + 1]]) for r in head]
-        tables.append(_Table(dialect, find_layout(rows, settings, expected), head))
-    dialect, layout, head = max(tables, key=_Table.rank)
+        candidates.append(_Candidate(dialect, find_layout(rows, settings, expected), head))
+    dialect, layout, head = max(candidates, key=_Candidate.rank)
     if not head and (settings.header_rows or not complete):
         raise UnreadableDelivery(
             "It starts with nothing but empty lines. Have it sent again, with its header."
         )
-    if layout.doubt:
-        raise UnreadableDelivery(layout.doubt)
+    if layout.refusal:
+        raise UnreadableDelivery(layout.refusal)
     limits.check_columns(len(layout.names))
     header = head[max(0, layout.start - settings.header_rows) : layout.start]
     for record in header:
@@ -70,10 +70,12 @@ def find_start(data: bytes, complete: bool, settings: FileSettings, expected: Ex
             raise UnreadableDelivery(f"In the header on line {record.line}, {record.problem}.")
     if layout.start:
         position, line = head[layout.start - 1].end, head[layout.start - 1].next_line
-    return Start(dialect, layout.names, position, line, *_widths(layout.names, header, head[layout.start :]))
+    return TableStart(
+        dialect, layout.names, position, line, *_allowed_widths(layout.names, header, head[layout.start :])
+    )
 
 
-def _widths(names: list[str], header: list[Record], records: list[Record]) -> tuple[int, set[int]]:
+def _allowed_widths(names: list[str], header: list[Record], records: list[Record]) -> tuple[int, set[int]]:
     """Empty fields at the end are harmless where they are the file's habit.
 
     On a row alone, they may come from a delimiter inside a value, which moved the others along.

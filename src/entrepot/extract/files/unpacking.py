@@ -18,7 +18,7 @@ from entrepot.extract.files import limits
 ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 XLS = b"\xd0\xcf\x11\xe0"
 PARQUET = b"PAR1"
-_LAYERS = 3
+_MAX_LAYERS = 3
 
 
 class Content(NamedTuple):
@@ -32,18 +32,18 @@ def unpacked(file: BinaryIO, name: str, member: str | None, scratch: Path | None
     stream = file
     try:
         with ExitStack() as cleanup:
-            for _ in range(_LAYERS + 1):
+            for _ in range(_MAX_LAYERS + 1):
                 magic = peek(stream, 4)
                 if stream is not file and magic in (*ZIP, XLS, PARQUET):  # these are not read front to back
                     copy = cast(BinaryIO, cleanup.enter_context(tempfile.TemporaryFile(dir=scratch)))
                     shutil.copyfileobj(stream, copy, limits.MIB)
                     stream = copy
                 if magic.startswith(b"\x1f\x8b"):
-                    stream = cast(BinaryIO, cleanup.enter_context(_Gzip(stream, file)))
+                    stream = cast(BinaryIO, cleanup.enter_context(_LimitedGzip(stream, file)))
                     name = name.lower().removesuffix(".gz")
-                elif magic in ZIP and not _is_document(archive := _zip(stream)):
-                    chosen = _member(archive, member)
-                    limits.check_packing(os.fstat(file.fileno()).st_size, chosen.file_size)
+                elif magic in ZIP and not _is_document(archive := _open_zip(stream)):
+                    chosen = _choose_member(archive, member)
+                    limits.check_compression_ratio(os.fstat(file.fileno()).st_size, chosen.file_size)
                     stream, name = (
                         cast(BinaryIO, cleanup.enter_context(archive.open(chosen))),
                         chosen.filename,
@@ -54,7 +54,7 @@ def unpacked(file: BinaryIO, name: str, member: str | None, scratch: Path | None
                     return
     except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error):
         raise UnreadableDelivery("The file is cut off or damaged. Have it sent again.") from None
-    raise UnreadableDelivery(f"It is packed more than the limit of {_LAYERS} times. Deliver it unpacked.")
+    raise UnreadableDelivery(f"It is packed more than the limit of {_MAX_LAYERS} times. Deliver it unpacked.")
 
 
 def peek(stream: BinaryIO, size: int) -> bytes:
@@ -63,7 +63,7 @@ def peek(stream: BinaryIO, size: int) -> bytes:
     return head
 
 
-def _zip(stream: BinaryIO) -> zipfile.ZipFile:
+def _open_zip(stream: BinaryIO) -> zipfile.ZipFile:
     """zipfile meets a damaged directory with errors of many kinds."""
     try:
         archive = zipfile.ZipFile(stream)
@@ -82,7 +82,7 @@ def _is_document(archive: zipfile.ZipFile) -> bool:
     return bool({"[content_types].xml", "mimetype"} & set(map(str.lower, archive.namelist())))
 
 
-def _member(archive: zipfile.ZipFile, member: str | None) -> zipfile.ZipInfo:
+def _choose_member(archive: zipfile.ZipFile, member: str | None) -> zipfile.ZipInfo:
     files = [
         item
         for item in archive.infolist()
@@ -90,16 +90,16 @@ def _member(archive: zipfile.ZipFile, member: str | None) -> zipfile.ZipInfo:
     ]
     if not files:
         raise UnreadableDelivery("The zip is empty. Have it sent again.")
-    fitting = [
+    matching = [
         item for item in files if fnmatchcase(f"/{item.filename}".lower(), f"*/{member or '*'}".lower())
     ]
-    if len(fitting) != 1:
+    if len(matching) != 1:
         shown = ", ".join(item.filename for item in files[:10]) + (", ..." if len(files) > 10 else "")
         raise UnreadableDelivery(f'The zip holds {shown}. Name just one of them with member = "...".')
-    return fitting[0]
+    return matching[0]
 
 
-class _Gzip(gzip.GzipFile):
+class _LimitedGzip(gzip.GzipFile):
     """A gzip does not say beforehand how large it will become."""
 
     def __init__(self, stream: BinaryIO, outermost: BinaryIO) -> None:
@@ -108,5 +108,5 @@ class _Gzip(gzip.GzipFile):
 
     def read(self, size: Any = -1) -> bytes:
         data = super().read(size)
-        limits.check_packing(self._outermost.tell(), self.tell())
+        limits.check_compression_ratio(self._outermost.tell(), self.tell())
         return data

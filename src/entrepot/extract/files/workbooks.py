@@ -21,8 +21,8 @@ from entrepot.extract.files import limits
 from entrepot.extract.files.cells import Kinds, spelled
 from entrepot.extract.files.chunks import of_columns
 from entrepot.extract.files.expected import Expected
-from entrepot.extract.files.formulas import uncalculated_rows
-from entrepot.extract.files.layout import SEARCHED, Layout, Row, find_layout
+from entrepot.extract.files.formulas import find_uncalculated_rows
+from entrepot.extract.files.layout import HEADER_SEARCH_ROWS, Layout, Row, find_layout
 from entrepot.project.files import FileSettings
 from entrepot.project.settings import nearest
 
@@ -38,7 +38,7 @@ class _Sheet(NamedTuple):
 
 
 def read_workbook(
-    stream: BinaryIO, settings: FileSettings, expected: Expected, kinds: Kinds, tables: list[str]
+    stream: BinaryIO, settings: FileSettings, expected: Expected, kinds: Kinds, table_sheets: list[str]
 ) -> Iterator[Rows]:
     """Adds to `tables` the name of each sheet that could have been chosen."""
     if package := zipfile.ZipFile(stream) if zipfile.is_zipfile(stream) else None:
@@ -46,7 +46,7 @@ def read_workbook(
     stream.seek(0)
     try:
         with CalamineWorkbook.from_filelike(stream) as workbook:
-            sheet = _choose(workbook, settings, expected, tables)
+            sheet = _choose_sheet(workbook, settings, expected, table_sheets)
     except PasswordError:
         raise UnreadableDelivery("The workbook has a password. Have it saved without one.") from None
     except BaseException as error:  # a panic in Rust is no Exception
@@ -59,13 +59,15 @@ def read_workbook(
         raise UnreadableDelivery(
             "It is damaged, or not an xlsx, xls or ods workbook. Have it saved and sent again."
         ) from None
-    uncalculated = uncalculated_rows(package, sheet.name) if package else set()
-    if sheet.layout.doubt:
-        raise UnreadableDelivery(sheet.layout.doubt)
+    uncalculated = find_uncalculated_rows(package, sheet.name) if package else set()
+    if sheet.layout.refusal:
+        raise UnreadableDelivery(sheet.layout.refusal)
     names = sheet.layout.names
     size = max(1, limits.CHUNK_CELLS // sheet.width)
     limits.check_columns(len(names))
-    records = _calculated(sheet, uncalculated, settings.footer_rows or 0) if uncalculated else sheet.records
+    records = (
+        _require_calculated(sheet, uncalculated, settings.footer_rows or 0) if uncalculated else sheet.records
+    )
     chunk = list(islice(records, size))
     if not chunk:
         yield of_columns(names, [], [])
@@ -74,11 +76,13 @@ def read_workbook(
         columns += [(None,) * len(chunk)] * (len(names) - len(columns))
         for name, column in zip(names, columns, strict=True):
             kinds.note(name, column, set(map(type, column)))
-        yield of_columns(names, [list(map(_text, column)) for column in columns], [line for line, _ in chunk])
+        yield of_columns(
+            names, [list(map(_format_cell, column)) for column in columns], [line for line, _ in chunk]
+        )
         chunk = list(islice(records, size))
 
 
-def _calculated(sheet: _Sheet, uncalculated: set[int], footer_rows: int) -> Iterator[Cells]:
+def _require_calculated(sheet: _Sheet, uncalculated: set[int], footer_rows: int) -> Iterator[Cells]:
     """Formulas with no result do no harm above the table, or in its footer."""
     records = list(sheet.records)
     end = records[-footer_rows][0] if 0 < footer_rows <= len(records) else float("inf")
@@ -90,13 +94,13 @@ def _calculated(sheet: _Sheet, uncalculated: set[int], footer_rows: int) -> Iter
     return iter(records)
 
 
-def _choose(
-    workbook: CalamineWorkbook, settings: FileSettings, expected: Expected, tables: list[str]
+def _choose_sheet(
+    workbook: CalamineWorkbook, settings: FileSettings, expected: Expected, table_sheets: list[str]
 ) -> _Sheet:
-    sheets = [about for about in workbook.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet]
-    names, wanted = [about.name for about in sheets], settings.sheet
+    sheets = [metadata for metadata in workbook.sheets_metadata if metadata.typ == SheetTypeEnum.WorkSheet]
+    names, wanted = [metadata.name for metadata in sheets], settings.sheet
     if wanted is None:
-        candidates = [about.name for about in sheets if about.visible == SheetVisibleEnum.Visible]
+        candidates = [metadata.name for metadata in sheets if metadata.visible == SheetVisibleEnum.Visible]
     elif isinstance(wanted, int):
         candidates = names[wanted - 1 : wanted]
     else:
@@ -105,10 +109,10 @@ def _choose(
         raise UnreadableDelivery(f'It has no sheet "{wanted}". {nearest(str(wanted), names)}')
     best: _Sheet | None = None
     scores = {}
-    for sheet in filter(None, (_open(workbook, name, settings, expected) for name in candidates)):
-        scores[sheet.name] = sheet.layout.score, expected.among(sheet.layout.names)
+    for sheet in filter(None, (_open_sheet(workbook, name, settings, expected) for name in candidates)):
+        scores[sheet.name] = sheet.layout.score, expected.columns_among(sheet.layout.names)
         if sum(map(bool, sheet.layout.names)) > 1:
-            tables.append(sheet.name)
+            table_sheets.append(sheet.name)
         if best is None or (sheet.layout.score, sheet.width > 1) > (best.layout.score, best.width > 1):
             best = sheet
     if best is None:
@@ -117,23 +121,27 @@ def _choose(
         )
     # Taking January's sheet and leaving February's would lose rows without a word.
     needed = scores[best.name][1] - expected.optional
-    rivals = [name for name, (_, columns) in scores.items() if needed and columns >= needed]
-    if rivals[1:]:
-        listed = ", ".join(f'"{name}"' for name in rivals)
+    matching = [name for name, (_, columns) in scores.items() if needed and columns >= needed]
+    if matching[1:]:
+        listed = ", ".join(f'"{name}"' for name in matching)
         raise UnreadableDelivery(f'The sheets {listed} all have its columns. Choose one with sheet = "...".')
     return best
 
 
-def _open(workbook: CalamineWorkbook, name: str, settings: FileSettings, expected: Expected) -> _Sheet | None:
+def _open_sheet(
+    workbook: CalamineWorkbook, name: str, settings: FileSettings, expected: Expected
+) -> _Sheet | None:
     sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
     if not sheet.start or not sheet.end:
         return None
     rows = enumerate(sheet.iter_rows(preserve_errors=True, empty_as_none=True), start=1)
     filled = (row for row in rows if row[1].count(None) < len(row[1]) and any(map(_is_filled, row[1])))
-    head = list(islice(filled, (settings.skip_rows or 0) + 2 * SEARCHED))
+    head = list(islice(filled, (settings.skip_rows or 0) + 2 * HEADER_SEARCH_ROWS))
     if not head:
         return None
-    layout = find_layout([Row(n, [_text(c) or "" for c in cells]) for n, cells in head], settings, expected)
+    layout = find_layout(
+        [Row(n, [_format_cell(c) or "" for c in cells]) for n, cells in head], settings, expected
+    )
     header = head[layout.start - 1][0] if layout.start else settings.skip_rows or 0
     return _Sheet(name, layout, chain(head[layout.start :], filled), sheet.width, header)
 
@@ -142,15 +150,15 @@ def _is_filled(cell: Any) -> bool:
     return cell is not None and (type(cell) is not str or bool(cell.strip()))
 
 
-def _text(cell: Any) -> str | None:
+def _format_cell(cell: Any) -> str | None:
     if cell is None or type(cell) is str:
         return cell
     if type(cell) is float:
-        return _number(cell)
+        return _format_number(cell)
     return cell.value if isinstance(cell, CellError) else spelled(cell)
 
 
-def _number(cell: float) -> str:
+def _format_number(cell: float) -> str:
     if abs(cell) >= 2**53:  # past this, the digits are not those that were typed
         return repr(cell)
     if cell.is_integer():
@@ -170,4 +178,4 @@ def _check_size(package: zipfile.ZipFile) -> None:
             f"The workbook unpacks to more than the limit of {limits.WORKBOOK // limits.MIB:,} MiB. "
             "Have it sent as CSV."
         )
-    limits.check_packing(sum(part.compress_size for part in parts), unpacked)
+    limits.check_compression_ratio(sum(part.compress_size for part in parts), unpacked)

@@ -18,32 +18,37 @@ from entrepot.extract.files.nesting import find_records
 from entrepot.extract.files.records import VALUE, Flattener, Item, Parent, Steps, steps_of
 from entrepot.project.files import FileSettings
 
-_OTHER_ENTITY = re.compile(rb"&(?!#|(?:amp|lt|gt|quot|apos);)[\w.:-]+;")
+_CUSTOM_ENTITY = re.compile(rb"&(?!#|(?:amp|lt|gt|quot|apos);)[\w.:-]+;")
 
 
 def read_xml(blocks: Iterator[bytes], settings: FileSettings, kinds: Kinds) -> Iterator[Rows]:
     head = next(blocks, b"")
-    path = steps_of(settings.records) or _find_records(head, Expected(settings))
-    flat = Flattener(settings, path, kinds)
-    return flat.chunks(_Parser(flat).items(chain([head], blocks)))
+    path = steps_of(settings.records) or _find_record_path(head, Expected(settings))
+    flattener = Flattener(settings, path, kinds)
+    return flattener.chunks(_Parser(flattener).items(chain([head], blocks)))
 
 
-def _find_records(head: bytes, expected: Expected) -> Steps:
+def _find_record_path(head: bytes, expected: Expected) -> Steps:
     parser = _Parser(None)
     parser.feed(head)
     if parser.root is None:
         return ("",)
     root = parser.root
-    if not len(root) and not expected.among(root.attrib):
+    if not len(root) and not expected.columns_among(root.attrib):
         return ("", root.tag, "*")
     path = find_records(_fields(root), expected)
-    if not path and not expected.among(_fields(root)) and len(root) == 1 and (len(root[0]) or root[0].attrib):
+    if (
+        not path
+        and not expected.columns_among(_fields(root))
+        and len(root) == 1
+        and (len(root[0]) or root[0].attrib)
+    ):
         path = (root[0].tag,)  # a single record
     return ("", root.tag, *path)
 
 
 @dataclass
-class _Open:
+class _OpenElement:
     element: Element
     parents: tuple[Parent, ...]  # of its children
     records: int = 0
@@ -52,22 +57,22 @@ class _Open:
 class _Parser:
     """The path is matched by its end, unless it starts with "". With no flattener, the whole tree is kept."""
 
-    def __init__(self, flat: Flattener | None) -> None:
-        self.flat = flat
+    def __init__(self, flattener: Flattener | None) -> None:
+        self.flattener = flattener
         self.root: Element | None = None
         self.tags = [""]
-        self.around: list[_Open] = []
+        self.ancestors: list[_OpenElement] = []
         self.depth = 0  # within a record
-        self.began = (0, 0)  # the line and byte of the record's start
+        self.record_start = (0, 0)  # the line and byte of the record's start
         self.found: list[Item] = []
-        self.fed = self.settled = 0  # bytes read, and those up to the last tag outside a record
+        self.bytes_fed = self.bytes_done = 0  # bytes read, and those up to the last tag outside a record
         self.has_doctype = False
         self.tree = TreeBuilder()
         self.parser = expat.ParserCreate("utf-8")
         self.parser.buffer_text = True
         self.parser.StartElementHandler, self.parser.EndElementHandler = self._start, self._end
         self.parser.CharacterDataHandler = self.tree.data
-        self.parser.EntityDeclHandler = self.parser.SkippedEntityHandler = _refuse_entities
+        self.parser.EntityDeclHandler = self.parser.SkippedEntityHandler = _reject_entities
         self.parser.StartDoctypeDeclHandler = lambda *_: setattr(self, "has_doctype", True)
 
     def items(self, blocks: Iterator[bytes]) -> Iterator[Item]:
@@ -81,7 +86,7 @@ class _Parser:
         try:
             # Expat wants the declaration on the very first byte.
             self.parser.Parse(
-                re.sub(rb"\A(\s+)(<\?xml.*?\?>)", rb"\2\1", data) if not self.fed else data, not block
+                re.sub(rb"\A(\s+)(<\?xml.*?\?>)", rb"\2\1", data) if not self.bytes_fed else data, not block
             )
         except expat.ExpatError as error:
             if not block:
@@ -91,18 +96,18 @@ class _Parser:
             raise UnreadableDelivery(
                 f"Line {error.lineno} is not valid XML: {expat.ErrorString(error.code)}. Have it corrected."
             ) from None
-        self.fed += len(data)
-        if self.fed - self.settled > limits.RECORD:
-            raise limits.too_long(self.began[0] if self.depth else self.parser.CurrentLineNumber)
+        self.bytes_fed += len(data)
+        if self.bytes_fed - self.bytes_done > limits.RECORD:
+            raise limits.too_long(self.record_start[0] if self.depth else self.parser.CurrentLineNumber)
 
     def _start(self, name: str, attributes: dict[str, str]) -> None:
         tag = name.rpartition(":")[2]
         if attributes:
             # With a DTD that is not read, expat drops an unknown entity from an attribute without a word.
-            if self.has_doctype and _OTHER_ENTITY.search(
+            if self.has_doctype and _CUSTOM_ENTITY.search(
                 (self.parser.GetInputContext() or b"").partition(b">")[0]
             ):
-                _refuse_entities()
+                _reject_entities()
             attributes = {
                 key.rpartition(":")[2]: value
                 for key, value in attributes.items()
@@ -117,12 +122,12 @@ class _Parser:
         if self.depth:
             self.depth += 1
             return
-        self.settled = self.parser.CurrentByteIndex
-        if self.flat and self._is_at(self.flat.path):
-            self.depth, self.began = 1, (self.parser.CurrentLineNumber, self.settled)
+        self.bytes_done = self.parser.CurrentByteIndex
+        if self.flattener and self._is_at(self.flattener.path):
+            self.depth, self.record_start = 1, (self.parser.CurrentLineNumber, self.bytes_done)
         else:
-            outer = self.around[-1].parents if self.around else ()
-            self.around.append(_Open(element, (Parent(tag, partial(_fields, element)), *outer)))
+            outer = self.ancestors[-1].parents if self.ancestors else ()
+            self.ancestors.append(_OpenElement(element, (Parent(tag, partial(_fields, element)), *outer)))
 
     def _is_at(self, path: Steps) -> bool:
         return tuple(self.tags[-len(path) :]) == path
@@ -132,31 +137,33 @@ class _Parser:
         if self.depth == 1:
             self._emit(element)
         elif not self.depth:
-            self.around.pop()
-        if not self.depth and self.flat:
+            self.ancestors.pop()
+        if not self.depth and self.flattener:
             # An element with nothing in it, on the way to the records, is an empty list of them.
-            on_path = any(self._is_at(self.flat.path[:n]) for n in range(1, len(self.flat.path)))
-            self.flat.reached |= not len(element) and (on_path or not self.around) and not _text(element)
-            self.flat.missed = True
-            if self.around and self.around[-1].element.find(element.tag) is not element:
-                del self.around[-1].element[-1]  # what repeats is no parent's field, and may have no end
+            on_path = any(self._is_at(self.flattener.path[:n]) for n in range(1, len(self.flattener.path)))
+            self.flattener.path_found |= (
+                not len(element) and (on_path or not self.ancestors) and not _text(element)
+            )
+            self.flattener.path_missing = True
+            if self.ancestors and self.ancestors[-1].element.find(element.tag) is not element:
+                del self.ancestors[-1].element[-1]  # what repeats is no parent's field, and may have no end
         self.depth = max(0, self.depth - 1)
         self.tags.pop()
 
     def _emit(self, element: Element) -> None:
-        assert self.flat
-        self.flat.reached = True
-        (line, start), self.settled = self.began, self.parser.CurrentByteIndex
+        assert self.flattener
+        self.flattener.path_found = True
+        (line, start), self.bytes_done = self.record_start, self.parser.CurrentByteIndex
         parents, position = (), 1
-        if self.around:
-            holder = self.around[-1]
-            del holder.element[-1]
-            holder.records += 1
-            parents, position = holder.parents, holder.records  # type: ignore[assignment]
-        self.found.append(Item(_fields(element), line, parents, position, self.settled - start))
+        if self.ancestors:
+            container = self.ancestors[-1]
+            del container.element[-1]
+            container.records += 1
+            parents, position = container.parents, container.records  # type: ignore[assignment]
+        self.found.append(Item(_fields(element), line, parents, position, self.bytes_done - start))
 
 
-def _refuse_entities(*_: object) -> NoReturn:
+def _reject_entities(*_: object) -> NoReturn:
     raise UnreadableDelivery(
         "It uses entities of its own, which are never expanded. Have it sent without them."
     )

@@ -3,21 +3,26 @@
 from entrepot.project.spelling import COUNTED_DATES
 from entrepot.sql import text
 from entrepot.staging.fields import Field
-from entrepot.staging.readings import Reading, cleaned, in_zone, iso_moment, matches, text_of
+from entrepot.staging.readings import Parser, cleaned, in_zone, matches, parse_iso_sql, text_of
 
 CENTURY = 1950
 _NANOSECONDS = {"unix": 10**9, "unix_ms": 10**6, "unix_us": 10**3, "unix_ns": 1}
 _FIRST_DAYS = {"excel": "1899-12-30", "excel_1904": "1904-01-01", "unix_days": "1970-01-01"}
 
 
-def formatted_moments(field: Field) -> Reading:
+def declared_format_parser(field: Field) -> Parser:
     formats, given = field.column.date_format or (), text_of(field)
-    ways = [counted(field, way) if way in COUNTED_DATES else _patterned(field, way) for way in formats]
+    attempts = [
+        from_serial(field, date_format) if date_format in COUNTED_DATES else _from_pattern(field, date_format)
+        for date_format in formats
+    ]
     problem = f"is not a {field.column.kind} in the date_format {' or '.join(formats)}"
-    return Reading(cleaned(field), f"coalesce({iso_moment(field, given)}, {', '.join(ways)})", text(problem))
+    return Parser(
+        cleaned(field), f"coalesce({parse_iso_sql(field, given)}, {', '.join(attempts)})", text(problem)
+    )
 
 
-def from_clock(field: Field, wall: str) -> str:
+def from_wall_clock(field: Field, wall: str) -> str:
     """What the clocks of the column's zone show, as its value."""
     if field.column.kind == "timestamp":
         return in_zone(wall, field.zone)
@@ -25,7 +30,7 @@ def from_clock(field: Field, wall: str) -> str:
     return day if field.column.round else f"CASE WHEN {day} = {wall} THEN {day} END"
 
 
-def counted(field: Field, unit: str) -> str:
+def from_serial(field: Field, unit: str) -> str:
     given = text_of(field)
     count = f"TRY_CAST(replace({given}, ',', '.') AS DECIMAL(28, 9))"
     if unit in _NANOSECONDS:
@@ -36,28 +41,28 @@ def counted(field: Field, unit: str) -> str:
     else:  # a fraction of a day is exact to a millisecond at best
         count = f"TRY_CAST(replace({given}, ',', '.') AS DOUBLE)"
         wall = f"(TIMESTAMP '{_FIRST_DAYS[unit]}' + to_milliseconds(round({count} * 86400000)))"
-        value = from_clock(field, wall)
-    sound = matches(given, r"-?\d+(?:[.,]\d+)?")
+        value = from_wall_clock(field, wall)
+    valid = matches(given, r"-?\d+(?:[.,]\d+)?")
     if unit == "excel":
-        sound += f" AND {count} >= 61"  # Excel believes in 29 February 1900
-    return f"CASE WHEN {sound} THEN TRY(CASE WHEN year({wall}) BETWEEN 1 AND 9999 THEN {value} END) END"
+        valid += f" AND {count} >= 61"  # Excel believes in 29 February 1900
+    return f"CASE WHEN {valid} THEN TRY(CASE WHEN year({wall}) BETWEEN 1 AND 9999 THEN {value} END) END"
 
 
-def _patterned(field: Field, pattern: str) -> str:
+def _from_pattern(field: Field, pattern: str) -> str:
     given = text_of(field)
-    read = f"try_strptime({given}, {text(pattern)})"
-    wall = f"make_timestamp(epoch_us({read}))" if "%z" in pattern else read
+    parsed = f"try_strptime({given}, {text(pattern)})"
+    wall = f"make_timestamp(epoch_us({parsed}))" if "%z" in pattern else parsed
     if "%y" in pattern:
         century = field.column.century_from or CENTURY
         shift = f"{century} + (year({wall}) + {10000 - century}) % 100 - year({wall})"
         wall = f"({wall} + to_years(CAST({shift} AS INTEGER)))"
-    value = _from_instant(field, in_zone(wall, "UTC")) if "%z" in pattern else from_clock(field, wall)
+    value = _from_instant(field, in_zone(wall, "UTC")) if "%z" in pattern else from_wall_clock(field, wall)
     # strptime also takes "epoch" and "infinity", and 26 for a year of four digits.
-    sound = f"TRY(CASE WHEN year({wall}) >= 1000 THEN {value} END)"
-    return f"CASE WHEN regexp_matches({given}, '\\d') THEN {sound} END"
+    valid = f"TRY(CASE WHEN year({wall}) >= 1000 THEN {value} END)"
+    return f"CASE WHEN regexp_matches({given}, '\\d') THEN {valid} END"
 
 
 def _from_instant(field: Field, instant: str) -> str:
     if field.column.kind == "timestamp":
         return instant
-    return from_clock(field, f"timezone({text(field.zone)}, {instant})")
+    return from_wall_clock(field, f"timezone({text(field.zone)}, {instant})")

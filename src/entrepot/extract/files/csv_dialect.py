@@ -10,9 +10,9 @@ from entrepot.extract.files import limits
 
 LINE_END = re.compile(rb"\r\n|\r|\n")
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n|\Z)")
-_GAP = re.compile(rb"(?:\r\n|\r|\n){1,10000}+")
+_BLANK_LINES = re.compile(rb"(?:\r\n|\r|\n){1,10000}+")
 _BADLY_QUOTED = 'a quote is not closed, or text follows it; correct the line, or set escape or quote = ""'
-_SWALLOWS = (
+_QUOTE_SPANS_RECORDS = (
     "a quote opens here and closes on a later line, around what look like records; correct the line, "
     "or set quote to say that all quotes are meant"
 )
@@ -44,11 +44,15 @@ class Dialect:
             physical = _LINE.match(data, start)
             assert physical
             end, text = physical.end(), physical[1]
-            if not text and (gap := _GAP.match(data, start)):
-                record = Record(line, [], start, gap.end(), line + len(gap[0].replace(b"\r\n", b"\n")))
+            if not text and (blank_lines := _BLANK_LINES.match(data, start)):
+                record = Record(
+                    line, [], start, blank_lines.end(), line + len(blank_lines[0].replace(b"\r\n", b"\n"))
+                )
             elif not self.quote or self.quote not in text:
                 record = Record(line, text.split(self.delimiter), start, end, line + 1)
-            elif quoted := self._quoted(data, start, line, complete or len(data) - start > limits.RECORD):
+            elif quoted := self._parse_quoted(
+                data, start, line, complete or len(data) - start > limits.RECORD
+            ):
                 record = quoted
             else:
                 return
@@ -59,30 +63,30 @@ class Dialect:
             yield record
             start, line = record.end, record.next_line
 
-    def _quoted(self, data: bytes, start: int, line: int, complete: bool) -> Record | None:
+    def _parse_quoted(self, data: bytes, start: int, line: int, complete: bool) -> Record | None:
         fields, position = [], start
-        while field := self._field.match(data, position):
+        while field := self._field_regex.match(data, position):
             inner, plain, after = field.groups()
-            if plain is not None and not complete and self._unclosed.match(data, position):
+            if plain is not None and not complete and self._unclosed_regex.match(data, position):
                 return None
-            fields.append(plain if inner is None else self._unescaped(inner))
+            fields.append(plain if inner is None else self._unescape(inner))
             position = field.end()
             if after != self.delimiter:
                 lines = LINE_END.split(data[start : field.start(3)])
                 if len(lines) > 1 and self._look_like_records(lines, len(fields)):
-                    return self._bad(data, start, line, _SWALLOWS)
+                    return self._malformed_record(data, start, line, _QUOTE_SPANS_RECORDS)
                 return Record(line, fields, start, position, line + len(lines))
-        if not complete and self._unclosed.match(data, position):
+        if not complete and self._unclosed_regex.match(data, position):
             return None
-        return self._bad(data, start, line, _BADLY_QUOTED)
+        return self._malformed_record(data, start, line, _BADLY_QUOTED)
 
-    def _bad(self, data: bytes, start: int, line: int, problem: str) -> Record:
+    def _malformed_record(self, data: bytes, start: int, line: int, problem: str) -> Record:
         """Only the first line is given up, so that a stray quote costs no other record."""
         physical = _LINE.match(data, start)
         assert physical
         fields, position, text = [], 0, physical[1]
-        while (field := self._field.match(text, position)) and field[3]:
-            fields.append(field[2] if field[1] is None else self._unescaped(field[1]))
+        while (field := self._field_regex.match(text, position)) and field[3]:
+            fields.append(field[2] if field[1] is None else self._unescape(field[1]))
             position = field.end()
         # The broken field and those after it stay unread: a key taken from them could be another row's.
         return Record(line, fields, start, physical.end(), line + 1, problem)
@@ -95,18 +99,18 @@ class Dialect:
         shapes = {re.sub(rb"[A-Z]+", b"A", re.sub(rb"\d+", b"9", first)) for first in firsts}
         return len(shapes) == 1 and bool(re.search(rb"[9A]", shapes.pop()))
 
-    def _unescaped(self, inner: bytes) -> bytes:
+    def _unescape(self, inner: bytes) -> bytes:
         if self.escape:
-            return self._escaped.sub(rb"\1", inner)
+            return self._escape_regex.sub(rb"\1", inner)
         return inner.replace(self.quote * 2, self.quote)
 
     @cached_property
-    def _escaped(self) -> re.Pattern[bytes]:
+    def _escape_regex(self) -> re.Pattern[bytes]:
         q, e = re.escape(self.quote), re.escape(self.escape)
         return re.compile(rb"(?:%b|%b(?=%b))([%b%b])" % (e, q, q, q, e))
 
     @cached_property
-    def _opened(self) -> bytes:
+    def _open_quote_pattern(self) -> bytes:
         q, e = re.escape(self.quote), re.escape(self.escape)
         escaped = rb"|%b(?:.|\Z)" % e if e else b""
         return rb"%b%b((?:[^%b%b]++|%b%b%b)*+)" % (self._padding, q, q, e, q, q, escaped)
@@ -116,11 +120,11 @@ class Dialect:
         return b"" if self.delimiter == b" " else b" *+"
 
     @cached_property
-    def _field(self) -> re.Pattern[bytes]:
+    def _field_regex(self) -> re.Pattern[bytes]:
         q, d = re.escape(self.quote), re.escape(self.delimiter)
-        rule = rb"(?:%b%b%b|(?!%b)([^%b\r\n]*+))(%b|\r\n|\r|\n|\Z)"
-        return re.compile(rule % (self._opened, q, self._padding, q, d, d), re.S)
+        pattern = rb"(?:%b%b%b|(?!%b)([^%b\r\n]*+))(%b|\r\n|\r|\n|\Z)"
+        return re.compile(pattern % (self._open_quote_pattern, q, self._padding, q, d, d), re.S)
 
     @cached_property
-    def _unclosed(self) -> re.Pattern[bytes]:
-        return re.compile(self._opened + rb"\Z", re.S)
+    def _unclosed_regex(self) -> re.Pattern[bytes]:
+        return re.compile(self._open_quote_pattern + rb"\Z", re.S)
