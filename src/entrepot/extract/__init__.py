@@ -1,4 +1,7 @@
-"""A source's deliveries, as text, with the position reached. Nothing here converts, filters or decides."""
+"""Extraction: reads a source's deliveries as text, with the position reached in the source.
+
+Nothing in this package converts values, filters rows or decides whether a delivery loads.
+"""
 
 from collections.abc import Iterator
 
@@ -6,7 +9,10 @@ from entrepot.extract.delivery import Delivery, Request
 
 
 def deliveries(request: Request) -> Iterator[Delivery]:
-    """What is new, oldest first. A file that was only touched comes too, and is known by its digest."""
+    """Return the source's new deliveries, oldest first.
+
+    A file that was touched but not changed is returned too. The caller recognises it by its digest.
+    """
     if request.source.is_log:
         from entrepot.extract import capture
 
@@ -21,7 +27,7 @@ def deliveries(request: Request) -> Iterator[Delivery]:
 
 
 def acknowledge(request: Request) -> None:
-    """Tell a change log that the warehouse has committed all that comes before `request.position`."""
+    """Confirm to a change log that the warehouse has committed everything before `request.position`."""
     if request.source.is_log:
         from entrepot.extract import capture
 

@@ -1,4 +1,4 @@
-"""What every kind of source hands over: deliveries, as text, with the position reached."""
+"""The types that all extractors share: the request, and the deliveries of text rows that answer it."""
 
 from __future__ import annotations
 
@@ -15,22 +15,22 @@ from entrepot.workspace import Workspace
 if TYPE_CHECKING:
     import pyarrow as pa
 
-Position = dict[str, Any]  # JSON, with no secret in it
+Position = dict[str, Any]  # how far a source has been read; stored as JSON, so it must hold no secret
 
-# Marks: what a reader knows about a row besides its values. Each is a text column, null where it has no say.
-PROBLEM = "_problem"  # why the record is malformed; it quotes no value
-TEXT = "_text"  # the malformed record, as it came
+# Marks are metadata that a reader adds to a row. Each is a text column, null where it does not apply.
+PROBLEM = "_problem"  # why the record is malformed; never quotes a value
+TEXT = "_text"  # the original text of a malformed record
 AT = "_at"  # from a change log: the inscription time, ISO 8601 with an offset
 SEQUENCE = "_sequence"  # from a change log: a whole number that orders changes within one instant
 DELETED = "_deleted"  # from a change log: "true" for a deletion
-UNSENT = "_unsent"  # from a change log: the headers whose unchanged value was left out, as ",a,b,"
-MOVED = "_moved"  # from a change log: "true" if a deletion at the SEQUENCE before is of its former key
-ERASED = "_erased"  # set by erasure: the columns that lost their value, as ",a,b,"
+UNSENT = "_unsent"  # from a change log: the headers whose unchanged value was omitted, as ",a,b,"
+MOVED = "_moved"  # from a change log: "true" if the key changed; the previous SEQUENCE deletes the old key
+ERASED = "_erased"  # set by erasure: the columns whose value was erased, as ",a,b,"
 
 
 @dataclass(frozen=True)
 class Rows:
-    """A chunk of a delivery. Later chunks may bring further columns and marks."""
+    """One chunk of a delivery's rows. Later chunks may have more columns and marks."""
 
     values: pa.RecordBatch  # all text, named as delivered; names may repeat or be empty
     lines: pa.Array  # int64, unique in the delivery: a record's first line, row or ordinal, from 1
@@ -39,40 +39,51 @@ class Rows:
 
 @dataclass(frozen=True)
 class Delivery:
-    name: str  # a file's name from where its pattern starts to vary, or a description with no secret in it
+    """What a source hands over at one time, such as a file or the result of a query."""
+
+    name: str  # a file's path below its pattern's base folder, or a description that holds no secret
     at: datetime
     kind: DeliveryKind
     rows: Iterable[Rows]
-    """Read once, before the next delivery is asked for. A header with no rows is one empty chunk.
+    """The chunks. Iterate over them once, before asking for the next delivery.
 
-    Raising `UnreadableDelivery` rejects the batch. Raising `SourceError` fails the source and keeps nothing.
+    A header with no rows gives one empty chunk. If the iteration raises `UnreadableDelivery`, the batch is
+    rejected. If it raises `SourceError`, the source fails and nothing is stored.
     """
     part: str | None = None
     number: int | None = None  # the {seq} of a file's name
-    digest: Callable[[], str | None] = lambda: None  # only files have one; it is worked out as they are read
-    stamp: str | None = None  # cheap to read, and differs whenever the content may
-    live: bool = False  # read from the source itself at `at`, and so newer than all that was read before
-    position: Callable[[], Position | None] = lambda: None  # asked once the rows have been read
+    digest: Callable[[], str | None] = lambda: None  # files only; computed while the file is read
+    stamp: str | None = None  # a cheap fingerprint, which changes whenever the content may have changed
+    live: bool = False  # read directly from the source at `at`, so newer than every earlier delivery
+    position: Callable[[], Position | None] = lambda: None  # call it after the rows have been read
     columns: Callable[[], Mapping[str, str]] = dict
-    """Asked once the rows have been read: headers whose values the reader spelled itself, in ISO form with a
-    decimal point, from typed cells. Each maps to "number", "date", "timestamp" or "boolean"."""
+    """The headers whose values were typed in the source. Call it after the rows have been read.
+
+    The reader formatted these values itself, in ISO form and with a decimal point. Each header maps to
+    "number", "date", "timestamp" or "boolean", or to "mixed" if it had several kinds of value.
+    """
     delimiter: Callable[[], str | None] = lambda: None  # of a CSV file; it hints at the decimal mark
 
 
 class Taken(NamedTuple):
+    """The digest and stamp of a file that has already been extracted."""
+
     digest: str
     stamp: str
 
 
 @dataclass(frozen=True)
 class Request:
-    """What a source is asked for. Extraction runs with the warehouse closed, beside other sources."""
+    """What to extract from a source.
+
+    Extraction runs with the warehouse closed, in parallel with other sources.
+    """
 
     workspace: Workspace
     source: Source
     scratch: Path
-    taken: Mapping[str, Taken] = field(default_factory=dict)  # the last file taken under each name
+    taken: Mapping[str, Taken] = field(default_factory=dict)  # the last file extracted under each name
     position: Position | None = None
     last_snapshot: datetime | None = None
     full: bool = False
-    dry_run: bool = False  # leave the source as it is: make no slot, acknowledge nothing
+    dry_run: bool = False  # leave the source unchanged: create no slot, acknowledge nothing

@@ -1,1 +1,1 @@
-"""The raw store, typing, checks and gates. Nothing here gives data a business meaning."""
+"""Staging: the raw store, typing, checks and gates. Nothing here applies business rules."""

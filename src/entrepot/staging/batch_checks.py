@@ -1,4 +1,4 @@
-"""What can be said only of a batch's rows together: repeats, conflicts, uniqueness, parents and counts."""
+"""Checks that need all of a batch's rows: duplicates, conflicts, uniqueness, references and counts."""
 
 from collections.abc import Iterator, Sequence
 
@@ -27,12 +27,12 @@ _BAD_LINES = f"(SELECT line FROM {ROW_ERRORS} WHERE severity = 'error')"
 def run_batch_checks(
     local: DuckDBPyConnection, job: Staging, fields: Sequence[Field], rows: int
 ) -> tuple[list[str], list[str]]:
-    """The errors and the warnings of the delivery as a whole."""
+    """Check `min_rows`, `max_rows` and `completeness`. Return the errors and the warnings."""
     if job.suspects or not job.checked:
         return [], []
     source, size = job.source, f"It has {rows:,} {'row' if rows == 1 else 'rows'}"
     messages: dict[Severity, list[str]] = {"error": [], "warning": []}
-    if job.kind == source.delivery:  # a file of changes between snapshots has no such size
+    if job.kind == source.delivery:  # the row limits do not apply to a delta file between snapshots
         if source.min_rows is not None and rows + job.raw.about.get("erased", 0) < source.min_rows:
             messages[source.severity("min_rows")].append(f"{size}; min_rows asks for {source.min_rows:,}.")
         if source.max_rows is not None and rows > source.max_rows:
@@ -51,7 +51,7 @@ def run_batch_checks(
 
 
 def finalize_rows(local: DuckDBPyConnection, job: Staging, fields: Sequence[Field], counts: Counts) -> Staged:
-    """Add the faults that rows have through others, leave only the good rows, and count."""
+    """Add the row errors that involve other rows, delete bad and duplicate rows, and return the counts."""
 
     def scalar(query: str) -> int:
         return int(local.execute(query).fetchall()[0][0])
@@ -85,11 +85,13 @@ def finalize_rows(local: DuckDBPyConnection, job: Staging, fields: Sequence[Fiel
 
 
 def _select_errors(columns: Sequence[str], problem: str, rows: str, severity: Severity = "error") -> str:
+    """Return a query that gives one row error for each of `rows`. `problem` is SQL."""
     value = display_value_sql([quote(name) for name in columns])
     return f"SELECT _line, {column_list_sql(columns)}, {value}, {problem}, '{severity}', hash_key FROM {rows}"
 
 
 def _replay_errors(job: Staging) -> list[str]:
+    """Return the query, if one is needed, that makes quarantined rows bad again in a replay."""
     rows = f"{ROWS} WHERE {is_checked_sql(job)} AND _line NOT IN {_BAD_LINES}"
     return (
         [_select_errors([], "'the row was set aside when its batch was loaded'", rows)]
@@ -99,11 +101,13 @@ def _replay_errors(job: Staging) -> list[str]:
 
 
 def _checkable_sql(job: Staging, fields: Sequence[Field], columns: Sequence[str]) -> str:
+    """Return SQL that is true in a row that is not a deletion and has a value in all these columns."""
     filled = " AND ".join(f"{quote(name)} NOT NULL" for name in columns)
     return f"NOT _deleted AND {filled} AND {was_delivered_sql(job, fields, columns)}"
 
 
 def _uniqueness_errors(job: Staging, fields: Sequence[Field]) -> Iterator[str]:
+    """Yield, for each `unique` setting, a query for the rows that share their value with another key."""
     source = job.source
     sets = [((name,), c.severity("unique")) for name, c in source.stored_columns.items() if c.unique]
     for columns, severity in [*sets, *((columns, source.severity("unique")) for columns in source.unique)]:
@@ -118,6 +122,7 @@ def _uniqueness_errors(job: Staging, fields: Sequence[Field]) -> Iterator[str]:
 
 
 def _orphan_errors(job: Staging, fields: Sequence[Field]) -> Iterator[str]:
+    """Yield, for each checked reference, a query for the rows whose parent key is unknown."""
     source = job.source
     for name, table in job.parents.items():
         link = source.references.get(name)
@@ -134,10 +139,13 @@ def _orphan_errors(job: Staging, fields: Sequence[Field]) -> Iterator[str]:
 
 
 def _duplicates_query(job: Staging) -> str:
-    """The rows that share their key and instant: the one `kept` of equal ones, and the `rival` of others.
+    """Return a query for the rows that share their key and inscription time with another row.
 
-    A row with an error is a version of its own. A row that is loaded already is kept, and has no rival,
-    except in a replay: there a changed key or a new column can set loaded rows against each other.
+    `kept` is true for the one row to keep. `rival` is the line of a row with different values, if there is
+    one. A row with an error never counts as equal to a good row.
+
+    A row that is already loaded is kept and has no rival, except in a replay, where a changed key or a new
+    column can make loaded rows conflict.
     """
     values = names(job.source.stored_columns, ROWS)
     return f"""
@@ -160,6 +168,7 @@ def _duplicates_query(job: Staging) -> str:
 
 
 def _conflict_errors(job: Staging) -> str:
+    """Return a query for the rows that have the same key and time as another row, but other values."""
     timed = " and time" if job.kind != "snapshot" and (job.source.inscribed_at or job.source.is_log) else ""
     rows = (
         f"{ROWS} JOIN (SELECT _line, rival AS _rival FROM {_DUPLICATES} WHERE rival NOT NULL) USING (_line)"

@@ -1,4 +1,4 @@
-"""The declared checks of single rows, each as the condition under which a row fails it."""
+"""The declared checks on single rows, each compiled to the SQL condition under which a row fails."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -22,9 +22,9 @@ _validated: dict[tuple[str, str], dict[str, list[str]]] = {}
 
 @dataclass(frozen=True)
 class RowCheck:
-    """All but `columns` and `severity` is SQL over a row of `Typing.select`."""
+    """One check on a row. `fails`, `value` and `problem` are SQL over a row of `Typing.select`."""
 
-    columns: Sequence[str]  # the names of those at fault
+    columns: Sequence[str]  # the columns that the row error names
     fails: str
     value: str
     problem: str
@@ -32,6 +32,7 @@ class RowCheck:
 
 
 def column_checks(field: Field) -> Iterator[RowCheck]:
+    """Yield the checks that a column's settings ask for, such as `required`, `min` and `pattern`."""
     column, value = field.column, field.value
 
     def row_check(setting: str, fails: str, problem: str) -> RowCheck:
@@ -74,7 +75,7 @@ def column_checks(field: Field) -> Iterator[RowCheck]:
 
 
 def year_range_check(field: Field) -> RowCheck:
-    """Python, and so most readers, cannot show a time outside the years 1 to 9999."""
+    """Return the check that a timestamp is in the years 1 to 9999, as Python and most clients need."""
     ends = [f"TIMESTAMP '{end}'" for end in ("0001-01-01", "9999-12-31 23:59:59.999999")]
     first, last = (f"{in_zone(end, 'UTC')}, {in_zone(end, field.zone)}" for end in ends)
     outside = f"{field.value} NOT BETWEEN greatest({first}) AND least({last})"
@@ -83,6 +84,7 @@ def year_range_check(field: Field) -> RowCheck:
 
 
 def custom_checks(source: Source, fields: Sequence[Field]) -> Iterator[RowCheck]:
+    """Yield the checks that the user wrote in SQL, in the source's `checks` setting."""
     by_alias = {field.alias: field for field in fields}
     for name, columns in vet_checks(source).items():
         check, used = source.checks[name], [by_alias[column] for column in columns]
@@ -100,13 +102,16 @@ def custom_checks(source: Source, fields: Sequence[Field]) -> Iterator[RowCheck]
 
 
 def display_value_sql(values: Sequence[str]) -> str:
-    """The values at fault, as one text."""
+    """Return SQL that joins the offending values into one text, for a row error."""
     texts = [f"CAST({value} AS VARCHAR)" for value in values] or [NOTHING]
     return texts[0] if len(texts) == 1 else " || ', ' || ".join(f"coalesce({each}, '')" for each in texts)
 
 
 def vet_checks(source: Source) -> dict[str, list[str]]:
-    """Try the user's SQL and patterns where an error does no harm. Gives the columns that each check uses."""
+    """Validate the user's SQL checks and patterns, and return the columns that each check uses.
+
+    They are tried in a separate, empty database, where an error does no harm.
+    """
     patterns = {name: c.pattern for name, c in source.columns.items() if c.pattern is not None}
     if not (source.checks or patterns):
         return {}
@@ -128,8 +133,10 @@ def vet_checks(source: Source) -> dict[str, list[str]]:
 
 
 def _validate_check(sandbox: duckdb.DuckDBPyConnection, source: Source, name: str) -> list[str]:
+    """Raise `ProjectError` unless a check is one condition on one row. Return the columns that it uses."""
     sql, setting = source.checks[name].sql, f"checks.{name}"
-    # Only a query can name a file or an address. A text that parses bare and in brackets is one expression.
+    # Only a query could read a file or a URL, so the text must be a single expression with no subquery. It is
+    # a single expression if it parses both with and without brackets around it.
     trees = [
         json.loads(_execute(sandbox, f"SELECT json_serialize_sql({text(query)})", source, setting)[0][0])
         for query in (f"SELECT {sql}\n", f"SELECT ({sql}\n)")
@@ -173,13 +180,14 @@ def _project_error(source: Source, setting: str, problem: str) -> ProjectError:
 
 
 def _literal(field: Field, given: Any) -> str:
+    """Return a value from a column's settings as an SQL literal that compares with the column's values."""
     column, value = field.column, field.column.value(given)
     if isinstance(value, str):
         return normalised(column, text(value))
     if isinstance(value, bool):
         return str(value)
     if isinstance(value, Decimal):
-        # DuckDB compares two decimals in a type that holds both, and fails where there is none.
+        # DuckDB casts two decimals to a type that holds both, and fails if that needs over 38 digits.
         _, digits, exponent = value.as_tuple()
         whole = max(len(digits) + int(exponent), column.whole_digits)
         exact = column.kind != "float" and whole + max(-int(exponent), column.scale) <= 38

@@ -1,4 +1,4 @@
-"""Dates and times in a declared format: a pattern, or a count from some origin."""
+"""Parsing of dates and times with a declared `date_format`: a strptime pattern, or a count since an epoch."""
 
 from entrepot.project.spelling import COUNTED_DATES
 from entrepot.sql import text
@@ -11,6 +11,7 @@ _FIRST_DAYS = {"excel": "1899-12-30", "excel_1904": "1904-01-01", "unix_days": "
 
 
 def declared_format_parser(field: Field) -> Parser:
+    """Return a parser that tries ISO 8601, and then each of the column's formats in order."""
     formats, given = field.column.date_format or (), text_of(field)
     attempts = [
         from_serial(field, date_format) if date_format in COUNTED_DATES else _from_pattern(field, date_format)
@@ -23,7 +24,10 @@ def declared_format_parser(field: Field) -> Parser:
 
 
 def from_wall_clock(field: Field, wall: str) -> str:
-    """What the clocks of the column's zone show, as its value."""
+    """Return SQL that converts a local time in the column's zone to the column's type.
+
+    For a date column, a time other than midnight gives null, unless `round` is set.
+    """
     if field.column.kind == "timestamp":
         return in_zone(wall, field.zone)
     day = f"CAST({wall} AS DATE)"
@@ -31,6 +35,7 @@ def from_wall_clock(field: Field, wall: str) -> str:
 
 
 def from_serial(field: Field, unit: str) -> str:
+    """Return SQL that parses a count since an epoch, such as Unix seconds or Excel days."""
     given = text_of(field)
     count = f"TRY_CAST(replace({given}, ',', '.') AS DECIMAL(28, 9))"
     if unit in _NANOSECONDS:
@@ -44,7 +49,7 @@ def from_serial(field: Field, unit: str) -> str:
         value = from_wall_clock(field, wall)
     valid = matches(given, r"-?\d+(?:[.,]\d+)?")
     if unit == "excel":
-        valid += f" AND {count} >= 61"  # Excel believes in 29 February 1900
+        valid += f" AND {count} >= 61"  # Excel wrongly counts a 29 February 1900
     return f"CASE WHEN {valid} THEN TRY(CASE WHEN year({wall}) BETWEEN 1 AND 9999 THEN {value} END) END"
 
 
@@ -57,7 +62,7 @@ def _from_pattern(field: Field, pattern: str) -> str:
         shift = f"{century} + (year({wall}) + {10000 - century}) % 100 - year({wall})"
         wall = f"({wall} + to_years(CAST({shift} AS INTEGER)))"
     value = _from_instant(field, in_zone(wall, "UTC")) if "%z" in pattern else from_wall_clock(field, wall)
-    # strptime also takes "epoch" and "infinity", and 26 for a year of four digits.
+    # Reject what strptime also accepts: "epoch", "infinity", and 26 as a four-digit year.
     valid = f"TRY(CASE WHEN year({wall}) >= 1000 THEN {value} END)"
     return f"CASE WHEN regexp_matches({given}, '\\d') THEN {valid} END"
 

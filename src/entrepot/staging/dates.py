@@ -1,4 +1,7 @@
-"""Dates and times as people write them. Each distinct day is read once, and then looked up."""
+"""Parsing of dates and times whose format is not declared.
+
+Each distinct day text is parsed once, in Python. The rows then look it up through a join.
+"""
 
 from collections import Counter
 from datetime import date
@@ -27,12 +30,13 @@ _CLOCK = (
 )
 _CLOCK_PARTS = ["hour", "minute", "second", "fraction", "half", "utc", "sign", "hours", "minutes"]
 _COMPACT_TIMESTAMP = r"^(\d{8}|\d{4}-\d\d-\d\d)T?(\d\d)(\d\d)(\d\d)"
-_SERIAL = r"[2-6]\d{4}(?:[.,]\d+)?"  # a spreadsheet's days, from 1954 to 2091
+_SERIAL = r"[2-6]\d{4}(?:[.,]\d+)?"  # spreadsheet serial dates, from 1954 to 2091
 _MAX_LENGTH = 80
-_MAX_DISTINCT_DAYS = 300_000  # eight centuries of them
+_MAX_DISTINCT_DAYS = 300_000  # about eight centuries
 
 
 def detect_date_parser(local: DuckDBPyConnection, rows: str, field: Field) -> Parser:
+    """Return a parser for a date or timestamp column, detecting the order of day, month and year."""
     column, given, days = field.column, text_of(field), quote(f"_days {field.alias}")
     written = cleaned(field)
     if not (simple_counts := _count_days(local, rows, field, written, simple=True)):
@@ -82,6 +86,7 @@ def detect_date_parser(local: DuckDBPyConnection, rows: str, field: Field) -> Pa
 
 
 def _day_part_sql(given: str, simple: bool) -> str:
+    """Return SQL for a text without its time of day."""
     day = f"split_part({given}, ' ', 1)" if simple else f"regexp_replace({given}, {text(_CLOCK)}, '')"
     return f"CASE WHEN strlen({given}) <= {_MAX_LENGTH} THEN {day} END"
 
@@ -89,8 +94,10 @@ def _day_part_sql(given: str, simple: bool) -> str:
 def _count_days(
     local: DuckDBPyConnection, rows: str, field: Field, written: str, simple: bool
 ) -> dict[str, int]:
-    """How often each day is written. The `simple` survey is quick, and gives up where it finds more than
-    digits for a day and digits for a time."""
+    """Count the values by their day text, or else as "iso", "serial" or "junk".
+
+    The `simple` mode is faster, but handles only numeric days and times. It returns {} if it meets others.
+    """
     digits = matches("given", r"[\d./-]{1,10}(?: \d\d?:\d\d(?::\d\d)?)?") if simple else "true"
     days = local.execute(f"""
         SELECT CASE
@@ -106,6 +113,7 @@ def _count_days(
 def _choose_orders(
     orders: list[str], candidates: dict[str, dict[str, date]], counts: dict[str, int]
 ) -> list[str]:
+    """Return the orders of day, month and year that the values do not rule out, best first."""
     tally: Counter[frozenset[str]] = Counter()
     for day, found in candidates.items():
         tally[frozenset(found)] += counts[day]
@@ -118,6 +126,7 @@ def _choose_orders(
 
 
 def _unambiguous_date(found: dict[str, date], orders: list[str]) -> date | None:
+    """Return the date on which all these orders agree, or None."""
     dates = {found.get(order) for order in orders}
     return dates.pop() if len(dates) == 1 else None
 
@@ -128,7 +137,10 @@ def _simple_datetime_sql(field: Field, day: str, clock: str) -> str:
 
 
 def _any_datetime_sql(field: Field, day: str, clock: str, as_wall_clock: bool = False) -> str:
-    """With `whole`, the time on the clock, whatever the column's type."""
+    """Return SQL that combines a day with a time in any supported form, such as `3:05 pm` or `15h05`.
+
+    With `as_wall_clock`, it gives the time as written, with no zone, whatever the column's type.
+    """
     hour, hours, minutes = (f"CAST('0' || c.{part} AS INTEGER)" for part in ("hour", "hours", "minutes"))
     wall = f"""({day} + TRY_CAST(
         CASE WHEN c.half = '' THEN {hour}

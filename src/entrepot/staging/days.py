@@ -1,4 +1,4 @@
-"""A day as people write it, and the dates that it could mean."""
+"""Parsing of one written day, such as `3 mars 2026` or `03/04/26`, into the dates that it could mean."""
 
 import re
 import unicodedata
@@ -41,7 +41,7 @@ _FORMS = [
 
 
 def possible_dates(written: str, declared: str | None, century: int) -> dict[str, date]:
-    """The date that a text means under each order of day, month and year that it fits."""
+    """Return the date that a text means under each order of day, month and year that it fits."""
     plain = " ".join(
         "".join(c for c in unicodedata.normalize("NFKD", written) if not unicodedata.combining(c))
         .lower()
@@ -50,10 +50,10 @@ def possible_dates(written: str, declared: str | None, century: int) -> dict[str
     allowed = [declared] if declared else ORDERS
     for form, orders in _FORMS:
         if match := form.fullmatch(plain):
-            if len(orders) == 1:  # the text shows its own order
+            if len(orders) == 1:  # this form has only one possible order
                 day = _build_date(match.groups(), orders[0], century)
                 return dict.fromkeys(allowed, day) if day else {}
-            # Unless that is declared, a year of two digits comes first only between dashes.
+            # Unless the order is declared, a two-digit year can come first only in a date with dashes.
             usual = [order for order in allowed if declared or order != "ymd" or "-" in plain]
             return {order: day for order in usual if (day := _build_date(match.groups(), order, century))}
     return {}

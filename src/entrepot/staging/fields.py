@@ -1,4 +1,7 @@
-"""The columns to read from a raw batch: the declared ones, and those that steer the load."""
+"""The columns to read from a raw batch: the declared columns and the control columns.
+
+Control columns give a row's inscription time, its sequence number and whether it is a deletion.
+"""
 
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
@@ -16,13 +19,15 @@ NOTHING = "CAST(NULL AS VARCHAR)"
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    name: str  # as faults show it
-    alias: str  # of its typed value: the name, or the mark whose part it plays
-    column: Column  # with the spelling that it inherits
+    """One column to type: its settings, and where its text comes from."""
+
+    name: str  # as shown in row errors
+    alias: str  # the typed column's name: `name`, or for a control column the mark that it supplies
+    column: Column  # with the format settings that it inherits from the source
     raw: str  # SQL for its text as delivered
-    cells: str | None = None  # what a reader said of its typed cells; see `Delivery.columns`
-    needed: bool = False  # a row is of no use without it
-    tidy: bool = False  # its text needs no cleaning
+    cells: str | None = None  # the kind of typed cell that the reader found; see `Delivery.columns`
+    needed: bool = False  # a row cannot load without it, as with a key column
+    tidy: bool = False  # its text needs no trimming or Unicode normalisation
 
     @property
     def value(self) -> str:
@@ -34,10 +39,12 @@ class Field:
 
 
 def inherited(source: Source, column: Column) -> Column:
+    """Return the column with the source's format settings applied where it has none of its own."""
     return column.model_copy(update=source.settled() | column.settled())
 
 
 def fields_of(job: Staging) -> tuple[list[Field], Matching]:
+    """Return the fields to type, and the result of matching the batch's headers to them."""
     source, raw = job.source, job.raw
     control = {mark: name for mark, name in _control_columns(job).items() if mark not in raw.marks}
     from_name = _file_name_values(job)
@@ -50,7 +57,7 @@ def fields_of(job: Staging) -> tuple[list[Field], Matching]:
         if found := matching.found.get(name):
             cells = (raw.about.get("columns") or {}).get(raw.header[found])
             resolved = inherited(source, column)
-            # Erasure may have taken the only clue to a spelling, and so notes what was learned before.
+            # Erasure may remove the only value that showed a format, so it stores the detected settings.
             learned = (raw.about.get("spelling") or {}).get(name, {})
             resolved = resolved.model_copy(
                 update={k: v for k, v in learned.items() if getattr(resolved, k) is None}
@@ -73,18 +80,20 @@ def fields_of(job: Staging) -> tuple[list[Field], Matching]:
 
 
 def _control_columns(job: Staging) -> dict[str, str]:
+    """Return the name of the control column that supplies each mark in this batch."""
     source = job.source
     named = {
         AT: source.inscribed_at,
         SEQUENCE: source.sequence,
         DELETED: source.deleted and source.deleted.column,
     }
-    if job.kind == "snapshot":  # the full read of a database or an API still has its soft-deleted rows
+    if job.kind == "snapshot":  # a full read of a database or an API still includes soft-deleted rows
         named = {} if source.files else {DELETED: named[DELETED]}
     return {mark: name for mark, name in named.items() if name}
 
 
 def _file_name_values(job: Staging) -> dict[str, str]:
+    """Return the values of the columns `part` and `date` that come from the file's name."""
     source = job.source
     values = {} if job.part is None else {"part": job.part}
     if "{date}" in (source.files or ""):

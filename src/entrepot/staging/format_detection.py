@@ -1,4 +1,4 @@
-"""Choosing among the ways to read a column, by the values that only some of them fit."""
+"""The choice among a column's possible formats, based on the values that fit only some of them."""
 
 from collections.abc import Container, Sequence
 
@@ -6,17 +6,20 @@ _CLEAR_LEAD = 3
 
 
 def are_outliers(unclear: int, plain: int) -> bool:
-    """Whether a few unclear values among plain ones are just bad values."""
+    """True if the unclear values are so few, next to the plain ones, that they are just bad values."""
     return plain >= _CLEAR_LEAD * unclear
 
 
 def choose_formats(
     formats: Sequence[str], tally: Sequence[tuple[Container[str], int]], ambiguous: bool
 ) -> list[str]:
-    """The ways that stay in the running, best first. `tally` counts the values by the ways that fit them.
+    """Return the formats that the values do not rule out, best first.
 
-    A value that the one way left does not fit is a bad value. Where some values are `doubtful`, having two
-    readings, it might instead be the clue to them all, so the best way must then be well ahead.
+    `tally` pairs each set of formats with the number of values that fit exactly those.
+
+    If one format remains, a value that does not fit it is a bad value. But if some values are `ambiguous`,
+    with a different meaning in each format, that value might be the only sign of the true format. So the best
+    format must then lead by a wide margin.
     """
 
     def lead(candidate: str, over: str) -> int:

@@ -1,4 +1,7 @@
-"""The gates: whether a batch may load. Each gives its reason, with the setting that would settle it."""
+"""The gates, which decide whether a batch may load.
+
+Each returns None to let the batch pass, or else the reason to stop it, with any setting that would allow it.
+"""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -10,11 +13,12 @@ from entrepot.project import Source
 from entrepot.staging.staged import Staged
 from entrepot.words import count
 
-LARGE = 100  # keys or rows: from here on, shares mean something and a repeat is no coincidence
+LARGE = 100  # from this many keys or rows, percentages are meaningful and a repeat is not a coincidence
 FEW = 5
 
 
 def rejection(source: Source, staged: Staged, rows: int) -> str | None:
+    """Reject a batch that failed as a whole, or that has more bad rows than the source allows."""
     if staged.refusal:
         return staged.refusal
     if staged.bad <= source.error_limit(rows):
@@ -27,7 +31,7 @@ def rejection(source: Source, staged: Staged, rows: int) -> str | None:
 
 
 def gap(batch: Batch, numbered: Sequence[Batch]) -> str | None:
-    """`numbered` are the other batches of its source and part."""
+    """Make a batch wait for lower numbers. `numbered` are the other batches of its source and part."""
     if batch.number is None or batch.waived:
         return None
     passed = [b.number or 0 for b in numbered if b.status not in ("staged", "waiting")]
@@ -44,7 +48,7 @@ def gap(batch: Batch, numbered: Sequence[Batch]) -> str | None:
 
 
 def repeat(source: Source, batch: Batch, identical: Sequence[Batch]) -> str | None:
-    """`twins` are earlier batches with the same bytes."""
+    """Hold a large batch that repeats another. `identical` are the earlier batches with the same bytes."""
     if source.allow_repeats or batch.kind == "snapshot" or batch.rows < LARGE:
         return None
     for earlier in identical:
@@ -54,7 +58,10 @@ def repeat(source: Source, batch: Batch, identical: Sequence[Batch]) -> str | No
 
 
 def renamed(source: Source, batch: Batch, same_date: Sequence[Batch]) -> str | None:
-    """`same_date` are the loaded batches of its kind, delivery time and part."""
+    """Hold a file that would override one with another name.
+
+    `same_date` are the loaded batches with the same kind, delivery time and part.
+    """
     if source.allow_renamed or batch.kind == "changes" or not batch.digest or not same_date:
         return None
     if any(other.delivery == batch.delivery for other in same_date):
@@ -66,12 +73,14 @@ def renamed(source: Source, batch: Batch, same_date: Sequence[Batch]) -> str | N
 
 
 def future(source: Source, latest: datetime, now: datetime) -> str | None:
+    """Hold a batch whose latest inscription time is more than a day in the future."""
     if source.allow_future or latest <= now + timedelta(days=1):
         return None
     return "It is inscribed more than a day in the future. If that is right, set allow_future = true."
 
 
 def moved_rows(source: Source, batch: Batch, count_moved: Callable[[], int]) -> str | None:
+    """Hold a partition that has keys of another partition. `count_moved` counts those keys."""
     if batch.kind != "partition" or source.rows_move or not (keys := count_moved()):
         return None
     return (
@@ -81,7 +90,10 @@ def moved_rows(source: Source, batch: Batch, count_moved: Callable[[], int]) -> 
 
 
 def too_much_change(source: Source, changed: int, removed: int, baseline: Callable[[int], int]) -> str | None:
-    """`baseline` counts the known keys, and may stop at the number given, which lets the batch pass."""
+    """Hold a batch that changes more keys than `max_change` allows, or removes most of a small source.
+
+    `baseline(n)` counts the known keys. It may stop counting at n, since that many let the batch pass.
+    """
     limit = source.change_limit
     if limit is None or not changed:
         return None

@@ -1,4 +1,4 @@
-"""Which column of a raw batch serves which declared column, and what to say when its shape has changed."""
+"""Matching of a raw batch's headers to the declared columns, with advice for when the headers change."""
 
 from __future__ import annotations
 
@@ -25,16 +25,21 @@ _MAX_LISTED = 8
 
 @dataclass(frozen=True)
 class Matching:
-    found: Mapping[str, str]  # by declared column, its name in the raw batch
-    unclear: tuple[str, ...]  # a sentence for each column that several could serve
-    lacking: Mapping[str, str]  # a sentence for each column that must be there, and is not
+    """The result of matching headers to declared columns."""
+
+    found: Mapping[str, str]  # maps each declared column to its name in the raw batch
+    unclear: tuple[str, ...]  # a message for each column that matches several headers
+    lacking: Mapping[str, str]  # a message for each missing column that is not optional
     notes: tuple[str, ...]
 
 
 def match_headers(
     source: Source, raw: RawFile, columns: Mapping[str, Column] | None = None, spare: Container[str] = ()
 ) -> Matching:
-    """`spare` columns have a value even if the delivery lacks them."""
+    """Match the batch's headers to `columns`, which default to the source's columns.
+
+    `spare` columns get a value elsewhere, such as the file's name, so they are never reported as missing.
+    """
     columns = {n: c for n, c in (columns or source.columns).items() if not c.line_number}
     table = f"[sources.{source.name}.columns]"
     headers = {name: header.strip() for name, header in raw.header.items()}
@@ -58,7 +63,7 @@ def match_headers(
             fnmatchcase(header.lower(), p.lower().replace("[", "[[]")) for p in (*source.ignore, *source.drop)
         )
     ]
-    undeclared = list(dict.fromkeys(undeclared)) if used else []  # with no match, they may well be values
+    undeclared = list(dict.fromkeys(undeclared)) if used else []  # if none match, they may be data values
     lacking, notes = {}, []
     for name in [name for name, found in candidates.items() if not found and name not in spare]:
         column, similar = columns[name], _guess_renamed_header(name, columns[name], undeclared)
@@ -90,7 +95,7 @@ def match_headers(
 
 
 def column_name(header: str, taken: Container[str] = ()) -> str:
-    """A name that a column with this header could be declared under."""
+    """Suggest a valid column name for a header, avoiding the names in `taken`."""
     header = re.sub(r"(?i)\bn[°º]|#", " no ", header)
     spaced = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", header.replace("%", " pct "))
     plain = "".join(c for c in unicodedata.normalize("NFKD", spaced) if not unicodedata.combining(c))
@@ -99,7 +104,7 @@ def column_name(header: str, taken: Container[str] = ()) -> str:
         stem = f"n_{stem}"
     elif stem in RESERVED:
         stem = f"source_{stem}"
-    if len(stem.encode()) > LONGEST_NAME - 5:  # room for a number
+    if len(stem.encode()) > LONGEST_NAME - 5:  # leave room for a numeric suffix
         stem = stem.encode()[: LONGEST_NAME - 5].decode(errors="ignore").rsplit("_", 1)[0]
     name, number = stem, 1
     while name in taken:
@@ -111,13 +116,14 @@ def column_name(header: str, taken: Container[str] = ()) -> str:
 def _find_candidates(
     name: str, column: Column, headers: dict[str, str], by_normal_form: dict[str, list[str]]
 ) -> list[str]:
+    """Return the raw columns that match a declared one: by position, exact header or normalised header."""
     if column.position:
         placed = list(headers)[column.position - 1 : column.position]
         expected = set(map(normal, column.header))
         return [found for found in placed if not expected or normal(headers[found]) in expected]
     for wanted in (column.header, (name,)):
         exact = [found for found, header in headers.items() if header in wanted]
-        exact = exact or [found for found in wanted if found in headers]  # a repeat, such as "Voix (2)"
+        exact = exact or [found for found in wanted if found in headers]  # a duplicate, like "Voix (2)"
         alike = [
             found
             for word in dict.fromkeys(map(normal, wanted))
@@ -130,11 +136,14 @@ def _find_candidates(
 
 
 def steering_names(source: Source) -> list[str]:
+    """Return the names of the source's control columns: inscription time, sequence and deletion flag."""
     named = (source.inscribed_at, source.sequence, source.deleted and source.deleted.column)
     return [name for name in named if name]
 
 
 def _guess_renamed_header(name: str, column: Column, undeclared: list[str]) -> str | None:
+    """Return the undeclared header that is most likely the missing column's new name, or None."""
+
     def similarity(header: str) -> float:
         pairs = [(normal(header), normal(wanted)) for wanted in (name, *column.header)]
         return max(0.8 if b in a or a in b else SequenceMatcher(None, a, b).ratio() for a, b in pairs)
@@ -171,7 +180,10 @@ def _undeclared_message(source: Source, headers: list[str]) -> str:
 
 
 def _suggest_settings(name: str, column: Column, settings: str) -> str:
-    """A whole line only where pasting it would lose no setting, such as `personal`."""
+    """Return the text that suggests new settings for a column.
+
+    It is a whole TOML line only if pasting it over the old line would lose no setting, such as `personal`.
+    """
     if column.model_fields_set - {"type", "header"}:
         return f"{settings}, among the settings of {name}"
     return _toml_line(name, column.type, settings)

@@ -1,4 +1,4 @@
-"""Hash keys, and keys as a person types them."""
+"""Hash keys, and the parsing of a key that a user gives as text."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,10 @@ from entrepot.staging.typed import Typing, problem_of
 
 
 def hash_key(columns: Sequence[str], types: Sequence[str]) -> str:
-    """SQL for the hash of a key's typed parts, null if one is. Each part but the last follows its length."""
+    """Return SQL for the hash of a key's typed parts, which is null if any part is null.
+
+    Each part but the last is prefixed with its length, so that ("ab", "c") and ("a", "bc") differ.
+    """
     *leading, last = (_canonical(column, kind) for column, kind in zip(columns, types, strict=True))
     encoded = " || ".join([*(f"strlen({part}) || ':' || {part}" for part in leading), last])
     return f"CAST(md5_number({encoded}) AS UUID)"
@@ -23,7 +26,10 @@ def hash_key(columns: Sequence[str], types: Sequence[str]) -> str:
 def typed_key(
     local: DuckDBPyConnection, source: Source, parts: Sequence[str]
 ) -> tuple[UUID, tuple[Any, ...]]:
-    """A key's hash and values, read as a delivery's would be. It may stop short of the start of validity."""
+    """Parse a key as if it came in a delivery, and return its hash and its typed values.
+
+    If the key ends with the start of validity, that part may be omitted.
+    """
     if len(parts) not in (len(source.key), len(source.key_columns)):
         raise UsageError(
             f"The key of {source.name} is {', '.join(source.key_columns)}. Give one value for each."
@@ -43,15 +49,16 @@ def typed_key(
     hashed, *typed, problems = result.to_arrow_table().to_pylist()[0].values()
     for field, value, problem in zip(fields, typed, problems, strict=True):
         if value is None:
-            reason = (problem or "is empty").partition("; ")[0]  # the advice is for deliveries
+            reason = (problem or "is empty").partition("; ")[0]  # drop advice meant for deliveries
             raise UsageError(f"The value given for {field.name} {reason}. Correct the key.")
     return UUID(hashed), tuple(typed)
 
 
 def _canonical(column: str, kind: str) -> str:
+    """Return SQL for the text of one key part that goes into the hash."""
     if kind == "timestamp":
         column = f"epoch_us({column})"
-    elif kind.startswith("decimal"):  # alike at every precision and scale
+    elif kind.startswith("decimal"):  # the same text at every precision and scale
         shortest = f"regexp_replace(CAST({column} AS VARCHAR), '\\.0*$|(\\.\\d*[1-9])0+$', '\\1')"
         return f"regexp_replace({shortest}, '^(-?)0', '\\1')"
     return f"CAST({column} AS VARCHAR)"

@@ -1,4 +1,7 @@
-"""A delivery as a workbook with its faults marked, to hand back to its sender. Every cell is text."""
+"""Export of a delivery as a workbook with its row errors highlighted, to return to its sender.
+
+Every cell is written as text.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,7 +18,7 @@ from entrepot.project.columns import Column
 from entrepot.staging.headers import match_headers, steering_names
 from entrepot.staging.raw import RawFile
 
-MOST_ROWS = 1_048_575  # below the header
+MOST_ROWS = 1_048_575  # Excel's limit, less the header row
 _MAX_CELL_LENGTH = 32_767  # in UTF-16 units
 _ERROR_COLUMNS = ("line", "column", "value", "problem", "severity")
 _STYLES: dict[str, dict[str, object]] = {
@@ -26,11 +29,11 @@ _STYLES: dict[str, dict[str, object]] = {
 }
 
 RowError = dict[str, Any]
-Cells = Sequence[tuple[object, str]]  # each with its style
+Cells = Sequence[tuple[object, str]]  # each cell's value and style name
 
 
 def write_marked(raw: RawFile, source: Source, row_errors: pa.Table, path: Path) -> None:
-    """A delivery that is too long for a sheet shows only its faulty rows."""
+    """Write the marked workbook. If the delivery is too long for one sheet, write only the marked rows."""
     if path.suffix.lower() != ".xlsx" or not path.parent.is_dir():
         raise UsageError(f"Cannot write {path}. Name a file that ends in .xlsx, in a folder that exists.")
     listed = row_errors.select(_ERROR_COLUMNS).sort_by("line").slice(0, MOST_ROWS).to_pylist()
@@ -72,7 +75,7 @@ def _marked_rows(raw: RawFile, source: Source, row_errors: list[RowError]) -> It
             if not line_errors and raw.rows > MOST_ROWS:
                 continue
             styles = ["plain"] * len(values)
-            for error in line_errors:  # errors come last, and so outshine warnings
+            for error in line_errors:  # errors are sorted last, so their style overrides that of warnings
                 named = [positions[name] for name in (error["column"] or "").split(", ") if name in positions]
                 for position in named if error["column"] else range(len(values)):
                     styles[position] = error["severity"]
@@ -102,7 +105,7 @@ def _write_sheet(sheet: Any, styles: dict[str, Any], headers: Sequence[str], row
 def _write_cell(sheet: Any, row: int, position: int, value: str, style: Any) -> None:
     if len(value) > _MAX_CELL_LENGTH // 2 and len(units := value.encode("utf-16-le")) > 2 * _MAX_CELL_LENGTH:
         value = units[: 2 * _MAX_CELL_LENGTH - 2].decode("utf-16-le", errors="ignore") + "…"
-    if value.startswith("<r>") and value.endswith("</r>"):  # XlsxWriter would take it for its own markup
+    if value.startswith("<r>") and value.endswith("</r>"):  # XlsxWriter would treat it as rich text
         sheet.write_rich_string(row, position, value[0], style, value[1:], style)
     else:
         sheet.write_string(row, position, value, style)

@@ -1,4 +1,4 @@
-"""Numbers as people write them: a decimal comma, grouped thousands, a currency sign."""
+"""Parsing of formatted numbers, with a decimal comma, thousands separators or a currency sign."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,7 +22,10 @@ from entrepot.staging.readings import (
 )
 
 Origin = Literal["program", "continental", "unknown"]
-"""What is known of a delivery's writer: it follows no locale, or it put semicolons between fields."""
+"""A hint about who wrote a delivery.
+
+"program" uses no locale. "continental" put semicolons between fields, which suggests a decimal comma.
+"""
 
 _CODES = "EUR|USD|GBP|CHF|JPY|CNY|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|RON|BRL|MXN|INR|ZAR"
 _CURRENCY = rf"(?:[A-Z]{{0,2}}\$|[€£¥₹₽₺₩]|{_CODES}|kr\.?|zł|Kč|Ft|lei|Fr\.)"
@@ -33,7 +36,7 @@ _PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?"
 
 
 def _number_pattern(mark: str) -> str:
-    """The pattern of a number with this decimal mark."""
+    """Return the regex for a number with this decimal mark."""
     other = f"[{_OTHER_MARK[mark]}]"
     whole = [r"\d+", *(rf"[1-9]\d{{0,2}}(?:{gap}\d{{3}})+" for gap in (other, r"\p{Zs}", "['’]"))]
     whole += [r"[1-9]\d?(?:,\d\d)+,\d{3}"] if mark == "." else []  # lakhs and crores
@@ -56,10 +59,12 @@ _SIMPLE = {
 
 
 class _Evidence(NamedTuple):
-    patterns: dict[str, str]  # by decimal mark. The simple ones are much quicker, and often enough.
-    point: int  # values that only a decimal point explains
+    """The counts of a column's values, by the decimal marks that they fit."""
+
+    patterns: dict[str, str]  # by decimal mark: `_SIMPLE`, which is much faster and often enough, or `_ANY`
+    point: int  # values that fit only a decimal point
     comma: int
-    ambiguous: int  # values that both explain, differently
+    ambiguous: int  # values that fit both marks with different results, such as 1,234
     ambiguous_commas: int
     whole: int  # values with no mark
     unmatched: int
@@ -69,7 +74,10 @@ class _Evidence(NamedTuple):
 def detect_number_parsers(
     local: DuckDBPyConnection, rows: str, fields: Sequence[Field], others: Sequence[Field], origin: Origin
 ) -> dict[str, Parser]:
-    """`others` are the delivery's other columns of numbers."""
+    """Return a parser for each field, by alias, detecting its decimal mark from its values.
+
+    `others` are the delivery's other numeric columns. They help when a field's own values are ambiguous.
+    """
 
     def gather(fields: Sequence[Field]) -> dict[str, _Evidence]:
         simple = _gather_evidence(local, rows, fields, _SIMPLE)
@@ -96,7 +104,7 @@ def _gather_evidence(
         return {}
     cells = [
         position for position, field in enumerate(fields) if field.cells
-    ]  # typed ones say nothing of others
+    ]  # typed cells are no evidence for the format of text cells
     currency = f"regexp_extract(given, {text(_CURRENCY)})" if patterns is _ANY else "''"
     groups = local.execute(f"""
         SELECT place, {matches("given", patterns["."])} AS point,
@@ -132,7 +140,7 @@ def _gather_evidence(
 
 
 def _possible_marks(field: Field, found: _Evidence, origin: Origin, other_marks: set[str]) -> list[str]:
-    """The decimal marks that a column may have. `shown` are those that other columns surely have."""
+    """Return the decimal marks that a column may have. `other_marks` are those found in other columns."""
     column = field.column
     if column.decimal_mark:
         return [column.decimal_mark]
@@ -140,7 +148,8 @@ def _possible_marks(field: Field, found: _Evidence, origin: Origin, other_marks:
         return choose_formats(".,", [(["."], found.point), ([","], found.comma)], found.ambiguous > 0)
     if not found.ambiguous or (origin == "program" and not found.ambiguous_commas):
         return ["."]
-    # Only values such as 1,234 or 1.234 are left. They are thousands if the type and the other columns agree.
+    # Only values such as 1,234 or 1.234 remain. Their mark is a thousands separator if the column's type and
+    # the other columns both suggest it.
     if not (_holds_three_decimals(column) or column.round):
         grouped = {0: {","}, found.ambiguous: {"."}}.get(found.ambiguous_commas)
         return list(other_marks) if other_marks == grouped else [".", ","]
@@ -155,6 +164,7 @@ def _possible_marks(field: Field, found: _Evidence, origin: Origin, other_marks:
 
 
 def _build_parser(field: Field, marks: list[str], found: _Evidence) -> Parser:
+    """Return the parser for a column with these possible marks. With two, a value must be alike in both."""
     column, given = field.column, text_of(field)
     digits = _plain_digits_sql(given, marks[0], found.patterns)
     refusal = None
@@ -175,9 +185,9 @@ def _build_parser(field: Field, marks: list[str], found: _Evidence) -> Parser:
         unclear = field.cells == "mixed" and not (
             column.decimal_mark or column.round or _holds_three_decimals(column)
         )
-        if unclear and marks == ["."]:  # a text cell 1.000 is hardly a way to write 1
+        if unclear and marks == ["."]:  # a text cell 1.000 is unlikely to mean 1
             mark_problem = "has a mark that may group thousands or start decimals: have it sent as a number"
-        # 1.234 may be a cell of either kind.
+        # 1.234 could be a typed cell with decimals, or a text cell with a thousands separator.
         if unclear or (marks == [","] and (field.cells == "mixed" or found.comma)):
             digits = f"CASE WHEN NOT {matches(given, MAYBE_THOUSANDS)} THEN {digits} END"
     if found.currencies[1:]:
@@ -206,12 +216,12 @@ def _build_parser(field: Field, marks: list[str], found: _Evidence) -> Parser:
 
 
 def _holds_three_decimals(column: Column) -> bool:
-    """Three decimals fit it."""
+    """True if the column's type can hold a value such as 1.234."""
     return column.kind == "float" or column.scale >= 3
 
 
 def _plain_digits_sql(given: str, mark: str, patterns: dict[str, str]) -> str:
-    """The number as a program would write it, or null."""
+    """Return SQL for the number with a decimal point and no grouping or currency, or null if invalid."""
     bare = f"replace(replace({given}, '{_OTHER_MARK[mark]}', ''), ',', '.')"
     if patterns is _SIMPLE:
         return f"CASE WHEN {matches(given, _SIMPLE[mark])} THEN {bare} END"
@@ -224,6 +234,7 @@ def _plain_digits_sql(given: str, mark: str, patterns: dict[str, str]) -> str:
 
 
 def _exact_cast_sql(field: Field, digits: str, allow_exponent: bool) -> str:
+    """Return SQL that casts to the column's type. It gives null if digits would be lost without `round`."""
     column = field.column
     cast = f"TRY_CAST({digits} AS {sql_type(column)})"
     if column.kind == "float":

@@ -1,7 +1,7 @@
-"""How a column's text becomes its typed value, and the quick way for plain spellings.
+"""`Parser`, which turns a column's text into typed values, and the fast parsers for plain formats.
 
-A cast that succeeds proves nothing: DuckDB rounds, reads hexadecimal and drops offsets. So every cast
-stands behind a pattern.
+A successful cast does not prove that a text is valid: DuckDB rounds, accepts hexadecimal and drops UTC
+offsets. So a regex guards every cast.
 """
 
 from dataclasses import dataclass
@@ -34,50 +34,56 @@ _JSON_TOKENS = r'(?:"(?:[^"\\]|\\.)*"|true|false|null|[-+.\deE\s\[\]{}:,])*'
 
 @dataclass(frozen=True)
 class Parser:
+    """The SQL expressions that turn one column's text into its typed value."""
+
     text: str  # SQL over the raw batch, null where there is no value
-    value: str  # SQL over `text_of(field)`, null where the text cannot be read
-    problem: str = ""  # SQL for why it cannot
-    plain: bool = False  # another reading may succeed where this one fails
-    join: str = ""  # to a table that `value` uses
-    refusal: str | None = None  # the column can be read in two ways
-    learned: tuple[str, str] | None = None  # the setting that the values bear out
+    value: str  # SQL over `text_of(field)`, null where the text cannot be parsed
+    problem: str = ""  # SQL for the reason why it cannot be parsed
+    plain: bool = False  # it handles only plain formats, so another parser may succeed where it fails
+    join: str = ""  # a JOIN clause for a table that `value` uses
+    refusal: str | None = None  # why the batch cannot load, such as an ambiguous format
+    learned: tuple[str, str] | None = None  # the name and value of the setting detected from the values
 
 
 def text_of(field: Field) -> str:
+    """Return the quoted name of the column that holds a field's cleaned text."""
     return '"_text ' + field.value[1:]
 
 
 def sql_type(column: Column) -> str:
+    """Return the DuckDB type for a column."""
     return _TYPES.get(column.kind, column.type.upper())
 
 
 def matches(subject: str, pattern: str) -> str:
+    """Return SQL that is true if the whole of `subject` matches a regex."""
     return f"regexp_full_match({subject}, {text(pattern)})"
 
 
 def is_one_of(subject: str, words: str) -> str:
+    """Return SQL that is true if `subject`, in lower case, is one of the space-separated `words`."""
     return f"list_contains(string_split({text(words)}, ' '), lower({subject}))"
 
 
 def let(name: str, value: str, body: str) -> str:
-    """`body`, in which `name` stands for a value that is worked out once."""
+    """Return SQL that evaluates `value` once, binds it to `name`, and evaluates `body`."""
     return f"list_transform([{value}], lambda {name}: {body})[1]"
 
 
 def in_zone(wall: str, zone: str) -> str:
-    """The instant at which the clocks of a zone show a time."""
+    """Return SQL that converts a local time in a zone to an instant."""
     return f"make_timestamptz(epoch_us({wall}))" if zone == "UTC" else f"timezone({text(zone)}, {wall})"
 
 
 def cleaned(field: Field, trim: bool = True) -> str:
-    """The delivered text, or null where it stands for no value."""
+    """Return SQL for a field's trimmed text, which is null if it is empty or listed in `missing`."""
     column, raw = field.column, field.raw
     is_text = column.kind == "text"
     trim = trim and not field.tidy and not (is_text and column.trim is False)
     given = f"trim({raw}, {text(_SPACES)})" if trim else raw
     if not (is_text and column.empty_is_null is False and not field.needed):
         given = f"nullif({given}, '')"
-    if trim:  # which is slow, and seldom needed
+    if trim:  # trimming is slow and seldom needed, so test the ends first
         tidy = f"{raw} >= '!' AND {raw} < '~' AND {raw}[-1] BETWEEN '!' AND '~'"
         given = f"CASE WHEN {tidy} THEN {raw} ELSE {given} END"
     if column.missing:
@@ -88,7 +94,11 @@ def cleaned(field: Field, trim: bool = True) -> str:
 
 
 def normalised(column: Column, code: str, *, composed: bool = False) -> str:
-    if not composed:  # é is one text, whether it came as one code point or as two
+    """Return SQL that applies Unicode normalisation, `case` and `pad` to a text.
+
+    `composed` means that the text is known to be in NFC already.
+    """
+    if not composed:  # é must compare equal whether it came as one code point or as two
         code = f"nfc_normalize({code})"
     if column.case:
         code = f"{column.case}({code})"
@@ -99,7 +109,7 @@ def normalised(column: Column, code: str, *, composed: bool = False) -> str:
 
 
 def plain_parser(field: Field) -> Parser:
-    """Reads ISO dates and bare numbers, where they can mean nothing else."""
+    """Return the fast parser for a field. Of dates and numbers, it accepts only unambiguous plain forms."""
     column, given = field.column, text_of(field)
     match column.kind:
         case "text" if field.tidy:
@@ -120,6 +130,7 @@ def plain_parser(field: Field) -> Parser:
 
 
 def parse_iso_sql(field: Field, given: str) -> str:
+    """Return SQL that parses an ISO 8601 date or timestamp, and gives null for other text."""
     if field.column.kind == "date":
         midnight = matches(given, _DAY + r"(?:[T ]00:00:00(?:\.0+)?)?")
         return f"CASE WHEN {given} >= '0001' AND {midnight} THEN TRY_CAST({given} AS DATE) END"
@@ -142,12 +153,15 @@ def _plain_number_sql(field: Field, given: str) -> str:
         if (is_float or column.scale >= 3) and not column.decimal_mark and not typed:
             test += f" AND NOT {matches(given, MAYBE_THOUSANDS)}"
     if is_float:
-        test += f" AND strlen({given}) < 300"  # or it would be infinite
+        test += f" AND strlen({given}) < 300"  # a longer number could overflow to infinity
     return f"CASE WHEN {test} THEN TRY_CAST({given} AS {sql_type(column)}) END"
 
 
 def _valid_json_sql(given: str) -> str:
-    """The text is kept, digit for digit. DuckDB also takes NaN and trailing commas, which JSON does not."""
+    """Return SQL for the unchanged text if it is valid JSON, and null otherwise.
+
+    DuckDB's `json_valid` is not enough: it also accepts NaN and trailing commas.
+    """
     bare = f"""regexp_replace({given}, '"(?:[^"\\\\]|\\\\.)*"', '0', 'g')"""
     trailing_comma = f"regexp_matches({bare}, ',\\s*[}}\\]]')"
     valid = f"json_valid({given}) AND {matches(given, _JSON_TOKENS)} AND NOT {trailing_comma}"

@@ -1,4 +1,4 @@
-"""The faults that a row can have on its own, the table that lists all faults, and its summary."""
+"""The checks that apply to each row on its own, the table of all row errors, and its summary."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,12 +21,12 @@ _MAX_SUMMARY_KINDS = 3
 
 
 def is_checked_sql(job: Staging) -> str:
-    """True in the rows that checks are held against."""
+    """Return SQL that is true in the rows to which checks apply. See `Staging.suspects`."""
     return f"{LINE} IN (SELECT line FROM {job.suspects})" if job.suspects else str(job.checked).lower()
 
 
 def was_delivered_sql(job: Staging, fields: Sequence[Field], columns: Sequence[str]) -> str:
-    """True in a row where none of these values was erased, or left out by a change log."""
+    """Return SQL that is true where none of these columns was erased, or omitted by a change log."""
     raws = [field.raw for field in fields if field.name in columns]
     absent = {ERASED: columns, UNSENT: [h for name, h in job.raw.header.items() if quote(name) in raws]}
     conditions = [
@@ -39,6 +39,7 @@ def was_delivered_sql(job: Staging, fields: Sequence[Field], columns: Sequence[s
 
 
 def row_checks(job: Staging, fields: Sequence[Field]) -> Iterator[RowCheck]:
+    """Yield every check on a single row: malformed records, parsing, empty keys and declared checks."""
     source, marks = job.source, job.raw.marks
     well_formed = [f"{PROBLEM} IS NULL"] if PROBLEM in marks else []
     not_deleted = [f"NOT {deleted}"] if (deleted := is_deletion_sql(job, fields)) else []
@@ -70,7 +71,7 @@ def row_checks(job: Staging, fields: Sequence[Field]) -> Iterator[RowCheck]:
 
 
 def collect_row_errors(job: Staging, typing: Typing, checks: Sequence[RowCheck]) -> None:
-    """Start the table afresh, with the faults that these tests find."""
+    """Recreate the table of row errors, and fill it with the failures of these checks."""
     typing.local.execute(
         f'CREATE OR REPLACE TEMP TABLE {ROW_ERRORS} (line BIGINT, "column" VARCHAR, value VARCHAR, '
         "problem VARCHAR, severity VARCHAR, hash_key UUID)"
@@ -91,11 +92,12 @@ def collect_row_errors(job: Staging, typing: Typing, checks: Sequence[RowCheck])
 
 
 def column_list_sql(columns: Sequence[str]) -> str:
+    """Return the SQL literal for a row error's `column`: the names joined by commas, or null."""
     return text(", ".join(columns)) if columns else NOTHING
 
 
 def summarize_errors(local: DuckDBPyConnection, severity: Severity) -> str:
-    """The commonest kinds of fault, each by its first line."""
+    """Describe the most common kinds of row error, each with its first line and its count."""
     kinds = local.execute(f"""
         SELECT "column", arg_min(problem, line), min(line), count(*)
         FROM {ROW_ERRORS} WHERE severity = '{severity}'

@@ -1,4 +1,4 @@
-"""The table of a batch's typed rows, each with its hash key and what it states."""
+"""The table of a batch's typed rows, each with its hash key, inscription time and deletion flag."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -24,17 +24,20 @@ ROWS = "staged_rows"  # a view, which adds the columns that are the same in ever
 
 
 class Counts(NamedTuple):
+    """The numbers of typed rows, of their keys, and of the rows that fail some check."""
+
     rows: int
-    keys: int  # no more than the distinct ones
+    keys: int  # a lower bound on the number of distinct keys
     flagged: int
 
 
 def typing_of(local: DuckDBPyConnection, job: Staging, fields: Sequence[Field], matching: Matching) -> Typing:
+    """Return the `Typing` for these fields of a batch."""
     raw = job.raw
     rows = raw.scan(local)
     headers = [(quote(name), raw.header[name].strip()) for name in matching.found.values()]
     headers = [(name, text(header)) for name, header in headers if header][:8]
-    if job.source.files and headers:  # files that were joined end to end repeat their header
+    if job.source.files and headers:  # concatenated files repeat their header; skip those rows
         same = " AND ".join(f"trim({name}, chr(65279) || ' \"') = {header}" for name, header in headers)
         prefilter = "contains({}, {})".format(*headers[0])
         rows = f"(SELECT * FROM {rows} WHERE CASE WHEN {prefilter} THEN ({same}) IS NOT TRUE ELSE true END)"
@@ -45,7 +48,10 @@ def typing_of(local: DuckDBPyConnection, job: Staging, fields: Sequence[Field], 
 
 
 def set_aside(local: DuckDBPyConnection, source: Source, at: datetime) -> str:
-    """Keep the rows that were staged last, delivered `at`, from the next batch. Gives a select of them."""
+    """Rename the table of the last staged rows, so that staging the next batch does not replace it.
+
+    Return a query for those rows. `at` is their delivery time.
+    """
     table = quote(f"aside_{source.name}")
     local.execute(f"DROP TABLE IF EXISTS temp.{table}; ALTER TABLE {TYPED} RENAME TO {table}")
     present, defaults = local.sql(f"FROM {table}").columns, _defaults(at)
@@ -54,6 +60,7 @@ def set_aside(local: DuckDBPyConnection, source: Source, at: datetime) -> str:
 
 
 def _defaults(at: datetime) -> dict[str, str]:
+    """Return SQL for the value of each mark in a batch that does not have it."""
     return {
         AT: f"TIMESTAMPTZ {text(at.isoformat())}",
         SEQUENCE: "CAST(0 AS BIGINT)",
@@ -63,7 +70,7 @@ def _defaults(at: datetime) -> dict[str, str]:
 
 
 def is_deletion_sql(job: Staging, fields: Sequence[Field]) -> str | None:
-    """True in a row of `Typing.select` that is one. None where no row can be."""
+    """Return SQL that is true if a row of `Typing.select` is a deletion, or None if no row can be one."""
     if all(field.alias != DELETED for field in fields):
         return None
     declared = job.source.deleted.values if job.source.deleted and DELETED not in job.raw.marks else ()
@@ -74,17 +81,19 @@ def is_deletion_sql(job: Staging, fields: Sequence[Field]) -> str | None:
 
 
 def key_hash(job: Staging) -> str:
+    """Return SQL for a typed row's hash key."""
     key = job.source.key_columns
     return hash_key([quote(name) for name in key], [job.source.columns[name].type for name in key])
 
 
 def type_rows(job: Staging, typing: Typing, checks: Sequence[RowCheck]) -> Counts:
+    """Create the table and the view of typed rows, flag the rows that fail a check, and return the counts."""
     deleted, defaults = is_deletion_sql(job, typing.fields), _defaults(job.at)
 
     def value(field: Field) -> str:
         if deleted and field.alias == DELETED:
             return deleted
-        if field.alias in defaults:  # stays null where it is at fault
+        if field.alias in defaults:  # an invalid value stays null and gets no default
             use_default = f"{text_of(field)} IS NULL AND {(deleted or 'false') if field.needed else 'true'}"
             return f"CASE WHEN {use_default} THEN {defaults[field.alias]} ELSE {field.value} END"
         return (

@@ -1,4 +1,7 @@
-"""Typing and checking a raw batch. One scan settles a sound delivery; only a faulty one is read again."""
+"""The entry point for typing and checking a raw batch.
+
+A valid batch in plain formats takes one scan. A batch is read again only if some rows fail.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,11 +18,12 @@ from entrepot.staging.row_errors import collect_row_errors, row_checks
 from entrepot.staging.rows import ROWS, type_rows, typing_of
 from entrepot.staging.staged import Staged, Staging
 
-_SAMPLE = 4096  # rows. In a large batch, a look at these saves typing it all in the wrong spelling.
+_SAMPLE = 4096  # rows sampled from a large batch, to avoid typing all of it with the wrong parser
 _MAX_MESSAGES = 5
 
 
 def stage(local: DuckDBPyConnection, job: Staging) -> Staged:
+    """Type and check a raw batch in the embedded DuckDB. Return its good rows, row errors and counts."""
     fields, matching = fields_of(job)
     missing = _missing_columns(job, matching)
     may_all_be_deletions = (
@@ -48,7 +52,10 @@ def stage(local: DuckDBPyConnection, job: Staging) -> Staged:
 
 
 def typed_rows(local: DuckDBPyConnection, job: Staging, columns: Sequence[str]) -> str:
-    """A query for `_line` and some stored columns of every row, however bad. What cannot be read is null."""
+    """Return a query for `_line` and some stored columns of every row, including the bad rows.
+
+    A value that cannot be parsed is null.
+    """
     fields, matching = fields_of(job)
     typing = typing_of(local, job, [field for field in fields if field.alias in columns], matching)
     typing.learn()
@@ -56,9 +63,10 @@ def typed_rows(local: DuckDBPyConnection, job: Staging, columns: Sequence[str]) 
 
 
 def _missing_columns(job: Staging, matching: Matching) -> dict[str, str]:
+    """Return a message for each missing column that stops the batch from loading."""
     if not job.raw.header and not job.raw.rows:  # an empty list of records has no header
         return {}
-    loaded = job.suspects is not None or not job.checked  # so it may be older than some of its columns
+    loaded = job.suspects is not None or not job.checked  # it may predate newer columns
     return {
         name: message
         for name, message in matching.lacking.items()

@@ -1,4 +1,4 @@
-"""What typing and checking is given, and what it makes of a raw batch."""
+"""The input and the result of staging a raw batch."""
 
 from __future__ import annotations
 
@@ -16,35 +16,46 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Staging:
+    """A raw batch to stage, with its source and the options for its checks."""
+
     source: Source
     raw: RawFile
-    at: datetime  # the delivery's time: a declared column `date`, and the default inscription time
-    kind: DeliveryKind  # the steering columns apply unless it is a snapshot
-    part: str | None = None  # a declared column `part`
+    at: datetime  # the delivery time: the default inscription time, and the value of a column `date`
+    kind: DeliveryKind  # the control columns apply unless it is a snapshot
+    part: str | None = None  # the value of a declared column `part`
     parents: Mapping[str, str] = field(default_factory=dict)
-    """By reference with orphans = "reject": a local table of the known parent keys, columns in key order."""
+    """For each reference with orphans = "reject", a local table of known parent keys, in key order."""
     suspects: str | None = None
-    """A local table of `line`s. If given, other rows are loaded already, and face no check."""
+    """A local table of the `line`s to check. If given, other rows are already loaded and not checked."""
     checked: bool = True
-    """False in a replay: the suspects are bad, and no others but those whose values cannot be typed."""
+    """False in a replay. The suspects are then bad, and other rows are bad only if they cannot be typed."""
 
 
 @dataclass(frozen=True)
 class Staged:
-    """The tables are temporary ones of the embedded DuckDB, and last until the next batch is staged."""
+    """The result of staging a batch.
+
+    Its tables are temporary tables in the embedded DuckDB. They last until the next batch is staged.
+    """
 
     rows: str = ""
-    """The good rows, one per key and instant: `hash_key`, `inscribed_at`, `_sequence` (0 with none), `_line`,
-    `_deleted`, `_erased`, the stored columns (null in a deletion, but for the key), further marks."""
+    """The name of the view of good rows, one for each key and inscription time.
+
+    Its columns are `hash_key`, `inscribed_at`, `_sequence` (0 if there is none), `_line`, `_deleted`,
+    `_erased`, the stored columns (null in a deletion, except for the key) and any other marks.
+    """
     faults: str = ""
-    """`line`, `column`, `value`, `problem`, `severity` ("error" or "warning"), and `hash_key` (null where
-    the key cannot be read). `problem` quotes no value."""
+    """The name of the table of row errors.
+
+    Its columns are `line`, `column`, `value`, `problem` (which never quotes a value), `severity` ("error" or
+    "warning") and `hash_key` (null if the key cannot be parsed).
+    """
     good: int = 0
     bad: int = 0  # rows with an error
-    repeated: int = 0  # rows that equal a good one; good + bad + repeated is the number of rows read
+    repeated: int = 0  # duplicates of a good row; good + bad + repeated is the number of rows read
     warned: int = 0  # rows with a warning
-    keyless: bool = False  # a bad row's key cannot be read
+    keyless: bool = False  # some bad row has a key that cannot be parsed
     one_per_key: bool = True  # no key has two good rows
-    summary: str = ""  # the commonest faults, with no value in it
+    summary: str = ""  # the most common row errors; never quotes a value
     refusal: str | None = None  # why the batch as a whole cannot load; the tables may then be missing
-    notes: tuple[str, ...] = ()  # what else to tell the user, with no value in it
+    notes: tuple[str, ...] = ()  # other messages for the user; they never quote a value

@@ -1,4 +1,4 @@
-"""A raw batch's rows with their typed values, as one query."""
+"""The query that gives a raw batch's rows with their typed values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,18 +15,22 @@ from entrepot.staging.readings import plain_parser, text_of
 
 
 def raw_of(field: Field) -> str:
+    """Return the quoted name of the column that holds a field's text as delivered."""
     return quote(f"_raw {field.alias}")
 
 
 @dataclass
 class Typing:
-    """Starts with the plain reading of each field, and learns the spelling of those that need it."""
+    """The parsers for a batch's fields, and the query that applies them.
+
+    Each field starts with its plain parser. `learn` replaces those that fail on the batch's values.
+    """
 
     local: DuckDBPyConnection
-    rows: str  # what to select from
+    rows: str  # SQL for the table or subquery to select from
     fields: Sequence[Field]
-    kept: Sequence[str] = ()  # further columns of `rows`
-    well_formed: str = "true"  # the rows that may testify to a spelling
+    kept: Sequence[str] = ()  # other columns of `rows` to pass through
+    well_formed: str = "true"  # SQL for the rows that count as evidence of a format
     origin: Origin = "unknown"
 
     def __post_init__(self) -> None:
@@ -37,7 +41,10 @@ class Typing:
         return [parser.refusal for parser in self.readings.values() if parser.refusal]
 
     def select(self, where: str = "true", problems: bool = False) -> str:
-        """Each field's value under its alias, beside `text_of` and `raw_of` it."""
+        """Return a query for each field's typed value under its alias, and its `text_of` and `raw_of`.
+
+        With `problems`, it also has each field's `problem_of` column.
+        """
         pairs = [(field, self.readings[field.alias]) for field in self.fields]
         texts = [f"{p.text} AS {text_of(f)}, {f.raw} AS {raw_of(f)}" for f, p in pairs]
         values = [f"{p.value} AS {f.value}" for f, p in pairs]
@@ -55,7 +62,10 @@ class Typing:
         )
 
     def learn(self, sample: int | None = None) -> bool:
-        """Study the fields whose plain reading fails, in the first rows or in all. False if there is none."""
+        """Detect the format of each field whose plain parser fails. Return False if none fails.
+
+        With `sample`, only that many rows are searched for failures.
+        """
         plain = [field for field in self.fields if self.readings[field.alias].plain]
         if not plain:
             return False
@@ -81,4 +91,5 @@ class Typing:
 
 
 def problem_of(field: Field) -> str:
+    """Return the quoted name of the column that says why a field's text cannot be parsed."""
     return quote(f"_problem {field.alias}")

@@ -1,4 +1,4 @@
-"""Typed values as text, in the one spelling that needs no locale."""
+"""Formatting of typed values as text, in one form that does not depend on a locale."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _DIGIT = re.compile(r"\d")
 
 
 class Number(str):
-    """A JSON number, digit for digit."""
+    """A JSON number, kept as its original text so that no digit is lost."""
 
     __slots__ = ()
 
@@ -42,6 +42,7 @@ _FORMATTERS: list[tuple[Any, Callable[[Any], str]]] = [
 
 
 def spelled(value: Any) -> str | None:
+    """Format a value as text: dates in ISO form, bytes in base64, nested values as JSON."""
     for kind, formatter in _FORMATTERS:
         if isinstance(value, kind):
             return formatter(value)
@@ -49,6 +50,7 @@ def spelled(value: Any) -> str | None:
 
 
 def as_json(value: Any, depth: int = 0) -> str:
+    """Serialise a value as compact JSON, keeping the exact digits of its numbers."""
     if depth > limits.NESTING:
         raise limits.too_deep()
     if isinstance(value, Mapping):
@@ -63,7 +65,7 @@ def as_json(value: Any, depth: int = 0) -> str:
 
 
 class Kinds:
-    """Which headers had typed values, for `Delivery.columns`."""
+    """Tracks which kinds of typed value each header had. Call it to get `Delivery.columns`."""
 
     def __init__(self) -> None:
         self._seen: defaultdict[str, set[str]] = defaultdict(set)
@@ -72,10 +74,11 @@ class Kinds:
         self._seen[header].add(kind)
 
     def note(self, header: str, values: Iterable[Any], types: set[type]) -> None:
+        """Record the kinds of a column's values. `types` is the set of their Python types."""
         seen = self._seen[header]
         for value_type in types:
             seen.update([kind for known, kind in _KINDS.items() if issubclass(value_type, known)][:1])
-        # A text with no digit, such as a missing-value mark, is read alike in every locale.
+        # Text with no digit, such as "n/a", parses alike in every locale, so the column is not mixed.
         if str in types and "text" not in seen and any(_DIGIT.search(v) for v in values if type(v) is str):
             seen.add("text")
 

@@ -1,4 +1,4 @@
-"""Making `Rows` of what was read in Python."""
+"""Functions that build `Rows` chunks from Python values, and combine them."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,8 @@ Texts = Sequence[str | bytes | None]
 
 
 def of_columns(names: Sequence[str], columns: Sequence[Texts | pa.Array], lines: Sequence[int]) -> Rows:
-    # Arrow's first conversion of Python objects imports pandas, which an empty chunk need not pay for.
+    """Build a chunk from columns of text."""
+    # Arrow imports pandas when it first converts Python objects. Avoid that cost for an empty chunk.
     if not lines:
         return Rows(pa.record_batch([pa.nulls(0, pa.string())] * len(names), list(names)), pa.arange(0, 0))
     arrays = [pa.array(column, pa.string()) for column in columns]
@@ -18,13 +19,14 @@ def of_columns(names: Sequence[str], columns: Sequence[Texts | pa.Array], lines:
 
 
 def rows_from_cells(names: Sequence[str], rows: Sequence[Texts], lines: Sequence[int]) -> Rows:
-    """Rows are cut or filled up with nulls to fit the names."""
+    """Build a chunk from rows of text. Each row is truncated or padded with nulls to fit the names."""
     width = len(names)
     padded = (row if len(row) == width else [*row[:width], *[None] * (width - len(row))] for row in rows)
     return of_columns(names, list(zip(*padded, strict=True)), lines)
 
 
 def mark_problems(rows: Rows, problems: Texts, texts: Texts) -> Rows:
+    """Add the `PROBLEM` and `TEXT` marks to a chunk, if any of its rows is malformed."""
     if not any(problems):
         return rows
     marks = {PROBLEM: pa.array(problems, pa.string()), TEXT: pa.array(texts, pa.string())}
@@ -32,7 +34,7 @@ def mark_problems(rows: Rows, problems: Texts, texts: Texts) -> Rows:
 
 
 def concat_chunks(pieces: list[Rows]) -> Rows:
-    """One chunk of several that have the same columns."""
+    """Concatenate chunks that have the same columns."""
     pieces = [piece for piece in pieces if len(piece.lines)] or pieces[:1]
     if len(pieces) == 1:
         return pieces[0]

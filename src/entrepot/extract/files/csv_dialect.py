@@ -1,4 +1,4 @@
-"""Delimited text as records, exactly: the definition that the fast path in delimited.py must agree with."""
+"""The exact parser for delimited text, in Python. The fast path in delimited.py must agree with it."""
 
 import re
 from collections.abc import Iterator
@@ -19,10 +19,12 @@ _QUOTE_SPANS_RECORDS = (
 
 
 class Record(NamedTuple):
+    """One parsed record, with its line numbers and byte offsets."""
+
     line: int
     fields: list[bytes]
     start: int
-    end: int  # past its line end
+    end: int  # the offset after its line end
     next_line: int
     problem: str | None = None
 
@@ -33,13 +35,19 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Dialect:
+    """A delimiter and quoting rules, and the parser for text that uses them."""
+
     delimiter: bytes
     quote: bytes = b'"'
     escape: bytes = b""
-    trusted: bool = False  # the user vouches for the quotes
+    trusted: bool = False  # the user set `quote`, so a quote that spans lines is taken as intended
 
     def records(self, data: bytes, start: int, line: int, complete: bool) -> Iterator[Record]:
-        """Unless `data` runs to the end of the file, this stops before a record that may go on past it."""
+        """Yield the records of `data` from offset `start`.
+
+        `complete` means that `data` reaches the end of the file. If it does not, stop before a record that
+        may continue past it.
+        """
         while start < len(data):
             physical = _LINE.match(data, start)
             assert physical
@@ -64,6 +72,7 @@ class Dialect:
             start, line = record.end, record.next_line
 
     def _parse_quoted(self, data: bytes, start: int, line: int, complete: bool) -> Record | None:
+        """Parse a record that holds a quote. Return None if more data is needed to find its end."""
         fields, position = [], start
         while field := self._field_regex.match(data, position):
             inner, plain, after = field.groups()
@@ -81,18 +90,21 @@ class Dialect:
         return self._malformed_record(data, start, line, _BADLY_QUOTED)
 
     def _malformed_record(self, data: bytes, start: int, line: int, problem: str) -> Record:
-        """Only the first line is given up, so that a stray quote costs no other record."""
+        """Return one line as a malformed record, so that a stray quote does not affect later records."""
         physical = _LINE.match(data, start)
         assert physical
         fields, position, text = [], 0, physical[1]
         while (field := self._field_regex.match(text, position)) and field[3]:
             fields.append(field[2] if field[1] is None else self._unescape(field[1]))
             position = field.end()
-        # The broken field and those after it stay unread: a key taken from them could be another row's.
+        # Omit the broken field and those after it: a key read from them could belong to another row.
         return Record(line, fields, start, physical.end(), line + 1, problem)
 
     def _look_like_records(self, lines: list[bytes], width: int) -> bool:
-        """Two stray quotes make valid CSV of the lines between them."""
+        """True if the lines of one multi-line record look like separate records.
+
+        Two stray quotes would turn the lines between them into one valid CSV field.
+        """
         if self.trusted or width < 2 or any(text.count(self.delimiter) != width - 1 for text in lines):
             return False
         firsts = (text.partition(self.delimiter)[0].strip(self.quote) for text in lines)

@@ -1,4 +1,4 @@
-"""A file's bytes as UTF-8, a block at a time."""
+"""Detection of a file's encoding, and conversion to UTF-8 one block at a time."""
 
 import codecs
 import re
@@ -9,21 +9,25 @@ from entrepot.errors import UnreadableDelivery
 from entrepot.extract.files import limits
 
 BLOCK = limits.MIB
-# A byte-order mark, or else a stretch from the first byte past ASCII that does not end inside a character.
+# The sample for detection: a byte-order mark, or else a run that starts at the first non-ASCII byte and does
+# not end inside a character.
 _SAMPLE = re.compile(rb"\A\xff\xfe|\A\xfe\xff|[\x80-\xff](?:.{0,65536}[\x00-\x7f]|.*)", re.S)
-# Any bytes pass for cp1252. These are what UTF-8, and words in another script, look like.
+# Almost any bytes decode as cp1252. These sequences suggest UTF-8, or words in a non-Latin script.
 _NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|\xef\xbb\xbf|[\xc0-\xff]{5}")
 
 
 def utf8(stream: BinaryIO, encoding: str | None = None) -> Iterator[bytes]:
-    """Blocks of whole characters, with no byte-order mark. No byte is ever replaced."""
+    """Yield the stream as UTF-8, in blocks of whole characters and with no byte-order mark.
+
+    A byte that does not decode raises `UnreadableDelivery`. It is never replaced.
+    """
     decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
     detected, is_first = None, True
     while True:
         block = stream.read(BLOCK)
         is_last = not block
-        if decoder is None and not block.isascii():  # up to here, all the candidates agree
-            block += stream.read(1 << 17)  # for a whole sample
+        if decoder is None and not block.isascii():  # ASCII is the same in all candidate encodings
+            block += stream.read(1 << 17)  # so that the sample is complete
             detected = _detect_encoding(block)
             decoder = codecs.getincrementaldecoder(detected)()
         if detected == "cp1252" and (foreign := _NOT_WESTERN.search(block)):
@@ -49,7 +53,7 @@ def _detect_encoding(block: bytes) -> str:
     from charset_normalizer import from_bytes
 
     sample = next(_SAMPLE.finditer(block))[0]
-    # Tables are not prose, so no amount of mess speaks against an encoding that decodes.
+    # Tables do not look like prose, so disable the "mess" threshold: accept any encoding that decodes.
     matches = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=float("inf"))
     candidates = [match.encoding for match in matches]
     if not candidates:
@@ -61,7 +65,10 @@ def _detect_encoding(block: bytes) -> str:
 
 
 def _encoding_error(stream: BinaryIO, unread: int, what: str) -> UnreadableDelivery:
-    """Lines are counted only now, so that a sound file does not pay for it."""
+    """Return the error for a byte that does not decode, with its line number.
+
+    Lines are counted only here, so that a valid file does not pay for the counting.
+    """
     end = stream.tell() - unread
     stream.seek(0)
     line = 1 + sum(stream.read(min(BLOCK, end - at)).count(b"\n") for at in range(0, end, BLOCK))

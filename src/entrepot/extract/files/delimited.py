@@ -1,4 +1,7 @@
-"""CSV and its relatives. Arrow reads each stretch that is regular, and csv_dialect.py the rest."""
+"""The reader for CSV and other delimited text.
+
+Arrow parses the regular parts of a file, because it is fast. csv_dialect.py parses the rest.
+"""
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
@@ -17,12 +20,12 @@ from entrepot.extract.files.expected import Expected
 from entrepot.extract.files.sniffing import find_start
 from entrepot.project.files import FileSettings
 
-PIECE = limits.MIB  # how much Arrow gets at once: little enough to stay in the cache
-STRETCH = 1 << 16  # how much is split in Python before Arrow gets another try
+PIECE = limits.MIB  # bytes given to Arrow at once: few enough to stay in the CPU cache
+STRETCH = 1 << 16  # bytes parsed in Python before Arrow is tried again
 
 
 class Delimited:
-    """Finds the delimiter and the header at once, and the records when they are asked for."""
+    """A delimited file. The constructor detects its delimiter and header; `chunks` reads its records."""
 
     def __init__(self, blocks: Iterator[bytes], settings: FileSettings, expected: Expected) -> None:
         self.blocks, self.settings = blocks, settings
@@ -33,7 +36,7 @@ class Delimited:
         self.dialect, self.names, self.position, self.line, self.width, self.widths = start
 
     def _fill(self, size: int) -> None:
-        """Hold at least this many unread bytes, or all that are left."""
+        """Buffer at least `size` unread bytes, or the rest of the file."""
         buffered = len(self.data) - self.position
         if buffered >= size or self.complete:
             return
@@ -69,7 +72,7 @@ class Delimited:
                 yield self._by_arrow(STRETCH) or self._by_python()
 
     def _by_arrow(self, size: int) -> Rows | None:
-        """The records of about that many bytes, if Arrow reads them just as csv_dialect.py would."""
+        """Parse about `size` bytes with Arrow. Return None if its result could differ from `Dialect`'s."""
         data, start, dialect = self.data, self.position, self.dialect
         end = self._find_boundary(start + size)
         if end <= start or (dialect.escape and data.find(dialect.escape, start, end) >= 0):
@@ -82,7 +85,7 @@ class Delimited:
                 return None
         line_ends = sum(_count_byte(data, byte, start, end) for byte in (b"\n", b"\r"))
         if line_ends * self.width > 4 * len(buffer) + 64 or data.startswith(BOM_UTF8, start):
-            return None  # Arrow would give each empty line all the columns, and drop a byte-order mark
+            return None  # Arrow would expand each empty line to all columns, and drop a byte-order mark
         columns = _parse(buffer, dialect, self.width)
         if columns is None or any(pc.max(pc.binary_length(c)).as_py() for c in columns[len(self.names) :]):
             return None
@@ -99,7 +102,10 @@ class Delimited:
         return Rows(values, lines)
 
     def _find_boundary(self, limit: int) -> int:
-        """The last line end before `limit` that seems to be outside quotes. Their check confirms it."""
+        """Return the offset after the last line end before `limit` that seems to be outside quotes.
+
+        This only counts quotes. `_is_well_quoted` confirms the guess.
+        """
         data, start, quote = self.data, self.position, self.dialect.quote
         if self.complete and limit >= len(data):
             return len(data)
@@ -119,7 +125,10 @@ class Delimited:
         return end
 
     def _start_lines(self, columns: list[pa.Array]) -> pa.Array | None:
-        """The first line of each row, and of the one after. None if a quote may have swallowed records."""
+        """Return the line on which each row starts, then the line after the last row.
+
+        Return None if a pair of stray quotes may have merged several records into one.
+        """
 
         def count(text: str) -> pa.Array:
             return reduce(pc.add, (pc.count_substring(column, text) for column in columns))
@@ -133,6 +142,7 @@ class Delimited:
         return pc.add(pa.arange(self.line, self.line + len(before)), before)
 
     def _by_python(self) -> Rows:
+        """Parse about `STRETCH` bytes in Python, and mark the malformed records."""
         records: list[Record] = []
         data, start = self.data, self.position
         for record in self.dialect.records(data, start, self.line, self.complete):
@@ -149,6 +159,7 @@ class Delimited:
         return mark_problems(rows, problems, texts)
 
     def _check_field_count(self, fields: list[bytes]) -> str | None:
+        """Return the problem with a record that has too many or too few fields, or None."""
         count, named = len(fields), len(self.names)
         problem = f"the row has {count} field{'s' * (count != 1)}, not {named}"
         if any(map(bytes.strip, fields[named:])):
@@ -161,20 +172,23 @@ class Delimited:
 
 
 def _count_byte(data: bytes, byte: bytes, start: int, end: int) -> int:
-    """Of one byte. `bytes.count` takes several times as long."""
+    """Count the occurrences of one byte. `bytes.count` takes several times as long."""
     if data.find(byte, start, end) < 0:
         return 0
     return int(np.count_nonzero(np.frombuffer(data, np.uint8)[start:end] == ord(byte)))
 
 
 def _strip_formula_quotes(rows: Rows) -> Rows:
-    """Exports write ="0012" so that a spreadsheet keeps the zeros. It is a way to quote."""
+    """Turn ="0012" into 0012. Exports quote values this way so that spreadsheets keep leading zeros."""
     bare = [pc.replace_substring_regex(c, r'^="([\w ./+-]*)"$', r"\1") for c in rows.values.columns]
     return Rows(pa.record_batch(bare, names=rows.values.schema.names), rows.lines, rows.marks)
 
 
 def _is_well_quoted(buffer: pa.Buffer, dialect: Dialect, never_quoted: str) -> bool:
-    """Arrow forgives bad quotes without a word, so it only gets text that has none."""
+    """True if all quotes are valid, and no quoted field holds a character of `never_quoted`.
+
+    Arrow accepts bad quotes silently, so it is only given text that passes this check.
+    """
     d, q = (f"\\x{mark[0]:02x}" for mark in (dialect.delimiter, dialect.quote))
     padding = "" if dialect.delimiter == b" " else " *"
     field = rf"(?:{q}(?:[^{q}{never_quoted}]|{q}{q})*{q}|{padding}(?:[^ {q}{d}\r\n][^{d}\r\n]*)?)"
@@ -205,6 +219,7 @@ def _parse(buffer: pa.Buffer, dialect: Dialect, width: int) -> list[pa.Array] | 
 
 
 def _empty_row_mask(columns: Sequence[pa.Array]) -> pa.Array | None:
+    """Return a mask of the rows whose fields are all blank, or None if there is no such row."""
     empty = None
     for column in columns:
         blank = pc.invert(pc.binary_length(pc.ascii_trim(column, " \t\x1a")).cast(pa.bool_()))

@@ -1,4 +1,4 @@
-"""What a source's declaration lets a reader expect of a file."""
+"""The columns that a source declares, indexed for the readers that look for them in a file."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ _LONGEST_HEADER = 1000
 
 
 class Expected:
-    """With settings that are no source's, nothing is expected."""
+    """The declared columns to look for in a file. Empty if the settings do not belong to a source."""
 
     def __init__(self, source: FileSettings) -> None:
         declared: dict[str, Column] = {}
@@ -31,23 +31,27 @@ class Expected:
             for header in (name, *column.header):
                 for separator in re.finditer(r"[\W_]+", header):
                     self._inside.setdefault(normal(header[: separator.start()]), set()).add(name)
+        # Maps each normalised name or header to its declared column.
         self.columns = {normal(name): name for name in declared}
         self.columns |= {
             normal(header): name for name, column in declared.items() for header in column.header
         }
         self.in_order = [name for name in declared if name not in from_name]
         self.key = key - from_name
+        # Key and reference columns. A nested record may inherit these from its parent without a prefix.
         self.links = self.key | composite | {name for name, column in declared.items() if column.references}
         self.optional = from_name | {name for name, column in declared.items() if column.optional}
         self.json = {name for name, column in declared.items() if column.kind == "json"}
         self.last_position = max((column.position or 0 for column in declared.values()), default=0)
 
     def column(self, header: str) -> str | None:
+        """Return the name of the declared column that a header matches, or None."""
         return self.columns.get(normal(header)) if len(header) <= _LONGEST_HEADER else None
 
     def columns_among(self, headers: Iterable[str]) -> set[str]:
+        """Return the declared columns that these headers match."""
         return {column for header in headers if (column := self.column(header))}
 
     def inside(self, path: str) -> set[str]:
-        """The columns that may be fields of the object at this path, as `address_city` is of `address`."""
+        """Return the columns that may be fields of the object at `path`: `address_city` for `address`."""
         return self._inside.get(normal(path), set())

@@ -1,4 +1,4 @@
-"""What a place that holds files can do, and the one on this machine's disk."""
+"""The interface to a place that stores files, and its implementation for the local disk."""
 
 import os
 import signal
@@ -13,39 +13,43 @@ from typing import NamedTuple, Protocol
 from entrepot.errors import SourceError
 
 QUIET = 0.5
-"""Seconds for which a file must have stood still. They pass while it is read."""
-_TICK = 0.011  # within one tick of the kernel's clock, a second write leaves the same stamp
+"""Seconds for which a file must stay unchanged to count as complete. Time spent reading it counts."""
+_TICK = 0.011  # two writes within one tick of the kernel's clock get the same timestamp
 
 
 class StillGrowing(SourceError):
-    """A file is not complete yet. It is left for the next run, and stops no other."""
+    """A file is still being written. It is left for the next run, and does not block other files."""
 
     def __init__(self, name: str) -> None:
         super().__init__(f"{name} is still being written. It is left for the next run.")
 
 
 class Entry(NamedTuple):
+    """A file or a subfolder in a folder's listing."""
+
     name: str
     stamp: str | None = None  # None for a folder
     modified: float = 0.0
 
 
 class FileStore(Protocol):
-    """Each method raises OSError when it fails."""
+    """A place that stores files: the local disk, S3 or SFTP. Each method raises OSError when it fails."""
 
     def entries(self, folder: str) -> Iterator[Entry]:
-        """Nothing, if there is no such folder."""
+        """List a folder. A folder that does not exist has no entries."""
 
     def fetch(self, path: str) -> AbstractContextManager[Path]:
-        """The file, or a passing copy of it, on this machine."""
+        """Provide a local path to the file, or to a temporary copy of it."""
 
     def is_unchanged(self, path: str, entry: Entry) -> bool:
-        """Whether the file is as it was listed, once it has had time to show otherwise."""
+        """True if the file still matches its listing, after waiting long enough for a write to show."""
 
     def close(self) -> None: ...
 
 
 class Disk:
+    """The `FileStore` for local folders."""
+
     def __init__(self) -> None:
         self._started_at = time.time()
 
@@ -58,7 +62,7 @@ class Disk:
         for item in found:
             try:
                 status = item.stat()
-            except OSError:  # a broken link, or gone since
+            except OSError:  # a broken link, or deleted since the listing
                 continue
             if stat.S_ISREG(status.st_mode):
                 yield Entry(item.name, _stamp(status), status.st_mtime)
@@ -96,14 +100,17 @@ def _wait_until(moment: float) -> None:
 
 
 def _has_writer(path: str) -> bool:
-    """Linux grants a read lease only on a file that nobody has open for writing."""
+    """True if some process is known to have the file open for writing.
+
+    The test is to ask for a read lease, which Linux grants only on a file that has no writer.
+    """
     if sys.platform != "linux":
         return False
     import fcntl
 
     with Path(path).open("rb", buffering=0) as file:
         try:
-            # A writer that comes during the lease would otherwise end this process with SIGIO.
+            # By default, a writer that opens the file during the lease would kill this process with SIGIO.
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
         except BlockingIOError:
@@ -115,7 +122,7 @@ def _has_writer(path: str) -> bool:
 
 
 def _has_reliable_leases(path: str) -> bool:
-    """NFS and SMB refuse leases for reasons of their own, so there a refusal says nothing."""
+    """False on NFS and SMB, which may refuse a lease even though the file has no writer."""
     device = Path(path).stat().st_dev
     number = f"{os.major(device)}:{os.minor(device)}"
     mounts = (line.split() for line in Path("/proc/self/mountinfo").read_bytes().splitlines())

@@ -1,4 +1,4 @@
-"""What stands below a table's records: notes, totals and further tables, which must not pass for records."""
+"""Detection of notes, totals and further tables below a table, so that they are not loaded as records."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +26,7 @@ Cells = Sequence[str]
 
 
 def strip_footer(chunks: Iterable[Rows], footer_rows: int | None, expected: Expected) -> Iterator[Rows]:
-    """Leave out the declared footer. With none declared, mark what looks like one as malformed."""
+    """Drop the last `footer_rows` rows. If that is None, mark rows that look like a footer as malformed."""
     buffered: list[Rows] = []
     for chunk in chunks:
         _reject_second_header(chunk)
@@ -45,6 +45,7 @@ def strip_footer(chunks: Iterable[Rows], footer_rows: int | None, expected: Expe
 
 
 def _mark_footer(chunk: Rows, keyed: bool) -> Rows:
+    """Mark the last rows of the final chunk as malformed, if they look like notes or totals."""
     size = len(chunk.lines)
     start = max(0, size - _ROWS_INSPECTED)
     rows = _trimmed_cells(chunk.values.slice(start))
@@ -80,14 +81,18 @@ def _mark_footer(chunk: Rows, keyed: bool) -> Rows:
 
 
 def _is_total(row: Cells, above: Sequence[Cells], keyed: bool) -> bool:
-    """A bare `Total` is enough. Any other label, or none, needs gaps that the records do not have."""
+    """True if a row looks like a total.
+
+    Figures after a plain `Total` are enough. A row with another label, or with none, must also have empty
+    cells where the records above have values.
+    """
     filled = list(filter(None, row))
     labels = [cell for cell in filled if not _FIGURE.fullmatch(cell)]
     if labels[1:] or len(labels) == len(filled) or any(len(label) > 60 for label in labels):
         return False
     if labels == filled[:1] and _TOTAL.fullmatch(normal(labels[0])):
         return True
-    if not labels:  # where there is a key, the lack of it makes the row a bad one anyway
+    if not labels:  # if the source has a key, a row that lacks it is a row error anyway
         gaps = [n for n, cell in enumerate(row) if not cell and all(other[n] for other in above)]
         return not keyed and len(gaps) > 1 and gaps[0] == 0
     words = map(normal, re.findall(r"\w+", labels[0])[:2])
@@ -96,8 +101,11 @@ def _is_total(row: Cells, above: Sequence[Cells], keyed: bool) -> bool:
 
 
 def _may_start_with(chunk: Rows, words: Sequence[str]) -> bool:
-    """Searching the first column's bytes for a few words is much quicker than a pattern on each value, and
-    for single letters quicker still."""
+    """Return False if the first column certainly holds none of these words.
+
+    This is a prefilter. Searching the column's bytes for a few words is much faster than matching a regex
+    against each value, and searching for single letters is faster still.
+    """
     if len(words) > _MAX_SEARCH_WORDS or not all(word.isascii() for word in words):
         return True
     content = chunk.values.column(0).buffers()[2]
@@ -107,6 +115,7 @@ def _may_start_with(chunk: Rows, words: Sequence[str]) -> bool:
 
 
 def _mark_subtotals(chunk: Rows) -> Rows:
+    """Mark the rows that have a label such as `Subtotal`, followed only by figures, as malformed."""
     if not len(chunk.lines) or not chunk.values.num_columns or not _may_start_with(chunk, ["tota", "summe"]):
         return chunk
     labelled = pc.match_substring_regex(chunk.values.column(0), _SUBTOTAL)
@@ -128,7 +137,10 @@ def _mark_subtotals(chunk: Rows) -> Rows:
 
 
 def _reject_second_header(chunk: Rows) -> None:
-    """Files that were joined end to end may differ in their order. Staging drops an exact repeat."""
+    """Raise `UnreadableDelivery` if a row repeats the header in another order or written differently.
+
+    Files that were concatenated may differ in column order. An exact repeat is harmless: staging drops it.
+    """
     names = [name.strip() for name in chunk.values.schema.names]
     if len(names) < 2 or not len(chunk.lines) or not _may_start_with(chunk, names):
         return

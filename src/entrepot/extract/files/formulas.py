@@ -1,4 +1,7 @@
-"""Formulas that a program wrote into an xlsx and no spreadsheet calculated. They would read as empty or 0."""
+"""Detection of xlsx formulas that were written by a program and never calculated.
+
+Such cells would otherwise be read as empty or as 0.
+"""
 
 import re
 import zipfile
@@ -12,6 +15,7 @@ _CELL = re.compile(rb'<c [^>]*?\br="[A-Z]+(\d+)"')
 
 
 def find_uncalculated_rows(package: zipfile.ZipFile, sheet: str) -> set[int]:
+    """Return the numbers of the sheet's rows that have a formula with no calculated result."""
     try:
         book = ElementTree.fromstring(package.read("xl/workbook.xml"))
         links = ElementTree.fromstring(package.read("xl/_rels/workbook.xml.rels"))
@@ -19,7 +23,7 @@ def find_uncalculated_rows(package: zipfile.ZipFile, sheet: str) -> set[int]:
         link = next(value for name, value in sheet_element.items() if name.endswith("}id"))
         target = next(other.attrib["Target"] for other in links if other.get("Id") == link)
         part = package.getinfo(str(PurePosixPath("/xl", target)).lstrip("/"))
-    except (KeyError, StopIteration, ElementTree.ParseError):  # it is no xlsx
+    except (KeyError, StopIteration, ElementTree.ParseError):  # not an xlsx file
         return set()
     empty: set[int] = set()
     zero: set[int] = set()
@@ -35,6 +39,6 @@ def find_uncalculated_rows(package: zipfile.ZipFile, sheet: str) -> set[int]:
                 elif cell := _CELL.match(text, max(0, text.rfind(b"<c ", 0, found.start()))):
                     if found[1]:
                         zero.add(int(cell[1]))
-                    elif b't="str"' not in text[cell.start() : found.start()]:  # which may well be ""
+                    elif b't="str"' not in text[cell.start() : found.start()]:  # a text result may be ""
                         empty.add(int(cell[1]))
     return empty | zero if only_zeros else empty

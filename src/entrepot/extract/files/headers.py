@@ -1,26 +1,26 @@
-"""When two headers are the same."""
+"""Normalisation of headers, so that `Unit Price` and `unit_price` compare equal."""
 
 import unicodedata
 from functools import lru_cache
 
-# Signs that tell `% Ins` from `Ins`, and `Price $` from `Price €`.
+# These symbols and currency signs are kept: `% Ins` differs from `Ins`, and `Price $` from `Price €`.
 _KEPT_SYMBOLS = frozenset("%‰#")
 _TO_ASCII = str.maketrans({"æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "ı": "i"})
 
 
 @lru_cache(maxsize=4096)
 def normal(header: str) -> str:
-    """A header without its case, accents, spaces and punctuation. Only a blank header gives ""."""
+    """Return a header without its case, accents, spaces and punctuation. Only a blank header gives ""."""
     kept: list[str] = []
     for character in unicodedata.normalize("NFKD", header).casefold().translate(_TO_ASCII):
         category = unicodedata.category(character)
         if category[0] in "LN" or category == "Sc" or character in _KEPT_SYMBOLS:
             kept.append(character)
         elif category[0] == "M" and kept and not _has_optional_accents(kept[-1]):
-            kept.append(character)  # in Indic scripts, Thai or kana, a mark makes another word
+            kept.append(character)  # in Indic scripts, Thai and kana, a combining mark changes the word
     return "".join(kept) or "".join(header.split())
 
 
 def _has_optional_accents(letter: str) -> bool:
-    """Latin, Greek, Cyrillic, Hebrew and Arabic are also written without their marks."""
+    """True for Latin, Greek, Cyrillic, Hebrew and Arabic, which are also written without their marks."""
     return letter < "\u0700"

@@ -15,7 +15,7 @@ DATA_EXTENSIONS = (*_TABLE_EXTENSIONS, ".json", ".jsonl", ".ndjson", ".xml", ".g
 
 
 def unmatched(workspace: Workspace) -> list[str]:
-    """The files in the sources' local folders that no source matches, by their paths from the project."""
+    """List the files in the sources' local folders that no source matches, relative to the project."""
     local = [
         pattern
         for source in workspace.project.sources.values()
@@ -27,7 +27,7 @@ def unmatched(workspace: Workspace) -> list[str]:
     for pattern in {(p.base, p.steps[:-1]): p for p in local}.values():
         try:
             files = list(walk(Disk(), pattern))
-        except OSError:  # its source says so
+        except OSError:  # reported when the source is extracted
             continue
         for relative_path, entry in files:
             path = pattern.base + readable(relative_path)
@@ -35,13 +35,11 @@ def unmatched(workspace: Workspace) -> list[str]:
                 continue
             if any(other.covers(None, path) for other in local):
                 continue
-            # Beside the project file lie the warehouse, scripts, notes, and files that settings name.
-            is_not_data = not entry.name.lower().endswith(DATA_EXTENSIONS) or entry.name.endswith(
-                ".schema.json"
-            )
+            # The project's folder also holds the warehouse, scripts, notes and files named in settings.
+            not_data = not entry.name.lower().endswith(DATA_EXTENSIONS) or entry.name.endswith(".schema.json")
             project_path = path.removeprefix(project_folder)
             if (
-                not (project_folder.startswith(pattern.base) and is_not_data)
+                not (project_folder.startswith(pattern.base) and not_data)
                 and f'"{project_path}"' not in settings
             ):
                 strays.add(project_path)
@@ -49,7 +47,10 @@ def unmatched(workspace: Workspace) -> list[str]:
 
 
 def inbox_path(workspace: Workspace, source: Source, name: str) -> Path | None:
-    """Where a local file of that name lies or would lie. None if the source would not take it."""
+    """Return the local path for a delivery of this name, or None if the source would not read it.
+
+    The file need not exist.
+    """
     if not source.files or "\\" in name or "\0" in name:
         return None
     for pattern, prefix in patterns(workspace, source):
@@ -70,5 +71,5 @@ def inbox_path(workspace: Workspace, source: Source, name: str) -> Path | None:
 def _local_patterns(workspace: Workspace, source: Source) -> list[Pattern]:
     try:
         return [p for p, _ in patterns(workspace, source) if not p.server] if source.files else []
-    except ProjectError:  # a variable is not set, which its source says
+    except ProjectError:  # an environment variable is not set; reported when the source is extracted
         return []

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, a record at a time."""
+"""The reader for JSON and JSON Lines. It decodes one record at a time."""
 
 import json
 import re
@@ -22,7 +22,10 @@ _FIRST_OF_SEVERAL_LINES = re.compile(rb"\s*+(\{[^\r\n]*)[\r\n]\s*+\S")
 
 
 def read_json(blocks: Iterator[bytes], settings: FileSettings, kinds: Kinds, by_line: bool) -> Iterator[Rows]:
-    """`by_line` is what the file's name or format says. Its content has the last word."""
+    """Read JSON or JSON Lines as chunks of flat rows.
+
+    `by_line` is True if the file's extension or the format setting says JSON Lines. The content overrides it.
+    """
     head = next(blocks, b"")
     blocks = chain([head], blocks)
     first = _FIRST_OF_SEVERAL_LINES.match(head)
@@ -35,14 +38,14 @@ def read_json(blocks: Iterator[bytes], settings: FileSettings, kinds: Kinds, by_
     if settings.records is None:
         try:
             path = find_records(from_json(head, allow_partial=True), Expected(settings))
-        except ValueError:  # the reader says where
+        except ValueError:  # invalid JSON; `_Document` reports the line
             path = ()
     flattener = Flattener(settings, path, kinds)
     return flattener.chunks(_Document(blocks, flattener).items())
 
 
 def lines_of(blocks: Iterator[bytes]) -> Iterator[tuple[int, str]]:
-    """The lines that are not empty, each with its number."""
+    """Yield the number and text of each line that is not blank."""
     number, rest = 0, b""
     for block in chain(blocks, [b""]):
         lines = (rest + block).splitlines(keepends=True)
@@ -79,19 +82,19 @@ def _parse_lines(blocks: Iterator[bytes], flattener: Flattener) -> Iterator[Item
 
 
 def _with_size(items: Iterator[Item], size: int) -> Iterator[Item]:
-    """The first of a parent's children answers for the memory of them all."""
+    """Charge a parent's whole size to its first child, so that its memory is counted once."""
     for item in items:
         yield item._replace(size=size) if size else item
         size = 0
 
 
 class _Document:
-    """Walks down to the first list on the path, and decodes its items one by one."""
+    """A streaming JSON parser. It descends to the first list on the path, and decodes its items in turn."""
 
     def __init__(self, blocks: Iterator[bytes], flattener: Flattener) -> None:
         self.blocks, self.flattener = blocks, flattener
         self.text, self.offset = "", 0
-        self.line, self.counted = 1, 0  # the line at that place in the text
+        self.line, self.counted = 1, 0  # `line` is the line number at offset `counted` of the text
 
     def items(self) -> Iterator[Item]:
         if not self._peek():
@@ -118,7 +121,7 @@ class _Document:
                     found = True
                     yield from self._walk(path[1:], (parent, *parents), key)
                 elif self._peek() == "[" and not self.flattener.expected.column(f"parent.{key}"):
-                    for _ in self._members("]"):  # another source's records, which may be many
+                    for _ in self._members("]"):  # skip another source's records, which may be many
                         self._decode_value()
                 else:
                     fields[key] = self._decode_value()[0]
@@ -142,6 +145,7 @@ class _Document:
         self.flattener.path_found |= not path or not position
 
     def _members(self, closing: str) -> Iterator[None]:
+        """Yield at the start of each member of a list or an object. The caller consumes the member."""
         self.offset += 1
         more = self._peek() != closing
         while more:
@@ -159,16 +163,18 @@ class _Document:
         self.offset += 1
 
     def _peek(self) -> str:
+        """Skip white space and return the next character, or "" at the end of the file."""
         while True:
             self.offset = _SPACE.match(self.text, self.offset).end()  # type: ignore[union-attr]
             if self.offset < len(self.text) or not self._read_more():
                 return self.text[self.offset : self.offset + 1]
 
     def _decode_value(self) -> tuple[Any, int]:
+        """Decode the next value. Return it with its length in characters."""
         while True:
             try:
                 value, end = DECODER.raw_decode(self.text, self.offset)
-                # A number may go on in the next block.
+                # A number may continue in the next block.
                 if end + 2 < len(self.text) or not self._read_more():
                     size, self.offset = end - self.offset, end
                     return value, size
@@ -183,7 +189,10 @@ class _Document:
                     raise self._syntax_error(error.msg.partition(" at")[0].lower()) from None
 
     def _read_more(self) -> bool:
-        """Read on, by at least as much as is held, so that a long record is not decoded many times."""
+        """Read more text. Return False at the end of the file.
+
+        The unread text about doubles each time, so that a long record is not decoded many times over.
+        """
         pieces: list[str] = []
         for block in self.blocks:
             pieces.append(block.decode())

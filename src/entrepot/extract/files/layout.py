@@ -1,4 +1,4 @@
-"""Where the table starts among a file's first rows, and what its columns are called."""
+"""Header detection: where the table starts among a file's first rows, and what its columns are called."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ from entrepot.extract.files import limits
 from entrepot.extract.files.expected import Expected
 from entrepot.project.files import FileSettings
 
-HEADER_SEARCH_ROWS = 100  # rows among which the header is looked for
+HEADER_SEARCH_ROWS = 100  # the header must be within this many rows
 _DIGIT, _LETTER = re.compile(r"\d"), re.compile(r"[^\W\d_]")
 _EMPTY, _NUMBER = (False, False), (True, False)
 
@@ -24,14 +24,16 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    names: list[str]  # "" for a column with none; the empty ones at the right are left off
+    """A table's column names, and the row at which its records start."""
+
+    names: list[str]  # "" for an unnamed column; empty columns on the right are omitted
     start: int  # the index of the first record
-    score: int  # how many declared columns it has
-    refusal: str | None = None  # why it must not be used
+    score: int  # how many declared columns the header matches
+    refusal: str | None = None  # why the file cannot be read with this layout
 
 
 def find_layout(rows: Sequence[Row], settings: FileSettings, expected: Expected) -> Layout:
-    """`rows` are the first ones that are not empty."""
+    """Find the header and the first record among `rows`, the file's first non-empty rows."""
     first = sum(row.line <= (settings.skip_rows or 0) for row in rows)
     height = settings.header_rows
     if height == 0:
@@ -73,7 +75,7 @@ def _layout_without_header(
 
 
 def _find_header_by_names(rows: Sequence[Row], tops: range, height: int, expected: Expected) -> int | None:
-    """Where the first of the headers starts that have most of the declared columns."""
+    """Return the index of the first header that matches the most declared columns, or None."""
 
     def score(top: int) -> int:
         return len(expected.columns_among(_header_names(rows[top : top + height], expected)))
@@ -84,7 +86,7 @@ def _find_header_by_names(rows: Sequence[Row], tops: range, height: int, expecte
             best, best_score = top, found
         if best_score == len(set(expected.columns.values())):
             break
-    # A title must not count as a header's first row, and leave its last to pass for a record.
+    # Skip a title above a multi-row header, or the header's last row would be read as a record.
     while best is not None and height > 1 and best + 1 in tops and _width(rows[best].cells) == 1:
         last = rows[best + height].cells
         numeric = [
@@ -97,11 +99,14 @@ def _find_header_by_names(rows: Sequence[Row], tops: range, height: int, expecte
 
 
 def _find_header_by_shape(rows: Sequence[Row], tops: range, height: int) -> int:
-    """With no declared column to go by: the first row that is about as full as the records."""
+    """Return the index of the first row that has about as many filled cells as the records.
+
+    This is the fallback when no declared column is found.
+    """
     filled = [_count_filled(row.cells) for row in rows]
     usual = _median(filled[len(filled) // 3 :])
     top = next((n for n in tops if filled[n] > usual / 2 and _width(rows[n].cells) >= usual), tops[0])
-    # Group names or column numbers may stand above the real names, which are more distinct.
+    # A row of group names or column numbers may precede the header, which has more distinct values.
     while height == 1 and top + 2 < len(rows) and top + 1 in tops:
         this, below = ({cell.strip() for cell in row.cells} - {""} for row in rows[top : top + 2])
         grouping = len(this) < filled[top] / 2
@@ -113,7 +118,10 @@ def _find_header_by_shape(rows: Sequence[Row], tops: range, height: int) -> int:
 
 
 def _header_names(header: Sequence[Row], expected: Expected) -> list[str]:
-    """A column goes by all the cells above it, or by fewer where a declared column asks for those."""
+    """Return the column names from a header of one or more rows.
+
+    A name joins all the header cells above its column, or only some of them if those match a declared column.
+    """
     if len(header) == 1:
         return header[0].cells
     names = []
@@ -133,16 +141,18 @@ def _header_names(header: Sequence[Row], expected: Expected) -> list[str]:
 def _check_rows_above_header(
     above: Sequence[Row], header: Row, records: Sequence[Row], key: list[int]
 ) -> str | None:
-    """Sorting a file can sink its header, and the records above it must not pass for a title."""
+    """Return an error message if a row above the header looks like a record.
+
+    Sorting a file can move its header down. The records above it must not be skipped as if they were a title.
+    """
     if not above:
         return None
-    after_blank_line = above[-1].line + 1 + sum(cell.count("\n") for cell in above[-1].cells) < header.line
+    separated = above[-1].line + 1 + sum(cell.count("\n") for cell in above[-1].cells) < header.line
     width, shapes = _width(header.cells), _column_shapes(records)
     for line, cells in above:
-        # Pairs such as `Exported,Monday` are a title, if an empty line sets them apart.
-        full = _count_filled(cells) > max(2 if after_blank_line else 1, width / 2) and _width(
-            cells
-        ) <= width <= len(cells)
+        # A pair such as `Exported,Monday` is a title if a blank line separates it from the header.
+        minimum = max(2 if separated else 1, width / 2)
+        full = _count_filled(cells) > minimum and _width(cells) <= width <= len(cells)
         keyed = all(_count_filled(cells[n : n + 1]) for n in key)
         if full and keyed and (not records or _record_similarity(cells, shapes) == 1):
             return (
@@ -153,7 +163,7 @@ def _check_rows_above_header(
 
 
 def _record_similarity(cells: list[str], shapes: list[set[Shape]]) -> float:
-    """The share of the filled cells that look like some value of their column."""
+    """Return the share of a row's filled cells that have the same shape as some value in their column."""
     pairs = [
         (_cell_shape(cells, n), seen) for n, seen in enumerate(shapes) if _cell_shape(cells, n) != _EMPTY
     ]
@@ -175,6 +185,7 @@ def _count_filled(cells: Sequence[str]) -> int:
 
 
 def _width(cells: Sequence[str]) -> int:
+    """Return the number of cells up to and including the last one that is not blank."""
     return next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0)
 
 

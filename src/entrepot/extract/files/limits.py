@@ -1,22 +1,23 @@
-"""How large a delivery's parts may be. Within these, memory does not grow with the file."""
+"""Size limits for the parts of a delivery. They keep memory use independent of the size of the file."""
 
 from entrepot.errors import UnreadableDelivery
 
 MIB = 1 << 20
-RECORD = 32 * MIB  # and so a field
+RECORD = 32 * MIB  # also the limit for one field
 COLUMNS = 4096
 NESTING = 64
 UNPACKED = 256 * 1024 * MIB
-PACKING = 500  # unpacked bytes for each packed one, once past ALWAYS_UNPACKED
+PACKING = 500  # the highest compression ratio allowed for content larger than ALWAYS_UNPACKED
 ALWAYS_UNPACKED = 128 * MIB
 WORKBOOK = 1024 * MIB  # unpacked; a sheet is held in memory
 
 CHUNK_BYTES = 12 * MIB
 CHUNK_ROWS = 250_000
-CHUNK_CELLS = 500_000  # while they are Python objects
+CHUNK_CELLS = 500_000  # for cells held as Python objects
 
 
 def too_long(line: int) -> UnreadableDelivery:
+    """Return the error for a record that exceeds `RECORD`."""
     return UnreadableDelivery(
         f"The record on line {line} is longer than the limit of {RECORD // MIB} MiB. "
         "Check that the file has line ends, or have it sent in smaller records."
@@ -24,6 +25,7 @@ def too_long(line: int) -> UnreadableDelivery:
 
 
 def too_deep() -> UnreadableDelivery:
+    """Return the error for nesting that exceeds `NESTING`."""
     return UnreadableDelivery(
         f"It is nested deeper than the limit of {NESTING} levels. Have it sent flatter."
     )
@@ -38,6 +40,7 @@ def check_columns(count: int) -> None:
 
 
 def check_compression_ratio(packed: int, unpacked: int) -> None:
+    """Raise `UnreadableDelivery` if a file unpacks to too many bytes, as a zip bomb does."""
     if unpacked > min(UNPACKED, max(ALWAYS_UNPACKED, PACKING * packed)):
         raise UnreadableDelivery(
             f"It unpacks to more than the limit of {PACKING} times its size, or of {UNPACKED >> 30} GiB. "

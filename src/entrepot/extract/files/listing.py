@@ -1,4 +1,4 @@
-"""Which of a source's files are new and complete, in which order, and their bytes."""
+"""Listing of a source's new, complete files in delivery order, and access to their bytes."""
 
 import hashlib
 import re
@@ -20,7 +20,7 @@ from entrepot.project import Source
 from entrepot.words import count
 from entrepot.workspace import Workspace
 
-DELTA = "delta:"  # before the name of a delta whose pattern starts in another folder than the snapshots'
+DELTA = "delta:"  # prefixes a delta file's name if its pattern has another base folder than the snapshots'
 _LOCK = re.compile(r"~\$|\.~lock\.")
 _PARTIAL = re.compile(
     r"(?:\.(?:part|partial|filepart|crdownload|download|aria2|uploading|tmp|temp)|~)$", re.I
@@ -28,11 +28,11 @@ _PARTIAL = re.compile(
 
 
 class Arrival(NamedTuple):
-    """A file that is new. It can be opened until the next one is asked for."""
+    """A new file. It can be opened only until the next arrival is requested."""
 
     delivery: Delivery  # with no rows yet
     open: Callable[[], AbstractContextManager[BinaryIO]]
-    """Its bytes as they came. On leaving, raises StillGrowing if they have changed since it was listed."""
+    """Opens the original bytes. On exit, raises StillGrowing if the file has changed since it was listed."""
 
 
 class _ListedFile(NamedTuple):
@@ -46,7 +46,11 @@ class _ListedFile(NamedTuple):
 
 
 def arrivals(request: Request) -> Iterator[Arrival]:
-    """Oldest first. A file that cannot be opened or dated fails the source, once the others have come."""
+    """Yield the source's new files, oldest first.
+
+    A file that cannot be opened, or whose name has an invalid date, raises `SourceError`, but only after all
+    the other files have been yielded.
+    """
     failures, undated = [], list[str]()
     with ExitStack() as connections, ThreadPoolExecutor(1) as background:
         for found in sorted(
@@ -88,7 +92,7 @@ def _hash_file(file: BufferedReader) -> str:
 
 
 def patterns(workspace: Workspace, source: Source) -> list[tuple[Pattern, str]]:
-    """The snapshots' or only pattern, then the deltas', each with what comes before its files' names."""
+    """Return the `files` pattern, then any `delta_files` pattern, each with the prefix for its names."""
     main, *deltas = (Pattern.of(p, workspace.folder) for p in (source.files, source.delta_files) if p)
     return [
         (main, ""),
@@ -97,7 +101,7 @@ def patterns(workspace: Workspace, source: Source) -> list[tuple[Pattern, str]]:
 
 
 def walk(store: FileStore, pattern: Pattern, relative_path: str = "") -> Iterator[tuple[str, Entry]]:
-    """The files of each folder that can hold a match, by their paths below the pattern's base."""
+    """Yield the files of every folder that could hold a match, with paths relative to the pattern's base."""
     for entry in store.entries(pattern.base + relative_path):
         path = relative_path + entry.name
         if entry.name.startswith(".") and not any(step.startswith(".") for step in pattern.steps):
@@ -109,11 +113,12 @@ def walk(store: FileStore, pattern: Pattern, relative_path: str = "") -> Iterato
 
 
 def is_temporary(pattern: Pattern, name: str) -> bool:
-    """A lock file or a partial upload, unless the pattern asks for just that ending."""
+    """True for a lock file, or for a partial upload unless the pattern itself has such an ending."""
     return bool(_LOCK.match(name) or (_PARTIAL.search(name) and not _PARTIAL.search(pattern.steps[-1])))
 
 
 def _list_new_files(request: Request, connections: ExitStack, undated: list[str]) -> Iterator[_ListedFile]:
+    """Yield the files that are new or changed. Add the names that have an invalid date to `undated`."""
     source, note = request.source, request.workspace.progress.note
     zone = ZoneInfo(source.timezone or "UTC")
     source_patterns = patterns(request.workspace, source)
@@ -146,6 +151,7 @@ def _list_new_files(request: Request, connections: ExitStack, undated: list[str]
 def _list_matching_files(
     request: Request, store: FileStore, pattern: Pattern
 ) -> Iterator[tuple[str, Entry, dict[str, str]]]:
+    """Yield the path, entry and placeholder values of each match, skipping temporary files."""
     try:
         files = dict(walk(store, pattern))
     except OSError as error:
@@ -158,7 +164,7 @@ def _list_matching_files(
             request.workspace.progress.note(
                 f"{readable(path)} is not taken: it is a lock file or an unfinished upload."
             )
-        if path.endswith((".part", ".aria2")):  # such a download lies beside a file of the final name
+        if path.endswith((".part", ".aria2")):  # these tools create the final name before it is complete
             files.pop(final_name, None)
     for path, entry in files.items():
         if path not in temporary and (fields := pattern.match(readable(path))) is not None:
@@ -175,14 +181,15 @@ def _connect(server: Server | None, request: Request) -> FileStore:
 
 @contextmanager
 def _open_and_verify(found: _ListedFile, local: Path, hashing: Future[str]) -> Iterator[BinaryIO]:
+    """Open a file. On exit, raise `StillGrowing` if it has changed since it was listed."""
     unreadable = None
     try:
         try:
             with local.open("rb") as file:
                 yield file
-        except UnreadableDelivery as error:  # half a file is unreadable too, and that is nobody's fault
+        except UnreadableDelivery as error:  # it may only be half written, so check that before rejecting it
             unreadable = error
-        hashing.result()  # or it could be that of a later content
+        hashing.result()  # finish hashing before the check, or the digest could be of later content
         complete = found.store.is_unchanged(found.path, found.entry)
     except OSError as error:
         raise (_read_error(found.name, error) if local.exists() else StillGrowing(found.name)) from None

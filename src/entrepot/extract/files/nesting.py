@@ -1,4 +1,4 @@
-"""Where the records are in a JSON or XML document whose source does not say."""
+"""Detection of the path to the records in a JSON or XML document, when `records` is not set."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,14 +11,19 @@ _SAMPLE_SIZE = 50
 
 
 class _Candidate(NamedTuple):
+    """A path in the document at which the records might be."""
+
     path: tuple[str, ...]
     is_list: bool
-    columns: set[str]  # the declared ones that its objects have
+    columns: set[str]  # the declared columns that its objects have
     size: int
 
 
 def find_records(head: Any, expected: Expected) -> tuple[str, ...]:
-    """The outermost list whose objects have the key; or else the object that has most of the columns."""
+    """Return the path to the records, given the parsed start of a document.
+
+    It is the outermost list whose objects have the key, or else the object with the most declared columns.
+    """
     candidates = list(_find_candidates([head], (), expected))
     keyed = [candidate for candidate in candidates if expected.key and candidate.columns >= expected.key]
     if not keyed:
@@ -33,11 +38,12 @@ def find_records(head: Any, expected: Expected) -> tuple[str, ...]:
 
 
 def _choose_by_shape(candidates: list[_Candidate], expected: Expected) -> tuple[str, ...]:
+    """Choose the path to the records when no candidate has the key."""
     lists = [candidate for candidate in candidates if candidate.is_list]
     if not lists or not lists[0].path or candidates[0].columns:
         return ()
     best = max(lists, key=lambda candidate: (len(candidate.columns), -len(candidate.path), candidate.size))
-    if expected.columns and not best.size:  # it may be a list of errors, beside no data at all
+    if expected.columns and not best.size:  # the empty list may be one of errors, in a reply with no data
         raise _ambiguity_error(lists)
     return best.path
 

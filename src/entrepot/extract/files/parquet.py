@@ -1,4 +1,4 @@
-"""Parquet, a batch at a time."""
+"""The reader for Parquet. It reads one Arrow record batch at a time."""
 
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -33,6 +33,7 @@ _FORMATTED_IN_PYTHON = (
 def read_parquet(
     stream: BinaryIO, settings: FileSettings, expected: Expected, kinds: Kinds
 ) -> Iterator[Rows]:
+    """Read a Parquet file as chunks of text rows."""
     batches = _read_batches(stream)
     if settings.records:
         yield from Flattener(settings, kinds=kinds).rows(
@@ -71,6 +72,7 @@ def _read_batches(stream: BinaryIO) -> Iterator[pa.RecordBatch]:
 def _flatten_struct(
     name: str, array: pa.Array, expected: Expected, depth: int
 ) -> Iterator[tuple[str, pa.Array]]:
+    """Yield a column, or its fields under dotted names if it is a struct. A declared struct stays whole."""
     if depth > limits.NESTING:
         raise limits.too_deep()
     keep_whole = not pa.types.is_struct(array.type) or expected.column(name)

@@ -1,4 +1,4 @@
-"""A `files` pattern: where it starts to vary, which names match it, and what they say."""
+"""Parsing and matching of `files` patterns, such as `inbox/sales_{date}.csv`."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ _FIELDS = {
 
 
 class Server(NamedTuple):
+    """The address and credentials of an S3 bucket or an SFTP server."""
+
     scheme: str
     host: str  # with its port; or a bucket
     user: str | None
@@ -35,12 +37,15 @@ class Server(NamedTuple):
 
 @dataclass(frozen=True)
 class Pattern:
+    """A parsed `files` setting: a fixed base folder, then steps that may have wildcards and placeholders."""
+
     server: Server | None
-    base: str  # the folder in which it starts to vary, with a final /
+    base: str  # the folders before the first wildcard or placeholder, with a final /
     steps: tuple[str, ...]  # folders below it, then the file's name
 
     @classmethod
     def of(cls, setting: str, folder: Path) -> Pattern:
+        """Parse a setting. A relative local path is resolved against `folder`."""
         server, path = _parse_location(setting)
         parts = path.split("/")
         fixed = next((n for n, part in enumerate(parts) if _VARYING.search(part)), len(parts) - 1)
@@ -51,16 +56,17 @@ class Pattern:
         return cls(server, base, (*steps, "*") if steps[-1:] in ([], ["**"]) else tuple(steps))
 
     def match(self, name: str) -> dict[str, str] | None:
-        """What a path below `base` gives for each placeholder, if it matches."""
+        """Return the placeholders' values for a path relative to `base`, or None if it does not match."""
         found = self._regex.fullmatch(name)
         return found.groupdict() if found else None
 
     def covers(self, server: Server | None, path: str) -> bool:
+        """True if the pattern matches this full path on this server."""
         is_under_base = server == self.server and path.startswith(self.base)
         return is_under_base and self.match(path.removeprefix(self.base)) is not None
 
     def may_match_in(self, folder: str) -> bool:
-        """Whether a folder below `base` can hold a match."""
+        """True if a folder below `base` could hold a match."""
         for name, step in zip(folder.split("/"), self.steps, strict=False):
             if step == "**":
                 return True
@@ -76,12 +82,15 @@ class Pattern:
 
 
 def named_time(written: str, order: object = None) -> datetime | None:
-    """What a {date} says. One that ends in its year needs the `order` of day and month."""
+    """Parse the {date} in a file's name. Return None if it is not a valid date.
+
+    A date that ends in its year needs an `order`: "dmy" or "mdy".
+    """
     day, _, clock = written.upper().partition("T")
     digits = re.sub(r"\D", "", day)
     first, second, year = digits[:2], digits[2:4], digits[4:]
     candidates = [digits] if day[:4].isdigit() else []
-    if day[-4:].isdigit() and year.startswith(("19", "20")):  # neither is a month, so ISO cannot fit too
+    if day[-4:].isdigit() and year.startswith(("19", "20")):  # 19 and 20 are not months, so it is not ISO
         candidates += {"dmy": [year + second + first], "mdy": [year + first + second]}.get(str(order), [])
     for candidate in candidates:
         with suppress(ValueError):
@@ -90,7 +99,7 @@ def named_time(written: str, order: object = None) -> datetime | None:
 
 
 def readable(name: str) -> str:
-    """One spelling of a file's name, whatever the file system and the locale made of it."""
+    """Return a file's name as valid, NFC-normalised Unicode, whatever the file system and the locale."""
     if name.isascii():
         return name
     exact = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
@@ -98,7 +107,8 @@ def readable(name: str) -> str:
 
 
 def _parse_location(setting: str) -> tuple[Server | None, str]:
-    # An address is split before the environment is read, since a password may hold any character.
+    """Split a setting into its server, which is None for a local path, and its path."""
+    # Split a URL before expanding environment variables, because a password may hold any character.
     if url := _URL.fullmatch(setting):
         user, password = (expand(unquote(part), secret=False) if part else None for part in url.group(2, 3))
         host, path = expand(url[4], secret=False), expand(url[5], secret=False)
@@ -114,6 +124,7 @@ def _parse_location(setting: str) -> tuple[Server | None, str]:
 
 
 def _step_to_regex(step: str, named: set[str]) -> str:
+    """Translate one step to a regex. A placeholder that is already in `named` must repeat its value."""
     regex = ""
     pieces = [piece for piece in _VARYING.split(readable(step)) if piece]
     for before, piece, after in zip(["", *pieces], pieces, [*pieces[1:], ""], strict=False):

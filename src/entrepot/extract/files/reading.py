@@ -1,4 +1,4 @@
-"""A file of any format as all-text rows."""
+"""Detection of a file's format, and dispatch to the reader for that format."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -37,7 +37,7 @@ _UNSUPPORTED_FORMATS = {
 
 
 class Reading:
-    """The rows of one file. Nothing is opened or imported until they are asked for."""
+    """An iterable over one file's rows, as text. Nothing is opened or imported until iteration starts."""
 
     def __init__(
         self,
@@ -48,13 +48,13 @@ class Reading:
     ) -> None:
         self._open, self._name, self._settings, self._scratch = open_file, name, settings, scratch
         self.columns = Kinds()
-        """As `Delivery.columns`."""
+        """See `Delivery.columns`."""
         self.sheets: list[str] = []
-        """Those that were looked at and hold a table, once the first rows have been read."""
+        """The sheets that were examined and hold a table. Filled once the first rows have been read."""
         self._delimiter: str | None = None
 
     def delimiter(self) -> str | None:
-        """Of delimited text, once its first rows have been read."""
+        """Return the delimiter of a delimited file, once its first rows have been read."""
         return self._delimiter
 
     def __iter__(self) -> Iterator[Rows]:
@@ -126,7 +126,10 @@ def _guess_format(text: bytes) -> str:
 
 
 def _xml_declared_encoding(head: bytes) -> str | None:
-    """Unicode and Latin-1 are often declared by mistake, and the content tells them better."""
+    """Return the encoding that an XML declaration names, or None to have it detected.
+
+    Unicode and Latin-1 are often declared by mistake, so for those, detection is more reliable.
+    """
     declared = re.match(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", head)
     if not declared or re.fullmatch(
         rb"utf.*|(us-)?ascii|iso-8859-1|latin-?1|windows-1252", declared[1], re.I

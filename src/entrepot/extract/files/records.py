@@ -1,7 +1,8 @@
-"""Nested records as flat rows: for JSON and XML files, and for every source that yields such records.
+"""Flattening of nested records into rows, for JSON and XML files and any source that yields such records.
 
-flat = Flattener(source)
-Delivery(..., rows=flat.rows(loads(page) for page in pages), columns=flat.columns)
+Example:
+    flattener = Flattener(source)
+    Delivery(..., rows=flattener.rows(loads(page) for page in pages), columns=flattener.columns)
 """
 
 import json
@@ -23,26 +24,30 @@ from entrepot.project.files import FileSettings
 
 Steps = tuple[str, ...]
 Columns = dict[str, list[Any]]
-VALUE, POSITION = "value", "#"  # the headers of an item that is no object, and of its place in its list
+VALUE, POSITION = "value", "#"  # the headers for a list item that is not an object, and for its position
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Parent(NamedTuple):
+    """An object that encloses records, which may inherit its fields."""
+
     name: str
-    fields: Callable[[], Mapping[str, Any]]  # asked late, as some may follow the records
+    fields: Callable[[], Mapping[str, Any]]  # a callable, because some fields may come after the records
 
 
 class Item(NamedTuple):
+    """One record, with its place in the document."""
+
     record: Any
-    line: int = 0  # 0 where it has none of its own, and is counted
-    parents: tuple[Parent, ...] = ()  # the nearest first
+    line: int = 0  # 0 if unknown; the record is then numbered after the previous one
+    parents: tuple[Parent, ...] = ()  # innermost first
     position: int = 1
     size: int = 0
-    problem: str | None = None  # then `record` is the text as it came
+    problem: str | None = None  # if set, `record` is the original text
 
 
 class _DuplicateKeys(dict[str, Any]):
-    """An object that gives one name two values."""
+    """A JSON object that has the same key twice, with different values."""
 
 
 def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -60,7 +65,7 @@ DECODER = json.JSONDecoder(
 
 
 def loads(text: str) -> Any:
-    """JSON with its numbers kept digit for digit. Raises json.JSONDecodeError."""
+    """Parse JSON, keeping the exact digits of its numbers. Raises json.JSONDecodeError."""
     try:
         return DECODER.decode(text)
     except RecursionError:
@@ -68,38 +73,42 @@ def loads(text: str) -> Any:
 
 
 def steps_of(path: str | None) -> Steps:
+    """Split a path such as `$.data.items[*]` into its keys."""
     return tuple(step for step in re.split(r"[./]|\[\*?\]", (path or "").removeprefix("$")) if step)
 
 
 class Flattener:
-    """Flattens one delivery. `path` stands in for the source's `records`."""
+    """Flattens the records of one delivery. `path`, if given, overrides the source's `records` setting."""
 
     def __init__(self, source: FileSettings, path: Steps | None = None, kinds: Kinds | None = None) -> None:
         self.path = steps_of(source.records) if path is None else path
         self.columns = kinds or Kinds()
-        """For `Delivery.columns`."""
+        """Pass this as `Delivery.columns`."""
         self.expected = Expected(source)
-        self.path_found = not self.path  # the end of the path, in some document
+        self.path_found = not self.path  # whether some document had the whole path
         self.path_missing = False
         self._headers: dict[str, None] = {}
         self._non_empty: set[str] = set()  # the headers that had a value
-        self._in_records: set[str] = set()  # the declared columns that records have themselves
-        self._last: tuple[Item, Columns] | None = (
-            None  # of the chunk before, with what it took from its parents
-        )
+        self._in_records: set[str] = set()  # the declared columns found in the records themselves
+        # The last item of the previous chunk, with the columns that it inherited from its parents.
+        self._last: tuple[Item, Columns] | None = None
         self._line = 0
 
     def rows(self, documents: Iterable[Any]) -> Iterator[Rows]:
-        """A document is a record or a list of them, or has them at the end of the path."""
+        """Flatten documents into chunks.
+
+        Each document is a record or a list of records, or holds its records at the end of the path.
+        """
         return self.chunks(chain.from_iterable(self.items(document, self.path) for document in documents))
 
     def items(
         self, value: Any, path: Steps, parents: tuple[Parent, ...] = (), name: str = ""
     ) -> Iterator[Item]:
+        """Yield the records at `path` within `value`, each with its parents."""
         is_list = isinstance(value, list | tuple)
         if not path:
             self.path_found |= value is not None
-            self.path_missing |= value is None  # in place of a list, it is how servers report a failure
+            self.path_missing |= value is None  # servers report a failure with null in place of a list
             for position, record in enumerate(
                 value if is_list else () if value is None else [value], start=1
             ):
@@ -114,6 +123,7 @@ class Flattener:
                 self.path_missing = True
 
     def chunks(self, items: Iterable[Item]) -> Iterator[Rows]:
+        """Flatten items into chunks of limited size."""
         buffered: list[Item] = []
         cells = size = 0
         for item in items:
@@ -133,7 +143,11 @@ class Flattener:
             yield of_columns(implied, [], [])
 
     def _implied_columns(self) -> list[str]:
-        """The declared columns of an empty list, and those inside an object that was always null or empty."""
+        """Return the declared columns that are absent only because the data is empty.
+
+        These are all the columns if there were no records, and otherwise those inside an object that was
+        always null or empty.
+        """
         if not self._headers:
             return list(self.expected.in_order) or [VALUE]
         inside = set().union(*map(self.expected.inside, self._headers.keys() - self._non_empty))
@@ -169,7 +183,7 @@ class Flattener:
     def _flatten(
         self, records: Sequence[Any], problems: list[str | None], prefix: str = "", depth: int = 1
     ) -> Columns:
-        """Each field's values, by its path. `records` has {} where a row has no such object."""
+        """Return each field's values, keyed by dotted path. `records` has {} where a row lacks the object."""
         if depth > limits.NESTING:
             raise limits.too_deep()
         if _DuplicateKeys in set(map(type, records)):
@@ -193,6 +207,7 @@ class Flattener:
     def _flatten_object(
         self, header: str, values: list[Any], problems: list[str | None], depth: int
     ) -> Columns:
+        """Return the columns for a field that holds objects. A declared field is kept whole."""
         declared = self.expected.column(header)
         if declared and not self.expected.inside(header):
             return {header: values}
@@ -207,7 +222,7 @@ class Flattener:
         return inner | ({header: others} if not inner or others.count(None) < len(others) else {})
 
     def _parent_columns(self, items: Sequence[Item]) -> Columns:
-        """The declared columns that only a parent has. No other of its fields is copied to its children."""
+        """Return the declared columns that only a parent has. Its other fields are not copied to records."""
         if not set(self.expected.in_order) - self._in_records:
             return {}
         columns: Columns = {}
@@ -231,6 +246,7 @@ class Flattener:
         return columns
 
     def _check_parents(self) -> None:
+        """Raise `UnreadableDelivery` if a parent's field was read after a chunk that needed it was built."""
         if self._last:
             item, before = self._last
             if any(v != before.get(h, [None]) for h, v in self._parent_columns([item]).items()):
@@ -263,7 +279,7 @@ def _without_key(container: Mapping[str, Any], step: str) -> Mapping[str, Any]:
 
 
 def _merge_columns(first: list[Any], second: list[Any], problems: list[str | None]) -> list[Any]:
-    """`{"a.b": 1}` and `{"a": {"b": 1}}` have the same path."""
+    """Merge two columns that have the same path, as `{"a.b": 1}` and `{"a": {"b": 1}}` do."""
     for row, (one, other) in enumerate(zip(first, second, strict=True)):
         if one is not None and other is not None and one != other:
             problems[row] = "the record has two values under one path"
@@ -271,7 +287,7 @@ def _merge_columns(first: list[Any], second: list[Any], problems: list[str | Non
 
 
 def _find_chunk_end(items: list[Item]) -> int:
-    """Where to end a chunk, so that the parents in it have been read to their ends."""
+    """Return the index at which to end a chunk, so that the parents in it have been read completely."""
     pairs = enumerate(zip(reversed(items[0].parents), reversed(items[-1].parents), strict=False), start=1)
     level = next((level for level, (first, last) in pairs if first is not last), 0)
     cut = len(items)

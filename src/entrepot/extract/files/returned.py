@@ -1,4 +1,8 @@
-"""A marked file that comes back mended. It is made from the raw batch, which is not always the delivery."""
+"""The check on a marked workbook (see staging/marked.py) that its sender corrected and delivered again.
+
+A marked workbook is built from the raw batch, which can differ from the original delivery. So it is not
+always safe to load.
+"""
 
 import re
 import zipfile
@@ -16,11 +20,11 @@ _NOT_A_WORKBOOK = (
     EOFError,
     KeyError,
     RuntimeError,
-)  # no workbook, or a damaged one
+)  # raised for a damaged workbook too
 
 
 def unfit(stream: IO[bytes], source: Source) -> str | None:
-    """Why loading it would go wrong, if it is a marked file and it would."""
+    """Return the reason if the file is a marked workbook that would load wrongly, and otherwise None."""
     sheets = []
     with (
         suppress(*_NOT_A_WORKBOOK),

@@ -1,4 +1,4 @@
-"""Folders on S3 and SFTP, through fsspec."""
+"""The `FileStore` implementations for S3 and SFTP, built on fsspec."""
 
 import logging
 import os
@@ -18,11 +18,12 @@ from entrepot.extract.files.folders import Entry, FileStore
 from entrepot.extract.files.patterns import Server
 from entrepot.secrets import expand, redact
 
-_TIMEOUT = 30  # seconds of silence from a server
+_TIMEOUT = 30  # seconds to wait for a server to answer
 _NULL_HANDLER = logging.NullHandler()
 
 
 def connect(server: Server, request: Request) -> FileStore:
+    """Connect to a server. Raise `ProjectError` if the extra for its scheme is not installed."""
     library, kind = ("s3fs", _S3) if server.scheme == "s3" else ("paramiko", _Sftp)
     if not find_spec(library):
         raise ProjectError(
@@ -32,8 +33,10 @@ def connect(server: Server, request: Request) -> FileStore:
 
 
 class _Remote:
+    """The part of a `FileStore` that S3 and SFTP share."""
+
     advice: str
-    root = ""  # what comes before each path
+    root = ""  # prefixed to each path
 
     def __init__(self, server: Server, request: Request) -> None:
         self.server, self.request = server, request
@@ -49,7 +52,7 @@ class _Remote:
 
     @contextmanager
     def _as_os_errors(self) -> Iterator[None]:
-        """The clients have many classes of error, and no base in common."""
+        """Convert a client's errors to OSError. The clients raise many classes with no common base."""
         try:
             yield
         except (FileNotFoundError, ProjectError, SourceError):
@@ -71,6 +74,7 @@ class _Remote:
         return self.system.ls(folder, detail=True)
 
     def _resolve_link(self, item: dict[str, Any]) -> dict[str, Any]:
+        """Replace a link by its target file. A broken link, or one to a folder, gets an empty name."""
         if item["type"] != "link":
             return item
         try:
@@ -115,7 +119,7 @@ class _S3(_Remote):
 
         self.root = self.server.host
         session = AioSession()
-        # By default the client would ask the cloud's metadata address, which nobody configured.
+        # By default the client would query the cloud's instance metadata address, which nobody configured.
         if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "false":
             session.get_component("credential_provider").remove("iam-role")
         system = S3FileSystem(
@@ -146,7 +150,8 @@ class _Sftp(_Remote):
         import paramiko
         from fsspec.implementations.sftp import SFTPFileSystem
 
-        logging.getLogger("paramiko").addHandler(_NULL_HANDLER)  # or it prints a traceback beside our message
+        # Without a handler, paramiko prints a traceback as well as our message.
+        logging.getLogger("paramiko").addHandler(_NULL_HANDLER)
         source, server = self.request.source, self.server
         known = self._path(source.known_hosts or "~/.ssh/known_hosts")
         key = self._path(source.ssh_key) if source.ssh_key else None
@@ -163,7 +168,7 @@ class _Sftp(_Remote):
                 raise host_key_error
 
         class VerifiedSftp(SFTPFileSystem):  # type: ignore[misc]
-            def _connect(self) -> None:  # fsspec's own reads no known_hosts
+            def _connect(self) -> None:  # fsspec's version does not read known_hosts
                 self.client = paramiko.SSHClient()
                 if known.exists():
                     self.client.load_system_host_keys(str(known))
@@ -194,7 +199,8 @@ class _Sftp(_Remote):
         return self.request.workspace.folder / Path(expand(setting, secret=False)).expanduser()
 
     def is_unchanged(self, path: str, entry: Entry) -> bool:
-        # An upload shows as it grows, and the server's clock cannot be trusted to say how old it is.
+        # A file is visible while it is still being written, and the server's clock cannot be trusted for its
+        # age. So wait, and then compare.
         time.sleep(max(0.0, self.listed_at + 2 * folders.QUIET - time.monotonic()))
         return super().is_unchanged(path, entry)
 

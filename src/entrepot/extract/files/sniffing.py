@@ -1,4 +1,4 @@
-"""What the first lines of delimited text say: the delimiter, the header, and where the records start."""
+"""Detection of the delimiter, the header and the first record from the first lines of delimited text."""
 
 import re
 from collections import Counter
@@ -12,26 +12,31 @@ from entrepot.extract.files.expected import Expected
 from entrepot.extract.files.layout import HEADER_SEARCH_ROWS, Layout, Row, find_layout
 from entrepot.project.files import FileSettings
 
-_DELIMITERS = [b"\t", b";", b"|", b","]  # where all else is equal, a comma is the likeliest to be mere text
+# A comma is last, since in a tie it is the likeliest to be plain text.
+_DELIMITERS = [b"\t", b";", b"|", b","]
 _SEP_LINE = re.compile(rb'"?sep=([^\w\r\n"\x80-\xff])"?[,;\t| ]*(?:\r\n|\r|\n)', re.I)
 
 
 class TableStart(NamedTuple):
+    """How to parse a delimited file, and the offset and line of its first record."""
+
     dialect: Dialect
     names: list[str]
     position: int
     line: int
     width: int  # how many fields most records have
-    widths: set[int]  # how many a record may have, if those past the names are empty
+    widths: set[int]  # the field counts allowed, provided that the fields after the named ones are empty
 
 
 class _Candidate(NamedTuple):
+    """The first records of a file, parsed with one possible delimiter."""
+
     dialect: Dialect
     layout: Layout
     head: list[Record]
 
     def rank(self) -> tuple[int, float, int]:
-        """By the declared columns that show; then by how well the delimiter splits the rows."""
+        """Return a sort key: the declared columns found, then how evenly the delimiter splits the rows."""
         rows = self.head[max(0, self.layout.start - 1) :]
         named = len(self.layout.names)
         split = [len(row.fields) for row in rows if len(row.fields) >= named and not row.problem]
@@ -41,7 +46,7 @@ class _Candidate(NamedTuple):
 
 
 def find_start(data: bytes, complete: bool, settings: FileSettings, expected: Expected) -> TableStart | None:
-    """None if that takes more of the file."""
+    """Detect the dialect and the header. Return None if more of the file is needed."""
     sep = _SEP_LINE.match(data)
     position, line = (sep.end(), 2) if sep else (0, 1)
     given = settings.delimiter.encode() if settings.delimiter else sep[1] if sep else None
@@ -76,9 +81,10 @@ def find_start(data: bytes, complete: bool, settings: FileSettings, expected: Ex
 
 
 def _allowed_widths(names: list[str], header: list[Record], records: list[Record]) -> tuple[int, set[int]]:
-    """Empty fields at the end are harmless where they are the file's habit.
+    """Return the usual number of fields in a record, and all the numbers that are allowed.
 
-    On a row alone, they may come from a delimiter inside a value, which moved the others along.
+    Empty trailing fields are harmless if the header or most rows have them. In a single row, they may mean
+    that a delimiter inside a value shifted the other fields.
     """
     named = len(names)
     allowed = {named, *(len(record.fields) for record in header if len(record.fields) > named)}

@@ -1,4 +1,4 @@
-"""What is inside a gzip or a zip, whatever the file is called."""
+"""Unpacking of gzip and zip files, which are recognised by their content rather than their name."""
 
 import gzip
 import os
@@ -22,19 +22,21 @@ _MAX_LAYERS = 3
 
 
 class Content(NamedTuple):
+    """An unpacked file."""
+
     stream: BinaryIO
-    name: str  # for its extension
+    name: str  # its extension hints at the format
 
 
 @contextmanager
 def unpacked(file: BinaryIO, name: str, member: str | None, scratch: Path | None) -> Iterator[Content]:
-    """The innermost file. Damage that shows while it is read becomes UnreadableDelivery."""
+    """Open the innermost file. Corruption found while it is read raises `UnreadableDelivery`."""
     stream = file
     try:
         with ExitStack() as cleanup:
             for _ in range(_MAX_LAYERS + 1):
                 magic = peek(stream, 4)
-                if stream is not file and magic in (*ZIP, XLS, PARQUET):  # these are not read front to back
+                if stream is not file and magic in (*ZIP, XLS, PARQUET):  # these need random access
                     copy = cast(BinaryIO, cleanup.enter_context(tempfile.TemporaryFile(dir=scratch)))
                     shutil.copyfileobj(stream, copy, limits.MIB)
                     stream = copy
@@ -58,13 +60,14 @@ def unpacked(file: BinaryIO, name: str, member: str | None, scratch: Path | None
 
 
 def peek(stream: BinaryIO, size: int) -> bytes:
+    """Return the first bytes of a stream that is at its start, and rewind it."""
     head = stream.read(size)
     stream.seek(0)
     return head
 
 
 def _open_zip(stream: BinaryIO) -> zipfile.ZipFile:
-    """zipfile meets a damaged directory with errors of many kinds."""
+    """Open and validate a zip. The many errors that a damaged directory can raise become `BadZipFile`."""
     try:
         archive = zipfile.ZipFile(stream)
         for item in archive.infolist():
@@ -79,6 +82,7 @@ def _open_zip(stream: BinaryIO) -> zipfile.ZipFile:
 
 
 def _is_document(archive: zipfile.ZipFile) -> bool:
+    """True if the zip is an Office or OpenDocument file, such as an xlsx, rather than an archive."""
     return bool({"[content_types].xml", "mimetype"} & set(map(str.lower, archive.namelist())))
 
 
@@ -100,7 +104,7 @@ def _choose_member(archive: zipfile.ZipFile, member: str | None) -> zipfile.ZipI
 
 
 class _LimitedGzip(gzip.GzipFile):
-    """A gzip does not say beforehand how large it will become."""
+    """A gzip reader that checks the size limits as it reads, since the final size is not known up front."""
 
     def __init__(self, stream: BinaryIO, outermost: BinaryIO) -> None:
         super().__init__(fileobj=stream, mode="rb")

@@ -1,4 +1,4 @@
-"""A sheet of an xlsx, xls or ods workbook."""
+"""The reader for one sheet of an xlsx, xls or ods workbook."""
 
 import zipfile
 from collections.abc import Iterator
@@ -40,7 +40,10 @@ class _Sheet(NamedTuple):
 def read_workbook(
     stream: BinaryIO, settings: FileSettings, expected: Expected, kinds: Kinds, table_sheets: list[str]
 ) -> Iterator[Rows]:
-    """Adds to `tables` the name of each sheet that could have been chosen."""
+    """Choose a sheet and read it as chunks of text rows.
+
+    The name of each sheet that could have been chosen is appended to `table_sheets`.
+    """
     if package := zipfile.ZipFile(stream) if zipfile.is_zipfile(stream) else None:
         _check_size(package)
     stream.seek(0)
@@ -49,7 +52,7 @@ def read_workbook(
             sheet = _choose_sheet(workbook, settings, expected, table_sheets)
     except PasswordError:
         raise UnreadableDelivery("The workbook has a password. Have it saved without one.") from None
-    except BaseException as error:  # a panic in Rust is no Exception
+    except BaseException as error:  # a Rust panic does not derive from Exception
         if not isinstance(error, CalamineError) and type(error).__name__ != "PanicException":
             raise
         if "limit" in str(error).lower():
@@ -83,7 +86,10 @@ def read_workbook(
 
 
 def _require_calculated(sheet: _Sheet, uncalculated: set[int], footer_rows: int) -> Iterator[Cells]:
-    """Formulas with no result do no harm above the table, or in its footer."""
+    """Return the sheet's records, or raise `UnreadableDelivery` if one has an uncalculated formula.
+
+    Such formulas are harmless above the table and in its footer.
+    """
     records = list(sheet.records)
     end = records[-footer_rows][0] if 0 < footer_rows <= len(records) else float("inf")
     if line := min((row for row in uncalculated if sheet.header < row < end), default=None):
@@ -97,6 +103,7 @@ def _require_calculated(sheet: _Sheet, uncalculated: set[int], footer_rows: int)
 def _choose_sheet(
     workbook: CalamineWorkbook, settings: FileSettings, expected: Expected, table_sheets: list[str]
 ) -> _Sheet:
+    """Return the sheet that the settings name, or else the visible one with the most declared columns."""
     sheets = [metadata for metadata in workbook.sheets_metadata if metadata.typ == SheetTypeEnum.WorkSheet]
     names, wanted = [metadata.name for metadata in sheets], settings.sheet
     if wanted is None:
@@ -119,7 +126,7 @@ def _choose_sheet(
         raise UnreadableDelivery(
             "Its sheet is empty. Have it sent again with a header, or choose another sheet."
         )
-    # Taking January's sheet and leaving February's would lose rows without a word.
+    # Reading January's sheet and ignoring February's would silently lose rows.
     needed = scores[best.name][1] - expected.optional
     matching = [name for name, (_, columns) in scores.items() if needed and columns >= needed]
     if matching[1:]:
@@ -131,6 +138,7 @@ def _choose_sheet(
 def _open_sheet(
     workbook: CalamineWorkbook, name: str, settings: FileSettings, expected: Expected
 ) -> _Sheet | None:
+    """Open a sheet and detect its layout. Return None if it is empty."""
     sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
     if not sheet.start or not sheet.end:
         return None
@@ -159,12 +167,12 @@ def _format_cell(cell: Any) -> str | None:
 
 
 def _format_number(cell: float) -> str:
-    if abs(cell) >= 2**53:  # past this, the digits are not those that were typed
+    if abs(cell) >= 2**53:  # above this, a float may not hold the digits that were typed
         return repr(cell)
     if cell.is_integer():
         return str(int(cell))
     text = repr(cell)
-    # A sheet shows 15 digits. Where those end early, what follows them is the noise of binary sums.
+    # Spreadsheets show 15 digits. If the 15th is zero, any later digits are floating-point noise.
     if len(text) > 16 and abs(cell) < 1e12 and float(f"{cell:.15g}") == float(f"{cell:.14g}"):
         text = f"{cell:.14g}"
     return format(Decimal(text), "f") if "e" in text else text

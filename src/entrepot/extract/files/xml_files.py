@@ -1,4 +1,4 @@
-"""XML records, one at a time. No entity is expanded, and nothing is fetched."""
+"""The reader for XML. It parses one record at a time, never expands an entity and never fetches anything."""
 
 import re
 from collections.abc import Iterator
@@ -22,6 +22,7 @@ _CUSTOM_ENTITY = re.compile(rb"&(?!#|(?:amp|lt|gt|quot|apos);)[\w.:-]+;")
 
 
 def read_xml(blocks: Iterator[bytes], settings: FileSettings, kinds: Kinds) -> Iterator[Rows]:
+    """Read an XML document as chunks of flat rows."""
     head = next(blocks, b"")
     path = steps_of(settings.records) or _find_record_path(head, Expected(settings))
     flattener = Flattener(settings, path, kinds)
@@ -49,13 +50,19 @@ def _find_record_path(head: bytes, expected: Expected) -> Steps:
 
 @dataclass
 class _OpenElement:
+    """An element outside the records whose end tag has not been read yet."""
+
     element: Element
     parents: tuple[Parent, ...]  # of its children
     records: int = 0
 
 
 class _Parser:
-    """The path is matched by its end, unless it starts with "". With no flattener, the whole tree is kept."""
+    """A streaming parser that turns each element at the flattener's path into an item.
+
+    The path may match at any depth, unless it starts with "", which anchors it at the root. With no
+    flattener, the whole tree is kept.
+    """
 
     def __init__(self, flattener: Flattener | None) -> None:
         self.flattener = flattener
@@ -65,7 +72,7 @@ class _Parser:
         self.depth = 0  # within a record
         self.record_start = (0, 0)  # the line and byte of the record's start
         self.found: list[Item] = []
-        self.bytes_fed = self.bytes_done = 0  # bytes read, and those up to the last tag outside a record
+        self.bytes_fed = self.bytes_done = 0  # bytes read; bytes up to the last tag outside a record
         self.has_doctype = False
         self.tree = TreeBuilder()
         self.parser = expat.ParserCreate("utf-8")
@@ -82,9 +89,10 @@ class _Parser:
             self.found = []
 
     def feed(self, block: bytes | None) -> None:
+        """Parse the next block. None means the end of the file."""
         data = block or b""
         try:
-            # Expat wants the declaration on the very first byte.
+            # Expat requires the XML declaration to start at the first byte.
             self.parser.Parse(
                 re.sub(rb"\A(\s+)(<\?xml.*?\?>)", rb"\2\1", data) if not self.bytes_fed else data, not block
             )
@@ -103,7 +111,7 @@ class _Parser:
     def _start(self, name: str, attributes: dict[str, str]) -> None:
         tag = name.rpartition(":")[2]
         if attributes:
-            # With a DTD that is not read, expat drops an unknown entity from an attribute without a word.
+            # If there is a DTD that it has not read, expat silently drops unknown entities from attributes.
             if self.has_doctype and _CUSTOM_ENTITY.search(
                 (self.parser.GetInputContext() or b"").partition(b">")[0]
             ):
@@ -139,14 +147,15 @@ class _Parser:
         elif not self.depth:
             self.ancestors.pop()
         if not self.depth and self.flattener:
-            # An element with nothing in it, on the way to the records, is an empty list of them.
+            # An empty element on the path to the records counts as an empty list of records.
             on_path = any(self._is_at(self.flattener.path[:n]) for n in range(1, len(self.flattener.path)))
             self.flattener.path_found |= (
                 not len(element) and (on_path or not self.ancestors) and not _text(element)
             )
             self.flattener.path_missing = True
             if self.ancestors and self.ancestors[-1].element.find(element.tag) is not element:
-                del self.ancestors[-1].element[-1]  # what repeats is no parent's field, and may have no end
+                # A repeated element is not a parent's field, and keeping them all could use unbounded memory.
+                del self.ancestors[-1].element[-1]
         self.depth = max(0, self.depth - 1)
         self.tags.pop()
 
@@ -170,7 +179,7 @@ def _reject_entities(*_: object) -> NoReturn:
 
 
 def _text(element: Element) -> str | None:
-    """The text of a leaf, or of an element with words between its children."""
+    """Return the text of a leaf, or of an element that has text between its children. Otherwise None."""
     if not len(element):
         return element.text if element.text and element.text.strip() else None
     between = (element.text, *(child.tail for child in element))
@@ -178,6 +187,7 @@ def _text(element: Element) -> str | None:
 
 
 def _fields(element: Element) -> dict[str, Any]:
+    """Return an element's attributes and children as a dict. Repeated children become a list."""
     groups: dict[str, list[Element]] = {}
     for child in element:
         groups.setdefault(child.tag, []).append(child)
