@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from entrepot.console import visitor
-from entrepot.console.desk import Desk
+from entrepot.console import read_only_workspace
+from entrepot.console.app_state import AppState
 from entrepot.errors import BusyError
 from entrepot.flow import heartbeat
 from entrepot.flow.people.erasing import PRIVACY
@@ -65,12 +65,12 @@ def test_a_run_succeeds_while_pages_are_asked_for_without_a_pause(web, shop):
 
 
 def test_a_long_query_gives_way_to_a_run(shop, monkeypatch):
-    monkeypatch.setattr(visitor, "GRACE", 0)
+    monkeypatch.setattr(read_only_workspace, "GRACE_SECONDS", 0)
     shop.run()
     begun, workspace = threading.Event(), shop.warehouse.workspace
 
     def endless():
-        with reading(Desk(shop.warehouse.workspace).visitor()) as session:
+        with reading(AppState(shop.warehouse.workspace).make_read_only_workspace()) as session:
             begun.set()
             session.engine.value("SELECT sum(hash(range)) FROM range(20_000_000_000)")
 

@@ -6,7 +6,7 @@ import sys
 import httpx
 
 from entrepot.console import batches, history, overview, people
-from entrepot.console.pages import LARGEST_UPLOAD
+from entrepot.console.pages import MAX_UPLOAD_BYTES
 
 ROUTES = [route for module in (overview, batches, history, people) for route in module.ROUTES]
 
@@ -67,7 +67,7 @@ def test_no_get_changes_a_file(web, shop):
 def test_a_request_past_the_limit_is_refused_before_it_is_read(web):
     cookie = "; ".join(f"{name}={value}" for name, value in web.cookies.items())
     for path, header, value, status in [
-        ("/sources/sales/upload", "Content-Length", str(2 * LARGEST_UPLOAD), 413),
+        ("/sources/sales/upload", "Content-Length", str(2 * MAX_UPLOAD_BYTES), 413),
         ("/history", "Content-Length", "1000000", 413),
         ("/sources/sales/upload", "Transfer-Encoding", "chunked", 411),
     ]:

@@ -1,6 +1,6 @@
 import re
 
-from entrepot.console.desk import Api
+from entrepot.console.app_state import Api
 from entrepot.console.timelines import draw
 from entrepot.flow.answers import story
 

@@ -2,7 +2,7 @@ import re
 from dataclasses import replace
 from datetime import date
 
-from entrepot.console.charts import volume
+from entrepot.console.charts import draw_volume
 from entrepot.flow.answers.overview import Day
 from entrepot.flow.session import writing
 
@@ -31,7 +31,7 @@ def test_the_overview_puts_what_needs_a_person_before_the_sources(web, shop):
 
 def test_a_missed_delivery_leaves_a_gap_in_the_chart():
     first, second, fourth = (
-        bar.x for bar in volume([Day(date(2026, 3, n), 5, 0, 5, 0) for n in (1, 2, 4)]).bars
+        bar.x for bar in draw_volume([Day(date(2026, 3, n), 5, 0, 5, 0) for n in (1, 2, 4)]).bars
     )
     assert fourth - second == 2 * (second - first) > 0
 

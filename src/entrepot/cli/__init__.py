@@ -14,7 +14,7 @@ __all__ = ["app", "main"]
 for _topic in (
     "proposal",
     "loading",
-    "reading",
+    "inspection",
     "marts",
     "documents",
     "capture",

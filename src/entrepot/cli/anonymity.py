@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from entrepot.cli.app import app, options, say, warehouse
-from entrepot.cli.output import Format, FormatOption, grid, show
-from entrepot.cli.progress import printable
+from entrepot.cli.app import app, notify, open_warehouse, options
+from entrepot.cli.output import Format, FormatOption, format_table, show
+from entrepot.cli.progress import escape_controls
 
 if TYPE_CHECKING:
     from entrepot.privacy.anonymity.release import Anonymized
@@ -42,20 +42,23 @@ def risk(
     from entrepot.project import Project
     from entrepot.workspace import Workspace
 
-    opened = (
-        Anonymity(Workspace(Project.model_validate({}), Path())) if Path(target).is_file() else warehouse()
+    api = (
+        Anonymity(Workspace(Project.model_validate({}), Path()))
+        if Path(target).is_file()
+        else open_warehouse()
     )
-    found = opened.risk(target, _listed(quasi), sensitive=sensitive, person=_listed(person))
+    measured = api.risk(target, _split_columns(quasi), sensitive=sensitive, person=_split_columns(person))
     if format is not Format.table:
-        return show(pa.Table.from_pylist([asdict(found) | found.answers]), format)
-    counted = f"by {found.person}" if found.person else "one for each row; see --person"
+        return show(pa.Table.from_pylist([asdict(measured) | measured.answers]), format)
+    counted_by = f"by {measured.person}" if measured.person else "one for each row; see --person"
     print(
-        printable(
-            f"{target}: {found.rows:,} rows, {found.people:,} people ({counted}), {found.groups:,} groups"
+        escape_controls(
+            f"{target}: {measured.rows:,} rows, "
+            f"{measured.people:,} people ({counted_by}), {measured.groups:,} groups"
         )
     )
-    print(printable(f"Quasi-identifiers: {', '.join(found.quasi_identifiers)}"), end="\n\n")
-    _answers(found)
+    print(escape_controls(f"Quasi-identifiers: {', '.join(measured.quasi_identifiers)}"), end="\n\n")
+    _print_risk(measured)
 
 
 @app.command()
@@ -70,50 +73,58 @@ def anonymize(
     from entrepot.privacy.anonymity.hierarchy import UnlistedValues
 
     try:
-        made = warehouse().anonymize(name, output)
-    except UnlistedValues as lacking:
-        show(lacking.values, format)
+        result = open_warehouse().anonymize(name, output)
+    except UnlistedValues as error:
+        show(error.values, format)
         raise
     options.progress.close()
     if format is Format.table:
-        _costs(made)
-        _answers(made.after)
+        _print_information_loss(result)
+        _print_risk(result.after)
     else:
-        figures = {**asdict(made), "output": str(made.output), "k": made.after.k, **made.after.answers}
+        figures = {
+            **asdict(result),
+            "output": str(result.output),
+            "k": result.after.k,
+            **result.after.answers,
+        }
         show(pa.Table.from_pylist([figures]), format)
-    say(f"Wrote {made.after.rows:,} rows to {output}.")
+    notify(f"Wrote {result.after.rows:,} rows to {output}.")
 
 
-def _listed(given: list[str] | None) -> list[str]:
-    return [column.strip() for columns in given or () for column in columns.split(",") if column.strip()]
+def _split_columns(arguments: list[str] | None) -> list[str]:
+    return [column.strip() for columns in arguments or () for column in columns.split(",") if column.strip()]
 
 
-def _costs(made: Anonymized) -> None:
+def _print_information_loss(result: Anonymized) -> None:
     rows = [
         [
-            "" if s.level else s.column,
-            s.label,
-            s.values,
-            round(s.loss),
-            f"{s.loss_share:6.1%}",
-            "chosen" * s.chosen,
+            "" if step.level else step.column,
+            step.label,
+            step.values,
+            round(step.loss),
+            f"{step.loss_share:6.1%}",
+            "chosen" * step.chosen,
         ]
-        for s in made.steps
+        for step in result.steps
     ]
-    print(grid(["column", "step", "values", "bits lost", "of column", ""], rows), end="\n\n")
-    before = made.before
+    print(format_table(["column", "step", "values", "bits lost", "of column", ""], rows), end="\n\n")
+    before = result.before
     print(
-        f"Generalisation loses {made.loss:,.4f} bits, {made.loss_share:.1%} of what these columns tell.\n"
-        f"Suppression leaves out {made.suppressed_rows:,} rows, of {made.suppressed:,} people "
-        f"({made.suppressed_share:.1%}), and loses {made.suppression_loss:,.0f} bits more.\n"
+        f"Generalisation loses {result.loss:,.4f} bits, {result.loss_share:.1%} of what these columns tell.\n"
+        f"Suppression leaves out {result.suppressed_rows:,} rows, of {result.suppressed:,} people "
+        f"({result.suppressed_share:.1%}), and loses {result.suppression_loss:,.0f} bits more.\n"
         f"Before, k was {before.k:,}: {before.alone:,} of {before.people:,} people were alone in a group.\n"
     )
 
 
-def _answers(found: Risk) -> None:
+def _print_risk(measured: Risk) -> None:
     from entrepot.privacy.anonymity.risk import CAUTION
 
     print(
-        grid(["risk", "answer"], [[name.replace("_", " "), answer] for name, answer in found.answers.items()])
+        format_table(
+            ["risk", "answer"],
+            [[name.replace("_", " "), answer] for name, answer in measured.answers.items()],
+        )
     )
     print(f"\n{CAUTION}")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import typer
 
-from entrepot.cli.helping import App
-from entrepot.cli.progress import Lines, for_terminal
+from entrepot.cli.help import App
+from entrepot.cli.progress import LineProgress, create_progress_bar
 
 if TYPE_CHECKING:
     from entrepot.api import Warehouse
@@ -28,14 +28,14 @@ app = App(
 @dataclass
 class _Options:
     project: Path
-    progress: Lines
+    progress: LineProgress
 
 
-options = _Options(Path(), Lines())
+options = _Options(Path(), LineProgress())
 
 
-def _version(wanted: bool) -> None:
-    if wanted:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(f"entrepot {version('entrepot')}")
@@ -53,23 +53,25 @@ def _global_options(
         typer.Option(envvar="ENTREPOT_LOG", help="The form of messages on standard error."),
     ] = "text",
     _: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     options.project = project
-    options.progress = for_terminal() if log == "text" and sys.stderr.isatty() else Lines(json=log == "json")
+    options.progress = (
+        create_progress_bar() if log == "text" and sys.stderr.isatty() else LineProgress(json=log == "json")
+    )
     context.call_on_close(options.progress.close)
 
 
-def warehouse() -> Warehouse:
+def open_warehouse() -> Warehouse:
     from entrepot.api import Warehouse
 
-    opened = Warehouse.at(options.project)
-    opened.workspace.progress = options.progress
-    return opened
+    warehouse = Warehouse.at(options.project)
+    warehouse.workspace.progress = options.progress
+    return warehouse
 
 
-def say(message: str) -> None:
+def notify(message: str) -> None:
     """A message for the user, on standard error."""
     options.progress.note(message)
 

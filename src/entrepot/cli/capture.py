@@ -4,15 +4,15 @@ from typing import Annotated
 
 import typer
 
-from entrepot.cli.app import app, warehouse
+from entrepot.cli.app import app, open_warehouse
 
 
 @app.command()
 def release(source: Annotated[str, typer.Argument(metavar="SOURCE", help="A captured table.")]) -> None:
     """Drop a source's replication slot, so that its server stops keeping log for it."""
-    done = warehouse().release(source)
+    messages = open_warehouse().release(source)
     print(
         "\n".join(
-            [*(done or ["There is no slot to drop."]), f"A later run of {source} takes a new snapshot."]
+            [*(messages or ["There is no slot to drop."]), f"A later run of {source} takes a new snapshot."]
         )
     )

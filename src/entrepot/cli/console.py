@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from entrepot.cli.app import app, say, warehouse
+from entrepot.cli.app import app, notify, open_warehouse
 
 
 @app.command()
@@ -16,7 +16,7 @@ def console(
     """Serve web pages for whoever looks after the loads."""
     from entrepot.console import Console
 
-    server = Console(warehouse().workspace, port)
-    say("The console is at this address, which holds its token. Ctrl-C stops it.")
+    server = Console(open_warehouse().workspace, port)
+    notify("The console is at this address, which holds its token. Ctrl-C stops it.")
     print(server.address, flush=True)
     server.serve()

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from entrepot.cli.app import app, warehouse
+from entrepot.cli.app import app, open_warehouse
 
 
 @app.command()
@@ -13,4 +13,4 @@ def document(
     key: Annotated[list[str], typer.Argument(help="One value for each part of the key.")],
 ) -> None:
     """Print one document, as JSON."""
-    print(warehouse().document_text(name, key))
+    print(open_warehouse().document_text(name, key))

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from entrepot.cli.app import app, options, warehouse
-from entrepot.cli.progress import printable
-from entrepot.cli.summary import summary
+from entrepot.cli.app import app, open_warehouse, options
+from entrepot.cli.progress import escape_controls
+from entrepot.cli.summary import format_summary
 from entrepot.errors import ProjectError, UsageError
 from entrepot.project import FILE_NAME, find_project
 
@@ -20,20 +20,20 @@ if TYPE_CHECKING:
 BatchNumber = Annotated[int, typer.Argument(metavar="BATCH", help="Its number, from `entrepot batches`.")]
 
 
-def tell(report: Report) -> None:
+def _print_report(report: Report) -> None:
     options.progress.close()
-    print(printable("\n".join(summary(report))).strip("\n"), flush=True)
-    for what, failure in report.failures.items():
-        options.progress.error(f"{what}: {failure}")
+    print(escape_controls("\n".join(format_summary(report))).strip("\n"), flush=True)
+    for name, failure in report.failures.items():
+        options.progress.error(f"{name}: {failure}")
 
 
-def _tell_news(report: Report) -> None:
+def _print_report_if_changed(report: Report) -> None:
     if report.handled or report.failures or report.alterations:
-        tell(report)
+        _print_report(report)
 
 
-def finish(report: Report) -> None:
-    tell(report)
+def _print_report_and_exit(report: Report) -> None:
+    _print_report(report)
     raise typer.Exit(report.exit_code if report.failures else 0)
 
 
@@ -56,28 +56,30 @@ def run(
         raise UsageError("--watch loads, and --dry-run does not. Choose one.")
     if watch:
         pause = timedelta(seconds=every)
-        return warehouse().watch(*sources or [], on_report=_tell_news, every=pause, full=full)
-    report = warehouse().run(*sources or [], dry_run=dry_run, full=full)
-    tell(report)
+        return open_warehouse().watch(
+            *sources or [], on_report=_print_report_if_changed, every=pause, full=full
+        )
+    report = open_warehouse().run(*sources or [], dry_run=dry_run, full=full)
+    _print_report(report)
     raise typer.Exit(report.exit_code)
 
 
 @app.command()
 def approve(batch: BatchNumber) -> None:
     """Load a held batch, or let a waiting one pass the gap before it."""
-    finish(warehouse().approve(batch))
+    _print_report_and_exit(open_warehouse().approve(batch))
 
 
 @app.command()
 def discard(batch: BatchNumber) -> None:
     """Set a stopped batch aside."""
-    finish(warehouse().discard(batch))
+    _print_report_and_exit(open_warehouse().discard(batch))
 
 
 @app.command()
 def undo(batch: BatchNumber) -> None:
     """Withdraw a loaded batch. Earlier load times still show it."""
-    finish(warehouse().undo(batch))
+    _print_report_and_exit(open_warehouse().undo(batch))
 
 
 @app.command()
@@ -85,7 +87,7 @@ def migrate(
     yes: Annotated[bool, typer.Option("--yes", help="Accept the losses that it names.")] = False,
 ) -> None:
     """Apply an edit of the project file that drops history or changes a key."""
-    finish(warehouse().migrate(confirmed=yes))
+    _print_report_and_exit(open_warehouse().migrate(confirmed=yes))
 
 
 @app.command()
@@ -98,13 +100,13 @@ def rebuild(
     ] = False,
 ) -> None:
     """Derive the marts and documents again, with the same surrogate keys."""
-    finish(warehouse().rebuild(vault=vault, reread=reread))
+    _print_report_and_exit(open_warehouse().rebuild(vault=vault, reread=reread))
 
 
 @app.command()
 def backup(path: Annotated[str, typer.Argument(help="A new file, or a folder.")]) -> None:
     """Write the warehouse and the raw batches to one file."""
-    written = warehouse().backup(path)
+    written = open_warehouse().backup(path)
     options.progress.close()
     print(f"Wrote {written}.")
 
@@ -123,4 +125,4 @@ def restore(
             find_project(options.project)
         except ProjectError:  # an empty project takes the backup's file
             (options.project / FILE_NAME).touch()
-    finish(warehouse().restore(path, overwrite=yes, without_journal=without_journal))
+    _print_report_and_exit(open_warehouse().restore(path, overwrite=yes, without_journal=without_journal))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from entrepot.cli.app import app, fail, say, warehouse
+from entrepot.cli.app import app, fail, notify, open_warehouse
 from entrepot.cli.output import Format, FormatOption, show
 
 
@@ -15,11 +15,11 @@ def rules(
     format: FormatOption = Format.table,
 ) -> None:
     """Try the business rules on their examples, and on the loaded rows."""
-    trials = warehouse().rules(*names or ())
-    show(trials, format)
-    if failed := trials["passed"].to_pylist().count(False):
-        fail(f"{failed} of {trials.num_rows} trials failed.", 1)
-    say("Every trial passed." if trials.num_rows else "The project file declares no rule.")
+    results = open_warehouse().rules(*names or ())
+    show(results, format)
+    if failed := results["passed"].to_pylist().count(False):
+        fail(f"{failed} of {results.num_rows} trials failed.", 1)
+    notify("Every trial passed." if results.num_rows else "The project file declares no rule.")
 
 
 @app.command()
@@ -32,14 +32,14 @@ def export(
     format: FormatOption = Format.table,
 ) -> None:
     """Copy the marts for a BI tool, which then never stands in a run's way."""
-    show(warehouse().export(path, mart=mart, known_at=known_at), format)
-    say(f"Wrote {path}.")
+    show(open_warehouse().export(path, mart=mart, known_at=known_at), format)
+    notify(f"Wrote {path}.")
 
 
 @app.command()
 def lineage(format: FormatOption = Format.table) -> None:
     """List the source columns that each column of the marts comes from."""
-    show(warehouse().lineage(), format)
+    show(open_warehouse().lineage(), format)
 
 
 @app.command()
@@ -47,4 +47,4 @@ def diagram(
     lineage: Annotated[bool, typer.Option("--lineage", help="Draw the column lineage.")] = False,
 ) -> None:
     """Print the model as a Mermaid diagram."""
-    print(warehouse().diagram(lineage=lineage), end="")
+    print(open_warehouse().diagram(lineage=lineage), end="")

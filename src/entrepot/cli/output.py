@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from entrepot.cli.app import options, say
-from entrepot.cli.progress import printable
+from entrepot.cli.app import notify, options
+from entrepot.cli.progress import escape_controls
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -32,8 +32,8 @@ class Format(StrEnum):
 FormatOption = Annotated[
     Format, typer.Option("--format", help="A table for people; CSV or JSON for programs.")
 ]
-_MOST_ON_A_TERMINAL = 1000
-_NARROWEST = 16
+_MAX_TERMINAL_ROWS = 1000
+_MIN_COLUMN_WIDTH = 16
 
 
 def show(table: pa.Table, format: Format = Format.table) -> None:
@@ -42,37 +42,41 @@ def show(table: pa.Table, format: Format = Format.table) -> None:
     if format is Format.csv:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(names)
-        writer.writerows([_text(value) for value in row] for row in rows(table))
+        writer.writerows([_format_csv_value(value) for value in row] for row in iter_rows(table))
     elif format is Format.json:
         objects = (
-            "{" + ", ".join(f"{as_json(n)}: {as_json(v)}" for n, v in zip(names, row, strict=True)) + "}"
-            for row in rows(table)
+            "{"
+            + ", ".join(f"{format_json(n)}: {format_json(v)}" for n, v in zip(names, row, strict=True))
+            + "}"
+            for row in iter_rows(table)
         )
         for number, text in enumerate(objects):
             print(",\n " if number else "[", text, sep="", end="")
         print("]" if table.num_rows else "[]")
     else:
-        shown = table.slice(0, _MOST_ON_A_TERMINAL) if sys.stdout.isatty() else table
-        print(grid(names, list(rows(shown))))
+        shown = table.slice(0, _MAX_TERMINAL_ROWS) if sys.stdout.isatty() else table
+        print(format_table(names, list(iter_rows(shown))))
         if shown.num_rows < table.num_rows:
-            say(f"The first {shown.num_rows:,} of {table.num_rows:,} rows. --format csv gives them all.")
+            notify(f"The first {shown.num_rows:,} of {table.num_rows:,} rows. --format csv gives them all.")
 
 
-def grid(names: Sequence[str], records: Sequence[Sequence[Any]], indent: str = "") -> str:
+def format_table(names: Sequence[str], records: Sequence[Sequence[Any]], indent: str = "") -> str:
     """Aligned columns. On a terminal, long text wraps within its column."""
-    cells = [[printable(_brief(value)) for value in row] for row in [names, *records]]
+    cells = [[escape_controls(_format_cell(value)) for value in row] for row in [names, *records]]
     widths = [max(len(line) for row in cells for line in row[i].split("\n")) for i in range(len(names))]
     if sys.stdout.isatty():
-        room = shutil.get_terminal_size().columns - len(indent) - 2 * (len(names) - 1)
-        prose = [i for i in range(len(names)) if any(isinstance(row[i], str) for row in records)]
+        available = shutil.get_terminal_size().columns - len(indent) - 2 * (len(names) - 1)
+        text_columns = [i for i in range(len(names)) if any(isinstance(row[i], str) for row in records)]
         while (
-            sum(widths) > room and prose and widths[widest := max(prose, key=widths.__getitem__)] > _NARROWEST
+            sum(widths) > available
+            and text_columns
+            and widths[widest := max(text_columns, key=widths.__getitem__)] > _MIN_COLUMN_WIDTH
         ):
             widths[widest] -= 1
     numeric = [any(type(row[i]) in (int, float, Decimal) for row in records) for i in range(len(names))]
     lines = []
     for row in [cells[0], ["-" * width for width in widths], *cells[1:]]:
-        folded = [
+        wrapped = [
             [
                 piece
                 for line in cell.split("\n")
@@ -80,8 +84,8 @@ def grid(names: Sequence[str], records: Sequence[Sequence[Any]], indent: str = "
             ]
             for cell, width in zip(row, widths, strict=True)
         ]
-        for depth in range(max(map(len, folded), default=0)):
-            pieces = [cell[depth] if depth < len(cell) else "" for cell in folded]
+        for line_number in range(max(map(len, wrapped), default=0)):
+            pieces = [cell[line_number] if line_number < len(cell) else "" for cell in wrapped]
             padded = (
                 p.rjust(w) if n else p.ljust(w) for p, w, n in zip(pieces, widths, numeric, strict=True)
             )
@@ -89,24 +93,24 @@ def grid(names: Sequence[str], records: Sequence[Sequence[Any]], indent: str = "
     return "\n".join(lines)
 
 
-def rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
+def iter_rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
     for chunk in table.to_batches(10_000):
-        yield from zip(*map(_values, chunk.columns), strict=True)
+        yield from zip(*map(_to_python, chunk.columns), strict=True)
 
 
-def _values(column: pa.Array) -> list[Any]:
+def _to_python(column: pa.Array) -> list[Any]:
     try:
         return list(column.to_pylist())
     except (OverflowError, ValueError):  # a time such as infinity, which Python cannot hold
         return list(column.cast("string").to_pylist())
 
 
-def _text(value: Any) -> str:
+def _format_csv_value(value: Any) -> str:
     match value:
         case None:
             return ""
         case bool() | list() | dict():
-            return as_json(value)
+            return format_json(value)
         case date() | time():
             return value.isoformat()
         case Decimal():
@@ -114,21 +118,21 @@ def _text(value: Any) -> str:
     return str(value)
 
 
-def _brief(value: Any) -> str:
-    return value.isoformat(" ") if isinstance(value, datetime) else _text(value)
+def _format_cell(value: Any) -> str:
+    return value.isoformat(" ") if isinstance(value, datetime) else _format_csv_value(value)
 
 
-def as_json(value: Any) -> str:
+def format_json(value: Any) -> str:
     """Written by hand so that a decimal keeps every digit."""
     match value:
         case Decimal():
             return f"{value:f}"
         case list() | tuple():
-            return "[" + ", ".join(map(as_json, value)) + "]"
+            return "[" + ", ".join(map(format_json, value)) + "]"
         case dict():
-            return "{" + ", ".join(f"{as_json(str(k))}: {as_json(v)}" for k, v in value.items()) + "}"
+            return "{" + ", ".join(f"{format_json(str(k))}: {format_json(v)}" for k, v in value.items()) + "}"
         case None | bool() | int() | str():
             return json.dumps(value, ensure_ascii=False)
         case float() if math.isfinite(value):
             return repr(value)
-    return json.dumps(_text(value), ensure_ascii=False)
+    return json.dumps(_format_csv_value(value), ensure_ascii=False)

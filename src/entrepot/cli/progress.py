@@ -9,12 +9,12 @@ from entrepot.secrets import redact
 from entrepot.workspace import Progress
 
 
-def printable(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Delivered text must not steer the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
-class Lines(Progress):
+class LineProgress(Progress):
     def __init__(self, *, json: bool = False) -> None:
         self.json = json
 
@@ -38,15 +38,15 @@ class Lines(Progress):
                 {"time": datetime.now(UTC).isoformat(), "level": level, "message": message, **facts}
             )
         else:
-            line = printable(f"Error: {message}" if level == "error" else message)
+            line = escape_controls(f"Error: {message}" if level == "error" else message)
         print(line, file=sys.stderr, flush=True)
 
 
-def for_terminal() -> Lines:
+def create_progress_bar() -> LineProgress:
     from rich import progress
     from rich.console import Console
 
-    class Bar(Lines):
+    class BarProgress(LineProgress):
         def __init__(self) -> None:
             super().__init__()
             self.bar = progress.Progress(
@@ -61,7 +61,7 @@ def for_terminal() -> Lines:
             self.task = self.bar.add_task("")
 
         def step(self, what: str, done: int = 0, total: int = 0) -> None:
-            self.bar.update(self.task, description=printable(what), completed=done, total=total or 1)
+            self.bar.update(self.task, description=escape_controls(what), completed=done, total=total or 1)
             self.bar.start()
 
         def judged(self, what: str, verdict: str, **facts: object) -> None:
@@ -71,4 +71,4 @@ def for_terminal() -> Lines:
             if self.bar.live.is_started:
                 self.bar.stop()
 
-    return Bar()
+    return BarProgress()

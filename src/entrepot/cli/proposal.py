@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from entrepot.cli.app import app, options, say
+from entrepot.cli.app import app, notify, options
 
 
 @app.command()
@@ -23,12 +23,12 @@ def init(
 
     proposed = proposal.init(*files or (), project=options.project, dry_run=dry_run)
     for line in (*proposed.summary, *proposed.doubts):
-        say(line)
+        notify(line)
     if dry_run:
         print(proposed.text, end="")
     else:
-        step = "Read it through" if files else "Describe your files in it, put them in inbox/"
-        say(f"Wrote {proposal.project_file(options.project)}. {step}, then `entrepot run`.")
+        next_step = "Read it through" if files else "Describe your files in it, put them in inbox/"
+        notify(f"Wrote {proposal.project_file(options.project)}. {next_step}, then `entrepot run`.")
 
 
 @app.command()

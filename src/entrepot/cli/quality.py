@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from entrepot.cli.app import app, options, say, warehouse
-from entrepot.cli.output import Format, FormatOption, grid, show
-from entrepot.cli.progress import printable
+from entrepot.cli.app import app, notify, open_warehouse, options
+from entrepot.cli.output import Format, FormatOption, format_table, show
+from entrepot.cli.progress import escape_controls
 from entrepot.words import number, percent
 
 if TYPE_CHECKING:
     from entrepot.quality.report import ColumnProfile, Profile
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
-_VERDICTS = {True: "met", False: "MISSED", None: ""}
+_THRESHOLD_LABELS = {True: "met", False: "MISSED", None: ""}
 
 
 @app.command()
@@ -36,40 +36,42 @@ def profile(
     """Report a source's quality, and the likely cause of its missing values."""
     import pyarrow as pa
 
-    found = warehouse().profile(source, batch=batch, output=output)
+    report = open_warehouse().profile(source, batch=batch, output=output)
     options.progress.close()
     if format is not Format.table:
         show(
-            pa.Table.from_pylist([asdict(part) for part in (found.measures if measures else found.columns)]),
+            pa.Table.from_pylist(
+                [asdict(part) for part in (report.measures if measures else report.columns)]
+            ),
             format,
         )
     else:
-        _overview(found)
+        _print_measures(report)
         if not measures:
-            _columns(found.columns)
-            for column in found.columns:
-                _gaps(column)
+            _print_columns(report.columns)
+            for column in report.columns:
+                _print_missing_values(column)
     if output:
-        say(f"Wrote {output}.")
+        notify(f"Wrote {output}.")
 
 
-def _overview(found: Profile) -> None:
-    print(printable(f"{found.source}: {found.rows:,} {found.scope}"), end="\n\n")
+def _print_measures(report: Profile) -> None:
+    print(escape_controls(f"{report.source}: {report.rows:,} {report.scope}"), end="\n\n")
     rows = [
         [
             measure.name,
             measure.spelled(measure.value),
             measure.spelled(measure.threshold),
-            _VERDICTS[measure.met],
-            _spark([point.value for point in measure.trend[-12:]]),
+            _THRESHOLD_LABELS[measure.met],
+            _draw_sparkline([point.value for point in measure.trend[-12:]]),
             measure.detail,
         ]
-        for measure in found.measures
+        for measure in report.measures
     ]
-    print(grid(["measure", "value", "threshold", "", "trend", "detail"], rows))
+    print(format_table(["measure", "value", "threshold", "", "trend", "detail"], rows))
 
 
-def _columns(columns: Sequence[ColumnProfile]) -> None:
+def _print_columns(columns: Sequence[ColumnProfile]) -> None:
     rows = [
         [
             column.column,
@@ -79,29 +81,33 @@ def _columns(columns: Sequence[ColumnProfile]) -> None:
             column.invalid,
             column.distinct,
             "" if column.mean is None else number(column.mean),
-            _values(column),
+            _format_distribution(column),
         ]
         for column in columns
     ]
     print(
-        "\n" + grid(["column", "type", "missing", "depends on", "errors", "distinct", "mean", "values"], rows)
+        "\n"
+        + format_table(
+            ["column", "type", "missing", "depends on", "errors", "distinct", "mean", "values"], rows
+        )
     )
 
 
-def _values(column: ColumnProfile) -> str:
+def _format_distribution(column: ColumnProfile) -> str:
     if column.personal:
         return "(personal)"
     if column.ordered:
-        return f"{column.minimum} {_spark([bar.rows for bar in column.distribution], 0)} {column.maximum}"
-    known = sum(bar.rows for bar in column.distribution)
-    return ", ".join(f"{bar.label} {percent(bar.rows / known)}" for bar in column.distribution[:3])
+        sparkline = _draw_sparkline([bar.rows for bar in column.distribution], 0)
+        return f"{column.minimum} {sparkline} {column.maximum}"
+    total = sum(bar.rows for bar in column.distribution)
+    return ", ".join(f"{bar.label} {percent(bar.rows / total)}" for bar in column.distribution[:3])
 
 
-def _gaps(column: ColumnProfile) -> None:
+def _print_missing_values(column: ColumnProfile) -> None:
     width = min(shutil.get_terminal_size().columns, 110)
-    for place, finding in enumerate(column.findings):
-        indent = "  " if place else "\n"
-        print(textwrap.fill(printable(finding), width, initial_indent=indent, subsequent_indent="  "))
+    for index, finding in enumerate(column.findings):
+        indent = "  " if index else "\n"
+        print(textwrap.fill(escape_controls(finding), width, initial_indent=indent, subsequent_indent="  "))
     for dependence in column.dependences[:1]:
         rows = [
             [
@@ -112,11 +118,11 @@ def _gaps(column: ColumnProfile) -> None:
             ]
             for group in dependence.groups
         ]
-        print("\n" + grid([dependence.column, "rows", "missing", " share"], rows, "  "))
+        print("\n" + format_table([dependence.column, "rows", "missing", " share"], rows, "  "))
         print(f"  Cramér's V = {dependence.effect:.2f}, adjusted {dependence.significance}")
 
 
-def _spark(values: Sequence[float], floor: float | None = None) -> str:
+def _draw_sparkline(values: Sequence[float], floor: float | None = None) -> str:
     if len(values) < 2:
         return ""
     low = min(values) if floor is None else floor

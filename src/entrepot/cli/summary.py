@@ -6,35 +6,40 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from entrepot.cli.output import grid, rows
+from entrepot.cli.output import format_table, iter_rows
 from entrepot.words import count
 
 if TYPE_CHECKING:
     from entrepot.flow.report import Report
     from entrepot.ledger import Batch
 
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
-def summary(report: Report) -> Iterator[str]:
+def format_summary(report: Report) -> Iterator[str]:
     yield from report.alterations
     loaded = [batch for batch in report.batches if batch.status == "loaded"]
     for source in dict.fromkeys(batch.source for batch in loaded):
-        own = [batch for batch in loaded if batch.source == source]
-        what = own[0].delivery if len(own) == 1 else count(len(own), "delivery", "deliveries")
-        verb = "would load" if report.dry_run else "loaded"
-        named = "" if what == source else f"{what}, "  # as a table often is
-        yield f"{source}: {verb} {named}{count(sum(b.rows for b in own), 'row')}: {_changes(own)}."
-        yield from (
-            f"  {note}" for note in dict.fromkeys(n for b in own for n in (b.notes or "").splitlines())
+        batches = [batch for batch in loaded if batch.source == source]
+        deliveries = (
+            batches[0].delivery if len(batches) == 1 else count(len(batches), "delivery", "deliveries")
         )
-        for batch in [b for b in own if b.errors or b.warnings or b.batch in report.samples][:_MOST_LISTED]:
+        verb = "would load" if report.dry_run else "loaded"
+        prefix = "" if deliveries == source else f"{deliveries}, "  # as a table often is
+        rows = count(sum(b.rows for b in batches), "row")
+        yield f"{source}: {verb} {prefix}{rows}: {_format_changes(batches)}."
+        yield from (
+            f"  {note}" for note in dict.fromkeys(n for b in batches for n in (b.notes or "").splitlines())
+        )
+        for batch in [b for b in batches if b.errors or b.warnings or b.batch in report.samples][
+            :_MAX_LISTED
+        ]:
             if batch.errors or batch.warnings:
-                found = [f"{count(batch.errors, 'bad row')} set aside"] if batch.errors else []
-                found += [f"{count(batch.warnings, 'row')} with a warning"] if batch.warnings else []
-                where = "" if report.dry_run else f" See `entrepot errors {batch.batch}`."
-                yield f"  {batch.delivery}: {' and '.join(found)}.{where}"
-            yield from _sample(report, batch)
+                problems = [f"{count(batch.errors, 'bad row')} set aside"] if batch.errors else []
+                problems += [f"{count(batch.warnings, 'row')} with a warning"] if batch.warnings else []
+                hint = "" if report.dry_run else f" See `entrepot errors {batch.batch}`."
+                yield f"  {batch.delivery}: {' and '.join(problems)}.{hint}"
+            yield from _format_sample(report, batch)
     for batch in report.batches:
         if batch.status in ("undone", "discarded", "replaced"):
             yield f"{batch.source}: {batch.label} is {batch.status}."
@@ -42,26 +47,26 @@ def summary(report: Report) -> Iterator[str]:
         yield f"Brought up to date: {', '.join(report.derived)}."
     if not (report.handled or report.derived or report.alterations or report.failures):
         yield "Nothing new."
-    yield from to_do(report.stopped, report)
+    yield from format_stopped_batches(report.stopped, report)
     if report.dry_run:
         yield "This was a dry run: nothing was written."
 
 
-def to_do(stopped: Sequence[Batch], report: Report | None = None) -> Iterator[str]:
+def format_stopped_batches(stopped: Sequence[Batch], report: Report | None = None) -> Iterator[str]:
     if not stopped:
         return
     yield ""
     yield f"{count(len(stopped), 'batch needs', 'batches need')} you:"
-    for batch in stopped[:_MOST_LISTED] if report else stopped:
+    for batch in stopped[:_MAX_LISTED] if report else stopped:
         number = batch.batch
         state = f"has {count(batch.pending, 'bad row')}" if batch.status == "loaded" else f"is {batch.status}"
         yield f"  {batch.source}: {batch.label} {state}. {batch.reason or ''}".rstrip().replace(
             "\n", "\n    "
         )
         if batch.status == "held":
-            yield f"    It would bring {_changes([batch])}."
+            yield f"    It would bring {_format_changes([batch])}."
             if report:
-                yield from _sample(report, batch)
+                yield from _format_sample(report, batch)
         if report and report.dry_run:
             continue
         if batch.status == "held":
@@ -72,20 +77,20 @@ def to_do(stopped: Sequence[Batch], report: Report | None = None) -> Iterator[st
         elif batch.status == "waiting":
             yield f"    To go on without it: `entrepot approve {number}`."
         else:
-            see = f"See `entrepot errors {number}`. " if batch.errors else ""
-            mend = "Correct the file or the project" if batch.digest else "Correct it at the source"
+            hint = f"See `entrepot errors {number}`. " if batch.errors else ""
+            remedy = "Correct the file or the project" if batch.digest else "Correct it at the source"
             undated = batch.digest and batch.kind != "snapshot" and not re.search(r"\d", batch.delivery)
-            yield f"    {see}{mend}, {'then' if undated else 'or'} `entrepot discard {number}`."
-    if report and len(stopped) > _MOST_LISTED:
-        yield f"  and {len(stopped) - _MOST_LISTED:,} more: see `entrepot status`."
+            yield f"    {hint}{remedy}, {'then' if undated else 'or'} `entrepot discard {number}`."
+    if report and len(stopped) > _MAX_LISTED:
+        yield f"  and {len(stopped) - _MAX_LISTED:,} more: see `entrepot status`."
 
 
-def _changes(batches: Sequence[Batch]) -> str:
+def _format_changes(batches: Sequence[Batch]) -> str:
     totals = {kind: sum(getattr(batch, kind) for batch in batches) for kind in ("new", "changed", "deleted")}
     return ", ".join(f"{total:,} {kind}" for kind, total in totals.items() if total) or "no change"
 
 
-def _sample(report: Report, batch: Batch) -> Iterator[str]:
+def _format_sample(report: Report, batch: Batch) -> Iterator[str]:
     sample = report.samples.get(batch.batch)
     if sample is not None and sample.num_rows:
-        yield grid(sample.column_names, list(rows(sample)), indent="      ")
+        yield format_table(sample.column_names, list(iter_rows(sample)), indent="      ")

@@ -7,90 +7,100 @@ from typing import IO, get_args
 
 from starlette.responses import Response
 
-from entrepot.console.desk import Api
-from entrepot.console.pages import Visit, download, route
+from entrepot.console.app_state import Api
+from entrepot.console.pages import PageRequest, make_route, send_file
 from entrepot.flow.answers.inspection import PAGE
 from entrepot.flow.report import Report
 from entrepot.ledger.batches import Status
 
-_WORKBOOK = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+_XLSX_MEDIA_TYPE = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 
 
-def listing(visit: Visit) -> Response:
-    source, status, before = visit.text("source"), visit.text("status"), visit.number("before")
-    batches, more = visit.api.listing(source, status, before)
+def list_batches(request: PageRequest) -> Response:
+    source, status, before = (
+        request.get_text("source"),
+        request.get_text("status"),
+        request.get_number("before"),
+    )
+    batches, more = request.api.listing(source, status, before)
     chosen = {"source": source, "status": status}
-    return visit.page(
+    return request.render(
         "batches.html", batches=batches, more=more, before=before, chosen=chosen, statuses=get_args(Status)
     )
 
 
-def batch(visit: Visit) -> Response:
-    page = visit.number("page") or 1
-    found, sheet = visit.api.inspect(visit.number("batch"), page, reveal=visit.reveals)
-    return visit.page("batch.html", batch=found, sheet=sheet, page=page, size=PAGE)
+def show_batch(request: PageRequest) -> Response:
+    page = request.get_number("page") or 1
+    found, sheet = request.api.inspect(
+        request.get_number("batch"), page, reveal=request.reveals_personal_values
+    )
+    return request.render("batch.html", batch=found, sheet=sheet, page=page, size=PAGE)
 
 
-def changes(visit: Visit) -> Response:
-    number = visit.number("batch")
-    return visit.page("changes.html", number=number, sheet=visit.api.changes(number, reveal=visit.reveals))
-
-
-def marked(visit: Visit) -> Response:
-    number = visit.number("batch")
-    name = f"batch-{number}-marked.xlsx"
-    with TemporaryDirectory(prefix="entrepot-") as folder:
-        visit.api.errors(number, output=Path(folder, name))
-        visit.api.log("download the marked file", f"batch {number}")
-        return download(Path(folder, name).read_bytes(), name, _WORKBOOK)
-
-
-def _decision(decide: Callable[[Api, int], Report]) -> Callable[[Visit], Response]:
-    def answer(visit: Visit) -> Response:
-        number = visit.number("batch")
-        return visit.act(decide.__name__, f"batch {number}", lambda api: decide(api, number))
-
-    return answer
-
-
-def correct(visit: Visit) -> Response:
-    number = visit.number("batch")
-    _, content = visit.file()
-    return visit.act(
-        "correct", f"batch {number}", _loading(content, lambda api: api.correct(number, content))
+def show_changes(request: PageRequest) -> Response:
+    number = request.get_number("batch")
+    return request.render(
+        "changes.html",
+        number=number,
+        sheet=request.api.changes(number, reveal=request.reveals_personal_values),
     )
 
 
-def upload(visit: Visit) -> Response:
-    source = visit.api.project.source(visit.text("source")).name
-    name, content = visit.file()
+def download_marked_file(request: PageRequest) -> Response:
+    number = request.get_number("batch")
+    name = f"batch-{number}-marked.xlsx"
+    with TemporaryDirectory(prefix="entrepot-") as folder:
+        request.api.errors(number, output=Path(folder, name))
+        request.api.log("download the marked file", f"batch {number}")
+        return send_file(Path(folder, name).read_bytes(), name, _XLSX_MEDIA_TYPE)
 
-    def land(api: Api) -> str:
+
+def _make_decision_handler(decide: Callable[[Api, int], Report]) -> Callable[[PageRequest], Response]:
+    def handler(request: PageRequest) -> Response:
+        number = request.get_number("batch")
+        return request.start_job(decide.__name__, f"batch {number}", lambda api: decide(api, number))
+
+    return handler
+
+
+def upload_correction(request: PageRequest) -> Response:
+    number = request.get_number("batch")
+    _, content = request.get_file()
+    return request.start_job(
+        "correct", f"batch {number}", _make_upload_job(content, lambda api: api.correct(number, content))
+    )
+
+
+def upload_delivery(request: PageRequest) -> Response:
+    source = request.api.project.source(request.get_text("source")).name
+    name, content = request.get_file()
+
+    def save_to_inbox(api: Api) -> str:
         api.upload(source, name, content)
         return source
 
-    return visit.act("upload to", source, _loading(content, land))
+    return request.start_job("upload to", source, _make_upload_job(content, save_to_inbox))
 
 
-def _loading(content: IO[bytes], land: Callable[[Api], str]) -> Callable[[Api], Report]:
+def _make_upload_job(content: IO[bytes], save_to_inbox: Callable[[Api], str]) -> Callable[[Api], Report]:
     def work(api: Api) -> Report:
         with content:
             content.seek(0)
-            source = land(api)
+            source = save_to_inbox(api)
         return api.run(source)
 
     return work
 
 
 ROUTES = [
-    route("/batches", listing),
-    route("/batches/{batch}", batch, "GET", "POST"),
-    route("/batches/{batch}/changes", changes, "GET", "POST"),
-    route("/batches/{batch}/marked", marked, "POST"),
-    route("/batches/{batch}/upload", correct, "POST"),
+    make_route("/batches", list_batches),
+    make_route("/batches/{batch}", show_batch, "GET", "POST"),
+    make_route("/batches/{batch}/changes", show_changes, "GET", "POST"),
+    make_route("/batches/{batch}/marked", download_marked_file, "POST"),
+    make_route("/batches/{batch}/upload", upload_correction, "POST"),
     *(
-        route(f"/batches/{{batch}}/{d.__name__}", _decision(d), "POST")
-        for d in (Api.approve, Api.discard, Api.undo)
+        make_route(f"/batches/{{batch}}/{decision.__name__}", _make_decision_handler(decision), "POST")
+        for decision in (Api.approve, Api.discard, Api.undo)
     ),
-    route("/sources/{source}/upload", upload, "POST"),
+    make_route("/sources/{source}/upload", upload_delivery, "POST"),
 ]

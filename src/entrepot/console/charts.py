@@ -8,7 +8,7 @@ from itertools import pairwise
 from entrepot.flow.answers.overview import Day
 
 _WIDTH = 300
-_FEWEST_SLOTS = 10
+_MIN_SLOTS = 10
 
 
 @dataclass(frozen=True)
@@ -25,26 +25,26 @@ class Chart:
     bars: list[Bar]
     start: date
     width: float  # of a bar
-    most_rows: int
-    worst: float  # share of bad rows
+    max_rows: int
+    max_error_share: float  # share of bad rows
 
 
-def volume(days: Sequence[Day]) -> Chart:
+def draw_volume(days: Sequence[Day]) -> Chart:
     """Days lie on a true time axis that ends with the latest, so a missed delivery shows as a gap."""
     step = min(((b.day - a.day).days for a, b in pairwise(days)), default=1)
-    span = max((days[-1].day - days[0].day).days + step, _FEWEST_SLOTS * step)
-    slot = max(_WIDTH * step / span, 2)
-    shares = [day.errors / day.read if day.read else 0 for day in days]
-    most, worst = max(day.loaded + day.stopped for day in days), max(shares)
+    span = max((days[-1].day - days[0].day).days + step, _MIN_SLOTS * step)
+    slot_width = max(_WIDTH * step / span, 2)
+    error_shares = [day.errors / day.read if day.read else 0 for day in days]
+    max_rows, max_error_share = max(day.loaded + day.stopped for day in days), max(error_shares)
     bars = [
         Bar(
             day,
-            round((_WIDTH - slot) * (1 - (days[-1].day - day.day).days / (span - step)), 1),
-            day.loaded / (most or 1),
-            day.stopped / (most or 1),
-            share / (worst or 1),
+            round((_WIDTH - slot_width) * (1 - (days[-1].day - day.day).days / (span - step)), 1),
+            day.loaded / (max_rows or 1),
+            day.stopped / (max_rows or 1),
+            share / (max_error_share or 1),
         )
-        for day, share in zip(days, shares, strict=True)
+        for day, share in zip(days, error_shares, strict=True)
     ]
     start = date.fromordinal(max(days[-1].day.toordinal() - span + step, 1))
-    return Chart(bars, start, round(0.76 * slot, 1), most, worst)
+    return Chart(bars, start, round(0.76 * slot_width, 1), max_rows, max_error_share)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from entrepot.project import Project
 
-WIDTH, HEAD, LINE = 264, 48, 21  # of a box, its heading, and each of its columns
-_BETWEEN, _BELOW, _MARGIN = 190, 22, 96
-_LEFT, _RIGHT = _MARGIN, _MARGIN + WIDTH + _BETWEEN
-_MOST_COLUMNS = 12
+BOX_WIDTH, HEADING_HEIGHT, LINE_HEIGHT = 264, 48, 21  # of a box, its heading, and each of its columns
+_HORIZONTAL_GAP, _VERTICAL_GAP, _MARGIN = 190, 22, 96
+_LEFT, _RIGHT = _MARGIN, _MARGIN + BOX_WIDTH + _HORIZONTAL_GAP
+_MAX_COLUMNS = 12
 
 
 @dataclass
@@ -16,20 +16,20 @@ class Box:
     name: str
     kind: str
     columns: dict[str, str]  # those that it has room for, with their types
-    more: int
+    hidden_columns: int
     key: Collection[str]
     x: int
     y: int
 
     @property
     def height(self) -> int:
-        return HEAD + LINE * (len(self.columns) + bool(self.more)) + 10
+        return HEADING_HEIGHT + LINE_HEIGHT * (len(self.columns) + bool(self.hidden_columns)) + 10
 
-    def level(self, column: str | None = None) -> int:
+    def anchor_y(self, column: str | None = None) -> int:
         """Where a line meets a column, or else the heading."""
         if column not in self.columns:
-            return self.y + HEAD // 2
-        return self.y + HEAD + LINE * list(self.columns).index(column) + 15
+            return self.y + HEADING_HEIGHT // 2
+        return self.y + HEADING_HEIGHT + LINE_HEIGHT * list(self.columns).index(column) + 15
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Diagram:
     lines: list[Line]
     width: int
     height: int
-    sizes: tuple[int, int, int] = (WIDTH, HEAD, LINE)
+    sizes: tuple[int, int, int] = (BOX_WIDTH, HEADING_HEIGHT, LINE_HEIGHT)
 
 
 def draw(project: Project) -> Diagram:
@@ -54,8 +54,8 @@ def draw(project: Project) -> Diagram:
     def place(
         name: str, kind: str, columns: Mapping[str, str], key: Collection[str], x: int, top: int
     ) -> None:
-        y = max([top, *(box.y + box.height + _BELOW for box in boxes.values() if box.x == x)])
-        shown = dict(list(columns.items())[:_MOST_COLUMNS])
+        y = max([top, *(box.y + box.height + _VERTICAL_GAP for box in boxes.values() if box.x == x)])
+        shown = dict(list(columns.items())[:_MAX_COLUMNS])
         boxes[name] = Box(name, kind, shown, len(columns) - len(shown), key, x, y)
 
     for name, shape in project.shapes.items():
@@ -75,13 +75,16 @@ def draw(project: Project) -> Diagram:
         place(relation, kind, columns, key, _RIGHT, boxes[origin].y)
     if project.facts:
         place("mart.dim_date", "calendar", {"date_sk": "integer", "date": "date"}, ["date_sk"], _RIGHT, 2)
-    lines = [_across(boxes[origin], boxes[relation]) for origin, relation, *_ in marts]
-    lines += [_around(boxes[start], column, boxes[end], kind) for start, column, end, kind in _links(project)]
+    lines = [_connect_across(boxes[origin], boxes[relation]) for origin, relation, *_ in marts]
+    lines += [
+        _connect_around(boxes[start], column, boxes[end], kind)
+        for start, column, end, kind in _list_links(project)
+    ]
     height = max((box.y + box.height for box in boxes.values()), default=0) + 2
-    return Diagram(list(boxes.values()), lines, (_RIGHT if marts else _LEFT) + WIDTH + _MARGIN, height)
+    return Diagram(list(boxes.values()), lines, (_RIGHT if marts else _LEFT) + BOX_WIDTH + _MARGIN, height)
 
 
-def _links(project: Project) -> Iterator[tuple[str, str | None, str, str]]:
+def _list_links(project: Project) -> Iterator[tuple[str, str | None, str, str]]:
     for name, source in project.sources.items():
         for link in project.shapes[name].references.values():
             yield name, link.columns[0], link.target, "refers"
@@ -95,19 +98,31 @@ def _links(project: Project) -> Iterator[tuple[str, str | None, str, str]]:
             yield f"mart.{fact.relation}", sk, f"mart.dim_{dimension}", "refers"
 
 
-def _across(start: Box, end: Box) -> Line:
-    x, middle, a, b = start.x + WIDTH, start.x + WIDTH + _BETWEEN // 2, start.level(), end.level()
-    return Line(f"M{x} {a}C{middle} {a} {middle} {b} {end.x} {b}", "gives", f"{start.name} gives {end.name}")
+def _connect_across(start: Box, end: Box) -> Line:
+    x, middle, start_y, end_y = (
+        start.x + BOX_WIDTH,
+        start.x + BOX_WIDTH + _HORIZONTAL_GAP // 2,
+        start.anchor_y(),
+        end.anchor_y(),
+    )
+    return Line(
+        f"M{x} {start_y}C{middle} {start_y} {middle} {end_y} {end.x} {end_y}",
+        "gives",
+        f"{start.name} gives {end.name}",
+    )
 
 
-def _around(start: Box, column: str | None, end: Box, kind: str) -> Line:
+def _connect_around(start: Box, column: str | None, end: Box, kind: str) -> Line:
     """Along the outer side of the boxes. The longer a line, the further out it runs."""
-    a, b = start.level(column), end.level()
-    x, out = (start.x, -1) if start.x == _LEFT else (start.x + WIDTH, 1)
-    lane = x + out * round(22 + (_MARGIN - 26) * abs(a - b) / (abs(a - b) + 500))
-    bend = min(10, abs(a - b) // 2) * (1 if b > a else -1)
-    near = lane - out * abs(bend)
-    path = f"M{x} {a}H{near}Q{lane} {a} {lane} {a + bend}V{b - bend}Q{lane} {b} {near} {b}H{x}"
+    start_y, end_y = start.anchor_y(column), end.anchor_y()
+    x, direction = (start.x, -1) if start.x == _LEFT else (start.x + BOX_WIDTH, 1)
+    lane_x = x + direction * round(22 + (_MARGIN - 26) * abs(start_y - end_y) / (abs(start_y - end_y) + 500))
+    bend = min(10, abs(start_y - end_y) // 2) * (1 if end_y > start_y else -1)
+    corner_x = lane_x - direction * abs(bend)
+    path = (
+        f"M{x} {start_y}H{corner_x}Q{lane_x} {start_y} {lane_x} {start_y + bend}"
+        f"V{end_y - bend}Q{lane_x} {end_y} {corner_x} {end_y}H{x}"
+    )
     return Line(
         path,
         kind,

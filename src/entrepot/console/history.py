@@ -3,31 +3,33 @@
 from starlette.responses import RedirectResponse, Response
 
 from entrepot.console import timelines
-from entrepot.console.desk import Lookup
-from entrepot.console.pages import Visit, route
+from entrepot.console.app_state import Lookup
+from entrepot.console.pages import PageRequest, make_route
 from entrepot.flow.answers.history import instant
 
 
-def search(visit: Visit) -> Response:
-    return visit.page("history.html", shapes=visit.api.project.shapes)
+def show_search_form(request: PageRequest) -> Response:
+    return request.render("history.html", shapes=request.api.project.shapes)
 
 
-def look_up(visit: Visit) -> Response:
-    shape = visit.api.project.shape(visit.text("source"))
-    key = tuple(visit.text(f"key.{column}") for column in shape.key)
-    visit.api.log("look up a key", shape.name)
-    return RedirectResponse(f"/history/{visit.desk.lookups.put(Lookup(shape.name, key))}", 303)
+def look_up_key(request: PageRequest) -> Response:
+    shape = request.api.project.shape(request.get_text("source"))
+    key = tuple(request.get_text(f"key.{column}") for column in shape.key)
+    request.api.log("look up a key", shape.name)
+    return RedirectResponse(f"/history/{request.state.lookups.put(Lookup(shape.name, key))}", 303)
 
 
-def story(visit: Visit) -> Response:
-    lookup = visit.desk.lookups.get(visit.text("name"))
-    until = instant(visit.text("until"), visit.api.project.zone) if visit.text("until") else None
-    found = visit.api.story(lookup.source, lookup.key, until, reveal=visit.reveals)
-    return visit.page("story.html", lookup=lookup, story=found, until=until, picture=timelines.draw(found))
+def show_history(request: PageRequest) -> Response:
+    lookup = request.state.lookups.get(request.get_text("name"))
+    until = (
+        instant(request.get_text("until"), request.api.project.zone) if request.get_text("until") else None
+    )
+    found = request.api.story(lookup.source, lookup.key, until, reveal=request.reveals_personal_values)
+    return request.render("story.html", lookup=lookup, story=found, until=until, grid=timelines.draw(found))
 
 
 ROUTES = [
-    route("/history", search),
-    route("/history", look_up, "POST"),
-    route("/history/{name}", story, "GET", "POST"),
+    make_route("/history", show_search_form),
+    make_route("/history", look_up_key, "POST"),
+    make_route("/history/{name}", show_history, "GET", "POST"),
 ]

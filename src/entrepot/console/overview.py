@@ -4,74 +4,76 @@ from markupsafe import Markup
 from starlette.responses import Response
 
 from entrepot.console import charts, diagram
-from entrepot.console.desk import explain
-from entrepot.console.pages import Visit, download, route
+from entrepot.console.app_state import describe_error
+from entrepot.console.pages import PageRequest, make_route, send_file
 from entrepot.privacy.masking import masked_columns
 from entrepot.privacy.receipt import Receipt
 from entrepot.quality.page import page
 
 
-def overview(visit: Visit) -> Response:
-    return visit.page("overview.html", glance=visit.api.glance(), chart=charts.volume)
+def show_overview(request: PageRequest) -> Response:
+    return request.render("overview.html", glance=request.api.glance(), chart=charts.draw_volume)
 
 
-def details(visit: Visit) -> Response:
+def show_details(request: PageRequest) -> Response:
     """What costs too much for the overview. Like each slow part, the page asks for it once it is shown."""
-    return visit.page("details.html", status=visit.api.status() if visit.text("whole") else None)
+    return request.render("details.html", status=request.api.status() if request.get_text("whole") else None)
 
 
-def model(visit: Visit) -> Response:
-    project = visit.api.project
+def show_model(request: PageRequest) -> Response:
+    project = request.api.project
     origins: dict[str, dict[str, list[str]]] = {}
-    for row in visit.api.lineage().to_pylist():
+    for row in request.api.lineage().to_pylist():
         if row["use"] != "path":
-            own = origins.setdefault(row["relation"], {}).setdefault(row["column"], [])
-            own.append(f"{row['source']}.{row['source_column']}")
+            source_columns = origins.setdefault(row["relation"], {}).setdefault(row["column"], [])
+            source_columns.append(f"{row['source']}.{row['source_column']}")
     personal = {name: masked_columns(project, name) for name in project.shapes}
-    return visit.page("model.html", diagram=diagram.draw(project), origins=origins, personal=personal)
+    return request.render("model.html", diagram=diagram.draw(project), origins=origins, personal=personal)
 
 
-def quality(visit: Visit) -> Response:
-    project, report = visit.api.project, None
-    name = visit.text("source") or next(iter(project.sources), "")
-    source, batch = project.source(name).name, visit.number("batch") or None
-    if visit.text("whole") or visit.text("download"):
-        whole = page(visit.api.profile(source, batch=batch))
-        if visit.text("download"):
-            return download(whole, f"{source}-profile.html", "text/html")
-        body = whole.partition("<body>")[2].rpartition("</body>")[0]
+def show_quality(request: PageRequest) -> Response:
+    project, report = request.api.project, None
+    name = request.get_text("source") or next(iter(project.sources), "")
+    source, batch = project.source(name).name, request.get_number("batch") or None
+    if request.get_text("whole") or request.get_text("download"):
+        html = page(request.api.profile(source, batch=batch))
+        if request.get_text("download"):
+            return send_file(html, f"{source}-profile.html", "text/html")
+        body = html.partition("<body>")[2].rpartition("</body>")[0]
         report = Markup(body.replace("<main>", "").replace("</main>", ""))
-    return visit.page("quality.html", source=source, batch=batch, report=report)
+    return request.render("quality.html", source=source, batch=batch, report=report)
 
 
-def run(visit: Visit) -> Response:
-    chosen = [visit.api.project.source(visit.text("source")).name] if visit.text("source") else []
-    return visit.act("run", "".join(chosen), lambda api: api.run(*chosen))
+def start_run(request: PageRequest) -> Response:
+    sources = (
+        [request.api.project.source(request.get_text("source")).name] if request.get_text("source") else []
+    )
+    return request.start_job("run", "".join(sources), lambda api: api.run(*sources))
 
 
-def action(visit: Visit) -> Response:
-    job = visit.desk.jobs.get(visit.text("name"))
+def show_job(request: PageRequest) -> Response:
+    job = request.state.jobs.get(request.get_text("name"))
     if not job.outcome.done():
-        return visit.page("working.html", job=job)
+        return request.render("working.html", job=job)
     if error := job.outcome.exception():
-        return visit.page("problem.html", said=explain(error), title=f"{job.title}: not done")
+        return request.render("problem.html", message=describe_error(error), title=f"{job.title}: not done")
     outcome = job.outcome.result()
     if isinstance(outcome, Receipt):
-        lookup = visit.desk.lookups.get(job.person) if job.person else None
-        return visit.page("receipt.html", receipt=outcome, name=job.person, lookup=lookup)
-    return visit.page("report.html", job=job, report=outcome)
+        lookup = request.state.lookups.get(job.lookup_token) if job.lookup_token else None
+        return request.render("receipt.html", receipt=outcome, name=job.lookup_token, lookup=lookup)
+    return request.render("report.html", job=job, report=outcome)
 
 
-def progress(visit: Visit) -> Response:
-    return visit.page("progress.html")
+def show_progress(request: PageRequest) -> Response:
+    return request.render("progress.html")
 
 
 ROUTES = [
-    route("/", overview),
-    route("/details", details),
-    route("/model", model),
-    route("/quality", quality),
-    route("/progress", progress),
-    route("/run", run, "POST"),
-    route("/actions/{name}", action),
+    make_route("/", show_overview),
+    make_route("/details", show_details),
+    make_route("/model", show_model),
+    make_route("/quality", show_quality),
+    make_route("/progress", show_progress),
+    make_route("/run", start_run, "POST"),
+    make_route("/actions/{name}", show_job),
 ]

@@ -16,16 +16,16 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from entrepot.console import wording
-from entrepot.console.desk import Api, Desk, explain
+from entrepot.console import filters
+from entrepot.console.app_state import Api, AppState, describe_error
 from entrepot.errors import BusyError, UsageError
 from entrepot.flow import heartbeat
 from entrepot.flow.intake.uploading import takes_uploads
 from entrepot.privacy.masking import Masked
 
-LARGEST_UPLOAD = 512 * 2**20
-_LARGEST_NUMBER = 2**31 - 1
-_BRIEF = 0.4  # seconds; an action that ends within them needs no page of progress
+MAX_UPLOAD_BYTES = 512 * 2**20
+_MAX_NUMBER = 2**31 - 1
+_QUICK_JOB_SECONDS = 0.4  # seconds; an action that ends within them needs no page of progress
 
 _templates = Environment(
     loader=PackageLoader("entrepot.console"),
@@ -35,9 +35,9 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters.update(wording.FILTERS)
+_templates.filters.update(filters.FILTERS)
 _templates.tests.update(masked=lambda value: isinstance(value, Masked), uploadable=takes_uploads)
-_templates.globals.update(largest_upload=LARGEST_UPLOAD)
+_templates.globals.update(largest_upload=MAX_UPLOAD_BYTES)
 
 
 def render(template: str, status: int = 200, /, **values: object) -> Response:
@@ -45,103 +45,105 @@ def render(template: str, status: int = 200, /, **values: object) -> Response:
 
 
 @dataclass
-class Visit:
-    request: Request
+class PageRequest:
+    http: Request
     form: FormData
 
     @property
-    def desk(self) -> Desk:
-        desk: Desk = self.request.app.state.desk
-        return desk
+    def state(self) -> AppState:
+        state: AppState = self.http.app.state.console
+        return state
 
     @cached_property
     def api(self) -> Api:
-        return Api(self.desk.visitor())
+        return Api(self.state.make_read_only_workspace())
 
     @property
-    def reveals(self) -> bool:
+    def reveals_personal_values(self) -> bool:
         """A page that is asked for by POST shows its personal values."""
-        return self.request.method == "POST"
+        return self.http.method == "POST"
 
-    def text(self, name: str) -> str:
+    def get_text(self, name: str) -> str:
         """From the address's path, the form, or the address's query."""
-        given = (
-            self.request.path_params.get(name) or self.form.get(name) or self.request.query_params.get(name)
-        )
-        if isinstance(given, str) and "\0" in given:
+        value = self.http.path_params.get(name) or self.form.get(name) or self.http.query_params.get(name)
+        if isinstance(value, str) and "\0" in value:
             raise UsageError(f'"{name}" holds a character that is not text. Type it again.')
-        return given.strip() if isinstance(given, str) else ""
+        return value.strip() if isinstance(value, str) else ""
 
-    def number(self, name: str) -> int:
+    def get_number(self, name: str) -> int:
         """0 where none is given."""
-        given = self.text(name) or "0"
-        if not (given.isdecimal() and len(given) < 11 and int(given) <= _LARGEST_NUMBER):
+        value = self.get_text(name) or "0"
+        if not (value.isdecimal() and len(value) < 11 and int(value) <= _MAX_NUMBER):
             raise UsageError(f'"{name}" must be a number. Start again from the menu.')
-        return int(given)
+        return int(value)
 
-    def file(self) -> tuple[str, IO[bytes]]:
+    def get_file(self) -> tuple[str, IO[bytes]]:
         """The uploaded file's name, and its content, which outlasts the request."""
-        given = self.form.get("file")
-        if not isinstance(given, UploadFile) or not given.filename:
+        upload = self.form.get("file")
+        if not isinstance(upload, UploadFile) or not upload.filename:
             raise UsageError("No file was chosen. Choose one, then upload it.")
-        given.file.fileno()  # which moves it from memory to the disk
-        given.file.flush()
-        return given.filename, os.fdopen(os.dup(given.file.fileno()), "rb")
+        upload.file.fileno()  # which moves it from memory to the disk
+        upload.file.flush()
+        return upload.filename, os.fdopen(os.dup(upload.file.fileno()), "rb")
 
-    def page(self, template: str, status: int = 200, /, **values: object) -> Response:
-        own = self.desk.workspace
-        shared = {"project": own.project, "folder": own.folder.name, "now": own.now()}
-        state = {"beat": heartbeat.current(own), "working": self.desk.working, "revealed": self.reveals}
-        return render(template, status, **shared, **state, here=self.request.url, **values)
+    def render(self, template: str, status: int = 200, /, **values: object) -> Response:
+        workspace = self.state.workspace
+        shared = {"project": workspace.project, "folder": workspace.folder.name, "now": workspace.now()}
+        activity = {
+            "beat": heartbeat.current(workspace),
+            "working": self.state.is_working,
+            "revealed": self.reveals_personal_values,
+        }
+        return render(template, status, **shared, **activity, here=self.http.url, **values)
 
-    def act(
-        self, action: str, about: str, work: Callable[[Api], object], person: str | None = None
+    def start_job(
+        self, action: str, about: str, work: Callable[[Api], object], lookup_token: str | None = None
     ) -> Response:
-        name = self.desk.start(action, about, work, person)
-        wait([self.desk.jobs.get(name).outcome], _BRIEF)
-        return RedirectResponse(f"/actions/{name}", 303)
+        token = self.state.start_job(action, about, work, lookup_token)
+        wait([self.state.jobs.get(token).outcome], _QUICK_JOB_SECONDS)
+        return RedirectResponse(f"/actions/{token}", 303)
 
 
-def route(path: str, answer: Callable[[Visit], Response], *methods: str) -> Route:
-    def attempt(visit: Visit) -> Response:
+def make_route(path: str, handler: Callable[[PageRequest], Response], *methods: str) -> Route:
+    def handle(request: PageRequest) -> Response:
         try:
-            return answer(visit)
+            return handler(request)
         except BusyError as error:
-            waiting = visit.page("busy.html", 503, reason=str(error))
-            waiting.headers["Retry-After"] = "1"
-            return waiting
+            response = request.render("busy.html", 503, reason=str(error))
+            response.headers["Retry-After"] = "1"
+            return response
         except Exception as error:
-            return visit.page(
-                "problem.html", 400 if isinstance(error, UsageError) else 500, said=explain(error)
+            return request.render(
+                "problem.html", 400 if isinstance(error, UsageError) else 500, message=describe_error(error)
             )
 
     async def endpoint(request: Request) -> Response:
         if request.method != "POST":
-            return await run_in_threadpool(attempt, Visit(request, FormData()))
+            return await run_in_threadpool(handle, PageRequest(request, FormData()))
         async with request.form(max_files=1, max_fields=100) as form:
-            return await run_in_threadpool(attempt, Visit(request, form))
+            return await run_in_threadpool(handle, PageRequest(request, form))
 
     return Route(path, endpoint, methods=methods or ["GET"])
 
 
-def download(content: bytes | str, name: str, media_type: str) -> Response:
+def send_file(content: bytes | str, name: str, media_type: str) -> Response:
     """`name` is made of declared names and numbers."""
     disposition = f"attachment; filename*=UTF-8''{quote(name)}"
     return Response(content, media_type=media_type, headers={"Content-Disposition": disposition})
 
 
-def not_found(request: Request, _: Exception) -> Response:
-    return Visit(request, FormData()).page("problem.html", 404, said="There is no such page.")
+def show_not_found(request: Request, _: Exception) -> Response:
+    return PageRequest(request, FormData()).render("problem.html", 404, message="There is no such page.")
 
 
-def assets() -> list[Route]:
-    own = files("entrepot.console") / "static"
-    profile = (files("entrepot.quality") / "templates" / "profile.css").read_text("utf-8")
-    kinds = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
-    found = {name: (own.joinpath(name).read_text("utf-8"), kind) for name, kind in kinds.items()}
-    found["profile.css"] = (f".profile {{{profile}}}", "text/css")
+def make_asset_routes() -> list[Route]:
+    folder = files("entrepot.console") / "static"
+    profile_css = (files("entrepot.quality") / "templates" / "profile.css").read_text("utf-8")
+    media_types = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+    assets = {name: (folder.joinpath(name).read_text("utf-8"), kind) for name, kind in media_types.items()}
+    assets["profile.css"] = (f".profile {{{profile_css}}}", "text/css")
 
-    def asset(name: str) -> Route:
-        return Route(f"/static/{name}", lambda _: Response(found[name][0], media_type=found[name][1]))
+    def make_asset_route(name: str) -> Route:
+        return Route(f"/static/{name}", lambda _: Response(assets[name][0], media_type=assets[name][1]))
 
-    return [asset(name) for name in found]
+    return [make_asset_route(name) for name in assets]

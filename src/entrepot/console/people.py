@@ -6,76 +6,80 @@ from datetime import date
 
 from starlette.responses import RedirectResponse, Response
 
-from entrepot.console.desk import Api, Lookup
-from entrepot.console.pages import Visit, download, route
+from entrepot.console.app_state import Api, Lookup
+from entrepot.console.pages import PageRequest, make_route, send_file
 from entrepot.errors import UsageError
 from entrepot.privacy.receipt import Receipt
 
-_LOG_PAGE = 100
+_LOG_PAGE_SIZE = 100
 
 
-def register(visit: Visit) -> Response:
-    return visit.page("people.html", register=visit.api.register())
+def show_register(request: PageRequest) -> Response:
+    return request.render("people.html", register=request.api.register())
 
 
-def log(visit: Visit) -> Response:
-    entries, page = visit.api.requests(), visit.number("page") or 1
-    end = max(len(entries) - (page - 1) * _LOG_PAGE, 0)
-    shown = entries[max(end - _LOG_PAGE, 0) : end].to_pylist()[::-1]
-    return visit.page("log.html", entries=shown, page=page, size=_LOG_PAGE, total=len(entries))
+def show_log(request: PageRequest) -> Response:
+    entries, page = request.api.requests(), request.get_number("page") or 1
+    end = max(len(entries) - (page - 1) * _LOG_PAGE_SIZE, 0)
+    shown = entries[max(end - _LOG_PAGE_SIZE, 0) : end].to_pylist()[::-1]
+    return request.render("log.html", entries=shown, page=page, size=_LOG_PAGE_SIZE, total=len(entries))
 
 
-def look_up(visit: Visit) -> Response:
-    kind = visit.api.project.kind(visit.text("source"))
-    key = tuple(visit.text(f"key.{column}") for column in kind.key)
+def look_up_person(request: PageRequest) -> Response:
+    kind = request.api.project.kind(request.get_text("source"))
+    key = tuple(request.get_text(f"key.{column}") for column in kind.key)
     if not all(key):
         raise UsageError(f"Give the person's {' and '.join(kind.key)}.")
-    visit.api.log("look up a person", kind.name)
-    return RedirectResponse(f"/people/{visit.desk.lookups.put(Lookup(kind.name, key))}", 303)
+    request.api.log("look up a person", kind.name)
+    return RedirectResponse(f"/people/{request.state.lookups.put(Lookup(kind.name, key))}", 303)
 
 
-def person(visit: Visit) -> Response:
-    name = visit.text("name")
-    lookup, dossier = visit.desk.lookups.get(name), None
-    if visit.reveals:
-        dossier = visit.api.subject(lookup.source, lookup.key)
-        visit.api.log(f"{'download' if visit.text('download') else 'show'} a person's data", lookup.source)
-    if dossier and visit.text("download"):
-        written = json.dumps(asdict(dossier), indent=2, ensure_ascii=False, default=_as_text)
-        return download(written, "person.json", "application/json")
-    return visit.page("person.html", name=name, lookup=lookup, dossier=dossier)
+def show_person(request: PageRequest) -> Response:
+    name = request.get_text("name")
+    lookup, dossier = request.state.lookups.get(name), None
+    if request.reveals_personal_values:
+        dossier = request.api.subject(lookup.source, lookup.key)
+        request.api.log(
+            f"{'download' if request.get_text('download') else 'show'} a person's data", lookup.source
+        )
+    if dossier and request.get_text("download"):
+        text = json.dumps(asdict(dossier), indent=2, ensure_ascii=False, default=_format_json_value)
+        return send_file(text, "person.json", "application/json")
+    return request.render("person.html", name=name, lookup=lookup, dossier=dossier)
 
 
-def _as_text(value: object) -> str:
+def _format_json_value(value: object) -> str:
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
-def plan(visit: Visit) -> Response:
-    name = visit.text("name")
-    whom = visit.desk.lookups.get(name)
-    about = visit.api.project.kind(whom.source).name
-    return visit.act("plan an erasure in", about, lambda api: api.erase(about, whom.key, confirm=False), name)
+def plan_erasure(request: PageRequest) -> Response:
+    name = request.get_text("name")
+    lookup = request.state.lookups.get(name)
+    about = request.api.project.kind(lookup.source).name
+    return request.start_job(
+        "plan an erasure in", about, lambda api: api.erase(about, lookup.key, confirm=False), name
+    )
 
 
-def erase(visit: Visit) -> Response:
-    lookups = visit.desk.lookups
-    whom = lookups.get(visit.text("name"))
-    if visit.text("confirmation") != ",".join(whom.key):
+def erase_person(request: PageRequest) -> Response:
+    lookups = request.state.lookups
+    lookup = lookups.get(request.get_text("name"))
+    if request.get_text("confirmation") != ",".join(lookup.key):
         raise UsageError("That is not the person's key, so nothing was erased. Go back and type it again.")
 
     def work(api: Api) -> Receipt:
-        receipt = api.erase(whom.source, whom.key)
-        lookups.things.clear()  # they may hold the key
+        receipt = api.erase(lookup.source, lookup.key)
+        lookups.entries.clear()  # they may hold the key
         return receipt
 
-    return visit.act("erase a person from", visit.api.project.kind(whom.source).name, work)
+    return request.start_job("erase a person from", request.api.project.kind(lookup.source).name, work)
 
 
 ROUTES = [
-    route("/log", log),
-    route("/people", register),
-    route("/people", look_up, "POST"),
-    route("/people/{name}", person, "GET", "POST"),
-    route("/people/{name}/plan", plan, "POST"),
-    route("/people/{name}/erase", erase, "POST"),
+    make_route("/log", show_log),
+    make_route("/people", show_register),
+    make_route("/people", look_up_person, "POST"),
+    make_route("/people/{name}", show_person, "GET", "POST"),
+    make_route("/people/{name}/plan", plan_erasure, "POST"),
+    make_route("/people/{name}/erase", erase_person, "POST"),
 ]

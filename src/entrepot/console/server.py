@@ -8,9 +8,9 @@ import uvicorn
 from starlette.applications import Starlette
 
 from entrepot.console import batches, history, overview, people
-from entrepot.console.desk import Api, Desk
+from entrepot.console.app_state import Api, AppState
 from entrepot.console.guard import Guard
-from entrepot.console.pages import assets, not_found
+from entrepot.console.pages import make_asset_routes, show_not_found
 from entrepot.errors import EntrepotError, UsageError
 from entrepot.workspace import Workspace
 
@@ -24,12 +24,12 @@ class Console:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms
         port, token = self._socket.getsockname()[1], secrets.token_urlsafe(32)
         self.address = f"http://127.0.0.1:{port}/?token={token}"
-        self._desk = Desk(workspace)
+        self._state = AppState(workspace)
         with suppress(EntrepotError):  # the SQL parser is slow to import, and no page should wait for it
             Api(workspace).lineage()
-        routes = [*overview.ROUTES, *batches.ROUTES, *history.ROUTES, *people.ROUTES, *assets()]
-        app = Starlette(routes=routes, exception_handlers={404: not_found})
-        app.state.desk = self._desk
+        routes = [*overview.ROUTES, *batches.ROUTES, *history.ROUTES, *people.ROUTES, *make_asset_routes()]
+        app = Starlette(routes=routes, exception_handlers={404: show_not_found})
+        app.state.console = self._state
         # No access log: the first address holds the token.
         config = uvicorn.Config(
             Guard(app, token, port),
@@ -47,7 +47,7 @@ class Console:
         """Until SIGINT, SIGTERM or `stop`."""
         with self._socket, suppress(KeyboardInterrupt):
             self._server.run([self._socket])
-        self._desk.close()
+        self._state.close()
 
     def stop(self) -> None:
         self._server.should_exit = True

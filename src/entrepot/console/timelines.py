@@ -9,7 +9,7 @@ from entrepot.flow.answers.story import Frame, Story, Version
 
 @dataclass(frozen=True)
 class Span:
-    first: int  # column
+    first_column: int  # column
     columns: int
     version: Version | None  # None while the key did not exist
 
@@ -20,54 +20,70 @@ class Band:
     kind: str  # "first", "news", "correction" or "undo"
     spans: list[Span]
     altered: list[Span]  # where it differs from the band above
-    fresh: list[Version]  # the versions that hold there
+    new_versions: list[Version]  # the versions that hold there
 
 
 @dataclass(frozen=True)
-class Picture:
+class Grid:
     instants: list[datetime]
     bands: list[Band]
 
 
-def draw(story: Story) -> Picture:
+def draw(story: Story) -> Grid:
     """Columns are of one width, since changes a second and a year apart must both be seen."""
     frames = [*filter(None, [story.prior]), *story.frames]
-    every = {at for frame in frames for at in _instants(frame)}
-    instants = sorted(at for at in every if not story.cut or at >= story.cut)
+    all_instants = {at for frame in frames for at in _list_instants(frame)}
+    instants = sorted(at for at in all_instants if not story.cut or at >= story.cut)
     bands: list[Band] = []
-    before = story.prior
+    previous_frame = story.prior
     for frame in story.frames:
-        now, was = _holding(frame, instants), _holding(before, instants)
-        differs = [(a and a.state) != (b and b.state) for a, b in zip(now, was, strict=True)]
+        current, previous = _find_versions_at(frame, instants), _find_versions_at(previous_frame, instants)
+        differs = [(a and a.state) != (b and b.state) for a, b in zip(current, previous, strict=True)]
         if not any(differs) and bands:
             continue
-        known = _instants(before) if before else []
-        past = (
+        known = _list_instants(previous_frame) if previous_frame else []
+        changes_past = (
             any(d and at <= max(known) for d, at in zip(differs, instants, strict=True)) if known else False
         )
-        kind = "undo" if frame.batch is None else "correction" if past else "news" if before else "first"
-        altered = [s for s in _spans(now, differs) if differs[s.first]] if before else []
-        born = next((place for place, version in enumerate(now) if version), len(now))
-        spans = [span for span in _spans(now, [False] * len(now)) if span.first >= born]
+        kind = (
+            "undo"
+            if frame.batch is None
+            else "correction"
+            if changes_past
+            else "news"
+            if previous_frame
+            else "first"
+        )
+        altered = (
+            [s for s in _merge_into_spans(current, differs) if differs[s.first_column]]
+            if previous_frame
+            else []
+        )
+        first_existing = next((index for index, version in enumerate(current) if version), len(current))
+        spans = [
+            span
+            for span in _merge_into_spans(current, [False] * len(current))
+            if span.first_column >= first_existing
+        ]
         bands.append(Band(frame, kind, spans, altered, [s.version for s in altered if s.version]))
-        before = frame
-    return Picture(instants, bands)
+        previous_frame = frame
+    return Grid(instants, bands)
 
 
-def _instants(frame: Frame) -> list[datetime]:
+def _list_instants(frame: Frame) -> list[datetime]:
     return [at for version in frame.versions for at in (version.start, version.end) if at]
 
 
-def _holding(frame: Frame | None, instants: list[datetime]) -> list[Version | None]:
+def _find_versions_at(frame: Frame | None, instants: list[datetime]) -> list[Version | None]:
     versions = frame.versions if frame else []
     return [
         next((v for v in versions if v.start <= at and (not v.end or at < v.end)), None) for at in instants
     ]
 
 
-def _spans(versions: list[Version | None], flags: list[bool]) -> list[Span]:
-    found, first = [], 0
-    for (version, _), same in groupby(zip(versions, flags, strict=True)):
-        found.append(Span(first, len(list(same)), version))
-        first += found[-1].columns
-    return found
+def _merge_into_spans(versions: list[Version | None], flags: list[bool]) -> list[Span]:
+    spans, first_column = [], 0
+    for (version, _), group in groupby(zip(versions, flags, strict=True)):
+        spans.append(Span(first_column, len(list(group)), version))
+        first_column += spans[-1].columns
+    return spans

@@ -5,14 +5,14 @@ const all = (selector) => [...document.querySelectorAll(selector)];
 
 async function fetchPage(address, method = "GET") {
   try {
-    const answer = await fetch(address, { method });
-    return new DOMParser().parseFromString(await answer.text(), "text/html");
+    const response = await fetch(address, { method });
+    return new DOMParser().parseFromString(await response.text(), "text/html");
   } catch {
     return null; // the console has stopped
   }
 }
 
-function gone(part) {
+function showDisconnected(part) {
   part.textContent = "The console does not answer. Start it again, and open the address that it prints.";
 }
 
@@ -21,27 +21,27 @@ async function swap(part, address, method) {
   part.setAttribute("aria-busy", "true");
   let page;
   while ((page = await fetchPage(address, method))?.getElementById("waiting")) await pause(1);
-  if (!page) return gone(part);
+  if (!page) return showDisconnected(part);
   const fresh = page.getElementById(part.id) ?? page.querySelector(".centre");
   const slider = part.querySelector("[type=range]");
   const focused = part.contains(document.activeElement);
   part.replaceWith(fresh);
-  if (slider) showKnown(Number(slider.value));
+  if (slider) selectBand(Number(slider.value));
   if (focused) fresh.focus({ preventScroll: true });
 }
 
-async function wait(part) {
+async function reloadWhenReady(part) {
   for (;;) {
     await pause(0.7);
     const page = await fetchPage(location.href);
-    if (!page) return gone(part);
+    if (!page) return showDisconnected(part);
     const fresh = page.getElementById("waiting");
     if (!fresh) return location.reload();
     if (fresh.innerHTML !== part.innerHTML) part.replaceChildren(...fresh.childNodes);
   }
 }
 
-async function followRuns(part) {
+async function pollProgress(part) {
   for (;;) {
     await pause(2);
     if (document.hidden) continue;
@@ -51,14 +51,14 @@ async function followRuns(part) {
   }
 }
 
-function showKnown(chosen) {
+function selectBand(chosen) {
   const bands = all(".band");
   if (!bands[chosen]) return;
-  bands.forEach((band, place) => {
-    band.classList.toggle("chosen", place === chosen);
-    band.classList.toggle("unknown", place > chosen);
+  bands.forEach((band, index) => {
+    band.classList.toggle("chosen", index === chosen);
+    band.classList.toggle("unknown", index > chosen);
   });
-  all(".frame").forEach((frame, place) => (frame.hidden = place !== chosen));
+  all(".frame").forEach((frame, index) => (frame.hidden = index !== chosen));
   const slider = document.querySelector(".slider input");
   const known = bands[chosen].querySelector(".known").textContent;
   slider.value = chosen;
@@ -67,23 +67,23 @@ function showKnown(chosen) {
   // Keep the chosen row in view, and what it brought.
   const view = document.querySelector(".timelines");
   const band = bands[chosen];
-  const news = band.querySelector(".altered") ?? band.querySelector("svg svg:last-of-type");
+  const change = band.querySelector(".altered") ?? band.querySelector("svg svg:last-of-type");
   view.scrollTop = band.offsetTop - view.clientHeight / 2;
-  if (news) view.scrollLeft += news.getBoundingClientRect().left - view.getBoundingClientRect().right + 160;
+  if (change) view.scrollLeft += change.getBoundingClientRect().left - view.getBoundingClientRect().right + 160;
 }
 
 document.addEventListener("input", ({ target }) => {
-  if (target.type === "range") showKnown(Number(target.value));
+  if (target.type === "range") selectBand(Number(target.value));
   if (target.type === "file") {
     const largest = Number(target.dataset.largest);
-    const said = `An upload may have ${largest / 2 ** 20} MB. Copy a larger file into the inbox.`;
-    target.setCustomValidity(target.files[0]?.size > largest ? said : "");
+    const message = `An upload may have ${largest / 2 ** 20} MB. Copy a larger file into the inbox.`;
+    target.setCustomValidity(target.files[0]?.size > largest ? message : "");
   }
 });
 
 document.addEventListener("click", (event) => {
   const band = event.target.closest(".band");
-  if (band) showKnown(all(".band").indexOf(band));
+  if (band) selectBand(all(".band").indexOf(band));
   const link = event.target.closest("a[data-swap]");
   if (link) {
     event.preventDefault();
@@ -99,6 +99,6 @@ document.addEventListener("submit", (event) => {
 });
 
 all("[data-load]").forEach((part) => swap(part, part.dataset.load));
-all("[data-wait]").forEach(wait);
-all("#progress").forEach(followRuns);
-showKnown(all(".band").length - 1);
+all("[data-wait]").forEach(reloadWhenReady);
+all("#progress").forEach(pollProgress);
+selectBand(all(".band").length - 1);

@@ -13,37 +13,37 @@ from typing import Generic, TypeVar
 
 from entrepot.api import Warehouse
 from entrepot.api.overview import Overview
-from entrepot.console.visitor import Visitor
+from entrepot.console.read_only_workspace import ReadOnlyWorkspace
 from entrepot.errors import EntrepotError, UsageError
 from entrepot.project import read_project
 from entrepot.secrets import redact
 from entrepot.workspace import Progress, Workspace
 
 T = TypeVar("T")
-_MOST_KEPT = 200
+_MAX_CACHE_ENTRIES = 200
 
 
 class Api(Warehouse, Overview):
     pass
 
 
-class Shelf(Generic[T]):
+class TokenCache(Generic[T]):
     """Keeps things under random names, so that no person's key enters an address or a browser's history."""
 
     def __init__(self) -> None:
-        self.things: OrderedDict[str, T] = OrderedDict()
+        self.entries: OrderedDict[str, T] = OrderedDict()
 
-    def put(self, thing: T) -> str:
-        name = secrets.token_urlsafe(9)
-        self.things[name] = thing
-        if len(self.things) > _MOST_KEPT:
-            self.things.popitem(last=False)
-        return name
+    def put(self, value: T) -> str:
+        token = secrets.token_urlsafe(9)
+        self.entries[token] = value
+        if len(self.entries) > _MAX_CACHE_ENTRIES:
+            self.entries.popitem(last=False)
+        return token
 
-    def get(self, name: str) -> T:
-        if (thing := self.things.get(name)) is None:
+    def get(self, token: str) -> T:
+        if (value := self.entries.get(token)) is None:
             raise UsageError("The console no longer has this page. Start again from the menu.")
-        return thing
+        return value
 
 
 @dataclass(frozen=True)
@@ -57,60 +57,70 @@ class Job:
     title: str
     outcome: Future[object]
     notes: list[str]
-    person: str | None  # the name of the lookup that it is about
+    lookup_token: str | None  # the name of the lookup that it is about
 
 
-class _Notes(Progress):
+class _NoteCollector(Progress):
     def __init__(self) -> None:
-        self.said: list[str] = []
+        self.messages: list[str] = []
 
     def note(self, message: str, **facts: object) -> None:
-        self.said.append(redact(message))
+        self.messages.append(redact(message))
 
 
-class Desk:
+class AppState:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.lookups, self.jobs = Shelf[Lookup](), Shelf[Job]()
-        self._read = b""
-        self._gate = threading.Lock()
+        self.lookups, self.jobs = TokenCache[Lookup](), TokenCache[Job]()
+        self._project_bytes = b""
+        self._warehouse_lock = threading.Lock()
         self._worker = ThreadPoolExecutor(1)
 
-    def visitor(self) -> Visitor:
+    def make_read_only_workspace(self) -> ReadOnlyWorkspace:
         """On the project file as it is now."""
-        own = self.workspace
-        file = own.folder / own.file_name
-        if (content := file.read_bytes()) != self._read:
-            own.project, self._read = read_project(file), content
-        return Visitor(own.project, own.folder, own.progress, own.now, 0.1, own.file_name, self._gate)
+        workspace = self.workspace
+        file = workspace.folder / workspace.file_name
+        if (content := file.read_bytes()) != self._project_bytes:
+            workspace.project, self._project_bytes = read_project(file), content
+        return ReadOnlyWorkspace(
+            workspace.project,
+            workspace.folder,
+            workspace.progress,
+            workspace.now,
+            0.1,
+            workspace.file_name,
+            self._warehouse_lock,
+        )
 
-    def start(self, action: str, about: str, work: Callable[[Api], object], person: str | None = None) -> str:
+    def start_job(
+        self, action: str, about: str, work: Callable[[Api], object], lookup_token: str | None = None
+    ) -> str:
         """Log an action, and do it after those that were asked for before. Gives the name of its job."""
-        visitor, notes = self.visitor(), _Notes()
-        Api(visitor).log(action, about)
+        read_only, notes = self.make_read_only_workspace(), _NoteCollector()
+        Api(read_only).log(action, about)
 
-        def carry_out() -> object:
+        def run_job() -> object:
             try:
-                with self._gate if visitor.takes_turns else nullcontext():
+                with self._warehouse_lock if read_only.needs_exclusive_access else nullcontext():
                     return work(Api(replace(self.workspace, progress=notes)))
             except Exception:
-                Api(visitor).log(action, about, "failed")
+                Api(read_only).log(action, about, "failed")
                 raise
 
         title = f"{action.capitalize()} {about}".strip()
-        return self.jobs.put(Job(title, self._worker.submit(carry_out), notes.said, person))
+        return self.jobs.put(Job(title, self._worker.submit(run_job), notes.messages, lookup_token))
 
     @property
-    def working(self) -> bool:
-        return not all(job.outcome.done() for job in list(self.jobs.things.values()))
+    def is_working(self) -> bool:
+        return not all(job.outcome.done() for job in list(self.jobs.entries.values()))
 
     def close(self) -> None:
-        if self.working:
+        if self.is_working:
             self.workspace.progress.note("Finishing the action that is under way.")
         self._worker.shutdown(cancel_futures=True)
 
 
-def explain(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     if isinstance(error, EntrepotError):
         return redact(str(error))
     if isinstance(error, OSError):

@@ -12,17 +12,19 @@ from entrepot.flow import heartbeat
 from entrepot.secrets import expand
 from entrepot.workspace import Workspace
 
-GRACE = 10.0  # seconds for which a run may be kept waiting; it would wait a minute
-_TURN = 0.3  # seconds to wait for another page's query
-_GAP = 0.12  # seconds; a waiting run tries more often than this
+GRACE_SECONDS = 10.0  # seconds for which a run may be kept waiting; it would wait a minute
+_LOCK_TIMEOUT_SECONDS = 0.3  # seconds to wait for another page's query
+_PAUSE_SECONDS = 0.12  # seconds; a waiting run tries more often than this
 
 
 @dataclass
-class Visitor(Workspace):
-    gate: threading.Lock = field(default_factory=threading.Lock)  # a process attaches a DuckDB file only once
+class ReadOnlyWorkspace(Workspace):
+    warehouse_lock: threading.Lock = field(
+        default_factory=threading.Lock
+    )  # a process attaches a DuckDB file only once
 
     @property
-    def takes_turns(self) -> bool:
+    def needs_exclusive_access(self) -> bool:
         return "://" not in expand(self.project.warehouse, secret=False)
 
     @contextmanager
@@ -34,31 +36,35 @@ class Visitor(Workspace):
 
     @contextmanager
     def connect(self, mode: Mode = "read") -> Iterator[Engine]:
-        with ExitStack() as turn:
-            if self.takes_turns:
-                if not self.gate.acquire(timeout=_TURN):
+        with ExitStack() as held_lock:
+            if self.needs_exclusive_access:
+                if not self.warehouse_lock.acquire(timeout=_LOCK_TIMEOUT_SECONDS):
                     raise BusyError("The console is working on another page.")
-                turn.callback(self.gate.release)
+                held_lock.callback(self.warehouse_lock.release)
                 if heartbeat.current(self):
-                    time.sleep(_GAP)
+                    time.sleep(_PAUSE_SECONDS)
             with super().connect(mode) as engine:
                 if mode == "rehearse":  # on a copy
-                    turn.close()
-                with self._giving_way(engine) if self.takes_turns and mode == "read" else ExitStack():
+                    held_lock.close()
+                with (
+                    self._interrupt_for_run(engine)
+                    if self.needs_exclusive_access and mode == "read"
+                    else ExitStack()
+                ):
                     yield engine
 
     @contextmanager
-    def _giving_way(self, engine: Engine) -> Iterator[None]:
+    def _interrupt_for_run(self, engine: Engine) -> Iterator[None]:
         """Break off a long query, such as a profile's, before a run tires of waiting."""
-        over, broken_off = threading.Event(), threading.Event()
+        finished, interrupted = threading.Event(), threading.Event()
 
         def watch() -> None:
-            alone = time.monotonic()
-            while not over.wait(0.01 if broken_off.is_set() else 0.25):
+            last_without_run = time.monotonic()
+            while not finished.wait(0.01 if interrupted.is_set() else 0.25):
                 if not heartbeat.current(self):
-                    alone = time.monotonic()
-                elif time.monotonic() - alone > GRACE:
-                    broken_off.set()
+                    last_without_run = time.monotonic()
+                elif time.monotonic() - last_without_run > GRACE_SECONDS:
+                    interrupted.set()
                     engine.local.interrupt()
 
         watcher = threading.Thread(target=watch, daemon=True)
@@ -66,9 +72,9 @@ class Visitor(Workspace):
         try:
             yield
         except Exception:
-            if broken_off.is_set():
+            if interrupted.is_set():
                 raise BusyError("The page has given way to a run.") from None
             raise
         finally:
-            over.set()
+            finished.set()
             watcher.join()

@@ -9,11 +9,11 @@ from typer.core import TyperCommand, TyperGroup
 _TOPICS = {  # by the module that a command is in
     "Starting": ("proposal",),
     "Loading": ("loading", "capture"),
-    "Looking": ("reading", "quality", "console"),
+    "Looking": ("inspection", "quality", "console"),
     "Marts and documents": ("marts", "documents"),
     "People": ("privacy", "anonymity"),
 }
-_SHARED = ("--project", "-p", "--log")
+_GLOBAL_OPTIONS = ("--project", "-p", "--log")
 
 
 class App(typer.Typer):
@@ -27,19 +27,19 @@ class App(typer.Typer):
 class _Group(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """The options that all commands share may also follow the command."""
-        shared, own, words = [], [], iter(args)
-        for word in words:
-            if word == "--":
-                own += [word, *words]
-            elif word.partition("=")[0] not in _SHARED:
-                own.append(word)
-            elif "=" in word:
-                shared.append(word)
-            elif (value := next(words, None)) is None:
-                return super().parse_args(ctx, [word])
+        global_args, other_args, remaining = [], [], iter(args)
+        for arg in remaining:
+            if arg == "--":
+                other_args += [arg, *remaining]
+            elif arg.partition("=")[0] not in _GLOBAL_OPTIONS:
+                other_args.append(arg)
+            elif "=" in arg:
+                global_args.append(arg)
+            elif (value := next(remaining, None)) is None:
+                return super().parse_args(ctx, [arg])
             else:
-                shared += [word, value]
-        return super().parse_args(ctx, shared + own)
+                global_args += [arg, value]
+        return super().parse_args(ctx, global_args + other_args)
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
@@ -54,11 +54,13 @@ class _Group(TyperGroup):
 
 class _Command(TyperCommand):
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return ["[OPTIONS]", *(_written(p) for p in self.params if p.param_type_name == "argument")]
+        return ["[OPTIONS]", *(_format_argument(p) for p in self.params if p.param_type_name == "argument")]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         parameters: list[Any] = self.get_params(ctx)
-        arguments = [(_written(p), p.help or "") for p in parameters if p.param_type_name == "argument"]
+        arguments = [
+            (_format_argument(p), p.help or "") for p in parameters if p.param_type_name == "argument"
+        ]
         options = [p.get_help_record(ctx) for p in parameters if p.param_type_name == "option"]
         for title, rows in (("Arguments", arguments), ("Options", options)):
             if rows:
@@ -66,6 +68,6 @@ class _Command(TyperCommand):
                     formatter.write_dl(rows)
 
 
-def _written(argument: Any) -> str:
+def _format_argument(argument: Any) -> str:
     name = (argument.metavar or argument.name).upper() + "..." * (argument.nargs == -1)
     return name if argument.required else f"[{name}]"

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from entrepot.cli.app import app, fail, options, say, warehouse
+from entrepot.cli.app import app, fail, notify, open_warehouse, options
 from entrepot.cli.loading import BatchNumber
-from entrepot.cli.output import Format, FormatOption, grid, show
-from entrepot.cli.progress import printable
-from entrepot.cli.summary import to_do
+from entrepot.cli.output import Format, FormatOption, format_table, show
+from entrepot.cli.progress import escape_controls
+from entrepot.cli.summary import format_stopped_batches
 from entrepot.words import count
 
 if TYPE_CHECKING:
     from entrepot.flow.answers.status import Status
 
-_BRIEF = [
+_BATCH_COLUMNS = [
     "batch",
     "source",
     "delivery",
@@ -42,35 +42,35 @@ _LEGEND = {
 @app.command()
 def status(format: FormatOption = Format.table) -> None:
     """Show what needs a person, and how each source is doing."""
-    found = warehouse().status()
+    current = open_warehouse().status()
     if format is Format.table:
-        print(printable("\n".join(_status(found))).strip("\n"), flush=True)
+        print(escape_controls("\n".join(_format_status(current))).strip("\n"), flush=True)
     else:
         import pyarrow as pa
 
-        show(pa.Table.from_pylist([vars(source) for source in found.sources]), format)
-    for note in found.notes if format is Format.table else found.problems + found.notes:
-        say(note)
-    raise typer.Exit(found.exit_code)
+        show(pa.Table.from_pylist([vars(source) for source in current.sources]), format)
+    for note in current.notes if format is Format.table else current.problems + current.notes:
+        notify(note)
+    raise typer.Exit(current.exit_code)
 
 
-def _status(found: Status) -> Iterator[str]:
-    yield from found.problems
-    yield from to_do(found.stopped)
-    if not found.exit_code:
+def _format_status(current: Status) -> Iterator[str]:
+    yield from current.problems
+    yield from format_stopped_batches(current.stopped)
+    if not current.exit_code:
         yield "Nothing needs you."
     rows = [
         {**vars(source), "stale": "STALE" if source.stale else None, "failure": None}
-        for source in found.sources
+        for source in current.sources
     ]
-    shown = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
+    columns = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
     yield ""
-    yield grid(shown, [[_to_the_minute(row[name]) for name in shown] for row in rows])
-    if legend := [f"{name}: {meaning}" for name, meaning in _LEGEND.items() if name in shown]:
+    yield format_table(columns, [[_format_if_datetime(row[name]) for name in columns] for row in rows])
+    if legend := [f"{name}: {meaning}" for name, meaning in _LEGEND.items() if name in columns]:
         yield from ("", *legend)
 
 
-def _to_the_minute(value: object) -> object:
+def _format_if_datetime(value: object) -> object:
     return f"{value:%Y-%m-%d %H:%M}" if isinstance(value, datetime) else value
 
 
@@ -80,8 +80,8 @@ def batches(
     format: FormatOption = Format.table,
 ) -> None:
     """List the deliveries, and what became of each."""
-    table = warehouse().batches(source)
-    show(table.select(_BRIEF) if format is Format.table else table, format)
+    table = open_warehouse().batches(source)
+    show(table.select(_BATCH_COLUMNS) if format is Format.table else table, format)
 
 
 @app.command()
@@ -93,27 +93,27 @@ def errors(
     format: FormatOption = Format.table,
 ) -> None:
     """List each bad value of a batch, with its line and column."""
-    opened = warehouse()
-    faults = opened.errors(batch, output=output)
+    warehouse = open_warehouse()
+    row_errors = warehouse.errors(batch, output=output)
     if output:
-        say(f"Wrote {output}, for the sender to correct.")
+        notify(f"Wrote {output}, for the sender to correct.")
     else:
-        show(faults, format)
-    if not faults.num_rows:
-        reason = next(row["reason"] for row in opened.batches().to_pylist() if row["batch"] == batch)
-        say(f"No single value of batch {batch} is at fault. {reason or ''}".rstrip())
+        show(row_errors, format)
+    if not row_errors.num_rows:
+        reason = next(row["reason"] for row in warehouse.batches().to_pylist() if row["batch"] == batch)
+        notify(f"No single value of batch {batch} is at fault. {reason or ''}".rstrip())
 
 
 @app.command()
 def raw(batch: BatchNumber, format: FormatOption = Format.table) -> None:
     """Print a batch as it was delivered."""
-    show(warehouse().raw(batch), format)
+    show(open_warehouse().raw(batch), format)
 
 
 @app.command()
 def preview(batch: BatchNumber, format: FormatOption = Format.table) -> None:
     """Show some of what a held batch would add, change and delete."""
-    show(warehouse().preview(batch), format)
+    show(open_warehouse().preview(batch), format)
 
 
 @app.command()
@@ -135,10 +135,14 @@ def history(
     format: FormatOption = Format.table,
 ) -> None:
     """Show a source's versions, at any time and as known at any load."""
-    found = warehouse().history(source, at=at, known_at=known_at, valid_on=valid_on, key=key, changes=changes)
-    show(found, format)
-    if known_at and not found.num_rows:
-        say("No row. --known-at is a load time, as in `entrepot batches`. For a delivery's date, use --at.")
+    versions = open_warehouse().history(
+        source, at=at, known_at=known_at, valid_on=valid_on, key=key, changes=changes
+    )
+    show(versions, format)
+    if known_at and not versions.num_rows:
+        notify(
+            "No row. --known-at is a load time, as in `entrepot batches`. For a delivery's date, use --at."
+        )
 
 
 @app.command()
@@ -148,9 +152,9 @@ def sql(
 ) -> None:
     """Run a read-only query. With none, list what can be queried."""
     if query is None or re.fullmatch(r"(?i)\s*show\s+tables[\s;]*", query):  # the default schema has none
-        show(warehouse().relations(), format)
+        show(open_warehouse().relations(), format)
     else:
-        show(warehouse().sql(query), format)
+        show(open_warehouse().sql(query), format)
 
 
 @app.command()
@@ -163,7 +167,7 @@ def verify(
     """Check the promises on this warehouse."""
     from entrepot.flow.answers.verifying import remedy
 
-    findings = warehouse().verify(deep=deep)
+    findings = open_warehouse().verify(deep=deep)
     failed = findings.filter([offending > 0 for offending in findings["offending"].to_pylist()])
     if format is not Format.table or failed.num_rows:
         show(failed if format is Format.table else findings, format)
@@ -178,4 +182,4 @@ def verify(
 @app.command()
 def dbt_sources() -> None:
     """Print a dbt sources.yml for the marts."""
-    print(warehouse().dbt_sources(), end="")
+    print(open_warehouse().dbt_sources(), end="")
