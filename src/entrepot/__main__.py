@@ -1,20 +1,22 @@
-"""The `entrepot` process."""
+"""The entry point of the `entrepot` command."""
 
 import gc
 import os
 
 
 def main() -> None:
-    # Starting up makes many objects and no garbage. Looking for some, then and at exit, is time lost.
+    """Tune the process for a fast start, then run the command line."""
+    # Imports create many objects but no garbage, so collecting during start-up only wastes time.
     gc.set_threshold(200_000)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Arrow imports NumPy, whose idle threads spin
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # it would search every installed package
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Arrow imports NumPy, whose idle threads use CPU
+    # Otherwise pydantic searches every installed package for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     from entrepot import cli
 
     try:
         cli.main()
     finally:
-        gc.freeze()
+        gc.freeze()  # skip the garbage collection at exit too
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The command line. It shows, and calls the Python API; it holds no logic."""
+"""The command line. Commands call the Python API and print its results; they hold no logic of their own."""
 
 import io
 import os
@@ -10,7 +10,7 @@ from entrepot.errors import EntrepotError
 
 __all__ = ["app", "main"]
 
-# Each module registers its commands, and the help lists them in this order.
+# Importing a module registers its commands. Within a topic, `--help` lists them in this order.
 for _topic in (
     "proposal",
     "loading",
@@ -27,26 +27,26 @@ for _topic in (
 
 
 def main() -> None:
+    """Run the command given in `sys.argv`, and turn any exception into a message and an exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            encoding="utf-8", errors="backslashreplace"
-        )  # whatever the locale of a cron job
+        # Always write UTF-8: a cron job may run under an ASCII locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="entrepot")
     except EntrepotError as error:
         fail(str(error), error.exit_code)
-    except BrokenPipeError:  # `| head` has seen enough
+    except BrokenPipeError:  # the reader closed the pipe, as `| head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         fail(
             f"{error.filename or 'The system says'}: {error.strerror or error}. Mend that, and try again.", 1
         )
     except Exception as error:
-        if error.args == ("Query interrupted",):  # DuckDB's word for Ctrl-C
+        if error.args == ("Query interrupted",):  # how DuckDB reports Ctrl-C
             sys.exit(130)
         if os.environ.get("ENTREPOT_DEBUG"):
             raise
-        # Its text may quote a delivered value, so only its kind is shown.
+        # The exception's text may quote a delivered value, so show only its type.
         fail(
             f"Entrepot met a fault of its own ({type(error).__name__}). Nothing is half loaded. "
             "Set ENTREPOT_DEBUG=1 to see the details, which may hold data, and report it.",

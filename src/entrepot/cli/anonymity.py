@@ -1,4 +1,4 @@
-"""Commands that measure the risk of recognising people, and write releases."""
+"""Commands that measure the risk of re-identifying people, and write anonymised releases."""
 
 from __future__ import annotations
 
@@ -93,10 +93,12 @@ def anonymize(
 
 
 def _split_columns(arguments: list[str] | None) -> list[str]:
+    """Flatten a repeated, comma-separated option: ["age,sex", "zip"] gives ["age", "sex", "zip"]."""
     return [column.strip() for columns in arguments or () for column in columns.split(",") if column.strip()]
 
 
 def _print_information_loss(result: Anonymized) -> None:
+    """Print how much information each generalisation step loses, and how many rows were suppressed."""
     rows = [
         [
             "" if step.level else step.column,

@@ -1,4 +1,4 @@
-"""The application that commands register on, and the options that they share."""
+"""The Typer application that commands register on, and the global options that they all share."""
 
 from __future__ import annotations
 
@@ -64,6 +64,7 @@ def _global_options(
 
 
 def open_warehouse() -> Warehouse:
+    """Open the project that `--project` names, with its progress reported on standard error."""
     from entrepot.api import Warehouse
 
     warehouse = Warehouse.at(options.project)
@@ -72,10 +73,11 @@ def open_warehouse() -> Warehouse:
 
 
 def notify(message: str) -> None:
-    """A message for the user, on standard error."""
+    """Write a message for the user to standard error."""
     options.progress.note(message)
 
 
 def fail(message: str, code: int) -> NoReturn:
+    """Write an error message to standard error, and exit with `code`."""
     options.progress.error(message)
     sys.exit(code)

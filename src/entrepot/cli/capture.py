@@ -1,4 +1,4 @@
-"""Commands for the sources of change logs."""
+"""Commands for sources that are read from a database's change log."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Help that can be read: commands by topic, and arguments as the manual writes them."""
+"""Typer subclasses that format `--help`: commands by topic, and arguments written as in the manual."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-_TOPICS = {  # by the module that a command is in
+_TOPICS = {  # each heading of `--help`, and the modules whose commands it lists
     "Starting": ("proposal",),
     "Loading": ("loading", "capture"),
     "Looking": ("inspection", "quality", "console"),
@@ -17,6 +17,8 @@ _GLOBAL_OPTIONS = ("--project", "-p", "--log")
 
 
 class App(typer.Typer):
+    """A Typer application that uses the group and command classes of this module."""
+
     def __init__(self, **settings: Any) -> None:
         super().__init__(cls=_Group, **settings)
 
@@ -26,7 +28,7 @@ class App(typer.Typer):
 
 class _Group(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """The options that all commands share may also follow the command."""
+        """Move global options to the front before parsing, so that they may also follow the command."""
         global_args, other_args, remaining = [], [], iter(args)
         for arg in remaining:
             if arg == "--":
@@ -36,12 +38,13 @@ class _Group(TyperGroup):
             elif "=" in arg:
                 global_args.append(arg)
             elif (value := next(remaining, None)) is None:
-                return super().parse_args(ctx, [arg])
+                return super().parse_args(ctx, [arg])  # let the parser report the missing value
             else:
                 global_args += [arg, value]
         return super().parse_args(ctx, global_args + other_args)
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """List the commands under their topics, without shortening their summaries."""
         width = max(map(len, self.commands))
         for topic, modules in _TOPICS.items():
             with formatter.section(topic):
@@ -69,5 +72,6 @@ class _Command(TyperCommand):
 
 
 def _format_argument(argument: Any) -> str:
+    """Return an argument as the usage line shows it, such as `SOURCE`, `KEY...` or `[SOURCE...]`."""
     name = (argument.metavar or argument.name).upper() + "..." * (argument.nargs == -1)
     return name if argument.required else f"[{name}]"

@@ -1,4 +1,4 @@
-"""Commands that only look."""
+"""Commands that only read the warehouse."""
 
 from __future__ import annotations
 
@@ -55,6 +55,7 @@ def status(format: FormatOption = Format.table) -> None:
 
 
 def _format_status(current: Status) -> Iterator[str]:
+    """Yield the lines of `entrepot status`. Columns that are empty for every source are left out."""
     yield from current.problems
     yield from format_stopped_batches(current.stopped)
     if not current.exit_code:
@@ -71,6 +72,7 @@ def _format_status(current: Status) -> Iterator[str]:
 
 
 def _format_if_datetime(value: object) -> object:
+    """Format a timestamp to the minute. Return any other value unchanged."""
     return f"{value:%Y-%m-%d %H:%M}" if isinstance(value, datetime) else value
 
 
@@ -151,7 +153,8 @@ def sql(
     format: FormatOption = Format.table,
 ) -> None:
     """Run a read-only query. With none, list what can be queried."""
-    if query is None or re.fullmatch(r"(?i)\s*show\s+tables[\s;]*", query):  # the default schema has none
+    # SHOW TABLES would list only the default schema, which is empty.
+    if query is None or re.fullmatch(r"(?i)\s*show\s+tables[\s;]*", query):
         show(open_warehouse().relations(), format)
     else:
         show(open_warehouse().sql(query), format)

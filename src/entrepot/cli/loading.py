@@ -21,6 +21,7 @@ BatchNumber = Annotated[int, typer.Argument(metavar="BATCH", help="Its number, f
 
 
 def _print_report(report: Report) -> None:
+    """Print the summary to standard output, and each failure to standard error."""
     options.progress.close()
     print(escape_controls("\n".join(format_summary(report))).strip("\n"), flush=True)
     for name, failure in report.failures.items():
@@ -28,11 +29,13 @@ def _print_report(report: Report) -> None:
 
 
 def _print_report_if_changed(report: Report) -> None:
+    """Print the report unless the run found nothing to do, so that an idle `--watch` stays quiet."""
     if report.handled or report.failures or report.alterations:
         _print_report(report)
 
 
 def _print_report_and_exit(report: Report) -> None:
+    """Print the report and exit. Unlike `run`, exit with 0 if nothing failed, even with batches stopped."""
     _print_report(report)
     raise typer.Exit(report.exit_code if report.failures else 0)
 
@@ -123,6 +126,6 @@ def restore(
     if options.project.is_dir() and path.is_file():
         try:
             find_project(options.project)
-        except ProjectError:  # an empty project takes the backup's file
+        except ProjectError:  # no project here: create an empty file, which the backup's replaces
             (options.project / FILE_NAME).touch()
     _print_report_and_exit(open_warehouse().restore(path, overwrite=yes, without_journal=without_journal))

@@ -1,4 +1,4 @@
-"""Commands on the marts."""
+"""Commands that test, export and describe the marts."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Results on standard output: a table for people, CSV or JSON for programs."""
+"""Printing of results to standard output: as a table for people, or as CSV or JSON for programs."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ _MIN_COLUMN_WIDTH = 16
 
 
 def show(table: pa.Table, format: Format = Format.table) -> None:
+    """Print a table in the given format. On a terminal, the `table` format shows only the first rows."""
     options.progress.close()
     names = table.column_names
     if format is Format.csv:
@@ -61,12 +62,13 @@ def show(table: pa.Table, format: Format = Format.table) -> None:
 
 
 def format_table(names: Sequence[str], records: Sequence[Sequence[Any]], indent: str = "") -> str:
-    """Aligned columns. On a terminal, long text wraps within its column."""
+    """Return the records as aligned columns. On a terminal, long text wraps within its column."""
     cells = [[escape_controls(_format_cell(value)) for value in row] for row in [names, *records]]
     widths = [max(len(line) for row in cells for line in row[i].split("\n")) for i in range(len(names))]
     if sys.stdout.isatty():
         available = shutil.get_terminal_size().columns - len(indent) - 2 * (len(names) - 1)
         text_columns = [i for i in range(len(names)) if any(isinstance(row[i], str) for row in records)]
+        # Narrow the widest text column until the table fits.
         while (
             sum(widths) > available
             and text_columns
@@ -94,6 +96,7 @@ def format_table(names: Sequence[str], records: Sequence[Sequence[Any]], indent:
 
 
 def iter_rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
+    """Yield each row of an Arrow table as a tuple of Python values."""
     for chunk in table.to_batches(10_000):
         yield from zip(*map(_to_python, chunk.columns), strict=True)
 
@@ -101,7 +104,7 @@ def iter_rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
 def _to_python(column: pa.Array) -> list[Any]:
     try:
         return list(column.to_pylist())
-    except (OverflowError, ValueError):  # a time such as infinity, which Python cannot hold
+    except (OverflowError, ValueError):  # a timestamp that Python cannot represent, such as infinity
         return list(column.cast("string").to_pylist())
 
 
@@ -119,11 +122,12 @@ def _format_csv_value(value: Any) -> str:
 
 
 def _format_cell(value: Any) -> str:
+    """Format a value as for CSV, but with a space between the date and the time of a timestamp."""
     return value.isoformat(" ") if isinstance(value, datetime) else _format_csv_value(value)
 
 
 def format_json(value: Any) -> str:
-    """Written by hand so that a decimal keeps every digit."""
+    """Return a value as JSON. Unlike `json.dumps`, this writes a decimal as a number with all its digits."""
     match value:
         case Decimal():
             return f"{value:f}"

@@ -1,4 +1,4 @@
-"""Commands for people's rights, and the register."""
+"""Commands for the rights of data subjects, and for the register of processing activities."""
 
 from __future__ import annotations
 
@@ -39,6 +39,7 @@ TextOrJson = Annotated[
 
 
 def _read_keys(arguments: list[str]) -> list[str]:
+    """Return the keys given as arguments, or those on standard input if the only argument is `-`."""
     return [line.strip() for line in sys.stdin if line.strip()] if arguments == ["-"] else arguments
 
 
@@ -72,6 +73,7 @@ def erase(
 
 
 def _format_receipt(receipt: Receipt) -> list[str]:
+    """Return the lines that describe an erasure, whether it is only planned or already done."""
     done_at, lines = receipt.done_at, []
     if receipt.erased:
         people = f"{_count_people(receipt.erased)} of {receipt.source}"
@@ -95,6 +97,7 @@ def _format_receipt(receipt: Receipt) -> list[str]:
 
 
 def _format_out_of_reach(receipt: Receipt) -> list[str]:
+    """Return the lines that list the copies which Entrepot cannot erase itself."""
     items = [f"  - {sentence}" for sentence in receipt.beyond]
     if receipt.files:
         items[:0] = [
@@ -159,6 +162,7 @@ _STATE_TITLES = {
 
 
 def _format_dossier(dossier: Dossier) -> list[str]:
+    """Return the lines that show a person's records, by source and state, and how they are processed."""
     lines = [*dossier.standing] if dossier.records else [*dossier.standing, "Nothing is held on this person."]
     for source in dict.fromkeys(record.source for record in dossier.records):
         for state, title in _STATE_TITLES.items():
@@ -181,6 +185,7 @@ def _format_dossier(dossier: Dossier) -> list[str]:
 
 
 def _format_origins(record: Record) -> str:
+    """Name the deliveries and lines that a record came from: the first, the last, and how many others."""
     origins = [f"{o.delivery}{f', line {o.line}' if o.line else ''}" for o in record.origins]
     return "; ".join(origins if len(origins) < 3 else [origins[0], f"{len(origins) - 2:,} more", origins[-1]])
 

@@ -1,4 +1,4 @@
-"""Messages on standard error: a bar on a terminal, plain or JSON lines in a log."""
+"""Progress and messages on standard error: a progress bar on a terminal, plain or JSON lines in a log."""
 
 import json
 import re
@@ -10,11 +10,13 @@ from entrepot.workspace import Progress
 
 
 def escape_controls(text: str) -> str:
-    """Delivered text must not steer the terminal."""
+    """Escape control characters other than newlines, so that delivered text cannot control the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 class LineProgress(Progress):
+    """A progress reporter that writes each message as a line of text or JSON, with secrets redacted."""
+
     def __init__(self, *, json: bool = False) -> None:
         self.json = json
 
@@ -29,7 +31,7 @@ class LineProgress(Progress):
         self._write("error", message)
 
     def close(self) -> None:
-        """Clear the terminal's last line, before results are printed."""
+        """Remove the progress bar, if there is one. Call this before printing results."""
 
     def _write(self, level: str, message: str, **facts: object) -> None:
         message = redact(message)
@@ -43,6 +45,7 @@ class LineProgress(Progress):
 
 
 def create_progress_bar() -> LineProgress:
+    """Return a reporter that also draws a progress bar. Its class is local, as `rich` imports slowly."""
     from rich import progress
     from rich.console import Console
 
@@ -65,7 +68,7 @@ def create_progress_bar() -> LineProgress:
             self.bar.start()
 
         def judged(self, what: str, verdict: str, **facts: object) -> None:
-            """The closing summary tells it."""
+            """Print nothing: the summary at the end of the command gives each batch's status."""
 
         def close(self) -> None:
             if self.bar.live.is_started:

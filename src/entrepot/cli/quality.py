@@ -94,6 +94,7 @@ def _print_columns(columns: Sequence[ColumnProfile]) -> None:
 
 
 def _format_distribution(column: ColumnProfile) -> str:
+    """Summarise a column's values: its range and histogram if they are ordered, or else the top three."""
     if column.personal:
         return "(personal)"
     if column.ordered:
@@ -104,6 +105,7 @@ def _format_distribution(column: ColumnProfile) -> str:
 
 
 def _print_missing_values(column: ColumnProfile) -> None:
+    """Print the findings on a column's missing values, and their share by the column they most depend on."""
     width = min(shutil.get_terminal_size().columns, 110)
     for index, finding in enumerate(column.findings):
         indent = "  " if index else "\n"
@@ -123,6 +125,7 @@ def _print_missing_values(column: ColumnProfile) -> None:
 
 
 def _draw_sparkline(values: Sequence[float], floor: float | None = None) -> str:
+    """Draw the values as bars, scaled from `floor` (by default their minimum) to their maximum."""
     if len(values) < 2:
         return ""
     low = min(values) if floor is None else floor

@@ -1,4 +1,4 @@
-"""What a command did and what is left to do, in words that a shopkeeper could read."""
+"""The summary of what a command did and what is left to do, worded for a non-technical reader."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _MAX_LISTED = 10
 
 
 def format_summary(report: Report) -> Iterator[str]:
+    """Yield the lines that say what was loaded and refreshed, and which batches need attention."""
     yield from report.alterations
     loaded = [batch for batch in report.batches if batch.status == "loaded"]
     for source in dict.fromkeys(batch.source for batch in loaded):
@@ -25,7 +26,7 @@ def format_summary(report: Report) -> Iterator[str]:
             batches[0].delivery if len(batches) == 1 else count(len(batches), "delivery", "deliveries")
         )
         verb = "would load" if report.dry_run else "loaded"
-        prefix = "" if deliveries == source else f"{deliveries}, "  # as a table often is
+        prefix = "" if deliveries == source else f"{deliveries}, "  # a table often has its source's name
         rows = count(sum(b.rows for b in batches), "row")
         yield f"{source}: {verb} {prefix}{rows}: {_format_changes(batches)}."
         yield from (
@@ -53,6 +54,10 @@ def format_summary(report: Report) -> Iterator[str]:
 
 
 def format_stopped_batches(stopped: Sequence[Batch], report: Report | None = None) -> Iterator[str]:
+    """Yield lines that say why each batch stopped, and which command to run next.
+
+    With a `report`, list only the first few batches, and show sample rows of the held ones.
+    """
     if not stopped:
         return
     yield ""
@@ -86,6 +91,7 @@ def format_stopped_batches(stopped: Sequence[Batch], report: Report | None = Non
 
 
 def _format_changes(batches: Sequence[Batch]) -> str:
+    """Total the changes of the batches, as in "3 new, 1 deleted"."""
     totals = {kind: sum(getattr(batch, kind) for batch in batches) for kind in ("new", "changed", "deleted")}
     return ", ".join(f"{total:,} {kind}" for kind, total in totals.items() if total) or "no change"
 

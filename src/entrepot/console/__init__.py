@@ -1,4 +1,4 @@
-"""The console: web pages for whoever looks after the loads. They show, and call the Python API."""
+"""The console: web pages for whoever operates the loads. Pages call the Python API and show its results."""
 
 from entrepot.console.server import Console
 

@@ -1,4 +1,4 @@
-"""What the console keeps between requests: the project, the keys that were typed, and its own actions."""
+"""The state that the console keeps between requests: the project, looked-up keys and background jobs."""
 
 import os
 import secrets
@@ -24,16 +24,20 @@ _MAX_CACHE_ENTRIES = 200
 
 
 class Api(Warehouse, Overview):
-    pass
+    """The public Python API, plus the methods that only the console uses."""
 
 
 class TokenCache(Generic[T]):
-    """Keeps things under random names, so that no person's key enters an address or a browser's history."""
+    """A cache of the most recent values, each stored under a random token.
+
+    URLs hold the token, so that no person's key appears in a URL or in a browser's history.
+    """
 
     def __init__(self) -> None:
         self.entries: OrderedDict[str, T] = OrderedDict()
 
     def put(self, value: T) -> str:
+        """Store a value and return its token. If the cache is full, drop the oldest entry."""
         token = secrets.token_urlsafe(9)
         self.entries[token] = value
         if len(self.entries) > _MAX_CACHE_ENTRIES:
@@ -48,19 +52,25 @@ class TokenCache(Generic[T]):
 
 @dataclass(frozen=True)
 class Lookup:
+    """A key that the user searched for, and its source."""
+
     source: str
     key: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Job:
+    """An action, such as a run or an erasure, that was handed to the background thread."""
+
     title: str
     outcome: Future[object]
     notes: list[str]
-    lookup_token: str | None  # the name of the lookup that it is about
+    lookup_token: str | None  # identifies the person that the job is about, if any
 
 
 class _NoteCollector(Progress):
+    """A progress reporter that keeps a job's notes, for its page to show."""
+
     def __init__(self) -> None:
         self.messages: list[str] = []
 
@@ -69,6 +79,8 @@ class _NoteCollector(Progress):
 
 
 class AppState:
+    """The state shared by all requests, including the one thread that runs jobs."""
+
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.lookups, self.jobs = TokenCache[Lookup](), TokenCache[Job]()
@@ -77,7 +89,7 @@ class AppState:
         self._worker = ThreadPoolExecutor(1)
 
     def make_read_only_workspace(self) -> ReadOnlyWorkspace:
-        """On the project file as it is now."""
+        """Return a workspace for a page to read from. Parse the project file again if it has changed."""
         workspace = self.workspace
         file = workspace.folder / workspace.file_name
         if (content := file.read_bytes()) != self._project_bytes:
@@ -95,7 +107,7 @@ class AppState:
     def start_job(
         self, action: str, about: str, work: Callable[[Api], object], lookup_token: str | None = None
     ) -> str:
-        """Log an action, and do it after those that were asked for before. Gives the name of its job."""
+        """Log an action and queue it behind earlier ones. Return the token of its job."""
         read_only, notes = self.make_read_only_workspace(), _NoteCollector()
         Api(read_only).log(action, about)
 
@@ -112,22 +124,25 @@ class AppState:
 
     @property
     def is_working(self) -> bool:
+        """True if a job is running or queued."""
         return not all(job.outcome.done() for job in list(self.jobs.entries.values()))
 
     def close(self) -> None:
+        """Wait for the running job to finish, and cancel the queued ones."""
         if self.is_working:
             self.workspace.progress.note("Finishing the action that is under way.")
         self._worker.shutdown(cancel_futures=True)
 
 
 def describe_error(error: BaseException) -> str:
+    """Return a message for an exception that is safe to show on a page."""
     if isinstance(error, EntrepotError):
         return redact(str(error))
     if isinstance(error, OSError):
         return f"{error.filename or 'The system says'}: {error.strerror}. Mend that, and try again."
     if os.environ.get("ENTREPOT_DEBUG"):
         traceback.print_exception(error)
-    # Its text may quote a delivered value, so only its kind is shown.
+    # The exception's text may quote a delivered value, so show only its type.
     return (
         f"Entrepot met a fault of its own ({type(error).__name__}). Nothing is half loaded. "
         "Start the console with ENTREPOT_DEBUG=1 to see the details in its terminal, and report it."

@@ -1,4 +1,4 @@
-"""Pages about batches, and what a person can do with one."""
+"""Pages that list and show batches, and the actions on them: approve, discard, undo and upload."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -38,6 +38,7 @@ def show_batch(request: PageRequest) -> Response:
 
 
 def show_changes(request: PageRequest) -> Response:
+    """Show a sample of what a held batch would add, change and delete."""
     number = request.get_number("batch")
     return request.render(
         "changes.html",
@@ -47,6 +48,7 @@ def show_changes(request: PageRequest) -> Response:
 
 
 def download_marked_file(request: PageRequest) -> Response:
+    """Send the delivery as an Excel workbook with its row errors marked."""
     number = request.get_number("batch")
     name = f"batch-{number}-marked.xlsx"
     with TemporaryDirectory(prefix="entrepot-") as folder:
@@ -56,6 +58,8 @@ def download_marked_file(request: PageRequest) -> Response:
 
 
 def _make_decision_handler(decide: Callable[[Api, int], Report]) -> Callable[[PageRequest], Response]:
+    """Return the request handler for `Api.approve`, `Api.discard` or `Api.undo`."""
+
     def handler(request: PageRequest) -> Response:
         number = request.get_number("batch")
         return request.start_job(decide.__name__, f"batch {number}", lambda api: decide(api, number))
@@ -64,6 +68,7 @@ def _make_decision_handler(decide: Callable[[Api, int], Report]) -> Callable[[Pa
 
 
 def upload_correction(request: PageRequest) -> Response:
+    """Save the uploaded file in place of a batch's file, then run its source."""
     number = request.get_number("batch")
     _, content = request.get_file()
     return request.start_job(
@@ -72,6 +77,7 @@ def upload_correction(request: PageRequest) -> Response:
 
 
 def upload_delivery(request: PageRequest) -> Response:
+    """Save the uploaded file in a source's inbox, then run that source."""
     source = request.api.project.source(request.get_text("source")).name
     name, content = request.get_file()
 
@@ -83,6 +89,8 @@ def upload_delivery(request: PageRequest) -> Response:
 
 
 def _make_upload_job(content: IO[bytes], save_to_inbox: Callable[[Api], str]) -> Callable[[Api], Report]:
+    """Return a job that calls `save_to_inbox`, closes the upload, and runs the source that it named."""
+
     def work(api: Api) -> Report:
         with content:
             content.seek(0)

@@ -1,4 +1,4 @@
-"""A source's volume and share of bad rows by day, placed in a chart."""
+"""The layout of a source's charts on the overview page: its rows, and its share of bad rows, by day."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _MIN_SLOTS = 10
 class Bar:
     day: Day
     x: float
-    loaded: float  # each of the three as a share of its chart's height
+    loaded: float  # this and the next two are fractions of their chart's height
     stopped: float
     errors: float
 
@@ -26,11 +26,14 @@ class Chart:
     start: date
     width: float  # of a bar
     max_rows: int
-    max_error_share: float  # share of bad rows
+    max_error_share: float
 
 
 def draw_volume(days: Sequence[Day]) -> Chart:
-    """Days lie on a true time axis that ends with the latest, so a missed delivery shows as a gap."""
+    """Lay out one bar for each day.
+
+    The axis is proportional to time and ends at the latest day, so a missed delivery shows as a gap.
+    """
     step = min(((b.day - a.day).days for a, b in pairwise(days)), default=1)
     span = max((days[-1].day - days[0].day).days + step, _MIN_SLOTS * step)
     slot_width = max(_WIDTH * step / span, 2)

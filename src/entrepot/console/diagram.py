@@ -1,11 +1,11 @@
-"""The model, laid out: sources on the left and marts on the right. No line passes through a box."""
+"""The layout of the model diagram: sources on the left, marts on the right, and no line through a box."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from entrepot.project import Project
 
-BOX_WIDTH, HEADING_HEIGHT, LINE_HEIGHT = 264, 48, 21  # of a box, its heading, and each of its columns
+BOX_WIDTH, HEADING_HEIGHT, LINE_HEIGHT = 264, 48, 21  # a box has one line of text for each column
 _HORIZONTAL_GAP, _VERTICAL_GAP, _MARGIN = 190, 22, 96
 _LEFT, _RIGHT = _MARGIN, _MARGIN + BOX_WIDTH + _HORIZONTAL_GAP
 _MAX_COLUMNS = 12
@@ -13,9 +13,11 @@ _MAX_COLUMNS = 12
 
 @dataclass
 class Box:
+    """A source, entity, mart table or document set in the diagram."""
+
     name: str
     kind: str
-    columns: dict[str, str]  # those that it has room for, with their types
+    columns: dict[str, str]  # the type of each column that fits in the box
     hidden_columns: int
     key: Collection[str]
     x: int
@@ -26,7 +28,7 @@ class Box:
         return HEADING_HEIGHT + LINE_HEIGHT * (len(self.columns) + bool(self.hidden_columns)) + 10
 
     def anchor_y(self, column: str | None = None) -> int:
-        """Where a line meets a column, or else the heading."""
+        """Return the y at which a line meets a column, or meets the heading if the column is not shown."""
         if column not in self.columns:
             return self.y + HEADING_HEIGHT // 2
         return self.y + HEADING_HEIGHT + LINE_HEIGHT * list(self.columns).index(column) + 15
@@ -49,11 +51,13 @@ class Diagram:
 
 
 def draw(project: Project) -> Diagram:
+    """Place a box for each part of the project's model, and connect the boxes with lines."""
     boxes: dict[str, Box] = {}
 
     def place(
         name: str, kind: str, columns: Mapping[str, str], key: Collection[str], x: int, top: int
     ) -> None:
+        """Add a box at `x`, below the boxes already there and no higher than `top`."""
         y = max([top, *(box.y + box.height + _VERTICAL_GAP for box in boxes.values() if box.x == x)])
         shown = dict(list(columns.items())[:_MAX_COLUMNS])
         boxes[name] = Box(name, kind, shown, len(columns) - len(shown), key, x, y)
@@ -85,6 +89,7 @@ def draw(project: Project) -> Diagram:
 
 
 def _list_links(project: Project) -> Iterator[tuple[str, str | None, str, str]]:
+    """Yield (start box, start column, end box, kind) for each link between two boxes on the same side."""
     for name, source in project.sources.items():
         for link in project.shapes[name].references.values():
             yield name, link.columns[0], link.target, "refers"
@@ -99,6 +104,7 @@ def _list_links(project: Project) -> Iterator[tuple[str, str | None, str, str]]:
 
 
 def _connect_across(start: Box, end: Box) -> Line:
+    """Return a curve from a box on the left to a box on the right that is derived from it."""
     x, middle, start_y, end_y = (
         start.x + BOX_WIDTH,
         start.x + BOX_WIDTH + _HORIZONTAL_GAP // 2,
@@ -113,7 +119,7 @@ def _connect_across(start: Box, end: Box) -> Line:
 
 
 def _connect_around(start: Box, column: str | None, end: Box, kind: str) -> Line:
-    """Along the outer side of the boxes. The longer a line, the further out it runs."""
+    """Return a line along the outer edge of two boxes on the same side. Longer lines run further out."""
     start_y, end_y = start.anchor_y(column), end.anchor_y()
     x, direction = (start.x, -1) if start.x == _LEFT else (start.x + BOX_WIDTH, 1)
     lane_x = x + direction * round(22 + (_MARGIN - 26) * abs(start_y - end_y) / (abs(start_y - end_y) + 500))

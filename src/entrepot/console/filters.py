@@ -1,4 +1,4 @@
-"""Values, times and settings, as the pages say them."""
+"""Jinja filters that format values, times and settings for the pages."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ from entrepot.project.columns import Column
 from entrepot.secrets import redact
 from entrepot.words import age, count, percent
 
-_MAX_VALUE_LENGTH = 500  # characters of a value
+_MAX_VALUE_LENGTH = 500  # characters
 _INVISIBLE_CHARACTERS = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]"
 )
@@ -27,7 +27,7 @@ def format_day(value: date) -> str:
 
 @pass_context
 def format_time(context: Context, moment: datetime, seconds: bool = False) -> str:
-    """In the project's zone. A midnight is just its day."""
+    """Format a time in the project's time zone. For midnight, return only the day."""
     local = moment.astimezone(context["project"].zone)
     clock = "" if local.time() == time() else f", {local:%H:%M:%S}" if seconds else f", {local:%H:%M}"
     return format_day(local) + clock
@@ -35,6 +35,7 @@ def format_time(context: Context, moment: datetime, seconds: bool = False) -> st
 
 @pass_context
 def format_time_ago(context: Context, moment: datetime) -> str:
+    """Format a time relative to now, as in "3 hours ago" or "just now"."""
     seconds = (context["now"] - moment).total_seconds()
     return (
         "just now" if abs(seconds) < 60 else f"{age(seconds)} ago" if seconds > 0 else f"in {age(-seconds)}"
@@ -43,7 +44,7 @@ def format_time_ago(context: Context, moment: datetime) -> str:
 
 @pass_context
 def format_value(context: Context, value: object) -> str:
-    """Characters that cannot be seen, or that turn the text around, are spelled out."""
+    """Format a data value. Escape characters that are invisible or that change the text's direction."""
     if value is None or value is MASKED:
         return "empty" if value is None else "•••••"
     if isinstance(value, datetime):
@@ -53,11 +54,12 @@ def format_value(context: Context, value: object) -> str:
 
 
 def format_message(message: str) -> Markup:
-    """A message that was worded for a terminal, with its commands set as code."""
+    """Convert a message written for the terminal to HTML, with `commands` in <code> tags."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))
 
 
 def clip(text: str, max_length: int) -> str:
+    """Shorten text to `max_length` characters, ending it with an ellipsis if it was cut."""
     return text if len(text) <= max_length else text[: max_length - 1] + "…"
 
 
@@ -66,6 +68,7 @@ def format_period(length: timedelta) -> str:
 
 
 def describe_column_checks(column: Column) -> Iterator[str]:
+    """Yield a phrase for each check that is declared on a column."""
     descriptions: dict[str, Callable[[Any], str]] = {
         "required": lambda _: "never empty",
         "unique": lambda _: "unique",
@@ -85,6 +88,7 @@ def describe_column_checks(column: Column) -> Iterator[str]:
 
 
 def describe_delivery_checks(source: Source) -> Iterator[str]:
+    """Yield a sentence for each check or gate that applies to a source's deliveries as a whole."""
     if not source.quarantines:
         yield "One bad row rejects its whole batch."
     elif source.max_errors is None and (source.has_cursor or source.is_log):

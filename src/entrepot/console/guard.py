@@ -1,4 +1,4 @@
-"""Who may ask: a browser on this machine that has shown the token, from the console's own pages."""
+"""Access control: only a local browser that has presented the token may use the console, from its pages."""
 
 import re
 import secrets
@@ -24,6 +24,8 @@ _HEADERS = {
 
 
 class Guard:
+    """ASGI middleware that checks each request's host, origin, cookie and size, and adds security headers."""
+
     def __init__(self, app: ASGIApp, token: str, port: int) -> None:
         self._app, self._token = app, token
         self._cookie, self._session = f"entrepot-{port}", secrets.token_urlsafe(32)
@@ -37,7 +39,7 @@ class Guard:
         await (self._intercept(Request(scope)) or self._app)(scope, receive, send_with_headers)
 
     def _intercept(self, request: Request) -> Response | None:
-        """None lets the request through."""
+        """Return a refusal or the sign-in redirect, or None to let the request through."""
         host, is_read = request.headers.get("host", ""), request.method in ("GET", "HEAD")
         if not _LOCAL_HOST.fullmatch(host):
             return PlainTextResponse("The console answers only as 127.0.0.1 or localhost.", 403)
@@ -61,7 +63,10 @@ def _is_same_secret(given: str, expected: str) -> bool:
 
 
 def _refuse_if_too_large(request: Request) -> Response | None:
-    """The server reads no more than the stated length, so nothing larger is ever stored."""
+    """Return a refusal if the request states no length, or one above the limit.
+
+    The server reads no more than the stated length, so nothing larger is ever stored.
+    """
     length = request.headers.get("content-length", "")
     if not length.isdecimal() or "transfer-encoding" in request.headers:
         return PlainTextResponse("State the length of the request.", 411)

@@ -1,4 +1,4 @@
-"""Pages about one key's history."""
+"""Pages that look up one key and show its history."""
 
 from starlette.responses import RedirectResponse, Response
 
@@ -13,6 +13,7 @@ def show_search_form(request: PageRequest) -> Response:
 
 
 def look_up_key(request: PageRequest) -> Response:
+    """Store the submitted key under a token, and redirect to its history page."""
     shape = request.api.project.shape(request.get_text("source"))
     key = tuple(request.get_text(f"key.{column}") for column in shape.key)
     request.api.log("look up a key", shape.name)

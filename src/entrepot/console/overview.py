@@ -1,4 +1,4 @@
-"""Pages about the project as a whole: the overview, the model, quality, and the console's own actions."""
+"""Pages about the project as a whole: the overview, the model, quality, and the console's jobs."""
 
 from markupsafe import Markup
 from starlette.responses import Response
@@ -16,7 +16,10 @@ def show_overview(request: PageRequest) -> Response:
 
 
 def show_details(request: PageRequest) -> Response:
-    """What costs too much for the overview. Like each slow part, the page asks for it once it is shown."""
+    """Show the figures that are too slow to compute for the overview.
+
+    As with every slow part, the page first appears with a placeholder, and then fetches the content.
+    """
     return request.render("details.html", status=request.api.status() if request.get_text("whole") else None)
 
 
@@ -32,6 +35,7 @@ def show_model(request: PageRequest) -> Response:
 
 
 def show_quality(request: PageRequest) -> Response:
+    """Show the profile of a source or of one batch, or send it as an HTML file."""
     project, report = request.api.project, None
     name = request.get_text("source") or next(iter(project.sources), "")
     source, batch = project.source(name).name, request.get_number("batch") or None
@@ -52,6 +56,7 @@ def start_run(request: PageRequest) -> Response:
 
 
 def show_job(request: PageRequest) -> Response:
+    """Show a job's progress or, once it has ended, its error, receipt or report."""
     job = request.state.jobs.get(request.get_text("name"))
     if not job.outcome.done():
         return request.render("working.html", job=job)
@@ -65,6 +70,7 @@ def show_job(request: PageRequest) -> Response:
 
 
 def show_progress(request: PageRequest) -> Response:
+    """Render the banner about a run in progress, which every open page polls."""
     return request.render("progress.html")
 
 

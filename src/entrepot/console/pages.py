@@ -1,4 +1,4 @@
-"""What all pages share: templates, assets, and what is shown when a page cannot be."""
+"""What all pages share: the request object, templates, static assets and error pages."""
 
 import os
 from collections.abc import Callable
@@ -25,7 +25,7 @@ from entrepot.privacy.masking import Masked
 
 MAX_UPLOAD_BYTES = 512 * 2**20
 _MAX_NUMBER = 2**31 - 1
-_QUICK_JOB_SECONDS = 0.4  # seconds; an action that ends within them needs no page of progress
+_QUICK_JOB_SECONDS = 0.4  # a job that ends within this time needs no progress page
 
 _templates = Environment(
     loader=PackageLoader("entrepot.console"),
@@ -41,11 +41,14 @@ _templates.globals.update(largest_upload=MAX_UPLOAD_BYTES)
 
 
 def render(template: str, status: int = 200, /, **values: object) -> Response:
+    """Render a template with only the given values. Most pages use `PageRequest.render` instead."""
     return HTMLResponse(_templates.get_template(template).render(values), status)
 
 
 @dataclass
 class PageRequest:
+    """An HTTP request and its form, with methods to read parameters, call the API and build the response."""
+
     http: Request
     form: FormData
 
@@ -60,33 +63,34 @@ class PageRequest:
 
     @property
     def reveals_personal_values(self) -> bool:
-        """A page that is asked for by POST shows its personal values."""
+        """True if the page should show personal values unmasked, which is when it is requested by POST."""
         return self.http.method == "POST"
 
     def get_text(self, name: str) -> str:
-        """From the address's path, the form, or the address's query."""
+        """Return a parameter from the URL's path, the form or the query string, or "" if it is missing."""
         value = self.http.path_params.get(name) or self.form.get(name) or self.http.query_params.get(name)
         if isinstance(value, str) and "\0" in value:
             raise UsageError(f'"{name}" holds a character that is not text. Type it again.')
         return value.strip() if isinstance(value, str) else ""
 
     def get_number(self, name: str) -> int:
-        """0 where none is given."""
+        """Return a parameter as a non-negative integer, or 0 if it is missing."""
         value = self.get_text(name) or "0"
         if not (value.isdecimal() and len(value) < 11 and int(value) <= _MAX_NUMBER):
             raise UsageError(f'"{name}" must be a number. Start again from the menu.')
         return int(value)
 
     def get_file(self) -> tuple[str, IO[bytes]]:
-        """The uploaded file's name, and its content, which outlasts the request."""
+        """Return the uploaded file's name, and a handle on its content that stays open after the request."""
         upload = self.form.get("file")
         if not isinstance(upload, UploadFile) or not upload.filename:
             raise UsageError("No file was chosen. Choose one, then upload it.")
-        upload.file.fileno()  # which moves it from memory to the disk
+        upload.file.fileno()  # moves a small upload from memory to disk
         upload.file.flush()
         return upload.filename, os.fdopen(os.dup(upload.file.fileno()), "rb")
 
     def render(self, template: str, status: int = 200, /, **values: object) -> Response:
+        """Render a template with the given values, plus those that every page needs."""
         workspace = self.state.workspace
         shared = {"project": workspace.project, "folder": workspace.folder.name, "now": workspace.now()}
         activity = {
@@ -99,12 +103,15 @@ class PageRequest:
     def start_job(
         self, action: str, about: str, work: Callable[[Api], object], lookup_token: str | None = None
     ) -> Response:
+        """Queue `work` as a background job, and redirect to the job's page."""
         token = self.state.start_job(action, about, work, lookup_token)
         wait([self.state.jobs.get(token).outcome], _QUICK_JOB_SECONDS)
         return RedirectResponse(f"/actions/{token}", 303)
 
 
 def make_route(path: str, handler: Callable[[PageRequest], Response], *methods: str) -> Route:
+    """Return a route that runs `handler` in a thread, and turns its exceptions into a busy or error page."""
+
     def handle(request: PageRequest) -> Response:
         try:
             return handler(request)
@@ -127,7 +134,7 @@ def make_route(path: str, handler: Callable[[PageRequest], Response], *methods: 
 
 
 def send_file(content: bytes | str, name: str, media_type: str) -> Response:
-    """`name` is made of declared names and numbers."""
+    """Return a file for the browser to save. Build `name` only from declared names and numbers."""
     disposition = f"attachment; filename*=UTF-8''{quote(name)}"
     return Response(content, media_type=media_type, headers={"Content-Disposition": disposition})
 
@@ -137,6 +144,7 @@ def show_not_found(request: Request, _: Exception) -> Response:
 
 
 def make_asset_routes() -> list[Route]:
+    """Return a route for each static file. The files are read once, here."""
     folder = files("entrepot.console") / "static"
     profile_css = (files("entrepot.quality") / "templates" / "profile.css").read_text("utf-8")
     media_types = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}

@@ -1,4 +1,4 @@
-"""Pages about people: the register, the log, and one person's data and erasure."""
+"""Pages about personal data: the register, the log of requests, and one person's data and erasure."""
 
 import json
 from dataclasses import asdict
@@ -26,6 +26,7 @@ def show_log(request: PageRequest) -> Response:
 
 
 def look_up_person(request: PageRequest) -> Response:
+    """Store the submitted key under a token, and redirect to the person's page."""
     kind = request.api.project.kind(request.get_text("source"))
     key = tuple(request.get_text(f"key.{column}") for column in kind.key)
     if not all(key):
@@ -35,6 +36,7 @@ def look_up_person(request: PageRequest) -> Response:
 
 
 def show_person(request: PageRequest) -> Response:
+    """Show a person's page. Their data is shown or downloaded only on a POST, which is logged."""
     name = request.get_text("name")
     lookup, dossier = request.state.lookups.get(name), None
     if request.reveals_personal_values:
@@ -53,6 +55,7 @@ def _format_json_value(value: object) -> str:
 
 
 def plan_erasure(request: PageRequest) -> Response:
+    """Start a job that works out what an erasure would touch, without erasing anything."""
     name = request.get_text("name")
     lookup = request.state.lookups.get(name)
     about = request.api.project.kind(lookup.source).name
@@ -62,6 +65,7 @@ def plan_erasure(request: PageRequest) -> Response:
 
 
 def erase_person(request: PageRequest) -> Response:
+    """Start the erasure, provided that the user has typed the person's key as confirmation."""
     lookups = request.state.lookups
     lookup = lookups.get(request.get_text("name"))
     if request.get_text("confirmation") != ",".join(lookup.key):
@@ -69,7 +73,7 @@ def erase_person(request: PageRequest) -> Response:
 
     def work(api: Api) -> Receipt:
         receipt = api.erase(lookup.source, lookup.key)
-        lookups.entries.clear()  # they may hold the key
+        lookups.entries.clear()  # cached lookups may hold the erased key
         return receipt
 
     return request.start_job("erase a person from", request.api.project.kind(lookup.source).name, work)

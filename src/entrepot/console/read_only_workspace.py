@@ -1,4 +1,4 @@
-"""The way in which pages reach the warehouse: one at a time, never writing, and giving way to any run."""
+"""The workspace through which pages read the warehouse: never writing, and letting any run go first."""
 
 import threading
 import time
@@ -12,23 +12,26 @@ from entrepot.flow import heartbeat
 from entrepot.secrets import expand
 from entrepot.workspace import Workspace
 
-GRACE_SECONDS = 10.0  # seconds for which a run may be kept waiting; it would wait a minute
-_LOCK_TIMEOUT_SECONDS = 0.3  # seconds to wait for another page's query
-_PAUSE_SECONDS = 0.12  # seconds; a waiting run tries more often than this
+GRACE_SECONDS = 10.0  # how long a page may keep a run waiting; the run gives up after a minute
+_LOCK_TIMEOUT_SECONDS = 0.3  # how long to wait for another page's query
+_PAUSE_SECONDS = 0.12  # longer than a waiting run's retry interval, so the run connects first
 
 
 @dataclass
 class ReadOnlyWorkspace(Workspace):
-    warehouse_lock: threading.Lock = field(
-        default_factory=threading.Lock
-    )  # a process attaches a DuckDB file only once
+    """A workspace that cannot take the write lock. On a DuckDB file, it serves one page at a time."""
+
+    # Shared by all pages and jobs, because a process can attach a DuckDB file only once.
+    warehouse_lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def needs_exclusive_access(self) -> bool:
+        """True if the warehouse is a DuckDB file rather than a server."""
         return "://" not in expand(self.project.warehouse, secret=False)
 
     @contextmanager
     def lock(self) -> Iterator[None]:
+        """Always raise. A page asks for the write lock only to finish an erasure, which is left to a run."""
         if heartbeat.current(self):
             raise BusyError("An erasure is under way.")
         raise UsageError("An erasure is unfinished, so no data is shown. Run now to finish it.")
@@ -36,6 +39,7 @@ class ReadOnlyWorkspace(Workspace):
 
     @contextmanager
     def connect(self, mode: Mode = "read") -> Iterator[Engine]:
+        """Connect to the warehouse. On a DuckDB file, raise BusyError if another page keeps it in use."""
         with ExitStack() as held_lock:
             if self.needs_exclusive_access:
                 if not self.warehouse_lock.acquire(timeout=_LOCK_TIMEOUT_SECONDS):
@@ -44,7 +48,7 @@ class ReadOnlyWorkspace(Workspace):
                 if heartbeat.current(self):
                     time.sleep(_PAUSE_SECONDS)
             with super().connect(mode) as engine:
-                if mode == "rehearse":  # on a copy
+                if mode == "rehearse":  # a dry run works on a copy, so other pages need not wait
                     held_lock.close()
                 with (
                     self._interrupt_for_run(engine)
@@ -55,7 +59,7 @@ class ReadOnlyWorkspace(Workspace):
 
     @contextmanager
     def _interrupt_for_run(self, engine: Engine) -> Iterator[None]:
-        """Break off a long query, such as a profile's, before a run tires of waiting."""
+        """Interrupt a long query, such as a profile's, before a waiting run times out."""
         finished, interrupted = threading.Event(), threading.Event()
 
         def watch() -> None:

@@ -1,4 +1,4 @@
-"""The server, which listens on this machine only."""
+"""The console's web server, which listens only on 127.0.0.1."""
 
 import secrets
 import socket
@@ -16,21 +16,23 @@ from entrepot.workspace import Workspace
 
 
 class Console:
+    """A web server for one project. Creating it binds the port; `address` is its URL, with the token."""
+
     def __init__(self, workspace: Workspace, port: int) -> None:
         try:
             self._socket = socket.create_server(("127.0.0.1", port))
         except OSError:
             raise UsageError(f"Port {port} is taken or not allowed. Choose another with --port.") from None
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # avoids 40 ms per response
         port, token = self._socket.getsockname()[1], secrets.token_urlsafe(32)
         self.address = f"http://127.0.0.1:{port}/?token={token}"
         self._state = AppState(workspace)
-        with suppress(EntrepotError):  # the SQL parser is slow to import, and no page should wait for it
+        with suppress(EntrepotError):  # import the slow SQL parser now, so that no page waits for it
             Api(workspace).lineage()
         routes = [*overview.ROUTES, *batches.ROUTES, *history.ROUTES, *people.ROUTES, *make_asset_routes()]
         app = Starlette(routes=routes, exception_handlers={404: show_not_found})
         app.state.console = self._state
-        # No access log: the first address holds the token.
+        # No access log: the first URL holds the token.
         config = uvicorn.Config(
             Guard(app, token, port),
             log_config=None,
@@ -44,7 +46,7 @@ class Console:
         self._server = uvicorn.Server(config)
 
     def serve(self) -> None:
-        """Until SIGINT, SIGTERM or `stop`."""
+        """Serve requests until SIGINT, SIGTERM or a call to `stop`."""
         with self._socket, suppress(KeyboardInterrupt):
             self._server.run([self._socket])
         self._state.close()

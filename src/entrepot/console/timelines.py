@@ -1,4 +1,4 @@
-"""A key's story on a grid: a column for each instant at which it changed, and a row for each load."""
+"""The layout of a key's history as a grid: a column for each instant of change, and a row for each load."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,18 +9,22 @@ from entrepot.flow.answers.story import Frame, Story, Version
 
 @dataclass(frozen=True)
 class Span:
-    first_column: int  # column
+    """Adjacent columns of a row that show the same version."""
+
+    first_column: int
     columns: int
     version: Version | None  # None while the key did not exist
 
 
 @dataclass(frozen=True)
 class Band:
+    """One row of the grid: the key's whole history as it was known after one load."""
+
     frame: Frame
     kind: str  # "first", "news", "correction" or "undo"
     spans: list[Span]
     altered: list[Span]  # where it differs from the band above
-    new_versions: list[Version]  # the versions that hold there
+    new_versions: list[Version]  # the versions in the altered spans
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,10 @@ class Grid:
 
 
 def draw(story: Story) -> Grid:
-    """Columns are of one width, since changes a second and a year apart must both be seen."""
+    """Lay out a key's history, leaving out the loads that changed nothing visible.
+
+    All columns have the same width, so that changes a second apart and a year apart are both visible.
+    """
     frames = [*filter(None, [story.prior]), *story.frames]
     all_instants = {at for frame in frames for at in _list_instants(frame)}
     instants = sorted(at for at in all_instants if not story.cut or at >= story.cut)
@@ -75,6 +82,7 @@ def _list_instants(frame: Frame) -> list[datetime]:
 
 
 def _find_versions_at(frame: Frame | None, instants: list[datetime]) -> list[Version | None]:
+    """Return the version in effect at each instant, or None where the key did not exist."""
     versions = frame.versions if frame else []
     return [
         next((v for v in versions if v.start <= at and (not v.end or at < v.end)), None) for at in instants
@@ -82,6 +90,7 @@ def _find_versions_at(frame: Frame | None, instants: list[datetime]) -> list[Ver
 
 
 def _merge_into_spans(versions: list[Version | None], flags: list[bool]) -> list[Span]:
+    """Merge adjacent columns that have the same version and the same flag."""
     spans, first_column = [], 0
     for (version, _), group in groupby(zip(versions, flags, strict=True)):
         spans.append(Span(first_column, len(list(group)), version))

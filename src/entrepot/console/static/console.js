@@ -1,4 +1,4 @@
-// The server renders everything. This only fetches parts of pages, and moves "as known at".
+// The server renders all HTML. This script only fetches parts of pages, and drives the "as known at" slider.
 
 const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
 const all = (selector) => [...document.querySelectorAll(selector)];
@@ -16,7 +16,7 @@ function showDisconnected(part) {
   part.textContent = "The console does not answer. Start it again, and open the address that it prints.";
 }
 
-// Replace a part with the part of that name in another page, once the warehouse is free.
+// Replace an element with the one that has the same id in another page. Retry while the warehouse is busy.
 async function swap(part, address, method) {
   part.setAttribute("aria-busy", "true");
   let page;
@@ -64,7 +64,7 @@ function selectBand(chosen) {
   slider.value = chosen;
   slider.setAttribute("aria-valuetext", `${known}. ${bands[chosen].querySelector(".origin").textContent}`);
   document.getElementById("known").textContent = known;
-  // Keep the chosen row in view, and what it brought.
+  // Scroll the chosen row into view, along with the change that its load made.
   const view = document.querySelector(".timelines");
   const band = bands[chosen];
   const change = band.querySelector(".altered") ?? band.querySelector("svg svg:last-of-type");
