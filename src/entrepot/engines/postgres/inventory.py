@@ -7,7 +7,7 @@ from functools import cached_property
 from entrepot.engines.engine import Engine, Relations
 from entrepot.engines.server import foreign_relation, foreign_schema
 from entrepot.errors import ProjectError
-from entrepot.sql import names, quote, union
+from entrepot.sql import quote, union
 
 _NAME = "entrepot_inventory"
 _LONGEST = 63  # bytes of a name; PostgreSQL cuts longer ones short in silence
@@ -27,10 +27,7 @@ class Inventory:
         if not self._exists("audit", _NAME):
             return {}
         found = self.engine.rows(f"SELECT schema_name, name, unindexed FROM {self.table}")
-        return {  # format 1 listed each index's columns
-            (schema, name): [on if isinstance(on, str) else f"({names(on)})" for on in json.loads(unindexed)]
-            for schema, name, unindexed in found
-        }
+        return {(schema, name): json.loads(unindexed) for schema, name, unindexed in found}
 
     @cached_property
     def relations(self) -> Relations:
