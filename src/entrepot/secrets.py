@@ -8,7 +8,7 @@ from entrepot.errors import ProjectError
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)(\S+)(@)")
-_SHORTEST = 4  # hiding shorter values would garble messages and protect nothing
+_MIN_SECRET_LENGTH = 4  # hiding shorter values would garble messages and protect nothing
 _hidden: set[str] = set()
 
 
@@ -34,7 +34,7 @@ def expand(setting: str, *, secret: bool = True) -> str:
 
 def hide(secret: str) -> None:
     """Keep a value, such as a token that a server handed out, out of later messages."""
-    if len(secret) >= _SHORTEST:
+    if len(secret) >= _MIN_SECRET_LENGTH:
         _hidden.update({secret, unquote(secret), quote(secret, safe="")})
 
 

@@ -57,7 +57,7 @@ def engine():
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr("entrepot.engines.postgres.fetching._BYTES_AT_A_TIME", 100)
+    monkeypatch.setattr("entrepot.engines.postgres.download._BYTES_AT_A_TIME", 100)
 
 
 def deliver(site, day, rows):
@@ -107,7 +107,7 @@ def test_the_server_compares_a_snapshot_that_the_client_has_no_room_for(site, mo
         engine.local.execute("SELECT list(range) FROM range(10000000000)").fetchall()
 
     monkeypatch.setattr("entrepot.vault.claims.LARGE", 2)
-    monkeypatch.setattr(Postgres, "_hold", short)
+    monkeypatch.setattr(Postgres, "_store_locally", short)
     snapshot(site.project('memory = "64MB"' + PROJECT), 1, ROWS)
     assert snapshot(site, 2, [[1, "other", *ROWS[0][2:]], *ROWS[1:3]]) == (3, 0, 1, 1)
     assert (held, faults(site)) == (["believed"], set())

@@ -89,8 +89,8 @@ def test_it_is_built_for_a_role_that_may_have_only_one_connection(connect, postg
 def test_a_second_connection_that_is_kept_waiting_holds_nothing_up(connect, postgres, monkeypatch):
     with connect() as engine:
         fill(engine)
-        free, reach = Event(), engine._reach
-        monkeypatch.setattr(engine, "_reach", lambda: free.wait() and reach())
+        free, connect_again = Event(), engine._connect
+        monkeypatch.setattr(engine, "_connect", lambda: free.wait() and connect_again())
         with engine.indexing():
             pass
         free.set()

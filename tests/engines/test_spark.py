@@ -52,8 +52,8 @@ def test_a_commit_that_was_half_published_is_finished_before_anyone_reads(site, 
 def successor(site, connect, tmp_path, monkeypatch):
     """Opens the warehouse from another folder, once its holder's lease has run out."""
     elsewhere = Site(tmp_path / "elsewhere", site.preamble).project("")
-    monkeypatch.setattr("entrepot.engines.spark.journal.LEASE", 0.0)
-    monkeypatch.setattr("entrepot.engines.spark.journal.Journal._beat", lambda journal: None)
+    monkeypatch.setattr("entrepot.engines.spark.commit_log.LEASE", 0.0)
+    monkeypatch.setattr("entrepot.engines.spark.commit_log.CommitLog._send_heartbeats", lambda log: None)
     return lambda: connect(at=elsewhere)
 
 

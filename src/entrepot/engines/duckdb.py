@@ -44,7 +44,7 @@ DIALECT = _Dialect(
         "hash": "UUID",
     },
 )
-_FORMAT = "STORAGE_VERSION 'v1.0.0'"  # BI tools lag, and their 1.x clients cannot open a 2.0 file
+_STORAGE_VERSION = "STORAGE_VERSION 'v1.0.0'"  # BI tools lag, and their 1.x clients cannot open a 2.0 file
 
 
 class DuckDB(Engine):
@@ -54,17 +54,17 @@ class DuckDB(Engine):
         self.path = path
         self.local = embedded(project, scratch)
         self._patience = patience
-        self._work: dict[str, str] = {}
+        self._temp_relations: dict[str, str] = {}
         self._depth = 0
         if mode == "rehearse":  # on a copy, since even a rollback alters the file
             self.path = scratch / path.name
             if path.exists():
-                with self._holding(path):  # the file itself last, as closing it gives up the lock
+                with self._lock_for_reading(path):  # the file itself last, as closing it gives up the lock
                     for file in (path.with_name(path.name + ".wal"), path):
                         if file.exists():
                             shutil.copyfile(file, scratch / file.name)
         if mode != "read" and not self.path.exists():
-            with self._new_file():
+            with self._replace_file():
                 pass
         if self.path.exists():
             self._attach(self.path, "(READ_ONLY)" if mode == "read" else "")
@@ -72,7 +72,7 @@ class DuckDB(Engine):
             self.execute("ATTACH ':memory:' AS warehouse; USE warehouse")
 
     @contextmanager
-    def _holding(self, path: Path) -> Iterator[None]:
+    def _lock_for_reading(self, path: Path) -> Iterator[None]:
         self._attach(path, "(READ_ONLY)")
         yield
         self._detach()
@@ -104,13 +104,13 @@ class DuckDB(Engine):
             time.sleep(0.05)
 
     @contextmanager
-    def _new_file(self) -> Iterator[None]:
+    def _replace_file(self) -> Iterator[None]:
         """Fill the database `fresh`, which then takes the warehouse's place in one step."""
         fresh = self.path.with_name(self.path.name + ".new")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         for leftover in (fresh, fresh.with_name(fresh.name + ".wal")):
             leftover.unlink(missing_ok=True)
-        self.execute(f"ATTACH {text(str(fresh))} AS fresh ({_FORMAT})")
+        self.execute(f"ATTACH {text(str(fresh))} AS fresh ({_STORAGE_VERSION})")
         fresh.chmod(0o600)
         yield
         self.execute("DETACH fresh")
@@ -155,8 +155,8 @@ class DuckDB(Engine):
         self._depth = 1
         try:
             yield
-            for name in list(self._work):
-                self._forget(name)
+            for name in list(self._temp_relations):
+                self._drop_temp(name)
             self.execute("COMMIT")
         except BaseException:
             with suppress(duckdb.Error):  # a failed commit has rolled back by itself
@@ -164,24 +164,24 @@ class DuckDB(Engine):
             raise
         finally:
             self._depth = 0
-            self._work.clear()
+            self._temp_relations.clear()
 
-    def _forget(self, name: str) -> None:
-        self.execute(f"DROP {self._work.pop(name)} IF EXISTS temp.{quote('work_' + name)}")
+    def _drop_temp(self, name: str) -> None:
+        self.execute(f"DROP {self._temp_relations.pop(name)} IF EXISTS temp.{quote('work_' + name)}")
 
-    def _keep(self, kind: str, name: str, select: str) -> str:
-        if self._work.get(name, kind) != kind:
-            self._forget(name)
+    def _create_temp(self, kind: str, name: str, select: str) -> str:
+        if self._temp_relations.get(name, kind) != kind:
+            self._drop_temp(name)
         relation = quote("work_" + name)
         self.execute(f"CREATE OR REPLACE TEMP {kind} {relation} AS {select}")
-        self._work[name] = kind
+        self._temp_relations[name] = kind
         return relation
 
     def work(self, name: str, select: str) -> str:
-        return self._keep("TABLE", name, select)
+        return self._create_temp("TABLE", name, select)
 
     def receive(self, name: str, select: str) -> str:
-        return self._keep("VIEW", name, select)
+        return self._create_temp("VIEW", name, select)
 
     def fetch(self, name: str, select: str) -> str:
         return self.work(name, select)
@@ -203,7 +203,7 @@ class DuckDB(Engine):
 
     def scrub(self) -> list[str]:
         # DELETE, VACUUM and CHECKPOINT all leave text in free blocks; only a copy does not.
-        with self._new_file():
+        with self._replace_file():
             self.execute("CHECKPOINT warehouse; COPY FROM DATABASE warehouse TO fresh")
             self._detach()
         self._attach(self.path, "")

@@ -129,7 +129,7 @@ class Engine(ABC):
         typed = ", ".join(f"{quote(column)} {self.dialect.type(kind)}" for column, kind in columns.items())
         self.execute(f"CREATE TABLE {self.dialect.table(schema, name)} ({typed})")
 
-    def expect(self, table: str, usual: Mapping[str, object]) -> None:  # noqa: B027
+    def expect(self, table: str, defaults: Mapping[str, object]) -> None:  # noqa: B027
         """Tell of a new table what most rows will hold in some columns, so that `load` need not send it."""
 
     def add_column(self, schema: str, name: str, column: str, kind: str) -> None:
@@ -153,8 +153,10 @@ class Engine(ABC):
         if comment:
             kind = self.relations()[schema, name].upper()
             self.execute(f"COMMENT ON {kind} {relation} IS {self.dialect.string(comment)}")
-        for column, words in columns.items():
-            self.execute(f"COMMENT ON COLUMN {relation}.{quote(column)} IS {self.dialect.string(words)}")
+        for column, description in columns.items():
+            self.execute(
+                f"COMMENT ON COLUMN {relation}.{quote(column)} IS {self.dialect.string(description)}"
+            )
 
     def append(self, table: str, columns: Sequence[str], select: str) -> None:
         self.execute(f"INSERT INTO {table} ({names(columns)}) {select}")

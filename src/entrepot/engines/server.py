@@ -17,7 +17,7 @@ from entrepot.sql import quote
 if TYPE_CHECKING:
     import pyarrow as pa
 
-READ_ONLY = "Give one query that only reads, such as SELECT or EXPLAIN."
+READ_ONLY_ADVICE = "Give one query that only reads, such as SELECT or EXPLAIN."
 
 
 class Server(Engine):
@@ -29,9 +29,9 @@ class Server(Engine):
         return embedded(self.project, self.scratch)
 
     def fetch(self, name: str, select: str) -> str:
-        return self._hold(name, self.stream(select))
+        return self._store_locally(name, self.stream(select))
 
-    def _hold(self, name: str, rows: pa.RecordBatchReader) -> str:
+    def _store_locally(self, name: str, rows: pa.RecordBatchReader) -> str:
         table = quote("work_" + name)
         hashes = " REPLACE (hash_key::UUID AS hash_key)" if "hash_key" in rows.schema.names else ""
         self.local.register("fetched", rows.__arrow_c_stream__())  # given a reader, Arrow would read ahead
@@ -46,14 +46,14 @@ class Server(Engine):
             self.local.close()
 
 
-def foreign_schema(name: str) -> WarehouseError:
+def foreign_schema_error(name: str) -> WarehouseError:
     return WarehouseError(
         f"The warehouse has a schema {name} that this project did not make, and so leaves alone. "
         'Rename it, or set a prefix in the project file, such as prefix = "dw_".'
     )
 
 
-def foreign_relation(name: str) -> WarehouseError:
+def foreign_relation_error(name: str) -> WarehouseError:
     return WarehouseError(
         f"The warehouse has a {name} that Entrepot did not make, and so leaves alone. "
         "Rename or drop it, or choose another name in the project file."

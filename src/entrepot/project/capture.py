@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self, cast
 
 from pydantic import Field, model_validator
 
-from entrepot.project.settings import Mistake, Settings, expect
+from entrepot.project.settings import Mistake, Settings, require_choice
 
 if TYPE_CHECKING:
     from entrepot.project.sources import Source
@@ -36,7 +36,7 @@ class CaptureSettings(Settings):
         return self.capture or self.is_debezium
 
     @model_validator(mode="after")
-    def _suits_a_log(self) -> Self:
+    def _check_capture_settings(self) -> Self:
         source = cast("Source", self)
         for setting, applies, needed in (
             ("capture", source.database and source.table, "database and table"),
@@ -62,5 +62,5 @@ class CaptureSettings(Settings):
                     setting, problem=f"The log itself says what changed, and when. Remove {setting}."
                 )
         for column in self.encoded:
-            expect(column, source.columns, "a declared column", "encoded", column)
+            require_choice(column, source.columns, "a declared column", "encoded", column)
         return self

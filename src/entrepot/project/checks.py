@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from entrepot.project.settings import Duration, Mistake, Name, Settings, Words, expect
+from entrepot.project.settings import Duration, Mistake, Name, Settings, Strings, require_choice
 
 Severity = Literal["error", "warning"]
 
@@ -18,29 +18,29 @@ class Check(Settings):
     """A row that fails a warning is listed, and loaded all the same."""
 
 
-def _from_sql_alone(given: Any) -> Any:
+def _expand_check_shorthand(given: Any) -> Any:
     return {"sql": given} if isinstance(given, str) else given
 
 
-class Warnings(Settings):
-    warn: Words = ()
+class WarnSettings(Settings):
+    warn: Strings = ()
     """The checks set here that only warn, such as ["max"]. The others are errors."""
 
     def severity(self, check: str) -> Severity:
         return "warning" if check in self.warn else "error"
 
-    def _warns_of(self, checks: tuple[str, ...]) -> None:
+    def _check_warn(self, checks: tuple[str, ...]) -> None:
         given = [check for check in checks if check in self.model_fields_set]
         for check in self.warn:
-            expect(check, given, "a check that is set here", "warn")
+            require_choice(check, given, "a check that is set here", "warn")
 
 
-class CheckSettings(Warnings):
+class CheckSettings(WarnSettings):
     checks: dict[
-        Name, Annotated[Check, BeforeValidator(_from_sql_alone, json_schema_input_type=str | Check)]
+        Name, Annotated[Check, BeforeValidator(_expand_check_shorthand, json_schema_input_type=str | Check)]
     ] = {}
     """Named conditions across the columns of a row."""
-    unique: tuple[Words, ...] = ()
+    unique: tuple[Strings, ...] = ()
     """Sets of columns whose values no two keys of a delivery may share, such as [["shop", "ticket"]]."""
     min_rows: int | None = Field(default=None, ge=0)
     """The fewest rows that a delivery may have."""
@@ -48,15 +48,15 @@ class CheckSettings(Warnings):
     """The most rows that a delivery may have."""
     freshness: Duration | None = None
     """How old the latest loaded delivery may be, such as "2 days"."""
-    ignore: Words = ()
+    ignore: Strings = ()
     """Headers that are left undeclared on purpose, and so not reported. * is a wildcard."""
 
     @model_validator(mode="after")
-    def _checks_fit(self) -> Self:
-        self._warns_of(("unique", "min_rows", "max_rows", "freshness"))
+    def _check_delivery_checks(self) -> Self:
+        self._check_warn(("unique", "min_rows", "max_rows", "freshness"))
         if self.max_rows is not None and (self.min_rows or 0) > self.max_rows:
             raise Mistake("min_rows", problem="It is above max_rows. Correct one of them.")
         for columns in self.unique:
             for column in columns or [""]:
-                expect(column, getattr(self, "stored_columns", ()), "a declared column", "unique")
+                require_choice(column, getattr(self, "stored_columns", ()), "a declared column", "unique")
         return self

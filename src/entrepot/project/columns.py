@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from entrepot.project.checks import Warnings
+from entrepot.project.checks import WarnSettings
 from entrepot.project.privacy import ColumnPrivacy
-from entrepot.project.settings import Mistake, Share, Words, nearest
+from entrepot.project.settings import Mistake, Share, Strings, nearest
 from entrepot.project.spelling import Spelling
 
 TYPES = ("text", "integer", "decimal(12,2)", "float", "boolean", "date", "timestamp", "json")
@@ -18,7 +18,7 @@ MOMENTS = ("date", "timestamp")
 Orphans = Literal["infer", "wait", "reject"]
 Value = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 
-_ONLY_FOR = {
+_TYPES_BY_SETTING = {
     **dict.fromkeys(("case", "pad", "pattern", "min_length", "max_length"), ("text",)),
     **dict.fromkeys(("min", "max"), NUMBERS + MOMENTS),
     **dict.fromkeys(("date_format", "date_order", "century_from"), MOMENTS),
@@ -41,7 +41,7 @@ _CHECKS = (
 )
 
 
-def _type(given: str) -> str:
+def _normalise_type(given: str) -> str:
     compact = given.replace(" ", "").lower()
     if digits := re.fullmatch(r"decimal\((\d+),(\d+)\)", compact):
         if not (1 <= int(digits[1]) <= 38 and int(digits[2]) <= int(digits[1])):
@@ -51,7 +51,7 @@ def _type(given: str) -> str:
     return compact
 
 
-def _pattern(given: str) -> str:
+def _check_pattern(given: str) -> str:
     try:
         re.compile(re.sub(r"\\[pP](\{\w+\}|\w)", "x", given))  # Python lacks RE2's classes, such as \p{L}
     except (re.error, OverflowError) as error:
@@ -59,12 +59,12 @@ def _pattern(given: str) -> str:
     return given
 
 
-class Column(Spelling, Warnings, ColumnPrivacy):
-    type: Annotated[str, AfterValidator(_type)] = "text"
+class Column(Spelling, WarnSettings, ColumnPrivacy):
+    type: Annotated[str, AfterValidator(_normalise_type)] = "text"
     """One of text, integer, decimal(p,s), float, boolean, date, timestamp and json."""
     description: str | None = None
     """What the column means."""
-    header: Words = ()
+    header: Strings = ()
     """Other names that the column has in deliveries."""
     position: int | None = Field(default=None, ge=1)
     """The column's place in deliveries, from 1, where its header is repeated or empty."""
@@ -90,7 +90,7 @@ class Column(Spelling, Warnings, ColumnPrivacy):
     """The least number, or earliest date or time, that may occur."""
     max: Value = None
     """The greatest number, or latest date or time, that may occur."""
-    pattern: Annotated[str, AfterValidator(_pattern)] | None = None
+    pattern: Annotated[str, AfterValidator(_check_pattern)] | None = None
     """A regular expression that each whole value must match."""
     min_length: int | None = Field(default=None, ge=0)
     """The fewest characters that a value may have."""
@@ -127,9 +127,9 @@ class Column(Spelling, Warnings, ColumnPrivacy):
         raise ValueError(given)
 
     @model_validator(mode="after")
-    def _suits_its_type(self) -> Self:
-        self._warns_of(_CHECKS)
-        for setting, kinds in _ONLY_FOR.items():
+    def _check_settings_against_type(self) -> Self:
+        self._check_warn(_CHECKS)
+        for setting, kinds in _TYPES_BY_SETTING.items():
             if setting in self.model_fields_set and self.kind not in kinds:
                 raise Mistake(setting, problem=f"It applies only to: {', '.join(kinds)}. Remove it.")
         for setting, values in (("min", [self.min]), ("max", [self.max]), ("allowed", self.allowed or ())):
@@ -151,8 +151,10 @@ class Column(Spelling, Warnings, ColumnPrivacy):
         return self
 
 
-def _from_type_alone(given: Any) -> Any:
+def _expand_column_shorthand(given: Any) -> Any:
     return {"type": given} if isinstance(given, str) else given
 
 
-DeclaredColumn = Annotated[Column, BeforeValidator(_from_type_alone, json_schema_input_type=str | Column)]
+DeclaredColumn = Annotated[
+    Column, BeforeValidator(_expand_column_shorthand, json_schema_input_type=str | Column)
+]

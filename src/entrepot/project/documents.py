@@ -11,34 +11,34 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from entrepot.project.columns import MOMENTS
 from entrepot.project.paths import Path, Paths, Step
-from entrepot.project.settings import Mistake, Name, Settings, Words, expect
-from entrepot.project.star import Named
+from entrepot.project.settings import Mistake, Name, Settings, Strings, require_choice
+from entrepot.project.star_settings import NamedPaths
 
-DEEPEST = 8
+MAX_DEPTH = 8
 TEXT = "document"  # the column that holds it, beside the key
 REDIS = ("redis://", "rediss://", "unix://")
 
 
-def _from_origin_alone(given: Any) -> Any:
+def _expand_embed_shorthand(given: Any) -> Any:
     return {"from": given} if isinstance(given, str) else given
 
 
 class Content(Settings):
     origin: str = Field(alias="from")
     """The source or entity that has one row for each object."""
-    columns: Named | None = None
+    columns: NamedPaths | None = None
     """The columns to show. By default, all that are declared."""
     at: str | None = None
     """The date or time as of which labels are read, here and in all that is embedded."""
-    labels: Named = {}
+    labels: NamedPaths = {}
     """Looked-up values and rules, as of `at`."""
-    current: Named = {}
+    current: NamedPaths = {}
     """Looked-up values and rules, as they are now."""
-    where: Words = ()
+    where: Strings = ()
     """Boolean rules or columns that a row must satisfy."""
     embed: dict[
         Name,
-        Annotated[Embed, BeforeValidator(_from_origin_alone, json_schema_input_type=str | Embed)],
+        Annotated[Embed, BeforeValidator(_expand_embed_shorthand, json_schema_input_type=str | Embed)],
     ] = {}
     """Each becomes a list of the rows that refer to this one."""
 
@@ -46,7 +46,7 @@ class Content(Settings):
 class Embed(Content):
     by: str | None = None
     """The reference that ties a row to its parent, where it has several."""
-    order: Words = ()
+    order: Strings = ()
     """The columns that sort the list, each with "desc" after it or not. The key settles the rest."""
 
 
@@ -60,7 +60,7 @@ class Document(Content):
 
     @field_validator("store")
     @classmethod
-    def _known_store(cls, store: str) -> str:
+    def _check_store(cls, store: str) -> str:
         if store != "warehouse" and not store.startswith((*REDIS, "${")):
             raise ValueError('Write "warehouse", or a URL such as "redis://localhost:6379/0".')
         return store
@@ -80,11 +80,11 @@ class Level:
     tie: Step | None  # to the parent
     order: tuple[tuple[Path, bool], ...]  # true for descending
 
-    def levels(self, within: str = "") -> Iterator[tuple[str, Level]]:
+    def levels(self, name_prefix: str = "") -> Iterator[tuple[str, Level]]:
         """This one and all below, each after what its fields' names start with, such as `lines.`"""
-        yield within, self
+        yield name_prefix, self
         for name, level in self.embeds.items():
-            yield from level.levels(f"{within}{name}.")
+            yield from level.levels(f"{name_prefix}{name}.")
 
 
 @dataclass(frozen=True)
@@ -111,9 +111,9 @@ class DocumentSet:
 
     def fields(self) -> Iterator[tuple[str, str, Path]]:
         """Each value that is stored: its dotted name, the source or entity of its row, and its path."""
-        for within, level in self.root.levels():
-            for name, path in {**({} if within else level.key), **level.dated, **level.current}.items():
-                yield within + name, level.origin, path
+        for name_prefix, level in self.root.levels():
+            for name, path in {**({} if name_prefix else level.key), **level.dated, **level.current}.items():
+                yield name_prefix + name, level.origin, path
 
 
 class Documents(Paths):
@@ -122,12 +122,12 @@ class Documents(Paths):
 
     @cached_property
     def document_sets(self) -> dict[str, DocumentSet]:
-        return {name: self._document_set(name, given) for name, given in self.documents.items()}
+        return {name: self._resolve_document_set(name, given) for name, given in self.documents.items()}
 
-    def _document_set(self, name: str, given: Document) -> DocumentSet:
+    def _resolve_document_set(self, name: str, given: Document) -> DocumentSet:
         place = ("documents", name)
-        expect(given.origin, self.shapes, "a source or an entity", *place, "from")
-        root, in_redis = self._level(given, None, None, place), given.store != "warehouse"
+        require_choice(given.origin, self.shapes, "a source or an entity", *place, "from")
+        root, in_redis = self._resolve_level(given, None, None, place), given.store != "warehouse"
         if given.prefix and not in_redis:
             raise Mistake(*place, "prefix", problem="It applies only to a store in Redis. Remove it.")
         if not in_redis and TEXT in map(str.lower, root.key):
@@ -136,18 +136,20 @@ class Documents(Paths):
         prefix = (given.prefix or f"{name}:") if in_redis else None
         return DocumentSet(name, root, prefix, given.store, given.description)
 
-    def _level(self, given: Content, tie: Step | None, at: Path | None, place: tuple[str, ...]) -> Level:
+    def _resolve_level(
+        self, given: Content, tie: Step | None, at: Path | None, place: tuple[str, ...]
+    ) -> Level:
         """`at` is the parent's time."""
-        if len(place) > 2 * (DEEPEST + 1):
-            raise Mistake(*place, problem=f"Lists are nested at most {DEEPEST} deep. Remove this one.")
+        if len(place) > 2 * (MAX_DEPTH + 1):
+            raise Mistake(*place, problem=f"Lists are nested at most {MAX_DEPTH} deep. Remove this one.")
         shape = self.shapes[given.origin]
         if given.at:
-            at = self.time(shape.name, given.at, *place, "at")
+            at = self.resolve_time(shape.name, given.at, *place, "at")
         elif at and tie:
             at = replace(at, steps=(tie, *at.steps))
         columns = {column: column for column in shape.columns} if given.columns is None else given.columns
         shown = {"columns": columns, "labels": given.labels, "current": given.current}
-        _insist_on_own_names({**shown, "embed": given.embed}, place)
+        _require_unique_names({**shown, "embed": given.embed}, place)
         paths = {
             setting: {name: self.path(shape.name, text, *place, setting) for name, text in named.items()}
             for setting, named in shown.items()
@@ -161,24 +163,26 @@ class Documents(Paths):
                     problem=f'Say as of when {path.text} is read, with at = "{[*times, "<column>"][0]}". '
                     "For the value that it has now, list it under `current`.",
                 )
-        where = self.filters(shape.name, given.where, *place, "where")
+        where = self.resolve_filters(shape.name, given.where, *place, "where")
         embeds = {}
         for name, embed in given.embed.items():
             here = (*place, "embed", name)
-            embeds[name] = self._level(embed, self._tie(embed, shape.name, here), at, here)
+            embeds[name] = self._resolve_level(
+                embed, self._resolve_parent_step(embed, shape.name, here), at, here
+            )
         key = {column: self.path(shape.name, column) for column in shape.key}
-        order = tuple(self._sorting(given, place)) if isinstance(given, Embed) else ()
+        order = tuple(self._resolve_order(given, place)) if isinstance(given, Embed) else ()
         return Level(shape.name, key, dated, paths["current"], at, where, embeds, tie, order)
 
-    def _sorting(self, embed: Embed, place: tuple[str, ...]) -> Iterator[tuple[Path, bool]]:
+    def _resolve_order(self, embed: Embed, place: tuple[str, ...]) -> Iterator[tuple[Path, bool]]:
         for text in embed.order:
             column, _, direction = text.partition(" ")
-            expect(direction.lower() or "asc", ("asc", "desc"), "a direction", *place, "order")
+            require_choice(direction.lower() or "asc", ("asc", "desc"), "a direction", *place, "order")
             yield self.path(embed.origin, column, *place, "order"), direction.lower() == "desc"
 
-    def _tie(self, embed: Embed, parent: str, place: tuple[str, ...]) -> Step:
+    def _resolve_parent_step(self, embed: Embed, parent: str, place: tuple[str, ...]) -> Step:
         """The sources of an entity share its keys, so a reference to any of them will do."""
-        expect(embed.origin, self.shapes, "a source or an entity", *place, "from")
+        require_choice(embed.origin, self.shapes, "a source or an entity", *place, "from")
         hub = self.shapes[parent].sources[0].hub
         links = self.shapes[embed.origin].references
         found = [name for name, link in links.items() if self.shapes[link.target].sources[0].hub == hub]
@@ -186,7 +190,7 @@ class Documents(Paths):
             problem = f'{embed.origin} does not refer to {parent}. Add references = "{parent}" to a column.'
             raise Mistake(*place, problem=problem)
         if embed.by:
-            expect(embed.by, found, f"a reference from {embed.origin} to {parent}", *place, "by")
+            require_choice(embed.by, found, f"a reference from {embed.origin} to {parent}", *place, "by")
         elif len(found) > 1:
             raise Mistake(
                 *place,
@@ -196,18 +200,18 @@ class Documents(Paths):
         return replace(self.step(embed.origin, embed.by or found[0]), target=parent)
 
     @model_validator(mode="after")
-    def _documents_resolve(self) -> Self:
+    def _check_documents(self) -> Self:
         taken: set[tuple[str, str]] = set()
         for name, documents in self.document_sets.items():
-            home = (documents.store, documents.prefix or name.lower())
-            if home in taken:
+            destination = (documents.store, documents.prefix or name.lower())
+            if destination in taken:
                 what = "prefix" if documents.in_redis else "name"
                 raise Mistake("documents", name, problem=f"Other documents have this {what}. Choose another.")
-            taken.add(home)
+            taken.add(destination)
         return self
 
 
-def _insist_on_own_names(settings: Mapping[str, Mapping[str, object]], place: tuple[str, ...]) -> None:
+def _require_unique_names(settings: Mapping[str, Mapping[str, object]], place: tuple[str, ...]) -> None:
     taken: set[str] = set()
     for setting, named in settings.items():
         for name, what in named.items():

@@ -14,7 +14,7 @@ from entrepot.project.settings import Mistake, nearest
 from entrepot.secrets import redact
 
 FILE_NAME = "entrepot.toml"
-_MOST_SHOWN = 10
+_MAX_ERRORS_SHOWN = 10
 
 
 def find_project(start: Path) -> Path:
@@ -40,19 +40,21 @@ def read_project(path: Path) -> Project:
     try:
         return Project.model_validate(given)
     except ValidationError as error:
-        found: dict[tuple[str, ...], str] = {}
+        problems: dict[tuple[str, ...], str] = {}
         for details in sorted(error.errors(), key=lambda details: len(details["loc"]) > 1):
-            place, problem = _explain(details, given)
-            if place[2:] == place[-1:] and found.get(place[-1:]) == problem:
+            place, problem = _explain_error(details, given)
+            if place[2:] == place[-1:] and problems.get(place[-1:]) == problem:
                 continue  # a source has inherited the project's own mistake
             # Of the readings of a setting with several forms, our own words are the most helpful.
-            if place not in found or details["type"] == "value_error":
-                found[place] = problem
-        lines = [f"{path.name}{_line(text, p)}: {'.'.join(p)}: {problem}" for p, problem in found.items()]
-        raise ProjectError(redact("\n".join(lines[:_MOST_SHOWN]))) from None
+            if place not in problems or details["type"] == "value_error":
+                problems[place] = problem
+        lines = [
+            f"{path.name}{_locate_line(text, p)}: {'.'.join(p)}: {problem}" for p, problem in problems.items()
+        ]
+        raise ProjectError(redact("\n".join(lines[:_MAX_ERRORS_SHOWN]))) from None
 
 
-def _explain(details: ErrorDetails, given: Any) -> tuple[tuple[str, ...], str]:
+def _explain_error(details: ErrorDetails, given: Any) -> tuple[tuple[str, ...], str]:
     place: list[str] = []
     for step in details["loc"]:  # pydantic adds steps of its own, such as the branch of a union
         if isinstance(given, dict) and step in given:
@@ -77,7 +79,7 @@ def _explain(details: ErrorDetails, given: Any) -> tuple[tuple[str, ...], str]:
     return tuple(place), details["msg"].replace("Input", "This") + "."
 
 
-def _line(text: str, place: tuple[str, ...]) -> str:
+def _locate_line(text: str, place: tuple[str, ...]) -> str:
     """The line whose keys go furthest along `place`. tomllib keeps no positions."""
     table: list[str] = []
     best, depth = "", 0

@@ -5,14 +5,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from entrepot.project.settings import Duration, Mistake, Settings, Words, nearest
+from entrepot.project.settings import Duration, Mistake, Settings, Strings, nearest
 
 Format = Literal["csv", "excel", "json", "jsonl", "xml", "parquet", "debezium"]
 Count = Annotated[int, Field(strict=True, ge=0, le=1000)]
 _PLACEHOLDERS = ("{date}", "{part}", "{seq}")
 
 
-def _pattern(given: str) -> str:
+def _check_pattern(given: str) -> str:
     for placeholder in re.findall(r"(?<!\$)\{[^{}]*\}", given):
         if placeholder not in _PLACEHOLDERS:
             raise ValueError(f"A pattern cannot hold {placeholder}. {nearest(placeholder, _PLACEHOLDERS)}")
@@ -23,7 +23,7 @@ def _pattern(given: str) -> str:
     return given
 
 
-def _encoding(given: str) -> str:
+def _check_encoding(given: str) -> str:
     try:
         "a".encode(given)
     except (LookupError, ValueError):
@@ -31,15 +31,20 @@ def _encoding(given: str) -> str:
     return given
 
 
-def _mark(given: str) -> str:
-    mark = "\t" if given in ("tab", "\\t") else given
-    if len(mark) > 1 or not mark.isascii() or mark.isalnum() or mark in ("\r", "\n", "\0"):
+def _parse_character(given: str) -> str:
+    character = "\t" if given in ("tab", "\\t") else given
+    if (
+        len(character) > 1
+        or not character.isascii()
+        or character.isalnum()
+        or character in ("\r", "\n", "\0")
+    ):
         raise ValueError('Write one ASCII character that is not a letter or a digit, or "tab".')
-    return mark
+    return character
 
 
-Pattern = Annotated[str, AfterValidator(_pattern)]
-Mark = Annotated[str, AfterValidator(_mark)]
+Pattern = Annotated[str, AfterValidator(_check_pattern)]
+Character = Annotated[str, AfterValidator(_parse_character)]
 
 
 class FileSettings(Settings):
@@ -57,13 +62,13 @@ class FileSettings(Settings):
     """By default, what the file's content and extension say. "excel" covers xlsx, xls and ods."""
     member: str | None = None
     """Which file to read in a zip that holds several. It may have *."""
-    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
     """Needed for any but UTF-8, cp1252, and UTF-16 with a byte-order mark."""
-    delimiter: Mark | None = None
+    delimiter: Character | None = None
     """Needed for any but comma, semicolon, tab and |."""
-    quote: Mark | None = None
+    quote: Character | None = None
     """What encloses a field, by default a double quote. With "", quotes are ordinary text."""
-    escape: Mark | None = None
+    escape: Character | None = None
     """What comes before a quote inside a quoted field, if it is not doubled: usually a backslash."""
     allow_ragged: bool = False
     """A row may lack its last fields, which are then empty, or have further fields that are empty."""
@@ -75,7 +80,7 @@ class FileSettings(Settings):
     """How many rows the header takes. With 0, the file has the declared columns in their order."""
     footer_rows: Count | None = None
     """How many rows to leave out at the end, empty ones aside. With 0, a last row "Total" is a record."""
-    unnamed: Words = ()
+    unnamed: Strings = ()
     """Names for the columns whose header is empty, from left to right."""
     records: str | None = None
     """The path to the records in JSON or XML, such as "data.orders", or "data.orders.lines" for a child."""
@@ -85,7 +90,7 @@ class FileSettings(Settings):
         return "{part}" in (self.files or "")
 
     @model_validator(mode="after")
-    def _file_settings_agree(self) -> Self:
+    def _check_file_settings(self) -> Self:
         if self.delta_files and not self.files:
             raise Mistake("delta_files", problem="Add files, the pattern of the snapshots.")
         if self.delta_files and self.delta_files == self.files:

@@ -12,23 +12,23 @@ _NORMALISATION = ("case", "pad")
 
 
 def inherit(project: Table) -> Table:
-    sources = _tables(project.get("sources"))
+    sources = _select_tables(project.get("sources"))
     for name, source in sources.items():
         source["name"] = name
-        _copy(project, source, tuple(Spelling.model_fields))
+        _copy_settings(project, source, tuple(Spelling.model_fields))
         if isinstance(columns := source.get("columns"), dict):
             columns.update({n: {"type": c} for n, c in columns.items() if isinstance(c, str)})
     # A code must be normalised alike wherever it stands, or its rows would not meet.
-    pairs = _same_codes(sources)
+    pairs = _pair_key_columns(sources)
     for _ in range(len(sources)):
-        for origin, copy in pairs:
-            _copy(origin, copy, _NORMALISATION)
+        for origin, heir in pairs:
+            _copy_settings(origin, heir, _NORMALISATION)
     return project
 
 
-def _same_codes(sources: dict[str, Table]) -> list[tuple[Table, Table]]:
+def _pair_key_columns(sources: dict[str, Table]) -> list[tuple[Table, Table]]:
     def columns(source: Table, names: Any) -> list[Table]:
-        declared = _tables(source.get("columns"))
+        declared = _select_tables(source.get("columns"))
         return [declared.get(str(name), {}) for name in (names if isinstance(names, list) else [names])]
 
     def keys(target: Any) -> list[list[Table]]:
@@ -38,20 +38,20 @@ def _same_codes(sources: dict[str, Table]) -> list[tuple[Table, Table]]:
     pairs: list[tuple[Table, Table]] = []
     for source in sources.values():
         holders = [(source.get("entity"), columns(source, source.get("key")))]
-        holders += [(c.get("references"), [c]) for c in _tables(source.get("columns")).values()]
-        for link in _tables(source.get("references")).values():
+        holders += [(c.get("references"), [c]) for c in _select_tables(source.get("columns")).values()]
+        for link in _select_tables(source.get("references")).values():
             holders.append((link.get("to"), columns(source, link.get("columns"))))
-        for target, codes in holders:
+        for target, key_holders in holders:
             for key in keys(target):
-                pairs += zip(key, codes, strict=False)
+                pairs += zip(key, key_holders, strict=False)
     return pairs
 
 
-def _tables(given: Any) -> dict[str, Table]:
+def _select_tables(given: Any) -> dict[str, Table]:
     return {n: t for n, t in given.items() if isinstance(t, dict)} if isinstance(given, dict) else {}
 
 
-def _copy(origin: Table, copy: Table, settings: tuple[str, ...]) -> None:
+def _copy_settings(origin: Table, heir: Table, settings: tuple[str, ...]) -> None:
     for setting in settings:
         if setting in origin:
-            copy.setdefault(setting, origin[setting])
+            heir.setdefault(setting, origin[setting])

@@ -5,10 +5,10 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from entrepot.project.settings import Mistake, Settings, Words
+from entrepot.project.settings import Mistake, Settings, Strings
 
 
-def _mailboxes(given: tuple[str, ...]) -> tuple[str, ...]:
+def _check_addresses(given: tuple[str, ...]) -> tuple[str, ...]:
     for address in given:
         if not re.fullmatch(r"[^\s@<>,]+@[^\s@<>,]+", address):
             raise ValueError(f'"{address}" is no e-mail address. Write one such as "ops@example.org".')
@@ -18,9 +18,11 @@ def _mailboxes(given: tuple[str, ...]) -> tuple[str, ...]:
 class Email(Settings):
     server: str
     """smtp://host:587 or smtps://host:465, with user:${PASSWORD}@ before the host if it asks for them."""
-    sender: Annotated[Words, AfterValidator(_mailboxes)] = Field(alias="from", min_length=1, max_length=1)
+    sender: Annotated[Strings, AfterValidator(_check_addresses)] = Field(
+        alias="from", min_length=1, max_length=1
+    )
     """The sender's address."""
-    to: Annotated[Words, AfterValidator(_mailboxes)] = Field(min_length=1)
+    to: Annotated[Strings, AfterValidator(_check_addresses)] = Field(min_length=1)
     """The recipients."""
 
 
@@ -44,7 +46,7 @@ class OpenLineage(Settings):
     """Of the jobs and the sources."""
 
     @model_validator(mode="after")
-    def _goes_somewhere(self) -> Self:
+    def _require_destination(self) -> Self:
         if not self.url and not self.file:
             raise Mistake(problem="Say where events go, with url or file.")
         return self

@@ -9,19 +9,19 @@ from pydantic import model_validator
 from entrepot.project.documents import Documents
 from entrepot.project.inheritance import inherit
 from entrepot.project.integrations import Integrations
-from entrepot.project.people import People
+from entrepot.project.privacy_checks import PrivacyChecks
 from entrepot.project.releases import Releases
 from entrepot.project.spelling import Spelling
 from entrepot.project.star import Star
 from entrepot.project.storage import Storage
 
 
-class Project(Star, Documents, Releases, People, Integrations, Spelling, Storage):
+class Project(Star, Documents, Releases, PrivacyChecks, Integrations, Spelling, Storage):
     @property
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.timezone or "UTC")
 
     @model_validator(mode="before")
     @classmethod
-    def _inherit(cls, given: Any) -> Any:
+    def _apply_inheritance(cls, given: Any) -> Any:
         return inherit(deepcopy(given)) if isinstance(given, dict) else given

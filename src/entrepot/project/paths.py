@@ -11,10 +11,10 @@ from pydantic import model_validator
 
 from entrepot.project.columns import Orphans
 from entrepot.project.rules import Rules
-from entrepot.project.settings import Mistake, expect
+from entrepot.project.settings import Mistake, require_choice
 from entrepot.project.sources import Validity
 
-MOST_STEPS = 12
+MAX_STEPS = 12
 
 
 @dataclass(frozen=True)
@@ -50,26 +50,26 @@ class Path:
 class Paths(Rules):
     def path(self, shape: str, text: str, *place: str) -> Path:
         """Resolve a path that starts at a row of `shape`. A wrong one is a `Mistake` at `place`."""
-        return self._path(shape, text, place, ())
+        return self._resolve_path(shape, text, place, ())
 
-    def paths(self, shape: str, texts: Sequence[str], *place: str) -> tuple[Path, ...]:
+    def resolve_key(self, shape: str, texts: Sequence[str], *place: str) -> tuple[Path, ...]:
         """The parts of a key. A composite reference stands for its columns."""
         found: list[Path] = []
         for text in texts:
-            *way, last = text.split(".")
-            _, end = self._steps(shape, way, place, ())
+            *step_names, last = text.split(".")
+            _, end = self._resolve_steps(shape, step_names, place, ())
             link = self.shapes[end].references.get(last)
             for column in link.columns if link else [last]:
-                found.append(self.path(shape, ".".join([*way, column]), *place))
+                found.append(self.path(shape, ".".join([*step_names, column]), *place))
         return tuple(found)
 
     def step(self, shape: str, name: str, *place: str) -> Step:
-        return self._steps(shape, [name], place, ())[0][0]
+        return self._resolve_steps(shape, [name], place, ())[0][0]
 
-    def time(self, shape: str, text: str, *place: str) -> Path:
-        return _a_time(self.path(shape, text, *place), place)
+    def resolve_time(self, shape: str, text: str, *place: str) -> Path:
+        return _require_time(self.path(shape, text, *place), place)
 
-    def filters(self, shape: str, texts: Sequence[str], *place: str) -> tuple[Path, ...]:
+    def resolve_filters(self, shape: str, texts: Sequence[str], *place: str) -> tuple[Path, ...]:
         found = tuple(self.path(shape, text, *place) for text in texts)
         for path in found:
             if path.type != "boolean":
@@ -84,75 +84,84 @@ class Paths(Rules):
         valid = self.validity(shape)
         return tuple(self.path(shape, c) for c in self.shapes[shape].key if not valid or c != valid.start)
 
-    def expect_key(self, given: Sequence[Path], wanted: Sequence[Path], owner: str, *place: str) -> None:
+    def require_matching_key(
+        self, given: Sequence[Path], wanted: Sequence[Path], owner: str, *place: str
+    ) -> None:
         """Parts are matched by position and as they are stored, so a slip would find other rows, or none."""
-        theirs, ours = [path.name for path in given], [path.name for path in wanted]
-        if theirs != ours and sorted(theirs) == sorted(ours):
-            raise Mistake(*place, problem=f"The key of {owner} is {', '.join(ours)}. Give it in that order.")
+        given_names, wanted_names = [path.name for path in given], [path.name for path in wanted]
+        if given_names != wanted_names and sorted(given_names) == sorted(wanted_names):
+            raise Mistake(
+                *place, problem=f"The key of {owner} is {', '.join(wanted_names)}. Give it in that order."
+            )
         if [path.kind for path in given] != [path.kind for path in wanted]:
             key = ", ".join(f"{path.name} ({path.type})" for path in wanted)
             raise Mistake(
                 *place, problem=f"The key of {owner} is {key}. Give as many columns, of the same types."
             )
-        for part, own in zip(given, wanted, strict=True):
-            if part.is_rule or own.is_rule:
+        for part, key_part in zip(given, wanted, strict=True):
+            if part.is_rule or key_part.is_rule:
                 continue
-            code, model = (self.shapes[path.shape].columns[path.name] for path in (part, own))
+            column, key_column = (self.shapes[path.shape].columns[path.name] for path in (part, key_part))
             for setting in ("case", "pad"):
-                if (value := getattr(model, setting)) not in (None, getattr(code, setting)):
+                if (value := getattr(key_column, setting)) not in (None, getattr(column, setting)):
                     raise Mistake(
                         *place,
                         problem=f"The key of {owner} is normalised, and {part.shape}.{part.name} would miss "
                         f"it. Declare that column's reference, or give it {setting} = {json.dumps(value)}.",
                     )
 
-    def _path(self, shape: str, text: str, place: tuple[str, ...], within: tuple[str, ...]) -> Path:
-        *way, last = text.split(".")
-        steps, end = self._steps(shape, way, place, within)
+    def _resolve_path(
+        self, shape: str, text: str, place: tuple[str, ...], open_lookups: tuple[str, ...]
+    ) -> Path:
+        *step_names, last = text.split(".")
+        steps, end = self._resolve_steps(shape, step_names, place, open_lookups)
         columns = self.shapes[end].columns
         rules = {name: rule for name, rule in self.rules.items() if rule.origin == end}
-        expect(last, [*columns, *rules], f"a column or a rule of {end}", *place)
+        require_choice(last, [*columns, *rules], f"a column or a rule of {end}", *place)
         found = rules.get(last) or columns[last]
         return Path(steps, end, last, found.type, last in rules, found.description)
 
-    def _steps(
-        self, shape: str, way: Sequence[str], place: tuple[str, ...], within: tuple[str, ...]
+    def _resolve_steps(
+        self, shape: str, step_names: Sequence[str], place: tuple[str, ...], open_lookups: tuple[str, ...]
     ) -> tuple[tuple[Step, ...], str]:
-        if len(way) > MOST_STEPS:
-            raise Mistake(*place, problem=f"A path follows at most {MOST_STEPS} references. Shorten it.")
+        if len(step_names) > MAX_STEPS:
+            raise Mistake(*place, problem=f"A path follows at most {MAX_STEPS} references. Shorten it.")
         steps = []
-        for name in way:
+        for name in step_names:
             references = self.shapes[shape].references
             lookups = [known for known, lookup in self.lookups.items() if lookup.origin == shape]
             if name in self.shapes[shape].columns and name not in references:
                 problem = f'{shape}.{name} refers to nothing. Add references = "<source>" to that column.'
                 raise Mistake(*place, problem=problem)
-            expect(name, [*references, *lookups], f"a reference or a lookup of {shape}", *place)
+            require_choice(name, [*references, *lookups], f"a reference or a lookup of {shape}", *place)
             if link := references.get(name):
                 key = tuple(self.path(shape, column) for column in link.columns)
                 steps.append(Step(name, link.target, key, orphans=link.orphans))
             else:
-                steps.append(self._lookup(name, within))
+                steps.append(self._resolve_lookup(name, open_lookups))
             shape = steps[-1].target
         return tuple(steps), shape
 
-    def _lookup(self, name: str, within: tuple[str, ...]) -> Step:
+    def _resolve_lookup(self, name: str, open_lookups: tuple[str, ...]) -> Step:
         lookup, place = self.lookups[name], ("lookups", name)
-        if name in within:
+        if name in open_lookups:
             raise Mistake(*place, problem="This lookup needs its own result. Break the circle.")
-        key = tuple(self._path(lookup.origin, text, (*place, "key"), (*within, name)) for text in lookup.key)
-        self.expect_key(key, self.business_key(lookup.to), lookup.to, *place, "key")
-        at = self._path(lookup.origin, lookup.at, (*place, "at"), (*within, name))
-        return Step(name, lookup.to, key, _a_time(at, (*place, "at")))
+        key = tuple(
+            self._resolve_path(lookup.origin, text, (*place, "key"), (*open_lookups, name))
+            for text in lookup.key
+        )
+        self.require_matching_key(key, self.business_key(lookup.to), lookup.to, *place, "key")
+        at = self._resolve_path(lookup.origin, lookup.at, (*place, "at"), (*open_lookups, name))
+        return Step(name, lookup.to, key, _require_time(at, (*place, "at")))
 
     @model_validator(mode="after")
-    def _lookups_resolve(self) -> Self:
+    def _check_lookups(self) -> Self:
         for name in self.lookups:
-            self._lookup(name, ())
+            self._resolve_lookup(name, ())
         return self
 
 
-def _a_time(path: Path, place: tuple[str, ...]) -> Path:
+def _require_time(path: Path, place: tuple[str, ...]) -> Path:
     if path.kind not in ("date", "timestamp"):
         raise Mistake(*place, problem=f"{path.text} is {path.type}. Name a date or a timestamp.")
     return path

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
-from entrepot.project.settings import Duration, Settings, Words
+from entrepot.project.settings import Duration, Settings, Strings
 
 Category = Literal[
     "ethnicity", "politics", "beliefs", "union", "genetic", "biometric", "health", "sexuality"
@@ -43,7 +43,7 @@ class ColumnPrivacy(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _implies_personal(cls, given: Any) -> Any:
+    def _infer_personal(cls, given: Any) -> Any:
         implied = isinstance(given, dict) and any(map(given.get, ("special", "subject", "pseudonymise")))
         return {**given, "personal": True} if implied else given
 
@@ -71,17 +71,17 @@ class LegalHold(Settings):
 class SourcePrivacy(Settings):
     subject: bool = False
     """Each key is a person."""
-    purpose: Words = ()
+    purpose: Strings = ()
     """Why the personal data is processed."""
     basis: Basis | None = None
     """The legal basis (Article 6)."""
     exception: Exemption | None = None
     """What allows its special categories to be processed (Article 9)."""
-    recipients: Words = ()
+    recipients: Strings = ()
     """The categories of those to whom the data is disclosed."""
-    transfers: Words = ()
+    transfers: Strings = ()
     """The third countries that it goes to, each with its safeguard."""
-    drop: Words = ()
+    drop: Strings = ()
     """Undeclared headers whose values are never stored, not even in the raw batch. * is a wildcard."""
     retention: Retention = Field(default_factory=Retention.model_construct)
     """How long its data is kept. `run` applies it."""
@@ -89,7 +89,7 @@ class SourcePrivacy(Settings):
     """While a person has a row here that must be kept, erasing them only restricts them."""
 
 
-def _from_the_environment(given: str) -> str:
+def _require_variable(given: str) -> str:
     if not re.fullmatch(r"\$\{\w+\}", given):
         raise ValueError('A key does not belong in the project file. Name a variable: "${ENTREPOT_KEY}".')
     return given
@@ -100,13 +100,13 @@ class Privacy(Settings):
     """The name and contact details of the controller, for the register."""
     officer: str | None = None
     """Those of the data protection officer, if there is one."""
-    measures: Words = ()
+    measures: Strings = ()
     """Security measures to list in the register, besides those that Entrepot can see."""
     journal: str = ".entrepot-journal"
     """The folder of the journal of erasures, its secret and the log of requests. Best on another disk."""
     renamed: dict[str, str] = {}
     """For the journal: the present name of each source of people that had another, or "" if it is gone."""
-    encryption_key: Annotated[str, AfterValidator(_from_the_environment)] | None = None
+    encryption_key: Annotated[str, AfterValidator(_require_variable)] | None = None
     """The variable whose value encrypts raw batches and backups, as "${ENTREPOT_KEY}"."""
     undeclared: Literal[False] | Duration = timedelta(days=30)
     """In a project with people, how long raw batches keep their undeclared columns. With false, for ever."""

@@ -4,16 +4,16 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from entrepot.project.settings import Mistake, Settings, Share, expect
+from entrepot.project.settings import Mistake, Settings, Share, require_choice
 
 
-def _at_most_all(share: float) -> float:
+def _check_threshold(share: float) -> float:
     if share > 1:
         raise ValueError("It cannot be above 100%. Lower it.")
     return share
 
 
-Threshold = Annotated[Share, AfterValidator(_at_most_all)]
+Threshold = Annotated[Share, AfterValidator(_check_threshold)]
 
 
 class Quality(Settings):
@@ -36,10 +36,10 @@ class SourceQuality(Settings):
     """What `entrepot profile` holds the source against. Nothing here stops a batch."""
 
     @model_validator(mode="after")
-    def _explains_its_own_columns(self) -> Self:
+    def _check_quality_settings(self) -> Self:
         for column in self.quality.missing_because:
             declared = getattr(self, "stored_columns", ())
-            expect(column, declared, "a declared column", "quality", "missing_because", column)
+            require_choice(column, declared, "a declared column", "quality", "missing_because", column)
         if self.quality.accuracy is not None and not self.quality.reference:
             raise Mistake("quality", "accuracy", problem='Give a sample to measure it on: reference = "...".')
         return self

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from entrepot.project.settings import Mistake, Name, Settings, Share, Words, expect
+from entrepot.project.settings import Mistake, Name, Settings, Share, Strings, require_choice
 
 SCHEMAS = ("latest", "history", "mart")
 YEAR = 372  # in days, were every month as long as the longest
@@ -18,14 +18,14 @@ def days(period: str) -> int:
     """The length of a step of a date hierarchy. One that is a multiple of another holds it whole."""
     if years := re.fullmatch(r"([1-9]\d{0,2}) years?", period):
         return YEAR * int(years[1])
-    expect(period, [*_DAYS, "5 years"], "a period", "date")
+    require_choice(period, [*_DAYS, "5 years"], "a period", "date")
     return _DAYS[period]
 
 
 class Steps(Settings):
     """A built-in hierarchy: the value itself, then each step, then `*`."""
 
-    date: Words = ()
+    date: Strings = ()
     """Periods, shortest first: "day", "month", "quarter", "year", or a band such as "5 years"."""
     prefix: tuple[Annotated[int, Field(ge=1)], ...] = ()
     """How many leading characters to keep, most first."""
@@ -33,7 +33,7 @@ class Steps(Settings):
     """Widths of bands of numbers, narrowest first."""
 
     @model_validator(mode="after")
-    def _each_step_holds_the_last(self) -> Self:
+    def _check_steps_nest(self) -> Self:
         given = [kind for kind in ("date", "prefix", "bands") if getattr(self, kind)]
         if len(given) > 1:
             raise Mistake(given[1], problem=f"A hierarchy is of one kind. Keep {given[0]} or {given[1]}.")
@@ -67,9 +67,9 @@ class Release(Settings):
     """With "entropy", a group's sensitive values must be as varied as l equally frequent ones."""
     t: float | None = Field(None, gt=0, lt=1)
     """How far a group's distribution of the sensitive column may lie from everybody's."""
-    keep: Words = ()
+    keep: Strings = ()
     """Other columns to release as they are. They must not help anybody to recognise a person."""
-    person: Words = ()
+    person: Strings = ()
     """The columns that tell people apart, where the project does not already say so."""
 
     @property
@@ -78,7 +78,7 @@ class Release(Settings):
         return [*self.quasi_identifiers, *filter(None, [self.sensitive]), *self.keep]
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
+    def _check_release(self) -> Self:
         schema, _, table = self.relation.partition(".")
         if schema not in SCHEMAS or not table:
             raise Mistake("from", problem="Name latest.<source>, history.<source> or mart.<table>.")

@@ -10,7 +10,7 @@ from entrepot.project.settings import Duration, Mistake, Settings
 
 _VARIABLE = r"\$\{\w+\}"
 _TABLE_PART = r'"(?:[^"]|"")+"|[^."]+'
-_ONLY_WITH = {
+_ORIGINS_BY_SETTING = {
     **dict.fromkeys(("params", "headers", "body", "auth", "paging", "total"), ("url",)),
     **dict.fromkeys(("hosts", "retries", "rate_limit"), ("url",)),
     "timeout": ("url", "singer"),
@@ -21,62 +21,62 @@ _ONLY_WITH = {
 }
 
 
-def _address(given: str) -> str:
+def _check_address(given: str) -> str:
     if not re.match(rf"https?://[^/\s]|{_VARIABLE}", given):
         raise ValueError('Write an address that starts with "https://" or "http://".')
     return given
 
 
-def _secret(given: str) -> str:
+def _require_variable(given: str) -> str:
     if not re.search(_VARIABLE, given):
         raise ValueError('Keep the secret in an environment variable, and write its name as "${NAME}".')
     return given
 
 
-def _plain(given: Any) -> Any:
+def _format_parameter(given: Any) -> Any:
     if isinstance(given, list):
-        return [_plain(one) for one in given]
+        return [_format_parameter(one) for one in given]
     if isinstance(given, date):
         return given.isoformat()
     return str(given).lower() if isinstance(given, bool) else given if isinstance(given, dict) else str(given)
 
 
-def _per_second(given: Any) -> float:
+def _parse_rate(given: Any) -> float:
     match = re.fullmatch(r"\s*([1-9]\d{0,8})\s*(?:/|per)\s*(second|minute|hour|day)\s*", str(given))
     if not match:
         raise ValueError('Write a number of requests and a unit, such as "5/second" or "600/hour".')
     return int(match[1]) / {"second": 1, "minute": 60, "hour": 3600, "day": 86400}[match[2]]
 
 
-def _table(given: str) -> str:
+def _check_table_name(given: str) -> str:
     if not re.fullmatch(rf"({_TABLE_PART})(\.({_TABLE_PART})){{0,2}}", given):
         raise ValueError('Write a table\'s name, such as "customers" or "public.customers".')
     return given
 
 
-def _header(given: str) -> str:
+def _check_header_name(given: str) -> str:
     if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", given, re.ASCII):
         raise ValueError('Write a header\'s name, such as "X-Shop", with no space, colon or accent.')
     return given
 
 
-def _time_format(given: str) -> str:
+def _check_time_format(given: str) -> str:
     if not re.fullmatch(r"unix(_[mun]s)?|.*%.*", given):
         raise ValueError('Write "unix", "unix_ms", or a pattern such as "%Y-%m-%dT%H:%M:%SZ".')
     return given
 
 
-def _function(given: str) -> str:
+def _check_function_name(given: str) -> str:
     if not re.fullmatch(r"(.+\.py|[\w.]+):\w+", given):
         raise ValueError('Name a file or a module and its function, such as "sources.py:orders".')
     return given
 
 
-Address = Annotated[str, AfterValidator(_address)]
-Header = Annotated[str, AfterValidator(_header)]
-Secret = Annotated[str, AfterValidator(_secret)]
-Plain = Annotated[str, BeforeValidator(_plain, json_schema_input_type=str | float | bool)]
-Whole = Annotated[int, Field(strict=True, ge=0)]
+Address = Annotated[str, AfterValidator(_check_address)]
+Header = Annotated[str, AfterValidator(_check_header_name)]
+Secret = Annotated[str, AfterValidator(_require_variable)]
+ParameterText = Annotated[str, BeforeValidator(_format_parameter, json_schema_input_type=str | float | bool)]
+NonNegativeInt = Annotated[int, Field(strict=True, ge=0)]
 
 
 class Cursor(Settings):
@@ -84,11 +84,11 @@ class Cursor(Settings):
     """The time or the number that grows whenever a row is added or changed. It needs no declaration."""
     parameter: str | None = None
     """The API's parameter that asks for the rows from a given time or number on."""
-    overlap: Whole | Duration | None = None
+    overlap: NonNegativeInt | Duration | None = None
     """How far to look back for ties and late commits. By default "5 minutes", or 1000 for a number."""
-    start: Plain | None = None
+    start: ParameterText | None = None
     """What the parameter says in the first read and in full ones, for an API that insists on it."""
-    format: Annotated[str, AfterValidator(_time_format)] | None = None
+    format: Annotated[str, AfterValidator(_check_time_format)] | None = None
     """How the parameter wants a time, if not as the records have it: "unix", "unix_ms" or a pattern."""
 
 
@@ -105,16 +105,16 @@ class Paging(Settings):
     """The path, in a reply, of the token that asks for the next page."""
     parameter: str | None = None
     """The parameter that takes the token."""
-    start: Whole | None = None
+    start: NonNegativeInt | None = None
     """The number of the first page (by default 1), or the first offset (by default 0)."""
     more: str | None = None
     """The path, in a reply, of the flag that says whether a page follows."""
 
     @model_validator(mode="after")
-    def _is_one_way(self) -> Self:
-        ways = ("next_url", "link_header", "page", "offset", "token")
-        if sum(bool(getattr(self, way)) for way in ways) != 1:
-            raise Mistake(problem=f"Give exactly one of: {', '.join(ways)}.")
+    def _require_one_method(self) -> Self:
+        methods = ("next_url", "link_header", "page", "offset", "token")
+        if sum(bool(getattr(self, method)) for method in methods) != 1:
+            raise Mistake(problem=f"Give exactly one of: {', '.join(methods)}.")
         if bool(self.token) != bool(self.parameter):
             raise Mistake(problem="Give token, its path in a reply, together with parameter, which takes it.")
         if self.start is not None and not (self.page or self.offset):
@@ -149,7 +149,7 @@ class Auth(Settings):
     """Where the token server wants the client's id and secret."""
 
     @model_validator(mode="after")
-    def _is_one_scheme(self) -> Self:
+    def _require_one_scheme(self) -> Self:
         schemes = [
             ({"bearer"}, set()),
             ({"user"}, {"password"}),
@@ -157,7 +157,7 @@ class Auth(Settings):
             ({"api_key"}, {"parameter"}),
             ({"token_url", "client_id", "client_secret"}, {"scope", "audience", "client_in"}),
         ]
-        if not any(needed <= self.model_fields_set <= needed | more for needed, more in schemes):
+        if not any(needed <= self.model_fields_set <= needed | optional for needed, optional in schemes):
             raise Mistake(
                 problem="Give one of: bearer; user and password; api_key, with header or parameter; "
                 "token_url, client_id and client_secret."
@@ -168,9 +168,9 @@ class Auth(Settings):
 class RemoteSettings(Settings):
     url: Address | None = None
     """The address of an HTTP API that answers in JSON."""
-    params: dict[str, Annotated[str | tuple[str, ...], BeforeValidator(_plain, Any)]] = {}
+    params: dict[str, Annotated[str | tuple[str, ...], BeforeValidator(_format_parameter, Any)]] = {}
     """Query parameters to add to the address."""
-    headers: dict[Header, Plain] = {}
+    headers: dict[Header, ParameterText] = {}
     """Headers to send with every request."""
     body: dict[str, Any] | None = None
     """JSON to POST, for an API that wants it. Paging and cursor parameters then go into it."""
@@ -184,15 +184,15 @@ class RemoteSettings(Settings):
     """Other servers to which a next link or a redirect may lead. They get no credentials and no headers."""
     timeout: Annotated[Duration, Field(gt=timedelta())] = timedelta(seconds=60)
     """How long an API may say nothing. For a tap, the default is an hour."""
-    retries: Annotated[Whole, Field(le=100)] = 4
+    retries: Annotated[NonNegativeInt, Field(le=100)] = 4
     """How many times to repeat a request that failed in a way that may pass."""
-    rate_limit: Annotated[float, BeforeValidator(_per_second), WithJsonSchema({"type": "string"})] | None = (
+    rate_limit: Annotated[float, BeforeValidator(_parse_rate), WithJsonSchema({"type": "string"})] | None = (
         None
     )
     """The most requests to make, such as "5/second" or "600/hour"."""
     database: str | None = None
     """A postgresql://, mysql:// or sqlite:/// address, or any other that SQLAlchemy knows."""
-    table: Annotated[str, AfterValidator(_table)] | None = None
+    table: Annotated[str, AfterValidator(_check_table_name)] | None = None
     """The table or view to read, with its schema if need be."""
     query: str | None = None
     """A SELECT to read, in place of a table."""
@@ -206,7 +206,7 @@ class RemoteSettings(Settings):
     """The tap's stream to load, if it gives several."""
     catalog: str | None = None
     """The tap's catalog file."""
-    python: Annotated[str, AfterValidator(_function)] | None = None
+    python: Annotated[str, AfterValidator(_check_function_name)] | None = None
     """A function that yields records, such as "sources.py:orders"."""
     config: dict[str, Any] = {}
     """The settings of the tap or the function."""
@@ -214,8 +214,8 @@ class RemoteSettings(Settings):
     @property
     def has_cursor(self) -> bool:
         """It sends each row once, and cannot be asked to correct and resend a batch."""
-        code = self.singer or self.python
-        return bool(self.cursor or (code and getattr(self, "delivery", None) == "changes"))
+        program = self.singer or self.python
+        return bool(self.cursor or (program and getattr(self, "delivery", None) == "changes"))
 
     @property
     def table_parts(self) -> list[str]:
@@ -224,8 +224,8 @@ class RemoteSettings(Settings):
         return [part[1:-1].replace('""', '"') if part.startswith('"') else part for part in parts]
 
     @model_validator(mode="after")
-    def _remote_settings_agree(self) -> Self:
-        for setting, origins in _ONLY_WITH.items():
+    def _check_remote_settings(self) -> Self:
+        for setting, origins in _ORIGINS_BY_SETTING.items():
             if setting in self.model_fields_set and not any(getattr(self, origin) for origin in origins):
                 raise Mistake(setting, problem=f"It applies only with {' or '.join(origins)}. Remove it.")
         if self.table and not (self.database or getattr(self, "is_debezium", False)):

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from entrepot.project.columns import Column
-from entrepot.project.settings import Mistake, Name, Settings, Words, expect
-from entrepot.project.shapes import Model
+from entrepot.project.settings import Mistake, Name, Settings, Strings, require_choice
+from entrepot.project.shapes import Shapes
 
 
-def _type(given: str) -> str:
+def _normalise_type(given: str) -> str:
     try:
         return Column.model_validate({"type": given}).type
     except ValueError:
@@ -32,7 +32,7 @@ class Rule(Settings):
     """What the rule means to the business."""
     sql: str = Field(min_length=1, max_length=20_000)
     """One SQL expression on columns, dotted paths and other rules."""
-    type: Annotated[str, AfterValidator(_type)]
+    type: Annotated[str, AfterValidator(_normalise_type)]
     """The type of its result. A filter is a "boolean"."""
     examples: tuple[Example, ...] = ()
     """Inputs with their results, which `entrepot rules` runs."""
@@ -43,7 +43,7 @@ class Lookup(Settings):
     """The source or entity whose paths can start with this lookup's name."""
     to: str
     """The source or entity that is looked into."""
-    key: Words = Field(min_length=1)
+    key: Strings = Field(min_length=1)
     """The columns or paths that hold its key, less the start of business validity."""
     at: str
     """The column or path that holds the time: the row valid, or else inscribed, at that time is read."""
@@ -51,22 +51,22 @@ class Lookup(Settings):
     """What is looked up."""
 
 
-class Rules(Model):
+class Rules(Shapes):
     rules: dict[Name, Rule] = {}
     """Business rules: computed columns and filters."""
     lookups: dict[Name, Lookup] = {}
     """Steps of dotted paths that read another source as of a time, such as the price on the day of a sale."""
 
     @model_validator(mode="after")
-    def _rules_have_free_names(self) -> Self:
+    def _check_rule_and_lookup_names(self) -> Self:
         for table, declared in (("rules", self.rules), ("lookups", self.lookups)):
-            for name, one in declared.items():
-                expect(one.origin, self.shapes, "a source or an entity", table, name, "from")
-                shape = self.shapes[one.origin]
+            for name, definition in declared.items():
+                require_choice(definition.origin, self.shapes, "a source or an entity", table, name, "from")
+                shape = self.shapes[definition.origin]
                 taken = [*shape.columns, *shape.references, *(self.rules if table == "lookups" else ())]
                 if name.lower() in map(str.lower, taken):
                     problem = f"A column, reference or rule of {shape.name} has this name. Choose another."
                     raise Mistake(table, name, problem=problem)
         for name, lookup in self.lookups.items():
-            expect(lookup.to, self.shapes, "a source or an entity", "lookups", name, "to")
+            require_choice(lookup.to, self.shapes, "a source or an entity", "lookups", name, "to")
         return self

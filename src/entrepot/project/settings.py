@@ -28,7 +28,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(known)}." if known else "None is declared."
 
 
-def expect(word: str, choices: Iterable[str], what: str, *place: str) -> None:
+def require_choice(word: str, choices: Iterable[str], what: str, *place: str) -> None:
     """Insist that a setting names something that exists."""
     known = list(choices)
     if word not in known:
@@ -42,24 +42,24 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _only_known_settings(cls, given: Any) -> Any:
+    def _refuse_unknown_settings(cls, given: Any) -> Any:
         if isinstance(given, dict):
             known = [field.alias or name for name, field in cls.model_fields.items()]
             for name in given:
-                expect(name, known, "a setting here", name)
+                require_choice(name, known, "a setting here", name)
         return given
 
 
-def spelled_out(value: object) -> object:
+def dump_given_settings(value: object) -> object:
     """The settings that were given, as plain data. pydantic's own dump would first build a second schema."""
     if isinstance(value, Settings):
-        return {name: spelled_out(getattr(value, name)) for name in sorted(value.model_fields_set)}
+        return {name: dump_given_settings(getattr(value, name)) for name in sorted(value.model_fields_set)}
     if isinstance(value, dict):
-        return {name: spelled_out(inner) for name, inner in value.items()}
-    return list(map(spelled_out, value)) if isinstance(value, tuple | list) else value
+        return {name: dump_given_settings(inner) for name, inner in value.items()}
+    return list(map(dump_given_settings, value)) if isinstance(value, tuple | list) else value
 
 
-def _name(name: str) -> str:
+def _check_name(name: str) -> str:
     if not re.fullmatch(r"[^\W\d_]\w*", name) or len(name.encode()) > LONGEST_NAME:
         raise ValueError(
             f'"{name}" cannot be a name. Start with a letter, go on with letters, digits and _, and stay '
@@ -68,7 +68,7 @@ def _name(name: str) -> str:
     return name
 
 
-def _share(given: Any) -> float:
+def _parse_share(given: Any) -> float:
     match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*%\s*", given) if isinstance(given, str) else None
     if not match:
         raise ValueError('Write a share with its percent sign, such as "5%".')
@@ -80,14 +80,14 @@ _SECONDS |= {"month": 2629746, "year": 31556952}  # Gregorian means
 _SECONDS |= {"s": 1, "min": 60, "m": 60, "h": 3600, "d": 86400, "w": 604800, "y": 31556952}
 
 
-def _duration(given: Any) -> timedelta:
+def _parse_duration(given: Any) -> timedelta:
     match = re.fullmatch(r"\s*(\d{1,9}(?:\.\d+)?)\s*([a-z]+?)s?\s*", str(given))
     if not match or match[2] not in _SECONDS or float(match[1]) * _SECONDS[match[2]] > 1000 * _SECONDS["y"]:
         raise ValueError('Write a duration as a number and a unit, such as "5 minutes" or "3 years".')
     return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
 
 
-def _zone(name: str) -> str:
+def _check_zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
@@ -98,11 +98,11 @@ def _zone(name: str) -> str:
 
 _TEXT = {"type": "string"}
 
-Name = Annotated[str, AfterValidator(_name)]
-Zone = Annotated[str, AfterValidator(_zone)]
-Share = Annotated[float, BeforeValidator(_share), WithJsonSchema({**_TEXT, "pattern": "%$"})]
-Duration = Annotated[timedelta, BeforeValidator(_duration), WithJsonSchema(_TEXT)]
-Words = Annotated[
+Name = Annotated[str, AfterValidator(_check_name)]
+Zone = Annotated[str, AfterValidator(_check_zone)]
+Share = Annotated[float, BeforeValidator(_parse_share), WithJsonSchema({**_TEXT, "pattern": "%$"})]
+Duration = Annotated[timedelta, BeforeValidator(_parse_duration), WithJsonSchema(_TEXT)]
+Strings = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
     WithJsonSchema({"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]}),

@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from entrepot.errors import UsageError
 from entrepot.project.columns import Column, Orphans
-from entrepot.project.settings import LONGEST_NAME, Mistake, Name, Settings, Words, expect, nearest
+from entrepot.project.settings import LONGEST_NAME, Mistake, Name, Settings, Strings, nearest, require_choice
 from entrepot.project.sources import Source
 
 
@@ -39,13 +39,13 @@ class Shape:
 class Entity(Settings):
     description: str | None = None
     """Becomes the comment of its views."""
-    precedence: Words = ()
+    precedence: Strings = ()
     """Its sources, most trusted first. An attribute comes from the first that has a value."""
-    columns: dict[str, Words] = {}
+    columns: dict[str, Strings] = {}
     """Another precedence, for single attributes."""
 
 
-class Model(Settings):
+class Shapes(Settings):
     """The part of the project that marts and documents are derived from."""
 
     sources: dict[Name, Source] = {}
@@ -57,13 +57,13 @@ class Model(Settings):
     def shapes(self) -> dict[str, Shape]:
         """Every source, then every entity that sources name."""
         shapes = {
-            name: Shape(name, s.key_columns, s.stored_columns, {r.name: r for r in _references(s)}, (s,))
+            name: Shape(name, s.key_columns, s.stored_columns, {r.name: r for r in _list_references(s)}, (s,))
             for name, s in self.sources.items()
         }
         for entity in dict.fromkeys(s.entity for s in self.sources.values() if s.entity):
             order = self.entities.get(entity, Entity()).precedence
             members = dict.fromkeys([*order, *(n for n, s in self.sources.items() if s.entity == entity)])
-            shapes[entity] = _merged(entity, [shapes[name] for name in members])
+            shapes[entity] = _merge_shapes(entity, [shapes[name] for name in members])
         return shapes
 
     def shape(self, name: str) -> Shape:
@@ -88,7 +88,7 @@ class Model(Settings):
         return list(dict.fromkeys([*first, *rest]))
 
     @model_validator(mode="after")
-    def _entities_agree(self) -> Self:
+    def _check_entities(self) -> Self:
         members: dict[str, list[Source]] = {}
         for name, source in self.sources.items():
             if source.entity in self.sources:
@@ -96,22 +96,22 @@ class Model(Settings):
             if source.entity:
                 members.setdefault(source.entity, []).append(source)
         for name in self.entities:
-            expect(name, members, "the entity of any source", "entities", name)
+            require_choice(name, members, "the entity of any source", "entities", name)
         for name, sources in members.items():
             _check_entity(name, self.entities.get(name, Entity()), sources)
         return self
 
     @model_validator(mode="after")
-    def _tables_have_their_own_names(self) -> Self:
+    def _check_table_names(self) -> Self:
         """Engines ignore case in names, and a satellite or a link is named after its source."""
         taken: set[tuple[str, str]] = set()
         for name, shape in self.shapes.items():
             source = shape.sources[0]
-            own = [("sat", name)]
+            tables = [("sat", name)]
             if name in self.sources:
-                own += [("sat", f"{name}_{satellite}") for satellite in source.satellites]
-                own += [("link", f"{name}_{link}") for link in shape.references]
-            for kind, table in own:
+                tables += [("sat", f"{name}_{satellite}") for satellite in source.satellites]
+                tables += [("link", f"{name}_{link}") for link in shape.references]
+            for kind, table in tables:
                 if (kind, table.lower()) in taken or len(table.encode()) > LONGEST_NAME + 8:
                     problem = (
                         f"The table name {kind}_{table} is too long, or taken already. Rename a part of it."
@@ -121,7 +121,7 @@ class Model(Settings):
         return self
 
     @model_validator(mode="after")
-    def _slots_are_not_shared(self) -> Self:
+    def _check_slots(self) -> Self:
         """Each source moves its slot on, past changes that the other has yet to read."""
         users: dict[tuple[str | None, str], str] = {}
         for name, source in self.sources.items():
@@ -130,20 +130,20 @@ class Model(Settings):
         return self
 
     @model_validator(mode="after")
-    def _references_fit(self) -> Self:
+    def _check_references(self) -> Self:
         for name, source in self.sources.items():
-            for link in _references(source):
+            for link in _list_references(source):
                 table = "references" if link.name in source.references else "columns"
                 place = ("sources", name, table, link.name)
-                expect(link.target, self.shapes, "a source or an entity", *place)
+                require_choice(link.target, self.shapes, "a source or an entity", *place)
                 for column in link.columns:
-                    expect(column, source.stored_columns, "a column that is kept as a value", *place)
-                homes = {
+                    require_choice(column, source.stored_columns, "a column that is kept as a value", *place)
+                satellites = {
                     next((s for s, held in source.satellites.items() if column in held), "")
                     for column in link.columns
                     if column not in source.key_columns
                 }
-                if len(homes) > 1:
+                if len(satellites) > 1:
                     raise Mistake(*place, problem="Its columns change together. Keep them in one satellite.")
                 target = self.shapes[link.target]
                 wanted = [target.columns[column] for column in target.key]
@@ -157,7 +157,7 @@ class Model(Settings):
         return self
 
 
-def _references(source: Source) -> Iterator[Reference]:
+def _list_references(source: Source) -> Iterator[Reference]:
     for name, column in source.columns.items():
         if column.references:
             yield Reference(name, (name,), column.references, column.orphans)
@@ -165,7 +165,7 @@ def _references(source: Source) -> Iterator[Reference]:
         yield Reference(name, link.columns, link.to, link.orphans)
 
 
-def _merged(entity: str, members: list[Shape]) -> Shape:
+def _merge_shapes(entity: str, members: list[Shape]) -> Shape:
     first = members[0]
     columns = {name: first.columns[name] for name in first.key}
     references: dict[str, Reference] = {}
@@ -180,48 +180,59 @@ def _merged(entity: str, members: list[Shape]) -> Shape:
 
 def _check_entity(name: str, entity: Entity, sources: list[Source]) -> None:
     for source_name in entity.precedence:
-        expect(source_name, [s.name for s in sources], f"a source of {name}", "entities", name, "precedence")
-    describing: dict[str, list[Source]] = {}
+        require_choice(
+            source_name, [s.name for s in sources], f"a source of {name}", "entities", name, "precedence"
+        )
+    sources_by_column: dict[str, list[Source]] = {}
     for source in sources:
-        if _key_types(source) != _key_types(sources[0]):
+        if _list_key_types(source) != _list_key_types(sources[0]):
             raise Mistake(
                 "sources",
                 source.name,
                 "key",
                 problem=f"Sources of one entity need keys of the same types; {sources[0].name} has "
-                f"{', '.join(_key_types(sources[0]))}.",
+                f"{', '.join(_list_key_types(sources[0]))}.",
             )
         for column in source.value_columns:
-            named = [*describing, *sources[0].key_columns]
-            if twin := next(
-                (n for n in named if n.lower() == column.lower() and (n != column or n not in describing)),
+            named = [*sources_by_column, *sources[0].key_columns]
+            if clash := next(
+                (
+                    n
+                    for n in named
+                    if n.lower() == column.lower() and (n != column or n not in sources_by_column)
+                ),
                 None,
             ):
                 place = ("sources", source.name, "columns", column)
                 raise Mistake(
-                    *place, problem=f"{name} has a column {twin} already. Spell it alike, or rename it."
+                    *place, problem=f"{name} has a column {clash} already. Spell it alike, or rename it."
                 )
-            describing.setdefault(column, []).append(source)
+            sources_by_column.setdefault(column, []).append(source)
     for column, order in entity.columns.items():
         place = ("entities", name, "columns", column)
-        expect(column, describing, f"an attribute of {name}", *place)
+        require_choice(column, sources_by_column, f"an attribute of {name}", *place)
         for source_name in order:
-            expect(source_name, [s.name for s in describing[column]], f"a source that has {column}", *place)
-    for column, rivals in describing.items():
-        listed = ", ".join(f'"{s.name}"' for s in rivals)
-        if len({s.columns[column].type for s in rivals}) > 1:
-            place = ("sources", rivals[-1].name, "columns", column)
+            require_choice(
+                source_name,
+                [s.name for s in sources_by_column[column]],
+                f"a source that has {column}",
+                *place,
+            )
+    for column, providers in sources_by_column.items():
+        listed = ", ".join(f'"{s.name}"' for s in providers)
+        if len({s.columns[column].type for s in providers}) > 1:
+            place = ("sources", providers[-1].name, "columns", column)
             raise Mistake(*place, problem=f"Give {column} the same type in {listed}.")
         ranked = {*entity.precedence, *entity.columns.get(column, ())}
-        if len({s.name for s in rivals} - ranked) > 1:
+        if len({s.name for s in providers} - ranked) > 1:
             raise Mistake(
                 "sources",
-                rivals[-1].name,
+                providers[-1].name,
                 "entity",
                 problem=f"Several sources describe {column}. Say which is trusted first: "
                 f"precedence = [{listed}] under [entities.{name}].",
             )
 
 
-def _key_types(source: Source) -> list[str]:
+def _list_key_types(source: Source) -> list[str]:
     return [source.columns[column].type for column in source.key_columns]

@@ -13,7 +13,15 @@ from entrepot.project.files import FileSettings
 from entrepot.project.privacy import SourcePrivacy
 from entrepot.project.quality import SourceQuality
 from entrepot.project.remote import RemoteSettings
-from entrepot.project.settings import Mistake, Name, Settings, Share, Words, expect, spelled_out
+from entrepot.project.settings import (
+    Mistake,
+    Name,
+    Settings,
+    Share,
+    Strings,
+    dump_given_settings,
+    require_choice,
+)
 from entrepot.project.spelling import Spelling
 
 DeliveryKind = Literal["snapshot", "changes", "partition"]
@@ -24,7 +32,7 @@ RESERVED = (
 )
 
 
-def _as_texts(given: Any) -> Any:
+def _to_strings(given: Any) -> Any:
     marks = given if isinstance(given, list) else [given]
     return [str(mark).lower() if isinstance(mark, bool) else str(mark) for mark in marks]
 
@@ -32,7 +40,7 @@ def _as_texts(given: Any) -> Any:
 class Deleted(Settings):
     column: str
     """The column that marks a deletion."""
-    values: Annotated[tuple[str, ...], BeforeValidator(_as_texts, json_schema_input_type=Any)] = ()
+    values: Annotated[tuple[str, ...], BeforeValidator(_to_strings, json_schema_input_type=Any)] = ()
     """The marks of a deletion. With none given, any value but an empty one or a no (0, false) is one."""
 
 
@@ -48,7 +56,7 @@ class Validity(Settings):
 class CompositeReference(Settings):
     to: str
     """The source or entity referred to."""
-    columns: Words
+    columns: Strings
     """The columns that hold its key, in the key's order."""
     orphans: Orphans = "infer"
     """A row whose parent has not come: show it with an inferred member, keep it back, or call it bad."""
@@ -63,7 +71,7 @@ class Source(
     """Becomes the comment of its views."""
     delivery: DeliveryKind
     """Whether a delivery has every key, only changes, or all the rows of one period."""
-    key: Words = Field(min_length=1)
+    key: Strings = Field(min_length=1)
     """The column, or the columns, that tell one row from another."""
     columns: dict[Name, DeclaredColumn]
     """Each a type, or a table of settings."""
@@ -77,7 +85,7 @@ class Source(
     """How deletions are marked."""
     entity: Name | None = None
     """The hub that this source shares with others."""
-    satellites: dict[Name, Words] = {}
+    satellites: dict[Name, Strings] = {}
     """Columns kept in satellites of their own, such as those that change often."""
     references: dict[Name, CompositeReference] = {}
     """References of several columns."""
@@ -108,8 +116,8 @@ class Source(
     @cached_property
     def stored_columns(self) -> dict[str, Column]:
         """The declared columns, less those that only steer the load."""
-        steering = {self.inscribed_at, self.sequence, self.deleted.column if self.deleted else None}
-        return {n: c for n, c in self.columns.items() if n in self.key_columns or n not in steering}
+        control_columns = {self.inscribed_at, self.sequence, self.deleted.column if self.deleted else None}
+        return {n: c for n, c in self.columns.items() if n in self.key_columns or n not in control_columns}
 
     @property
     def value_columns(self) -> tuple[str, ...]:
@@ -144,10 +152,10 @@ class Source(
     @cached_property
     def fingerprint(self) -> str:
         """Changes whenever the definition does."""
-        return hashlib.sha256(repr(spelled_out(self)).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr(dump_given_settings(self)).encode()).hexdigest()[:16]
 
     @model_validator(mode="after")
-    def _has_one_origin(self) -> Self:
+    def _check_single_origin(self) -> Self:
         given = [origin for origin in ORIGINS if getattr(self, origin)]
         if not given:
             raise Mistake(problem=f"Say where its rows come from, with one of: {', '.join(ORIGINS)}.")
@@ -156,14 +164,14 @@ class Source(
         return self
 
     @model_validator(mode="after")
-    def _names_its_own_columns(self) -> Self:
+    def _check_column_settings(self) -> Self:
         for setting, columns in [
             (("key",), self.key),
             (("valid",), [c for c in (self.valid.start, self.valid.end) if c] if self.valid else []),
             *((("references", name), link.columns) for name, link in self.references.items()),
         ]:
             for column in columns:
-                expect(column, self.columns, "a declared column", *setting)
+                require_choice(column, self.columns, "a declared column", *setting)
         seen: set[str] = set()
         for name in self.stored_columns:
             if name.lower() in RESERVED or name.lower() in seen:
@@ -182,16 +190,18 @@ class Source(
         return self
 
     @model_validator(mode="after")
-    def _splits_its_values(self) -> Self:
-        free = list(self.value_columns)
+    def _check_satellites(self) -> Self:
+        unassigned = list(self.value_columns)
         for satellite, columns in self.satellites.items():
             for column in columns:
-                expect(column, free, "a value column that no other satellite has", "satellites", satellite)
-                free.remove(column)
+                require_choice(
+                    column, unassigned, "a value column that no other satellite has", "satellites", satellite
+                )
+                unassigned.remove(column)
         return self
 
     @model_validator(mode="after")
-    def _suits_its_delivery(self) -> Self:
+    def _check_delivery_settings(self) -> Self:
         if self.delivery == "snapshot" and not self.delta_files:
             for setting in ("inscribed_at", "sequence", "deleted"):
                 if getattr(self, setting):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from entrepot.project.settings import Settings, Words, Zone, nearest
+from entrepot.project.settings import Settings, Strings, Zone, nearest
 
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
@@ -24,7 +24,7 @@ _CONVENTIONS: dict[tuple[DecimalMark, DateOrder | None], str] = {
 _LOCALES = {name: convention for convention, names in _CONVENTIONS.items() for name in names.split()}
 
 
-def _locale(given: str) -> str:
+def _normalise_locale(given: str) -> str:
     language, _, country = given.replace("-", "_").partition("_")
     if language.lower() not in _LOCALES or not re.fullmatch(r"([A-Za-z]{2})?", country):
         raise ValueError(
@@ -34,7 +34,7 @@ def _locale(given: str) -> str:
     return f"{language.lower()}_{country.upper()}".rstrip("_")
 
 
-def _date_formats(formats: tuple[str, ...]) -> tuple[str, ...]:
+def _check_date_formats(formats: tuple[str, ...]) -> tuple[str, ...]:
     for pattern in formats:
         if pattern in COUNTED_DATES:
             continue
@@ -57,18 +57,18 @@ def _date_formats(formats: tuple[str, ...]) -> tuple[str, ...]:
 class Spelling(Settings):
     timezone: Zone | None = None
     """The zone of times that carry no offset."""
-    locale: Annotated[str, AfterValidator(_locale)] | None = None
+    locale: Annotated[str, AfterValidator(_normalise_locale)] | None = None
     """The convention for numbers and dates, such as "fr" or "en_US"."""
     decimal_mark: DecimalMark | None = None
     """What stands before the decimals of a number, whatever the locale."""
     date_order: DateOrder | None = None
     """The order of day, month and year in a date such as 01/02/03, whatever the locale."""
-    date_format: Annotated[Words, AfterValidator(_date_formats)] | None = None
+    date_format: Annotated[Strings, AfterValidator(_check_date_formats)] | None = None
     """How dates and times are written besides ISO 8601: patterns such as "%d%m%Y", or "unix", "unix_ms",
     "unix_us", "unix_ns", "unix_days", "excel" or "excel_1904"."""
     century_from: int | None = Field(default=None, ge=1000, le=9900)
     """The first of the hundred years that a year of two digits can mean. By default 1950."""
-    missing: Words | None = None
+    missing: Strings | None = None
     """Marks that stand for no value, such as "-" or "N/A"."""
     trim: bool | None = None
     """Remove the spaces around a text. On by default."""

@@ -3,97 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import model_validator
 
 from entrepot.project.paths import Path, Paths
-from entrepot.project.settings import Mistake, Name, Settings, Words, expect
+from entrepot.project.settings import Mistake, Name, Strings, require_choice
+from entrepot.project.star_settings import DataMart, Dimension, Fact, describe_name_clash
 
 DIMENSION_COLUMNS = ("valid_from", "valid_to", "is_current", "member")
-
-
-def _named(given: Any) -> Any:
-    """Each item is a path, named after its last part, or a table of name = path."""
-    named: dict[str, Any] = {}
-    for item in given if isinstance(given, list | tuple) else [given]:
-        if not isinstance(item, str | dict):
-            raise ValueError('Write a list of columns, such as ["city", { artist = "artist_id.name" }].')
-        for name, path in item.items() if isinstance(item, dict) else [(item.rpartition(".")[2], item)]:
-            if name in named:
-                raise ValueError(_taken(name, path))
-            named[name] = path
-    return named
-
-
-def _taken(name: str, path: str) -> str:
-    return f'Two columns would be named {name}. Remove one, or rename it: {{ other_name = "{path}" }}.'
-
-
-Named = Annotated[
-    dict[Name, str],
-    BeforeValidator(_named, json_schema_input_type=str | dict[str, str] | list[str | dict[str, str]]),
-]
-
-
-class Dimension(Settings):
-    origin: str = Field(alias="from")
-    """The source or entity that describes its members."""
-    description: str | None = None
-    """Becomes the table's comment."""
-    key: Named = {}
-    """For a dimension drawn from a flat export: the columns that tell its members apart."""
-    at: str | None = None
-    """With `key`: the time at which a row describes its member. By default, the `at` of the export's fact."""
-    track: Named = {}
-    """Type 2 attributes: a change starts a new row."""
-    overwrite: Named = {}
-    """Type 1 attributes: every row shows the latest value."""
-    where: Words = ()
-    """Boolean rules or columns that a row must satisfy."""
-
-
-class Role(Settings):
-    dimension: str | None = None
-    """The dimension that plays this role. By default, the one of the role's name."""
-    key: Words = Field(min_length=1)
-    """The columns or paths that hold the dimension's key."""
-
-
-def _from_key_alone(given: Any) -> Any:
-    return given if isinstance(given, dict) else {"key": given}
-
-
-class Fact(Settings):
-    origin: str = Field(alias="from")
-    """The source or entity that has one row for each fact."""
-    description: str | None = None
-    """Becomes the table's comment."""
-    at: str | None = None
-    """The date or time of the fact. It gives `date_sk`, and chooses the row of each dimension."""
-    dimensions: dict[
-        Name, Annotated[Role, BeforeValidator(_from_key_alone, json_schema_input_type=str | list[str] | Role)]
-    ] = {}
-    """Each gives a `<role>_sk`."""
-    dates: Named = {}
-    """Further dates. Each gives a `<name>_sk` into the calendar."""
-    degenerate: Named = {}
-    """Codes and labels kept in the fact itself, such as an invoice's number."""
-    measures: Named = {}
-    """The figures: columns, paths or rules."""
-    where: Words = ()
-    """Boolean rules or columns that a row must satisfy."""
-
-
-class DataMart(Settings):
-    description: str | None = None
-    """Whom it serves."""
-    facts: Words = ()
-    """Each brings its dimensions and the calendar."""
-    dimensions: Words = ()
-    """Further dimensions."""
-    export: Words = ()
-    """Copies of this data mart that `run` keeps current: a .duckdb file, or a folder of Parquet files."""
 
 
 @dataclass(frozen=True)
@@ -159,8 +77,8 @@ class FactTable:
 
     @property
     def paths(self) -> list[Path]:
-        codes = [path for pointer in self.pointers.values() for path in pointer.key]
-        return [*self.where, *self.values.values(), *codes, *filter(None, self.dates.values())]
+        key_paths = [path for pointer in self.pointers.values() for path in pointer.key]
+        return [*self.where, *self.values.values(), *key_paths, *filter(None, self.dates.values())]
 
     @property
     def columns(self) -> dict[str, str]:
@@ -179,16 +97,16 @@ class Star(Paths):
     """Each becomes `mart.fact_<name>`."""
     marts: dict[Name, DataMart] = {}
     """Each becomes a schema of views, `mart_<name>`."""
-    export: Words = ()
+    export: Strings = ()
     """Copies of the marts that `run` keeps current: a .duckdb file, or a folder of Parquet files."""
 
     @cached_property
     def dimension_tables(self) -> dict[str, DimensionTable]:
-        return {name: self._dimension(name, declared) for name, declared in self.dimensions.items()}
+        return {name: self._resolve_dimension(name, declared) for name, declared in self.dimensions.items()}
 
     @cached_property
     def fact_tables(self) -> dict[str, FactTable]:
-        return {name: self._fact(name, declared) for name, declared in self.facts.items()}
+        return {name: self._resolve_fact(name, declared) for name, declared in self.facts.items()}
 
     def mart_relations(self, mart: str | None = None) -> list[str]:
         """The tables of the star, or those that a data mart shows; dimensions first."""
@@ -198,18 +116,18 @@ class Star(Paths):
         dimensions += ["date"] if facts else []
         return list(dict.fromkeys([*(f"dim_{name}" for name in dimensions), *(f"fact_{n}" for n in facts)]))
 
-    def _dimension(self, name: str, given: Dimension) -> DimensionTable:
+    def _resolve_dimension(self, name: str, given: Dimension) -> DimensionTable:
         place = ("dimensions", name)
-        expect(given.origin, self.shapes, "a source or an entity", *place, "from")
-        own = self.business_key(given.origin)
+        require_choice(given.origin, self.shapes, "a source or an entity", *place, "from")
+        business_key = self.business_key(given.origin)
         taken = {f"{name}_sk".lower(), *DIMENSION_COLUMNS}
-        declared = given.key or {path.name: path.name for path in own}
-        key = self._columns(given.origin, declared, taken, *place, "key")
-        flat = set(key.values()) != set(own)
+        declared = given.key or {path.name: path.name for path in business_key}
+        key = self._resolve_columns(given.origin, declared, taken, *place, "key")
+        flat = set(key.values()) != set(business_key)
         if not key or any(path.kind in ("float", "json") for path in key.values()):
             raise Mistake(*place, "key", problem="Give the dimension a key, with no float or json in it.")
         if not flat:  # a composite reference gives the parts in the source's order
-            self.expect_key(list(key.values()), own, given.origin, *place, "key")
+            self.require_matching_key(list(key.values()), business_key, given.origin, *place, "key")
         if given.at and not flat:
             raise Mistake(
                 *place, "at", problem="It applies only with a key of the dimension's own. Remove it."
@@ -222,17 +140,17 @@ class Star(Paths):
             name,
             given.origin,
             key,
-            self._columns(given.origin, given.track, taken, *place, "track"),
-            self._columns(given.origin, given.overwrite, taken, *place, "overwrite"),
-            self.filters(given.origin, given.where, *place, "where"),
+            self._resolve_columns(given.origin, given.track, taken, *place, "track"),
+            self._resolve_columns(given.origin, given.overwrite, taken, *place, "overwrite"),
+            self.resolve_filters(given.origin, given.where, *place, "where"),
             flat,
-            self.time(given.origin, at[0], *place, "at") if at else None,
+            self.resolve_time(given.origin, at[0], *place, "at") if at else None,
             given.description,
         )
 
-    def _fact(self, name: str, given: Fact) -> FactTable:
+    def _resolve_fact(self, name: str, given: Fact) -> FactTable:
         place, origin = ("facts", name), given.origin
-        expect(origin, self.shapes, "a source or an entity", *place, "from")
+        require_choice(origin, self.shapes, "a source or an entity", *place, "from")
         for source in self.shapes[origin].sources:
             if source.delivery == "snapshot" and source.absent is None:
                 raise Mistake(
@@ -241,42 +159,46 @@ class Star(Paths):
                     'lacks: absent = "deleted", or absent = "kept" for an export of the last days only.',
                 )
         taken = {"date_sk"}
-        key = self._columns(origin, {c: c for c in self.shapes[origin].key}, taken, *place, "from")
-        at = self.time(origin, given.at, *place, "at") if given.at else None
+        key = self._resolve_columns(origin, {c: c for c in self.shapes[origin].key}, taken, *place, "from")
+        at = self.resolve_time(origin, given.at, *place, "at") if given.at else None
         dated = {at.name: at.text} if at and at not in key.values() else {}
-        values = self._columns(origin, dated, taken, *place, "at")
+        values = self._resolve_columns(origin, dated, taken, *place, "at")
         pointers = {}
-        for role, played in given.dimensions.items():
+        for role, role_settings in given.dimensions.items():
             here = (*place, "dimensions", role)
-            dimension = played.dimension or role
+            dimension = role_settings.dimension or role
             if dimension == "date":
                 raise Mistake(
-                    *here, problem=f'Give the first date as at = "{played.key[0]}", others as dates.'
+                    *here, problem=f'Give the first date as at = "{role_settings.key[0]}", others as dates.'
                 )
-            expect(dimension, self.dimensions, "a dimension", *here)
-            parts = self.paths(origin, played.key, *here)
-            self.expect_key(parts, list(self.dimension_tables[dimension].key.values()), dimension, *here)
-            _claim(f"{role}_sk", played.key[0], taken, *here)
+            require_choice(dimension, self.dimensions, "a dimension", *here)
+            parts = self.resolve_key(origin, role_settings.key, *here)
+            self.require_matching_key(
+                parts, list(self.dimension_tables[dimension].key.values()), dimension, *here
+            )
+            _reserve_name(f"{role}_sk", role_settings.key[0], taken, *here)
             pointers[f"{role}_sk"] = Pointer(dimension, parts)
         dates = {"date_sk": at}
         for role, text in given.dates.items():
-            _claim(f"{role}_sk", text, taken, *place, "dates")
-            dates[f"{role}_sk"] = self.time(origin, text, *place, "dates")
+            _reserve_name(f"{role}_sk", text, taken, *place, "dates")
+            dates[f"{role}_sk"] = self.resolve_time(origin, text, *place, "dates")
         for setting in ("degenerate", "measures"):
             # A column that the fact has anyway, as its key or its time, may be listed too.
             shown = {column: path.text for column, path in {**key, **values}.items()}
             listed = {c: text for c, text in getattr(given, setting).items() if shown.get(c) != text}
-            values |= self._columns(origin, listed, taken, *place, setting)
-        where = self.filters(origin, given.where, *place, "where")
+            values |= self._resolve_columns(origin, listed, taken, *place, setting)
+        where = self.resolve_filters(origin, given.where, *place, "where")
         return FactTable(name, origin, key, pointers, dates, at, values, where, given.description)
 
-    def _columns(self, shape: str, named: Mapping[str, str], taken: set[str], *place: str) -> dict[str, Path]:
+    def _resolve_columns(
+        self, shape: str, named: Mapping[str, str], taken: set[str], *place: str
+    ) -> dict[str, Path]:
         for name, text in named.items():
-            _claim(name, text, taken, *place)
+            _reserve_name(name, text, taken, *place)
         return {name: self.path(shape, text, *place) for name, text in named.items()}
 
     @model_validator(mode="after")
-    def _star_resolves(self) -> Self:
+    def _check_star(self) -> Self:
         for table, reserved in (("dimensions", {"date"}), ("facts", set()), ("marts", set())):
             for name in getattr(self, table):
                 if name.lower() in reserved:
@@ -286,10 +208,10 @@ class Star(Paths):
             if not mart.facts and not mart.dimensions:
                 raise Mistake("marts", name, problem="Say what it shows, with facts or dimensions.")
             for fact in mart.facts:
-                expect(fact, self.facts, "a fact", "marts", name, "facts")
+                require_choice(fact, self.facts, "a fact", "marts", name, "facts")
             for dimension in mart.dimensions:
                 known = [*self.dimensions, *(["date"] if self.facts else [])]
-                expect(dimension, known, "a dimension", "marts", name, "dimensions")
+                require_choice(dimension, known, "a dimension", "marts", name, "dimensions")
         tables = [*self.dimension_tables, *self.fact_tables]
         if self.export and not tables:
             raise Mistake("export", problem="There is nothing to export. Declare a dimension or a fact.")
@@ -300,7 +222,7 @@ class Star(Paths):
         return self
 
 
-def _claim(name: str, path: str, taken: set[str], *place: str) -> None:
+def _reserve_name(name: str, path: str, taken: set[str], *place: str) -> None:
     if name.lower() in taken:
-        raise Mistake(*place, problem=_taken(name, path))
+        raise Mistake(*place, problem=describe_name_clash(name, path))
     taken.add(name.lower())

@@ -22,7 +22,7 @@ class Storage(Settings):
 
     @field_validator("memory")
     @classmethod
-    def _enough_memory(cls, memory: str) -> str:
+    def _check_memory(cls, memory: str) -> str:
         size = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([MG])i?B", memory)
         if not size or float(size[1]) * (1000 if size[2] == "G" else 1) < 64:
             raise ValueError('Write a size of at least 64MB, such as "640MB" or "4GB".')
@@ -30,7 +30,7 @@ class Storage(Settings):
 
     @field_validator("prefix")
     @classmethod
-    def _plain_prefix(cls, prefix: str) -> str:
+    def _check_prefix(cls, prefix: str) -> str:
         if not re.fullmatch(r"((?!pg_)[a-z][a-z0-9_]{0,29})?", prefix):
             raise ValueError(
                 'Write a prefix such as "shop_": a small letter, then up to 29 more, digits or _. Not "pg_".'

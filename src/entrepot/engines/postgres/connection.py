@@ -63,7 +63,7 @@ def _configure(connection: Connection, zone: str, patience: float) -> None:
     if connection.info.parameter_status("server_encoding") != "UTF8":
         raise WarehouseError("The database must be able to hold any text. Create one with ENCODING 'UTF8'.")
     settings = _SETTINGS | {"TimeZone": zone, "lock_timeout": str(max(1, round(patience * 1000)))}
-    with explained():
+    with translate_errors():
         connection.execute(
             "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS s (name, value)",
             [list(settings), list(settings.values())],
@@ -74,7 +74,7 @@ def _configure(connection: Connection, zone: str, patience: float) -> None:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     try:
         yield
     except errors.LockNotAvailable as error:
@@ -85,17 +85,17 @@ def explained() -> Iterator[None]:
     except errors.DependentObjectsStillExist as error:
         others = "; ".join((error.diag.message_detail or "").splitlines()[:3])
         raise WarehouseError(
-            f"PostgreSQL: {words(error)}: {others}. Entrepot drops nothing that it did not make. "
+            f"PostgreSQL: {describe_error(error)}: {others}. Entrepot drops nothing that it did not make. "
             "Drop that yourself, run again, then create it anew."
         ) from error
     except psycopg.DataError as error:  # its words quote the value, in whatever language the server speaks
         kind = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(error).__name__).lower()
         raise WarehouseError(f"PostgreSQL: {kind}.") from error
     except psycopg.Error as error:
-        raise WarehouseError(f"PostgreSQL: {words(error)}.") from error
+        raise WarehouseError(f"PostgreSQL: {describe_error(error)}.") from error
 
 
-def words(error: psycopg.Error) -> str:
+def describe_error(error: psycopg.Error) -> str:
     """Without the detail and the context, which quote rows."""
     return _first_line(error.diag.message_primary or str(error))
 

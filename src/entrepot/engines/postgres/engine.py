@@ -15,11 +15,11 @@ import psycopg
 from entrepot.engines.dialect import Dialect
 from entrepot.engines.engine import Lookup, Mode, Relations, in_utc
 from entrepot.engines.postgres import indexes
-from entrepot.engines.postgres.beside import beside
-from entrepot.engines.postgres.connection import explained, reach, words
+from entrepot.engines.postgres.connection import describe_error, reach, translate_errors
 from entrepot.engines.postgres.inventory import Inventory
 from entrepot.engines.postgres.scrubbing import scrub
-from entrepot.engines.server import READ_ONLY, Server
+from entrepot.engines.postgres.second_connection import run_on_second_connection
+from entrepot.engines.server import READ_ONLY_ADVICE, Server
 from entrepot.errors import UsageError
 from entrepot.project import Project
 from entrepot.sql import names, quote
@@ -40,7 +40,7 @@ _TYPES = {
 }
 _LOCAL_TYPES = {"DOUBLE": "DOUBLE PRECISION", "TINYINT": "SMALLINT", "HUGEINT": "NUMERIC", "VARCHAR": "TEXT"}
 _DAY_NUMBER = "replace(CAST({0} AS TEXT), '-', '')"  # about twice as fast as taking a date apart
-_MANY = 2000  # new rows; more of them, unknown to the planner, could lead it into a nested loop
+_ANALYZE_THRESHOLD = 2000  # new rows; more of them, unknown to the planner, could lead it into a nested loop
 
 
 class Postgres(Server):
@@ -49,23 +49,25 @@ class Postgres(Server):
     def __init__(self, project: Project, address: str, scratch: Path, *, mode: Mode, patience: float) -> None:
         super().__init__(project, scratch)
         self.dialect = Dialect("postgres", _TYPES, project.prefix, ' COLLATE "C"', _DAY_NUMBER)
-        self._reach = partial(reach, address, project.zone.key, patience)
-        self._connection = self._reach()
+        self._connect = partial(reach, address, project.zone.key, patience)
+        self._connection = self._connect()
         self._inventory = Inventory(self)
         self._mode, self._patience = mode, patience
         self._inside = False
         self._numbers = count()
-        self._work: dict[tuple[str, str], str] = {}  # by name and columns
-        self._temporary: list[str] = []
-        self._filled: set[str] = set()
-        self._later: set[str] = set()  # filled with `index_later`
-        self._readers = f"hashtextextended({self.dialect.literal(f'entrepot readers {project.prefix}')}, 0)"
+        self._reusable_tables: dict[tuple[str, str], str] = {}  # by name and columns
+        self._temp_tables: list[str] = []
+        self._to_index_at_commit: set[str] = set()
+        self._to_index_later: set[str] = set()  # filled with `index_later`
+        self._readers_lock = (
+            f"hashtextextended({self.dialect.literal(f'entrepot readers {project.prefix}')}, 0)"
+        )
         try:
             if mode != "read":
                 lock = self.dialect.literal(f"entrepot {project.prefix}")
                 self._run(f"SELECT pg_advisory_lock(hashtextextended({lock}, 0))")
             else:
-                self._run(f"SELECT pg_advisory_lock_shared({self._readers})")
+                self._run(f"SELECT pg_advisory_lock_shared({self._readers_lock})")
             if mode != "write":  # one snapshot for the whole session, and nothing committed
                 self._run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         except BaseException:
@@ -73,26 +75,26 @@ class Postgres(Server):
             raise
 
     def _run(self, statement: str) -> psycopg.Cursor[Any]:
-        with explained():
+        with translate_errors():
             return self._connection.execute(statement.encode())
 
-    def _alone(self) -> AbstractContextManager[object]:
+    def _isolate_failure(self) -> AbstractContextManager[object]:
         """A statement that fails must not spoil the transaction that is a whole session."""
         return nullcontext() if self._inside or self._mode == "write" else self._connection.transaction()
 
     def execute(self, statement: str) -> None:
-        with explained(), self._alone():
+        with translate_errors(), self._isolate_failure():
             self._run(statement)
 
     def rows(self, select: str) -> list[tuple[Any, ...]]:
-        with explained(), self._alone():
+        with translate_errors(), self._isolate_failure():
             return in_utc(self._run(select).fetchall())
 
     @contextmanager
-    def _cursor(self, select: str) -> Iterator[psycopg.Cursor[Any]]:
+    def _open_server_cursor(self, select: str) -> Iterator[psycopg.Cursor[Any]]:
         """On the server, so that rows come as they are read."""
-        alone = self._mode == "write" and not self._inside
-        with self._connection.cursor(f"rows_{next(self._numbers)}", withhold=alone) as cursor:
+        outside_transaction = self._mode == "write" and not self._inside
+        with self._connection.cursor(f"rows_{next(self._numbers)}", withhold=outside_transaction) as cursor:
             yield cursor.execute(select.encode())
 
     def stream(self, select: str) -> pa.RecordBatchReader:
@@ -100,28 +102,28 @@ class Postgres(Server):
 
         from entrepot.engines.postgres.results import Result
 
-        with explained(), ExitStack() as opening:
-            result = Result(opening.enter_context(self._cursor(select)), self.project.zone.key)
-            schema = result.schema(self._scales(select, result.types))
+        with translate_errors(), ExitStack() as opening:
+            result = Result(opening.enter_context(self._open_server_cursor(select)), self.project.zone.key)
+            schema = result.schema(self._measure_scales(select, result.types))
             cursor = opening.pop_all()
 
         def batches() -> Iterator[pa.RecordBatch]:
-            with explained(), cursor:
+            with translate_errors(), cursor:
                 yield from result.batches(schema)
 
         return pa.RecordBatchReader.from_batches(schema, batches())
 
     def fetch(self, name: str, select: str) -> str:
         """Unlike `stream`, it also takes times that Python has no room for."""
-        from entrepot.engines.postgres.fetching import copy_out
+        from entrepot.engines.postgres.download import copy_out
         from entrepot.engines.postgres.results import Result
 
-        with explained(), self._alone():
+        with translate_errors(), self._isolate_failure():
             shape = Result(self._run(f"SELECT * FROM ({select}) AS shape LIMIT 0"), self.project.zone.key)
-            schema = shape.schema(self._scales(select, shape.types))
-            return copy_out(self._connection, select, schema, partial(self._hold, name))
+            schema = shape.schema(self._measure_scales(select, shape.types))
+            return copy_out(self._connection, select, schema, partial(self._store_locally, name))
 
-    def _scales(self, select: str, types: Sequence[object]) -> dict[int, int | None]:
+    def _measure_scales(self, select: str, types: Sequence[object]) -> dict[int, int | None]:
         """A decimal loses its declared scale in CASE or coalesce, though its values keep it."""
         unknown = [number for number, kind in enumerate(types) if kind is None]
         if not unknown:
@@ -137,22 +139,22 @@ class Postgres(Server):
 
         try:
             with self._connection.transaction(force_rollback=True), ExitStack() as cursors:
-                usual = "SET LOCAL work_mem TO DEFAULT; SET LOCAL enable_parallel_hash TO DEFAULT"
-                self._connection.execute(f"SET TRANSACTION READ ONLY; {usual}".encode())
+                reset_settings = "SET LOCAL work_mem TO DEFAULT; SET LOCAL enable_parallel_hash TO DEFAULT"
+                self._connection.execute(f"SET TRANSACTION READ ONLY; {reset_settings}".encode())
                 if re.match(r"\s*(explain|show)\b", query, re.IGNORECASE):
                     with self._connection.pipeline():  # whose protocol takes only one statement
                         cursor = self._connection.execute(query.encode())
                 else:
-                    cursor = cursors.enter_context(self._cursor(query))
+                    cursor = cursors.enter_context(self._open_server_cursor(query))
                 return Result(cursor, self.project.zone.key).table()
         except (
             psycopg.errors.SyntaxError,
             psycopg.errors.ReadOnlySqlTransaction,
             psycopg.NotSupportedError,
         ) as error:
-            raise UsageError(f"The query failed: {words(error)}. {READ_ONLY}") from None
+            raise UsageError(f"The query failed: {describe_error(error)}. {READ_ONLY_ADVICE}") from None
         except psycopg.Error as error:
-            raise UsageError(f"The query failed: {words(error)}.") from None
+            raise UsageError(f"The query failed: {describe_error(error)}.") from None
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -161,90 +163,96 @@ class Postgres(Server):
             return
         self._inside = True
         try:
-            with explained(), self._connection.transaction():
+            with translate_errors(), self._connection.transaction():
                 yield
-                if self._work:
-                    self._run(f"DROP TABLE IF EXISTS {', '.join(self._temporary)}")
-                if self._filled:
-                    self._inventory.index(self._filled)
+                if self._reusable_tables:
+                    self._run(f"DROP TABLE IF EXISTS {', '.join(self._temp_tables)}")
+                if self._to_index_at_commit:
+                    self._inventory.build_indexes(self._to_index_at_commit)
         except BaseException:
             self._inventory = Inventory(self)
             raise
         finally:
             self._inside = False
-            self._work.clear()
-            self._temporary.clear()
-            self._filled.clear()
+            self._reusable_tables.clear()
+            self._temp_tables.clear()
+            self._to_index_at_commit.clear()
 
-    def _room(self, name: str, columns: str, select: str = "") -> str:
+    def _prepare_temp_table(self, name: str, columns: str, select: str = "") -> str:
         """An empty temporary table. One is used again where it can be, since even a dropped table holds
         its locks until the transaction ends, and a long replay would run out of them."""
-        self._inventory.index(self._later)  # work tables are joined to the vault through its indexes
-        self._later.clear()
-        table = self._work.get((name, columns))
+        self._inventory.build_indexes(
+            self._to_index_later
+        )  # work tables are joined to the vault through its indexes
+        self._to_index_later.clear()
+        table = self._reusable_tables.get((name, columns))
         if table is None or table in select:
             table = f"pg_temp.{quote(f'work_{next(self._numbers)}_{name[:40]}')}"
-            self._work[name, columns] = table
-            self._temporary.append(table)
+            self._reusable_tables[name, columns] = table
+            self._temp_tables.append(table)
         self._run(f"CREATE TEMP TABLE IF NOT EXISTS {table} {columns}; TRUNCATE {table}")
         return table
 
     def work(self, name: str, select: str) -> str:
-        with explained(), self._alone():
+        with translate_errors(), self._isolate_failure():
             shape = self._run(f"SELECT * FROM ({select}) AS shape LIMIT 0").description or []
-            table = self._room(name, _columns({c.name: c.type_display for c in shape}), select)
+            table = self._prepare_temp_table(
+                name, _format_columns({c.name: c.type_display for c in shape}), select
+            )
             self._run(f"INSERT INTO {table} SELECT * FROM ({select}) AS result; ANALYZE {table}")
         return table
 
     def receive(self, name: str, select: str) -> str:
-        from entrepot.engines.postgres.copying import copy_in
+        from entrepot.engines.postgres.upload import copy_in
 
         rows = self.local.sql(select)
         types = (_LOCAL_TYPES.get(str(kind), str(kind)) for kind in rows.types)
-        with explained(), self._alone():
-            table = self._room(name, _columns(dict(zip(rows.columns, types, strict=True))))
+        with translate_errors(), self._isolate_failure():
+            table = self._prepare_temp_table(
+                name, _format_columns(dict(zip(rows.columns, types, strict=True)))
+            )
             copy_in(self._connection, table, rows.columns, self.local, select)
             self._run(f"ANALYZE {table}")
         return table
 
     def append(self, table: str, columns: Sequence[str], select: str) -> None:
-        self._fill(table, lambda: self._run(f"INSERT INTO {table} ({names(columns)}) {select}").rowcount)
+        self._add_rows(table, lambda: self._run(f"INSERT INTO {table} ({names(columns)}) {select}").rowcount)
 
     def load(self, table: str, columns: Sequence[str], select: str, *, index_later: bool = False) -> None:
-        from entrepot.engines.postgres.copying import copy_in, without_defaults
+        from entrepot.engines.postgres.upload import copy_in, omit_default_columns
 
         def add() -> int:
-            sent, rows = without_defaults(self._connection, table, columns, self.local, select)
+            sent, rows = omit_default_columns(self._connection, table, columns, self.local, select)
             return copy_in(self._connection, table, sent, self.local, rows)
 
-        self._fill(table, add, index_later)
+        self._add_rows(table, add, index_later)
 
-    def _fill(self, table: str, add: Callable[[], int], index_later: bool = False) -> None:
-        with explained(), self.transaction() if self._mode == "write" else self._alone():
+    def _add_rows(self, table: str, add: Callable[[], int], index_later: bool = False) -> None:
+        with translate_errors(), self.transaction() if self._mode == "write" else self._isolate_failure():
             if added := add():
-                (self._later if index_later else self._filled).add(table)
-            if added > _MANY:
-                self._inventory.index(self._filled & {table})
+                (self._to_index_later if index_later else self._to_index_at_commit).add(table)
+            if added > _ANALYZE_THRESHOLD:
+                self._inventory.build_indexes(self._to_index_at_commit & {table})
                 self._run(f"ANALYZE {table}")
 
     @contextmanager
     def indexing(self) -> Iterator[None]:
-        self._later.clear()
-        if not (due := self._inventory.due()):
+        self._to_index_later.clear()
+        if not (due := self._inventory.find_tables_to_index()):
             yield
             return
-        with beside(self._reach, self._inventory.indexing(due)):
+        with run_on_second_connection(self._connect, self._inventory.build_index_sql(due)):
             yield
         self._inventory = Inventory(self)
         with self.transaction():
-            self._inventory.index(due)
+            self._inventory.build_indexes(due)
 
     def seek(self, table: str, key: Mapping[str, str]) -> None:
-        if self.rows(indexes.serving(self.dialect, table, key)):
+        if self.rows(indexes.select_matching(self.dialect, table, key)):
             return
-        create = f"CREATE INDEX ON {table} {indexes.definition(self.dialect, key, Lookup(list(key)))}"
+        create = f"CREATE INDEX ON {table} {indexes.build_definition(self.dialect, key, Lookup(list(key)))}"
         too_long = psycopg.errors.ProgramLimitExceeded  # for a B-tree: such rows are found by scanning
-        with explained(), suppress(too_long), self._connection.transaction():
+        with translate_errors(), suppress(too_long), self._connection.transaction():
             self._connection.execute(create.encode())
 
     def numbered(self, select: str) -> str:
@@ -254,34 +262,34 @@ class Postgres(Server):
         return dict(self._inventory.relations)
 
     def create_schema(self, schema: str) -> None:
-        self._inventory.make_schema(schema)
+        self._inventory.create_schema(schema)
 
     def create_table(
         self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Lookup] = ()
     ) -> None:
         self.create_schema(schema)
-        wanted = [indexes.definition(self.dialect, columns, on) for on in lookups]
-        self._inventory.claim(schema, name, list(columns), wanted)
+        wanted = [indexes.build_definition(self.dialect, columns, lookup) for lookup in lookups]
+        self._inventory.register(schema, name, list(columns), wanted)
         super().create_table(schema, name, columns)
 
-    def expect(self, table: str, usual: Mapping[str, object]) -> None:
-        defaults = (f"ALTER {quote(c)} SET DEFAULT {self.dialect.literal(v)}" for c, v in usual.items())
-        self.execute(f"ALTER TABLE {table} {', '.join(defaults)}")
+    def expect(self, table: str, defaults: Mapping[str, object]) -> None:
+        clauses = (f"ALTER {quote(c)} SET DEFAULT {self.dialect.literal(v)}" for c, v in defaults.items())
+        self.execute(f"ALTER TABLE {table} {', '.join(clauses)}")
 
     def create_view(self, schema: str, name: str, select: str) -> None:
         self.create_schema(schema)
-        self._inventory.claim(schema, name)
+        self._inventory.register(schema, name)
         super().create_view(schema, name, select)
 
     def drop(self, schema: str, name: str) -> None:
         if self._mode == "write" and (schema, name) in self._inventory.relations:
             # To an older snapshot, a new table would look empty. Views go first, so they wait too.
-            self._run(f"SELECT pg_advisory_xact_lock({self._readers})")
+            self._run(f"SELECT pg_advisory_xact_lock({self._readers_lock})")
         super().drop(schema, name)
-        self._inventory.release(schema, name)
+        self._inventory.unregister(schema, name)
 
     def scrub(self) -> list[str]:
-        tables = [self.dialect.table(*place) for place, kind in self.relations().items() if kind == "table"]
+        tables = [self.dialect.table(*key) for key, kind in self.relations().items() if kind == "table"]
         return scrub(self, tables, self._patience)
 
     def close(self) -> None:
@@ -289,5 +297,5 @@ class Postgres(Server):
         super().close()
 
 
-def _columns(types: Mapping[str, str]) -> str:
+def _format_columns(types: Mapping[str, str]) -> str:
     return "(" + ", ".join(f"{quote(column)} {kind}" for column, kind in types.items()) + ")"

@@ -7,17 +7,17 @@ from entrepot.engines.engine import Lookup
 from entrepot.sql import names, quote
 
 
-def definition(dialect: Dialect, columns: Mapping[str, str], on: Lookup) -> str:
+def build_definition(dialect: Dialect, columns: Mapping[str, str], lookup: Lookup) -> str:
     """What follows the table in CREATE INDEX."""
-    if on.rising:  # a summary of each few pages, which costs next to nothing
-        return f"USING brin ({names(on.columns)}) WITH (pages_per_range = 16, autosummarize = on)"
+    if lookup.rising:  # a summary of each few pages, which costs next to nothing
+        return f"USING brin ({names(lookup.columns)}) WITH (pages_per_range = 16, autosummarize = on)"
     # Lookups are by equality, for which comparing bytes is enough.
-    texts = {column for column in on.columns if dialect.type(columns[column]) == "TEXT"}
-    keys = ", ".join(quote(column) + " text_pattern_ops" * (column in texts) for column in on.columns)
-    return f"({keys})" + (f" WHERE {on.where}" if on.where else "")
+    texts = {column for column in lookup.columns if dialect.type(columns[column]) == "TEXT"}
+    keys = ", ".join(quote(column) + " text_pattern_ops" * (column in texts) for column in lookup.columns)
+    return f"({keys})" + (f" WHERE {lookup.where}" if lookup.where else "")
 
 
-def serving(dialect: Dialect, table: str, key: Collection[str]) -> str:
+def select_matching(dialect: Dialect, table: str, key: Collection[str]) -> str:
     """Selects the table's B-trees that begin with these columns, in any order."""
     return f"""
         SELECT indexrelid FROM pg_index AS i

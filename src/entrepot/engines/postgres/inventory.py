@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from entrepot.engines.engine import Engine, Relations
-from entrepot.engines.server import foreign_relation, foreign_schema
+from entrepot.engines.server import foreign_relation_error, foreign_schema_error
 from entrepot.errors import ProjectError
 from entrepot.sql import quote, union
 
 _NAME = "entrepot_inventory"
-_LONGEST = 63  # bytes of a name; PostgreSQL cuts longer ones short in silence
+_MAX_NAME_BYTES = 63  # bytes of a name; PostgreSQL cuts longer ones short in silence
 Indexes = Sequence[str]  # each is what follows the table in CREATE INDEX
 
 
@@ -22,7 +22,7 @@ class Inventory:
         self.table = self.dialect.table("audit", _NAME)
 
     @cached_property
-    def _made(self) -> dict[tuple[str, str], Indexes]:
+    def _entries(self) -> dict[tuple[str, str], Indexes]:
         """Each relation with the indexes that it still lacks. A schema is listed with no name."""
         if not self._exists("audit", _NAME):
             return {}
@@ -32,24 +32,24 @@ class Inventory:
     @cached_property
     def relations(self) -> Relations:
         prefix, literal = self.dialect.prefix, self.dialect.literal
-        schemas = ", ".join(literal(prefix + schema) for schema, name in self._made if not name)
+        schemas = ", ".join(literal(prefix + schema) for schema, name in self._entries if not name)
         present = self.engine.rows(f"{_RELATIONS} WHERE nspname IN ({schemas})") if schemas else []
         found = {(schema.removeprefix(prefix), name): kind for schema, name, kind in present}
-        return {place: kind for place, kind in found.items() if place in self._made}
+        return {key: kind for key, kind in found.items() if key in self._entries}
 
     def _exists(self, schema: str, name: str) -> bool:
         schema, name = map(self.dialect.literal, (self.dialect.prefix + schema, name))
         return bool(self.engine.rows(f"{_RELATIONS} WHERE nspname = {schema} AND relname = {name}"))
 
-    def make_schema(self, schema: str) -> None:
-        full, first = self.dialect.prefix + schema, not self._made
+    def create_schema(self, schema: str) -> None:
+        full, first = self.dialect.prefix + schema, not self._entries
         if first and schema != "audit":
-            self.make_schema("audit")
+            self.create_schema("audit")
             first = False
-        _vet(full)
+        _check_name_length(full)
         if self.engine.rows(f"SELECT 1 FROM pg_namespace WHERE nspname = {self.dialect.literal(full)}"):
-            if (schema, "") not in self._made:
-                raise foreign_schema(full)
+            if (schema, "") not in self._entries:
+                raise foreign_schema_error(full)
             return
         self.engine.execute(f"CREATE SCHEMA {quote(full)}")
         if first:
@@ -57,57 +57,57 @@ class Inventory:
                 f"CREATE TABLE {self.table} "
                 "(schema_name text, name text, unindexed text, PRIMARY KEY (schema_name, name))"
             )
-        self._note(schema, "", [])
+        self._save_entry(schema, "", [])
 
-    def claim(self, schema: str, name: str, columns: Sequence[str] = (), indexes: Indexes = ()) -> None:
+    def register(self, schema: str, name: str, columns: Sequence[str] = (), indexes: Indexes = ()) -> None:
         """Call it before a relation is made."""
-        for word in (name, *columns):
-            _vet(word)
+        for identifier in (name, *columns):
+            _check_name_length(identifier)
         if (schema, name) not in self.relations and self._exists(schema, name):
-            raise foreign_relation(f"{self.dialect.prefix}{schema}.{name}")
-        self._note(schema, name, indexes)
+            raise foreign_relation_error(f"{self.dialect.prefix}{schema}.{name}")
+        self._save_entry(schema, name, indexes)
         self.relations[schema, name] = "table" if columns else "view"
 
-    def release(self, schema: str, name: str) -> None:
+    def unregister(self, schema: str, name: str) -> None:
         literal = self.dialect.literal
         self.engine.execute(
             f"DELETE FROM {self.table} WHERE schema_name = {literal(schema)} AND name = {literal(name)}"
         )
-        self._made.pop((schema, name), None)
+        self._entries.pop((schema, name), None)
         self.relations.pop((schema, name), None)
 
-    def index(self, tables: set[str]) -> None:
+    def build_indexes(self, tables: set[str]) -> None:
         """Indexes come after a table's first rows: one sort costs far less than an insertion for each row."""
-        if tables and (statements := self.indexing(tables)):
+        if tables and (statements := self.build_index_sql(tables)):
             self.engine.execute(statements)
-            self._made.update({place: [] for place in self._unindexed(tables)})
+            self._entries.update({key: [] for key in self._find_unindexed(tables)})
 
-    def indexing(self, tables: set[str]) -> str:
+    def build_index_sql(self, tables: set[str]) -> str:
         """The statements that build the indexes which these tables lack, and note that they have."""
         statements = []
-        for place, table in self._unindexed(tables).items():
-            statements += [f"CREATE INDEX ON {table} {index}" for index in self._made[place]]
-            statements.append(self._noting(*place, []))
+        for key, table in self._find_unindexed(tables).items():
+            statements += [f"CREATE INDEX ON {table} {index}" for index in self._entries[key]]
+            statements.append(self._build_upsert(*key, []))
         return ";\n".join(statements)
 
-    def due(self) -> set[str]:
+    def find_tables_to_index(self) -> set[str]:
         """The tables that have rows, but not yet their indexes."""
         tests = [
             f"SELECT {self.dialect.literal(table)} WHERE EXISTS (SELECT 1 FROM {table})"
-            for place, table in self._unindexed().items()
-            if place in self.relations
+            for key, table in self._find_unindexed().items()
+            if key in self.relations
         ]
         return {table for (table,) in self.engine.rows(union(tests))} if tests else set()
 
-    def _unindexed(self, among: set[str] | None = None) -> dict[tuple[str, str], str]:
-        tables = {place: self.dialect.table(*place) for place, indexes in self._made.items() if indexes}
-        return {place: table for place, table in tables.items() if among is None or table in among}
+    def _find_unindexed(self, among: set[str] | None = None) -> dict[tuple[str, str], str]:
+        tables = {key: self.dialect.table(*key) for key, indexes in self._entries.items() if indexes}
+        return {key: table for key, table in tables.items() if among is None or table in among}
 
-    def _note(self, schema: str, name: str, unindexed: Indexes) -> None:
-        self.engine.execute(self._noting(schema, name, unindexed))
-        self._made[schema, name] = unindexed
+    def _save_entry(self, schema: str, name: str, unindexed: Indexes) -> None:
+        self.engine.execute(self._build_upsert(schema, name, unindexed))
+        self._entries[schema, name] = unindexed
 
-    def _noting(self, schema: str, name: str, unindexed: Indexes) -> str:
+    def _build_upsert(self, schema: str, name: str, unindexed: Indexes) -> str:
         values = ", ".join(map(self.dialect.literal, (schema, name, json.dumps(unindexed))))
         return (
             f"INSERT INTO {self.table} VALUES ({values}) "
@@ -120,9 +120,9 @@ _RELATIONS = """
     FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace"""
 
 
-def _vet(name: str) -> None:
-    if len(name.encode()) > _LONGEST:
+def _check_name_length(name: str) -> None:
+    if len(name.encode()) > _MAX_NAME_BYTES:
         raise ProjectError(
-            f"The name {name} is longer than PostgreSQL's {_LONGEST} bytes. "
+            f"The name {name} is longer than PostgreSQL's {_MAX_NAME_BYTES} bytes. "
             "Shorten the names in the project file that it is made of."
         )

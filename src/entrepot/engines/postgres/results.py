@@ -56,16 +56,16 @@ class Result:
     def table(self) -> pa.Table:
         chunks: list[list[Any]] = [[] for _ in self.columns]
         while rows := self.cursor.fetchmany(ROWS_AT_A_TIME):
-            for kept, kind, values in zip(chunks, self.types, zip(*rows, strict=True), strict=True):
-                kept.extend([pa.array(values, kind)] if kind else values)
+            for chunk, kind, values in zip(chunks, self.types, zip(*rows, strict=True), strict=True):
+                chunk.extend([pa.array(values, kind)] if kind else values)
         columns = [
-            pa.chunked_array(kept, kind) if kind else _numbers(kept)
-            for kept, kind in zip(chunks, self.types, strict=True)
+            pa.chunked_array(chunk, kind) if kind else _to_number_array(chunk)
+            for chunk, kind in zip(chunks, self.types, strict=True)
         ]
         return pa.table(columns, names=[column.name for column in self.columns])
 
 
-def _numbers(values: Sequence[Any]) -> pa.Array:
+def _to_number_array(values: Sequence[Any]) -> pa.Array:
     try:
         return pa.array(values, pa.decimal128(_DIGITS, getattr(pa.array(values).type, "scale", 0)))
     except (pa.ArrowException, TypeError):  # infinite, or longer than any decimal

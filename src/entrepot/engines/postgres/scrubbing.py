@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from entrepot.engines.engine import Engine
 from entrepot.errors import BusyError
 
-_LOGS = (
+_WAL_NOTICE = (
     "PostgreSQL's write-ahead log (WAL) holds the values until it is recycled; so do WAL archives, base "
     "backups and any server log that records statements."
 )
-_CATALOG = (
+_STATISTICS_NOTICE = (
     "Old rows of pg_statistic may hold sampled values, and this role may not rewrite it: "
     "have the database's owner run VACUUM FULL pg_statistic."
 )
 
 
 def scrub(engine: Engine, tables: Sequence[str], patience: float) -> list[str]:
-    _outwait(engine, patience)
+    _wait_for_older_transactions(engine, patience)
     for table in tables:
         with engine.transaction():
             # ANALYZE leaves the old statistics of an empty table as they are, so it is shown a blank row.
@@ -28,13 +28,13 @@ def scrub(engine: Engine, tables: Sequence[str], patience: float) -> list[str]:
     if not engine.value(
         "SELECT pg_has_role(datdba, 'USAGE') FROM pg_database WHERE datname = current_database()"
     ):
-        return [_LOGS, _CATALOG]
-    _outwait(engine, patience)
+        return [_WAL_NOTICE, _STATISTICS_NOTICE]
+    _wait_for_older_transactions(engine, patience)
     engine.execute("VACUUM FULL pg_catalog.pg_statistic")
-    return [_LOGS]
+    return [_WAL_NOTICE]
 
 
-def _outwait(engine: Engine, patience: float) -> None:
+def _wait_for_older_transactions(engine: Engine, patience: float) -> None:
     """VACUUM FULL copies, in silence, the deleted rows that an older transaction could still see."""
     now = engine.value("SELECT pg_current_xact_id()::xid::text")
     older = f"> age('{now}'::xid)"

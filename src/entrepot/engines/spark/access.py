@@ -10,15 +10,15 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from entrepot.engines.engine import Relations
-from entrepot.engines.spark.draft import Publisher
+from entrepot.engines.spark.transaction import Publisher
 from entrepot.errors import BusyError, WarehouseError
 from entrepot.sql import union
 
 
 @contextmanager
-def writing(publisher: Publisher, home: Path, patience: float) -> Iterator[bool]:
+def lock_for_writing(publisher: Publisher, home: Path, patience: float) -> Iterator[bool]:
     """Gives whether the last writer had died. What it left is finished or swept away first."""
-    journal, tidy = publisher.journal, False
+    log, clean = publisher.log, False
     home.mkdir(mode=0o700, exist_ok=True)
     lock = FileLock(home / "cluster.lock", mode=0o600, timeout=patience)
     try:
@@ -26,39 +26,39 @@ def writing(publisher: Publisher, home: Path, patience: float) -> Iterator[bool]
     except Timeout:
         raise BusyError("Another command is changing this warehouse. Try again later.") from None
     try:
-        place = hashlib.sha256(f"{socket.gethostname()} {home}".encode()).hexdigest()[:12]
-        if died := journal.take(place, patience):
+        lock_id = hashlib.sha256(f"{socket.gethostname()} {home}".encode()).hexdigest()[:12]
+        if previous_died := log.acquire(lock_id, patience):
             publisher.recover()
-        yield died
+        yield previous_died
         with suppress(WarehouseError):  # what was committed stands, and the next writer tidies up
-            tidy = publisher.finish()
+            clean = publisher.finish()
     finally:
         with suppress(WarehouseError):
-            journal.leave(tidy=tidy)
+            log.release(clean=clean)
         lock.release()
 
 
-def pin(publisher: Publisher, home: Path, patience: float) -> Relations:
+def pin_snapshot(publisher: Publisher, home: Path, patience: float) -> Relations:
     """Look at every table between two commits. The session then keeps them as it saw them."""
-    journal, deadline = publisher.journal, time.monotonic() + patience
-    journal.look()
+    log, deadline = publisher.log, time.monotonic() + patience
+    log.read()
     while True:
-        if journal.record.get("redo"):
-            with suppress(BusyError), writing(publisher, home, 0):  # if its writer is dead
+        if log.record.get("redo"):
+            with suppress(BusyError), lock_for_writing(publisher, home, 0):  # if its writer is dead
                 continue
             time.sleep(0.5)
-            journal.look()
+            log.read()
         else:
-            commit, present, failure = journal.record.get("commit"), publisher.present(), None
-            tables = [publisher.dialect.table(*place) for place, kind in present.items() if kind == "table"]
+            commit, present, failure = log.record.get("commit"), publisher.find_existing(), None
+            tables = [publisher.dialect.table(*key) for key, kind in present.items() if kind == "table"]
             try:
                 publisher.run(
                     "DESCRIBE QUERY " + union(["SELECT 1", *(f"SELECT 1 FROM {t}" for t in tables)])
                 )
             except WarehouseError as error:  # as when a table is being replaced
                 failure = error
-            journal.look()
-            if journal.record.get("commit") == commit:
+            log.read()
+            if log.record.get("commit") == commit:
                 if failure:
                     raise failure
                 return present

@@ -18,7 +18,7 @@ from pyspark.sql.connect.plan import SQL
 from pyspark.sql.connect.session import SparkSession
 
 from entrepot.engines.engine import in_utc
-from entrepot.engines.spark.dialect import backticked
+from entrepot.engines.spark.dialect import to_backticks
 from entrepot.errors import BusyError, ProjectError, WarehouseError
 from entrepot.project import Project
 from entrepot.secrets import hide, redact
@@ -57,7 +57,7 @@ class Cluster:
         self.session.client.set_retry_policies([])  # by default it would go on for ten minutes
         self.session.client.disable_reattachable_execute()  # a statement then ends with a killed client
         try:
-            with explained():
+            with translate_errors():
                 self._configure(project)
         except BaseException:
             self.close()
@@ -66,8 +66,8 @@ class Cluster:
     def _configure(self, project: Project) -> None:
         conf = self.session.conf
         catalog = project.catalog or conf.get("spark.sql.defaultCatalog")
-        own = f"spark.sql.catalog.{catalog}"
-        if not all("iceberg" in (conf.get(key, "") or "") for key in (own, "spark.sql.extensions")):
+        catalog_key = f"spark.sql.catalog.{catalog}"
+        if not all("iceberg" in (conf.get(key, "") or "") for key in (catalog_key, "spark.sql.extensions")):
             raise ProjectError(
                 f'The cluster has no Iceberg catalog "{catalog}", or lacks Iceberg\'s SQL extensions. '
                 "Set `catalog` in the project file; docs/engines.md tells how to set a cluster up."
@@ -75,8 +75,8 @@ class Cluster:
         settings = _SETTINGS | {
             "spark.sql.defaultCatalog": catalog,
             "spark.sql.session.timeZone": project.zone.key,
-            f"{own}.cache-enabled": "true",  # a table then stays as this session first saw it
-            f"{own}.cache.expiration-interval-ms": "-1",
+            f"{catalog_key}.cache-enabled": "true",  # a table then stays as this session first saw it
+            f"{catalog_key}.cache.expiration-interval-ms": "-1",
         }
         for key, value in settings.items():
             conf.set(key, value)
@@ -93,7 +93,7 @@ class Cluster:
         channel.set("session_id", session)
         client = SparkConnectClient(channel, use_reattachable_execute=False)
         client.set_retry_policies([])
-        with closing(client), explained():
+        with closing(client), translate_errors():
             try:
                 client.release_session()
             except PySparkException as error:
@@ -101,7 +101,7 @@ class Cluster:
                     raise
 
     @cached_property
-    def _purger(self) -> "Cluster":
+    def _purge_cluster(self) -> "Cluster":
         purger = Cluster(self._project, self._address)
         purger.session.client.enable_reattachable_execute()
         return purger
@@ -109,13 +109,13 @@ class Cluster:
     def purge(self, table: str) -> None:
         """A table whose name is never used again. Were that cut short, files would stay for good: so it has
         a session that no successor ends, in which a statement outlives a killed client."""
-        with explained():
-            self._purger.session.sql(backticked(f"DROP TABLE IF EXISTS {table} PURGE"))
+        with translate_errors():
+            self._purge_cluster.session.sql(to_backticks(f"DROP TABLE IF EXISTS {table} PURGE"))
 
-    def frame(self, select: str) -> Any:
-        return DataFrame(SQL(backticked(select)), self.session)
+    def make_frame(self, select: str) -> Any:
+        return DataFrame(SQL(to_backticks(select)), self.session)
 
-    def tables(self, text: str) -> Iterator[pa.Table]:
+    def fetch_tables(self, text: str) -> Iterator[pa.Table]:
         """Run Spark's own SQL in one round trip: `session.sql` would have it analysed three times."""
         client = self.session.client
         if text.startswith(("SHOW", "DESCRIBE")):  # sent as a command, it is answered with no job
@@ -125,44 +125,44 @@ class Cluster:
         return (table for table in found if isinstance(table, pa.Table))
 
     def stream(self, statement: str) -> pa.RecordBatchReader:
-        with explained():
-            tables = self.tables(backticked(statement))
+        with translate_errors():
+            tables = self.fetch_tables(to_backticks(statement))
             first = next(tables)
-        schema = plain(first.schema)
+        schema = strip_metadata(first.schema)
 
         def batches() -> Iterator[pa.RecordBatch]:
-            with explained():
+            with translate_errors():
                 for table in chain([first], tables):
                     yield from table.cast(schema).to_batches()
 
         return pa.RecordBatchReader.from_batches(schema, batches())
 
     def run(self, statement: str) -> list[tuple[Any, ...]]:
-        with explained():
-            tables = list(self.tables(backticked(statement)))
+        with translate_errors():
+            tables = list(self.fetch_tables(to_backticks(statement)))
         return in_utc(row for t in tables for row in zip(*(c.to_pylist() for c in t.columns), strict=True))
 
     def close(self) -> None:
-        if "_purger" in vars(self):
-            self._purger.close()
+        if "_purge_cluster" in vars(self):
+            self._purge_cluster.close()
         with suppress(PySparkException):  # the server is gone, and its session with it
             self.session.client.release_session()
         self.session.release_session_on_close = False
         self.session.stop()
 
 
-def plain(schema: pa.Schema) -> pa.Schema:
+def strip_metadata(schema: pa.Schema) -> pa.Schema:
     return pa.schema((field.name, field.type) for field in schema)
 
 
-def words(error: PySparkException) -> str:
+def describe_error(error: PySparkException) -> str:
     return " ".join(redact(str(error)).strip().partition("\n")[0].partition(" SQLSTATE")[0].split()).rstrip(
         ".;"
     )
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     try:
         yield
     except PySparkException as error:
@@ -180,6 +180,6 @@ def explained() -> Iterator[None]:
             ) from OperationalError()
         if state.startswith("22") or isinstance(error, ArithmeticError):  # its words quote the value
             raise WarehouseError(f"Spark: {error.getCondition()}.") from error
-        unquoted = re.sub(r"""['"].*""", "...", words(error)[:400])
+        unquoted = re.sub(r"""['"].*""", "...", describe_error(error)[:400])
         cause = error if isinstance(error, AnalysisException) else OperationalError()
         raise WarehouseError(f"Spark: {unquoted}.") from cause

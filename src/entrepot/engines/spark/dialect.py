@@ -28,44 +28,50 @@ class SparkDialect(Dialect):
     def string(self, value: str) -> str:
         return f"'{value.translate(_ESCAPES)}'"
 
-    def _comment(self, words: str) -> str:
+    def _format_comment(self, description: str) -> str:
         # Iceberg's parser takes any ALTER TABLE for its own that has "drop tag" or the like in it.
-        return "COMMENT " + re.sub(r"\s", lambda space: f"\\u{ord(space[0]):04x}", self.string(words))
+        return "COMMENT " + re.sub(r"\s", lambda space: f"\\u{ord(space[0]):04x}", self.string(description))
 
-    def table_comments(self, table: str, comment: str | None, columns: Mapping[str, str]) -> list[str]:
-        changes = ", ".join(f"{quote(column)} {self._comment(words)}" for column, words in columns.items())
+    def build_comment_statements(
+        self, table: str, comment: str | None, columns: Mapping[str, str]
+    ) -> list[str]:
+        changes = ", ".join(
+            f"{quote(column)} {self._format_comment(description)}" for column, description in columns.items()
+        )
         statements = [f"COMMENT ON TABLE {table} IS {self.string(comment)}"] if comment else []
         return statements + ([f"ALTER TABLE {table} ALTER COLUMN {changes}"] if changes else [])
 
-    def commented_view(self, view: str, comment: str, columns: Mapping[str, str], select: str) -> str:
+    def build_commented_view(self, view: str, comment: str, columns: Mapping[str, str], select: str) -> str:
         """A view's comments can only be given as it is made."""
-        shown = ", ".join(f"{quote(column)} {self._comment(words)}" for column, words in columns.items())
-        return f"CREATE OR REPLACE VIEW {view} ({shown}) {self._comment(comment)} AS {select}"
+        shown = ", ".join(
+            f"{quote(column)} {self._format_comment(description)}" for column, description in columns.items()
+        )
+        return f"CREATE OR REPLACE VIEW {view} ({shown}) {self._format_comment(comment)} AS {select}"
 
 
-def backticked(statement: str, renamed: Mapping[str, str] = {}) -> str:
+def to_backticks(statement: str, renamed: Mapping[str, str] = {}) -> str:
     """Names as Spark reads them whatever its settings, which matters to a view that others will query."""
 
-    def respell(token: re.Match[str]) -> str:
+    def rewrite(token: re.Match[str]) -> str:
         if not token[1]:
             return token[0]
         parts = re.findall(_QUOTED, renamed.get(token[1], token[1]))
         return ".".join("`" + part[1:-1].replace('""', '"').replace("`", "``") + "`" for part in parts)
 
-    return _TOKEN.sub(respell, statement)
+    return _TOKEN.sub(rewrite, statement)
 
 
-def for_duckdb(statement: str, renamed: Mapping[str, str]) -> str:
+def to_duckdb(statement: str, renamed: Mapping[str, str]) -> str:
     """A portable statement that was written with this dialect's literals."""
 
-    def respell(token: re.Match[str]) -> str:
+    def rewrite(token: re.Match[str]) -> str:
         if token[0].startswith("'"):
             return text(re.sub(r"\\(u0024|.)", lambda c: "$" if c[1] == "u0024" else c[1], token[0][1:-1]))
         return "AS TIMESTAMPTZ" if token[0] == "AS TIMESTAMP" else renamed.get(token[0], token[0])
 
-    return re.sub(rf"{_TOKEN.pattern}|\bAS TIMESTAMP\b", respell, statement, flags=re.DOTALL)
+    return re.sub(rf"{_TOKEN.pattern}|\bAS TIMESTAMP\b", rewrite, statement, flags=re.DOTALL)
 
 
-def mentioned(statement: str) -> list[str]:
+def find_quoted_names(statement: str) -> list[str]:
     """The quoted names in a statement, in their order."""
     return [name for name in _TOKEN.findall(statement) if name]

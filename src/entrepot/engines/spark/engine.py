@@ -10,14 +10,14 @@ import pyarrow as pa
 from pyspark.errors import ParseException, PySparkException
 
 from entrepot.engines.engine import Lookup, Mode, Relations
-from entrepot.engines.server import READ_ONLY, Server, foreign_relation
+from entrepot.engines.server import READ_ONLY_ADVICE, Server, foreign_relation_error
 from entrepot.engines.spark import access, scrubbing
-from entrepot.engines.spark.cluster import Cluster, plain, words
-from entrepot.engines.spark.dialect import TYPES, SparkDialect, backticked, mentioned
-from entrepot.engines.spark.draft import Draft, Publisher, token
+from entrepot.engines.spark.cluster import Cluster, describe_error, strip_metadata
+from entrepot.engines.spark.commit_log import METADATA_CLEANUP, CommitLog, Schemas
+from entrepot.engines.spark.dialect import TYPES, SparkDialect, find_quoted_names, to_backticks
 from entrepot.engines.spark.exchange import Exchange
-from entrepot.engines.spark.journal import LEAN, Journal, Schemas
 from entrepot.engines.spark.mirror import Mirror
+from entrepot.engines.spark.transaction import BranchTransaction, Publisher, make_unique_name
 from entrepot.errors import UsageError, WarehouseError
 from entrepot.project import Project
 from entrepot.secrets import expand
@@ -52,12 +52,12 @@ class Spark(Server):
         self._mode = mode
         self._cluster = Cluster(project, address)
         self._schemas = Schemas(self._cluster, self.dialect)
-        self._journal = Journal(self._schemas)
-        self._publisher = Publisher(self._journal, note)
+        self._log = CommitLog(self._schemas)
+        self._publisher = Publisher(self._log, note)
         self._mirror = Mirror(self, self._overwrite)
-        self._taken: dict[str, set[str]] = {}  # the names that others use in the project's schemas
-        self._inside = self._wrote = False
-        self._broken: BaseException | None = None
+        self._foreign_names: dict[str, set[str]] = {}  # the names that others use in the project's schemas
+        self._in_transaction = self._wrote = False
+        self._fatal_error: BaseException | None = None
         self._closing = ExitStack()
         self._closing.callback(super().close)
         self._closing.callback(self._cluster.close)
@@ -68,38 +68,40 @@ class Spark(Server):
             raise
 
     def _begin(self, folder: Path, patience: float) -> None:
-        home, died = folder / ".entrepot", False
+        home, previous_died = folder / ".entrepot", False
         if self._mode == "read":
-            self._relations = access.pin(self._publisher, home, patience)
+            self._relations = access.pin_snapshot(self._publisher, home, patience)
         else:
-            died = self._closing.enter_context(access.writing(self._publisher, home, patience))
-            for failure in self._publisher.try_again():
+            previous_died = self._closing.enter_context(
+                access.lock_for_writing(self._publisher, home, patience)
+            )
+            for failure in self._publisher.retry_deferred():
                 self._publisher.steps.note(failure)
             self._publisher.begin()
-            self._relations = self._publisher.present()
+            self._relations = self._publisher.find_existing()
         given = expand(self.project.exchange or ".entrepot/exchange", secret=False).rstrip("/")
         url = given if "://" in given else f"file://{folder / given}"
-        self._exchange = Exchange(self._cluster, f"{url}/{self._journal.identity}", self.scratch)
+        self._exchange = Exchange(self._cluster, f"{url}/{self._log.identity}", self.scratch)
         self._closing.callback(self._exchange.clear)
-        if died:
-            self._exchange.sweep(self._journal.confirm)
+        if previous_died:
+            self._exchange.delete_leftovers(self._log.require_lock)
 
     @property
-    def _draft(self) -> Draft:
-        return self._publisher.draft
+    def _pending(self) -> BranchTransaction:
+        return self._publisher.pending
 
     # Statements
 
-    def _ready(self, statement: str) -> str:
+    def _prepare_sql(self, statement: str) -> str:
         """A statement as the cluster must run it in the draft."""
-        if self._broken:
-            raise self._broken
-        self._mirror.send(statement)
-        return backticked(statement, self._draft.renamed)
+        if self._fatal_error:
+            raise self._fatal_error
+        self._mirror.flush(statement)
+        return to_backticks(statement, self._pending.renamed)
 
     def _write(self, statement: str, table: str) -> None:
-        text = self._ready(statement)
-        self._publisher.write_to(table)
+        text = self._prepare_sql(statement)
+        self._publisher.prepare_write(table)
         self._cluster.run(text)
 
     def _overwrite(self, table: str, rows: str) -> None:
@@ -111,37 +113,37 @@ class Spark(Server):
         with self.transaction():
             self._wrote = True
             if not _WRITES.match(statement):
-                self._cluster.run(self._ready(statement))
+                self._cluster.run(self._prepare_sql(statement))
             elif self._mirror.covers(statement):
-                self._mirror.run(statement, changes=mentioned(statement)[0])
+                self._mirror.run(statement, changes=find_quoted_names(statement)[0])
             else:
-                self._write(statement, table := mentioned(statement)[0])
-                self._mirror.forget(table)
+                self._write(statement, table := find_quoted_names(statement)[0])
+                self._mirror.invalidate(table)
 
     def rows(self, select: str) -> list[tuple[Any, ...]]:
-        if self._mirror.covers(select) and not self._broken:
+        if self._mirror.covers(select) and not self._fatal_error:
             return self._mirror.run(select)
-        return self._cluster.run(self._ready(select))
+        return self._cluster.run(self._prepare_sql(select))
 
     def stream(self, select: str) -> pa.RecordBatchReader:
-        return self._cluster.stream(self._ready(select))
+        return self._cluster.stream(self._prepare_sql(select))
 
     def ask(self, query: str) -> pa.Table:
         try:
             if not re.match(r"\s*(show|describe|desc)\b", query, re.IGNORECASE):
                 # The grammar of DESCRIBE QUERY takes nothing that writes.
-                list(self._cluster.tables(f"DESCRIBE QUERY {_EXPLAIN.sub('', query)}"))
-            table = pa.concat_tables(self._cluster.tables(query))
+                list(self._cluster.fetch_tables(f"DESCRIBE QUERY {_EXPLAIN.sub('', query)}"))
+            table = pa.concat_tables(self._cluster.fetch_tables(query))
         except PySparkException as error:
-            advice = f" {READ_ONLY}" if isinstance(error, ParseException) else ""
-            raise UsageError(f"The query failed: {words(error)}.{advice}") from None
-        return table.cast(plain(table.schema))
+            advice = f" {READ_ONLY_ADVICE}" if isinstance(error, ParseException) else ""
+            raise UsageError(f"The query failed: {describe_error(error)}.{advice}") from None
+        return table.cast(strip_metadata(table.schema))
 
     def work(self, name: str, select: str) -> str:
-        return self._exchange.keep(self._ready(select))
+        return self._exchange.materialise(self._prepare_sql(select))
 
     def receive(self, name: str, select: str) -> str:
-        return self._exchange.send(self.local, select)
+        return self._exchange.upload(self.local, select)
 
     def delete(self, table: str, using: str, on: Sequence[str]) -> None:
         self._merge(table, using, on, "DELETE")
@@ -156,22 +158,22 @@ class Spark(Server):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        if self._inside:
+        if self._in_transaction:
             yield
             return
-        if self._broken:
-            raise self._broken
-        self._inside, self._wrote = True, False
+        if self._fatal_error:
+            raise self._fatal_error
+        self._in_transaction, self._wrote = True, False
         try:
             yield
-            self._mirror.send()
+            self._mirror.flush()
         except BaseException as failure:
             self._roll_back(failure)
             raise
         else:
             self._commit()
         finally:
-            self._inside = False
+            self._in_transaction = False
             self._exchange.clear()
 
     def _commit(self) -> None:
@@ -179,19 +181,19 @@ class Spark(Server):
             if self._mode == "write":
                 self._publisher.commit(self._relations)
         except BaseException as failure:  # only the journal knows how far it got, and the next writer asks it
-            self._broken = failure
+            self._fatal_error = failure
             raise
 
     def _roll_back(self, failure: BaseException) -> None:
         if self._mode == "write":
-            self._broken = failure
+            self._fatal_error = failure
             with suppress(WarehouseError):
-                self._mirror.forget()
+                self._mirror.invalidate()
                 self._publisher.discard()
                 self._publisher.begin()
-                self._relations, self._broken = self._publisher.present(), None
+                self._relations, self._fatal_error = self._publisher.find_existing(), None
         elif self._wrote:  # a rehearsal is one draft, of which no part can be taken back
-            self._broken = failure
+            self._fatal_error = failure
 
     # Relations
 
@@ -199,97 +201,99 @@ class Spark(Server):
         return dict(self._relations)
 
     def create_schema(self, schema: str) -> None:
-        if schema in self._taken:
+        if schema in self._foreign_names:
             return
-        self._schemas.make(schema)
-        if schema not in (known := self._journal.record.get("schemas", [])):
-            self._journal.write(schemas=[*known, schema])
-        found = self._schemas.listed(schema) + self._schemas.listed(schema, "VIEWS")
-        own = {name.lower() for place, name in self._publisher.owned if place == schema}
-        self._taken[schema] = set(map(str.lower, found)) - own
+        self._schemas.create(schema)
+        if schema not in (known := self._log.record.get("schemas", [])):
+            self._log.write(schemas=[*known, schema])
+        found = self._schemas.list_names(schema) + self._schemas.list_names(schema, "VIEWS")
+        own = {name.lower() for its_schema, name in self._publisher.owned_relations if its_schema == schema}
+        self._foreign_names[schema] = set(map(str.lower, found)) - own
 
-    def _claim(self, schema: str, name: str) -> str:
+    def _require_free_name(self, schema: str, name: str) -> str:
         table = self.dialect.table(schema, name)
         self.create_schema(schema)
-        if name.lower() in self._taken[schema]:
-            raise foreign_relation(f"{self.dialect.prefix}{schema}.{name}")
+        if name.lower() in self._foreign_names[schema]:
+            raise foreign_relation_error(f"{self.dialect.prefix}{schema}.{name}")
         return table
 
     def create_table(
         self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Lookup] = ()
     ) -> None:
-        bounded = [c for on in lookups for c in on.columns if on.rising or columns[c] == "int32"]
+        bounded = [c for lookup in lookups for c in lookup.columns if lookup.rising or columns[c] == "int32"]
         properties = _PROPERTIES | {f"write.metadata.metrics.column.{column}": "full" for column in bounded}
         settings = ", ".join(" = ".join(map(self.dialect.string, pair)) for pair in properties.items())
         typed = ", ".join(f"{quote(column)} {self.dialect.type(kind)}" for column, kind in columns.items())
         with self.transaction():
-            table = self._claim(schema, name)
-            stand_in = self._draft.made[schema, name] = f"{name}__{token()}"
-            self._draft.renamed[table] = self.dialect.table(schema, stand_in)
-            self.execute(f"CREATE TABLE {table} ({typed}) USING iceberg TBLPROPERTIES ({settings}, {LEAN})")
+            table = self._require_free_name(schema, name)
+            stand_in = self._pending.new_tables[schema, name] = f"{name}__{make_unique_name()}"
+            self._pending.renamed[table] = self.dialect.table(schema, stand_in)
+            self.execute(
+                f"CREATE TABLE {table} ({typed}) USING iceberg TBLPROPERTIES ({settings}, {METADATA_CLEANUP})"
+            )
             self._relations[schema, name] = "table"
 
     def add_column(self, schema: str, name: str, column: str, kind: str) -> None:
         table = self.dialect.table(schema, name)
         with self.transaction():
-            if table not in self._draft.renamed:  # branches share their table's columns
+            if table not in self._pending.renamed:  # branches share their table's columns
                 undo = f"ALTER TABLE {table} DROP COLUMN IF EXISTS {quote(column)}"
-                self._journal.write(undo=[*self._journal.record.get("undo", []), undo])
-            self._draft.statements.setdefault(table, [])  # a change, though there is nothing to publish
+                self._log.write(undo=[*self._log.record.get("undo", []), undo])
+            self._pending.statements.setdefault(table, [])  # a change, though there is nothing to publish
             super().add_column(schema, name, column, kind)
-            self._mirror.forget(table)
+            self._mirror.invalidate(table)
 
     def create_view(self, schema: str, name: str, select: str) -> None:
         with self.transaction():
-            view, stand_in = self._claim(schema, name), quote(token())
+            view, stand_in = self._require_free_name(schema, name), quote(make_unique_name())
             self.execute(f"CREATE TEMPORARY VIEW {stand_in} AS {select}")
-            self._draft.renamed[view], self._draft.views[view] = stand_in, select
-            self._draft.statements[view] = [f"CREATE OR REPLACE VIEW {view} AS {select}"]
+            self._pending.renamed[view], self._pending.views[view] = stand_in, select
+            self._pending.statements[view] = [f"CREATE OR REPLACE VIEW {view} AS {select}"]
             self._relations[schema, name] = "view"
 
     def drop(self, schema: str, name: str) -> None:
         table = self.dialect.table(schema, name)
         with self.transaction():
-            if stand_in := self._draft.made.pop((schema, name), None):
+            if stand_in := self._pending.new_tables.pop((schema, name), None):
                 self._cluster.purge(self.dialect.table(schema, stand_in))
-            elif table in self._draft.written:
-                self._publisher.unbranch([table])
-            draft = self._draft
-            for notes in (draft.written, draft.statements, draft.renamed, draft.views):
-                notes.pop(table, None)
-            if table in self._publisher.owed:
-                draft.superseded.add(table)
-            self._mirror.forget(table)
+            elif table in self._pending.written:
+                self._publisher.drop_branches([table])
+            pending = self._pending
+            for mapping in (pending.written, pending.statements, pending.renamed, pending.views):
+                mapping.pop(table, None)
+            if table in self._publisher.deferred:
+                pending.superseded.add(table)
+            self._mirror.invalidate(table)
             self._relations.pop((schema, name), None)
 
     def describe(self, schema: str, name: str, comment: str | None, columns: Mapping[str, str]) -> None:
         relation = self.dialect.table(schema, name)
-        owed = None if relation in self._draft.superseded else self._publisher.owed.get(relation)
-        if not comment and not columns and not owed:
+        deferred = None if relation in self._pending.superseded else self._publisher.deferred.get(relation)
+        if not comment and not columns and not deferred:
             return
         with self.transaction():
-            if owed:
-                self._draft.superseded.add(relation)
-                if owed["select"] and relation not in self._draft.views:
-                    self.create_view(schema, name, owed["select"])
-            statements = self._draft.statements.setdefault(relation, [])
+            if deferred:
+                self._pending.superseded.add(relation)
+                if deferred["select"] and relation not in self._pending.views:
+                    self.create_view(schema, name, deferred["select"])
+            statements = self._pending.statements.setdefault(relation, [])
             if self._relations[schema, name] == "table":
-                statements += self.dialect.table_comments(relation, comment, columns)
+                statements += self.dialect.build_comment_statements(relation, comment, columns)
                 return
-            select = self._draft.views.get(relation)
+            select = self._pending.views.get(relation)
             select = select or self.value(f"SHOW CREATE TABLE {relation}").rpartition("\nAS\n")[2]
             shown = [column for column, *_ in self.rows(f"DESCRIBE QUERY SELECT * FROM {relation}")]
             described = {column: columns.get(column, "") for column in shown}
-            statements[:] = [self.dialect.commented_view(relation, comment or "", described, select)]
+            statements[:] = [self.dialect.build_commented_view(relation, comment or "", described, select)]
 
     def scrub(self) -> list[str]:
         self._publisher.recover()  # branches hold on to files too
-        for failure in self._publisher.steps.settle([], self._journal.record.get("retired", [])):
+        for failure in self._publisher.steps.run_deferred([], self._log.record.get("retired", [])):
             raise WarehouseError(f"The rows are deleted, but {failure}")
-        self._exchange.sweep(self._journal.confirm)
-        for place, kind in self._relations.items():
+        self._exchange.delete_leftovers(self._log.require_lock)
+        for key, kind in self._relations.items():
             if kind == "table":
-                scrubbing.scrub(self._cluster, self.dialect, self.dialect.table(*place))
+                scrubbing.scrub(self._cluster, self.dialect, self.dialect.table(*key))
         return [scrubbing.OUT_OF_REACH]
 
     def close(self) -> None:

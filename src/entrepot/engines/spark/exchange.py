@@ -9,9 +9,9 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.engines.spark.cluster import Cluster, explained
-from entrepot.engines.spark.dialect import backticked
-from entrepot.engines.spark.draft import token
+from entrepot.engines.spark.cluster import Cluster, translate_errors
+from entrepot.engines.spark.dialect import to_backticks
+from entrepot.engines.spark.transaction import make_unique_name
 from entrepot.errors import WarehouseError
 from entrepot.sql import quote, text
 
@@ -23,7 +23,7 @@ class Exchange:
 
     def __init__(self, cluster: Cluster, root: str, scratch: Path) -> None:
         self.cluster, self.root, self.scratch = cluster, root, scratch
-        self.folder = f"{root}/{token()}"
+        self.folder = f"{root}/{make_unique_name()}"
         self._numbers = count()
         self._used = False
 
@@ -36,20 +36,20 @@ class Exchange:
         except (ImportError, ValueError) as error:
             raise WarehouseError(f"exchange: {self.root} cannot be opened. {error}") from None
 
-    def _next(self) -> tuple[str, str]:
+    def _allocate(self) -> tuple[str, str]:
         self._used = True
         number = next(self._numbers)
         return f"_work_{number}", f"{self.folder}/{number}"
 
-    def _unshared(self) -> WarehouseError:
+    def _not_shared_error(self) -> WarehouseError:
         return WarehouseError(
             f"This machine and the cluster cannot both read and write {self.root}. "
             "Set `exchange` in the project file to a folder or a URL that they share."
         )
 
-    def keep(self, select: str) -> str:
-        (name, folder), frame = self._next(), self.cluster.frame(select)
-        with explained():
+    def materialise(self, select: str) -> str:
+        (name, folder), frame = self._allocate(), self.cluster.make_frame(select)
+        with translate_errors():
             schema = frame.schema
             frame.write.parquet(folder)
         try:  # files that went to a worker's own disk would be read back as no rows
@@ -57,11 +57,11 @@ class Exchange:
         except OSError:
             found = []
         if not any(file.endswith(".parquet") for file in found):
-            raise self._unshared()
-        return self._view(name, folder, schema)
+            raise self._not_shared_error()
+        return self._create_view(name, folder, schema)
 
-    def send(self, local: DuckDBPyConnection, select: str) -> str:
-        (name, folder), rows = self._next(), local.sql(select)
+    def upload(self, local: DuckDBPyConnection, select: str) -> str:
+        (name, folder), rows = self._allocate(), local.sql(select)
         types = {quote(column): str(kind) for column, kind in zip(rows.columns, rows.types, strict=True)}
         shown = ", ".join(f"{c}::VARCHAR AS {c}" if kind == "UUID" else c for c, kind in types.items())
         file = self.scratch / "sent.parquet"
@@ -70,17 +70,17 @@ class Exchange:
             self._files.makedirs(folder, exist_ok=True)
             self._files.put_file(str(file), f"{folder}/rows.parquet")
         except OSError as error:
-            raise self._unshared() from error
+            raise self._not_shared_error() from error
         finally:
             file.unlink()
         schema = ", ".join(f"{column} {_LOCAL_TYPES.get(kind, kind)}" for column, kind in types.items())
         try:
-            return self._view(name, folder, backticked(schema))
+            return self._create_view(name, folder, to_backticks(schema))
         except WarehouseError as error:
-            raise self._unshared() if "PATH_NOT_FOUND" in str(error) else error from None
+            raise self._not_shared_error() if "PATH_NOT_FOUND" in str(error) else error from None
 
-    def _view(self, name: str, folder: str, schema: object) -> str:
-        with explained():
+    def _create_view(self, name: str, folder: str, schema: object) -> str:
+        with translate_errors():
             self.cluster.session.read.schema(schema).parquet(folder).createTempView(name)
         return quote(name)
 
@@ -90,11 +90,11 @@ class Exchange:
                 self._files.rm(self.folder, recursive=True)
         self._used = False
 
-    def sweep(self, confirm: Callable[[], None]) -> None:
+    def delete_leftovers(self, require_lock: Callable[[], None]) -> None:
         """Delete what any writer left. What was there while this one had the lock is not a successor's."""
         with suppress(FileNotFoundError):
             folders = self._files.ls(self.root, detail=False, refresh=True)
-            confirm()
+            require_lock()
             for folder in folders:
                 with suppress(FileNotFoundError):
                     self._files.rm(folder, recursive=True)

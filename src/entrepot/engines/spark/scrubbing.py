@@ -2,8 +2,8 @@
 counters and times."""
 
 from entrepot.engines.dialect import Dialect
-from entrepot.engines.spark.cluster import Cluster, explained
-from entrepot.engines.spark.dialect import backticked
+from entrepot.engines.spark.cluster import Cluster, translate_errors
+from entrepot.engines.spark.dialect import to_backticks
 from entrepot.errors import WarehouseError
 
 OUT_OF_REACH = (
@@ -14,27 +14,27 @@ OUT_OF_REACH = (
 
 def scrub(cluster: Cluster, dialect: Dialect, table: str) -> None:
     """Until the table's folder holds no data file but those of its current snapshot."""
-    about = {row[0]: row[1] for row in cluster.run(f"DESCRIBE EXTENDED {table}")}
+    details = {row[0]: row[1] for row in cluster.run(f"DESCRIBE EXTENDED {table}")}
     [(live,)] = cluster.run(f"SELECT count(*) FROM {table}.data_files")
-    name = dialect.string(backticked(table))
-    remedies = [
+    name = dialect.string(to_backticks(table))
+    procedures = [
         f"expire_snapshots(table => {name}, older_than => TIMESTAMP '9999-01-01', retain_last => 1)",
         # Files of failed tasks. Left to list them itself, Iceberg spares recent ones for other writers' sake.
         f"remove_orphan_files(table => {name}, file_list_view => 'stored_files')",
     ]
-    while _stored(cluster, dialect, about["Location"].rstrip("/")) != live:
-        if not remedies:
+    while _count_stored_files(cluster, dialect, details["Location"].rstrip("/")) != live:
+        if not procedures:
             raise WarehouseError(
-                f"The rows are deleted, but a tag or a branch of {backticked(table)} keeps their files, "
+                f"The rows are deleted, but a tag or a branch of {to_backticks(table)} keeps their files, "
                 "or they are outside its folder (write.data.path). Drop it or move them, and run again."
             )
-        cluster.run(f"CALL system.{remedies.pop(0)}")
+        cluster.run(f"CALL system.{procedures.pop(0)}")
 
 
-def _stored(cluster: Cluster, dialect: Dialect, location: str) -> int:
+def _count_stored_files(cluster: Cluster, dialect: Dialect, location: str) -> int:
     """Paths start as the table spells its location, or Iceberg would pass them over."""
     whole, last = (dialect.string(f"{part}/") for part in (location, location.rpartition("/")[2]))
-    with explained():
+    with translate_errors():
         reader = cluster.session.read.format("binaryFile")
         files = reader.options(recursiveFileLookup=True, pathGlobFilter="*.parquet").load(location)
         files.selectExpr(

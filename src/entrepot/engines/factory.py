@@ -21,12 +21,12 @@ def connect(
 
         return DuckDB(project, folder / address, scratch, mode=mode, patience=patience)
     if scheme in ("postgresql", "postgres"):
-        _require("psycopg", "postgres")
+        _require_module("psycopg", "postgres")
         from entrepot.engines.postgres.engine import Postgres
 
         return Postgres(project, address, scratch, mode=mode, patience=patience)
     if scheme == "sc":
-        _require("pyspark", "spark")
+        _require_module("pyspark", "spark")
         from entrepot.engines.spark.engine import Spark
 
         return Spark(project, address, folder, scratch, mode=mode, patience=patience, note=note)
@@ -35,6 +35,6 @@ def connect(
     )
 
 
-def _require(module: str, extra: str) -> None:
+def _require_module(module: str, extra: str) -> None:
     if find_spec(module) is None:
         raise ProjectError(f'This warehouse needs {module}. Install Entrepot with its extra "{extra}".')

@@ -11,19 +11,19 @@ from entrepot.errors import EntrepotError
 
 
 @contextmanager
-def beside(reach: Callable[[], Connection], statements: str) -> Iterator[None]:
+def run_on_second_connection(connect: Callable[[], Connection], statements: str) -> Iterator[None]:
     """They have committed by the end, or else never will: the caller must look, and run them itself.
 
     A role may be refused a second connection, and a pooler may keep it waiting for the first to close.
     """
     opened: list[Connection] = []
-    turn, ended = RLock(), Event()  # the turn is the caller's if its work ends before they begin
+    right_to_start, ended = RLock(), Event()  # the turn is the caller's if its work ends before they begin
 
     def run() -> None:
         try:
-            with suppress(EntrepotError, psycopg.Error), closing(reach()) as connection:
+            with suppress(EntrepotError, psycopg.Error), closing(connect()) as connection:
                 opened.append(connection)
-                if turn.acquire(blocking=False):
+                if right_to_start.acquire(blocking=False):
                     with connection.transaction():  # which a killed run can never commit
                         connection.execute("SET max_parallel_maintenance_workers = 0")  # the work comes first
                         connection.execute(statements.encode())
@@ -33,10 +33,10 @@ def beside(reach: Callable[[], Connection], statements: str) -> Iterator[None]:
     Thread(target=run, daemon=True).start()
     try:
         yield
-        if not turn.acquire(blocking=False):
+        if not right_to_start.acquire(blocking=False):
             ended.wait()
     finally:
-        while not turn.acquire(blocking=False) and not ended.is_set():
+        while not right_to_start.acquire(blocking=False) and not ended.is_set():
             with suppress(psycopg.Error):
                 opened[0].cancel_safe()
             ended.wait(1)

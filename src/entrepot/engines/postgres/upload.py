@@ -23,7 +23,7 @@ Piece: TypeAlias = np.ndarray | pa.Array  # some bytes of each row; in NumPy, as
 _ROWS_AT_A_TIME = 10_000
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 _MICROSECONDS = "epoch_us(CAST({} AS {})) - epoch_us(TIMESTAMP '2000-01-01')"
-_SENT = {  # by the server's type, the value that stands for it; any other goes as text
+_WIRE_VALUES = {  # by the server's type, the value that stands for it; any other goes as text
     "bool": "CAST({} AS TINYINT)",
     "int2": "CAST({} AS SMALLINT)",
     "int4": "CAST({} AS INTEGER)",
@@ -45,56 +45,59 @@ def copy_in(
     connection: Connection, table: str, columns: Sequence[str], local: duckdb.DuckDBPyConnection, select: str
 ) -> int:
     """Gives the number of rows."""
-    shape = connection.execute(f"SELECT {names(columns)} FROM {table} LIMIT 0".encode()).description or []
-    given = [f"c{number}" for number in range(len(shape))]
-    rows = local.sql(f"SELECT {', '.join(map(_sent, given, shape))} FROM ({select}) AS s({', '.join(given)})")
+    description = (
+        connection.execute(f"SELECT {names(columns)} FROM {table} LIMIT 0".encode()).description or []
+    )
+    aliases = [f"c{number}" for number in range(len(description))]
+    values = ", ".join(map(_cast_for_wire, aliases, description))
+    rows = local.sql(f"SELECT {values} FROM ({select}) AS s({', '.join(aliases)})")
     statement = f"COPY {table} ({names(columns)}) FROM STDIN (FORMAT binary)".encode()
     with connection.cursor() as cursor:
         with cursor.copy(statement, writer=QueuedLibpqWriter(cursor)) as copy:
             copy.write(_HEADER)
-            for batch in _batches(rows):
-                copy.write(_encoded(batch))
+            for batch in _read_batches(rows):
+                copy.write(_encode_batch(batch))
             copy.write(_TRAILER)
         return cursor.rowcount
 
 
-def without_defaults(
+def omit_default_columns(
     connection: Connection, table: str, columns: Sequence[str], local: duckdb.DuckDBPyConnection, select: str
 ) -> tuple[list[str], str]:
     """Leave out the columns in which every row has the default: the server need not parse them."""
     rows = f"({select}) AS given ({names(columns)})"
     listed = connection.execute(_DEFAULTS, [table, list(columns)]).fetchall()
-    needless = []
+    omitted = []
     for column, default in listed:
         (value,) = connection.execute(f"SELECT {default}".encode()).fetchall()[0]
         other = f"SELECT 1 FROM {rows} WHERE {quote(column)} IS DISTINCT FROM ? LIMIT 1"
-        needless += [] if local.execute(other, [value]).fetchall() else [column]
-    sent = [column for column in columns if column not in needless]
+        omitted += [] if local.execute(other, [value]).fetchall() else [column]
+    sent = [column for column in columns if column not in omitted]
     return sent, f"SELECT {names(sent)} FROM {rows}"
 
 
-def _batches(rows: duckdb.DuckDBPyRelation) -> Iterator[pa.RecordBatch]:
+def _read_batches(rows: duckdb.DuckDBPyRelation) -> Iterator[pa.RecordBatch]:
     try:
         yield from rows.to_arrow_reader(_ROWS_AT_A_TIME)
     except (OSError, pa.ArrowException) as error:  # DuckDB's own, as Arrow passes it on
         raise WarehouseError(explain(duckdb.DataError(str(error)))) from error
 
 
-def _sent(value: str, column: psycopg.Column) -> str:
+def _cast_for_wire(value: str, column: psycopg.Column) -> str:
     if column.type_display.startswith("numeric"):
         return f"CAST({value} AS DECIMAL({column.precision or 38}, {column.scale or 0}))"
-    return _SENT.get(column.type_display, "CAST({} AS VARCHAR)").format(value)
+    return _WIRE_VALUES.get(column.type_display, "CAST({} AS VARCHAR)").format(value)
 
 
-def _encoded(batch: pa.RecordBatch) -> memoryview:
+def _encode_batch(batch: pa.RecordBatch) -> memoryview:
     pieces: list[Piece] = [np.full(len(batch), batch.num_columns, ">i2")]
     for column in batch.columns:
-        pieces += _field(column)
+        pieces += _encode_field(column)
     joined: list[pa.Array] = []
-    for even, group in groupby(pieces, lambda piece: isinstance(piece, np.ndarray)):
+    for fixed_width, group in groupby(pieces, lambda piece: isinstance(piece, np.ndarray)):
         run = list(group)
-        if even:  # laying them side by side costs far less than joining them row by row
-            run = [_binary(np.rec.fromarrays([piece.view(f"V{piece.itemsize}") for piece in run]))]
+        if fixed_width:  # laying them side by side costs far less than joining them row by row
+            run = [_to_binary_array(np.rec.fromarrays([piece.view(f"V{piece.itemsize}") for piece in run]))]
         joined += run
     if len(joined) > 1:
         joined = [pc.binary_join_element_wise(*joined, b"", null_handling="replace")]
@@ -102,7 +105,7 @@ def _encoded(batch: pa.RecordBatch) -> memoryview:
     return memoryview(data).cast("B")[: np.frombuffer(offsets, np.int32)[len(batch)]]
 
 
-def _field(column: pa.Array) -> list[Piece]:
+def _encode_field(column: pa.Array) -> list[Piece]:
     """Its length and its bytes."""
     size = len(column)
     if column.null_count == size:
@@ -111,8 +114,8 @@ def _field(column: pa.Array) -> list[Piece]:
         field = column.cast(pa.binary())
     else:
         filled = column.fill_null(0) if column.null_count else column
-        numbers = _numerics(filled) if pa.types.is_decimal(column.type) else filled.to_numpy()
-        field = _binary(numbers.astype(numbers.dtype.newbyteorder(">")))
+        numbers = _encode_decimals(filled) if pa.types.is_decimal(column.type) else filled.to_numpy()
+        field = _to_binary_array(numbers.astype(numbers.dtype.newbyteorder(">")))
         field = pc.if_else(column.is_valid(), field, None) if column.null_count else field
     lengths = np.array(pc.binary_length(field).fill_null(-1), ">i4")
     if lengths[0] <= 0 or (lengths != lengths[0]).any():
@@ -122,7 +125,7 @@ def _field(column: pa.Array) -> list[Piece]:
     return [lengths, np.frombuffer(data, f"V{lengths[0]}", size, start)]
 
 
-def _numerics(column: pa.Array) -> np.ndarray:
+def _encode_decimals(column: pa.Array) -> np.ndarray:
     """Each as its number of digits in base 10,000, the first one's weight, sign, scale, and those digits."""
     scale = column.type.scale
     whole, fraction = (-(-places // 4) for places in (column.type.precision - scale, scale))
@@ -131,18 +134,18 @@ def _numerics(column: pa.Array) -> np.ndarray:
     words[:, :4] = count, whole - 1, 0, scale
     words[:, 2] = (pc.sign(unscaled).to_numpy() < 0) * 0x4000
     if count <= 4:  # it fits a machine's integer
-        left = np.abs(unscaled.cast(pa.int64()).to_numpy()) * 10 ** (4 * fraction - scale)
+        remainder = np.abs(unscaled.cast(pa.int64()).to_numpy()) * 10 ** (4 * fraction - scale)
         for place in reversed(range(count)):
-            left, words[:, 4 + place] = np.divmod(left, 10_000)
+            remainder, words[:, 4 + place] = np.divmod(remainder, 10_000)
         return words
     text = pc.ascii_lpad(pc.abs(unscaled).cast(pa.string()), 4 * whole + scale, "0")
     text = pc.ascii_rpad(text, 4 * count, "0")
-    figures = np.frombuffer(text.buffers()[2], np.uint8, len(text) * count * 4).reshape(-1, count, 4)
-    words[:, 4:] = (figures - ord("0")) @ np.array([1000, 100, 10, 1], np.int16)
+    digits = np.frombuffer(text.buffers()[2], np.uint8, len(text) * count * 4).reshape(-1, count, 4)
+    words[:, 4:] = (digits - ord("0")) @ np.array([1000, 100, 10, 1], np.int16)
     return words
 
 
-def _binary(rows: np.ndarray) -> pa.Array:
+def _to_binary_array(rows: np.ndarray) -> pa.Array:
     """The bytes of each row."""
     width = rows.nbytes // len(rows)
     offsets = np.arange(0, rows.nbytes + 1, width, dtype=np.int32)

@@ -17,15 +17,17 @@ from typing import Any
 from uuid import uuid4
 
 from entrepot.engines.dialect import Dialect
-from entrepot.engines.server import foreign_schema
+from entrepot.engines.server import foreign_schema_error
 from entrepot.engines.spark.cluster import Cluster
 from entrepot.errors import BusyError, WarehouseError
 
 LEASE = 45.0  # seconds of silence after which a writer elsewhere is taken for dead
-LEAN = "'write.metadata.delete-after-commit.enabled' = 'true', 'write.metadata.previous-versions-max' = '5'"
-_FREE = "entrepot_journal"
-_NAME = re.compile(rf"{_FREE}(?:_(?P<place>[0-9a-f]+)_(?P<since>\d+))?")
-_MARK = "Made by Entrepot"
+METADATA_CLEANUP = (
+    "'write.metadata.delete-after-commit.enabled' = 'true', 'write.metadata.previous-versions-max' = '5'"
+)
+_UNLOCKED_NAME = "entrepot_journal"
+_NAME_PATTERN = re.compile(rf"{_UNLOCKED_NAME}(?:_(?P<place>[0-9a-f]+)_(?P<since>\d+))?")
+_SCHEMA_COMMENT = "Made by Entrepot"
 
 
 class Schemas:
@@ -34,13 +36,13 @@ class Schemas:
     def __init__(self, cluster: Cluster, dialect: Dialect) -> None:
         self.cluster, self.dialect = cluster, dialect
 
-    def make(self, schema: str) -> None:
-        name, mark = self.dialect.schema(schema), f"{_MARK}: {schema}"
-        self.cluster.run(f"CREATE NAMESPACE IF NOT EXISTS {name} COMMENT {self.dialect.string(mark)}")
-        if ("Comment", mark) not in self.cluster.run(f"DESCRIBE NAMESPACE {name}"):
-            raise foreign_schema(self.dialect.prefix + schema)
+    def create(self, schema: str) -> None:
+        name, comment = self.dialect.schema(schema), f"{_SCHEMA_COMMENT}: {schema}"
+        self.cluster.run(f"CREATE NAMESPACE IF NOT EXISTS {name} COMMENT {self.dialect.string(comment)}")
+        if ("Comment", comment) not in self.cluster.run(f"DESCRIBE NAMESPACE {name}"):
+            raise foreign_schema_error(self.dialect.prefix + schema)
 
-    def listed(self, schema: str, kind: str = "TABLES") -> list[str]:
+    def list_names(self, schema: str, kind: str = "TABLES") -> list[str]:
         try:
             found = self.cluster.run(f"SHOW {kind} IN {self.dialect.schema(schema)}")
         except WarehouseError:
@@ -51,54 +53,58 @@ class Schemas:
             return []
         return [name for _, name, temporary in found if not temporary]
 
-    def places(self, schemas: Iterable[str]) -> set[tuple[str, str]]:
+    def list_tables(self, schemas: Iterable[str]) -> set[tuple[str, str]]:
         """Their tables, in small letters, which is all that some catalogs keep."""
-        return {(schema, name.lower()) for schema in set(schemas) for name in self.listed(schema)}
+        return {(schema, name.lower()) for schema in set(schemas) for name in self.list_names(schema)}
 
 
-class Journal:
+class CommitLog:
     def __init__(self, schemas: Schemas) -> None:
         self.schemas, self.cluster, self.dialect = schemas, schemas.cluster, schemas.dialect
         self.identity = "entrepot"  # of this warehouse, among others that share an exchange
         self.record: dict[str, Any] = {}
         self._held: str | None = None
-        self._turn = threading.Lock()
+        self._write_lock = threading.Lock()
         self._ended = threading.Event()
 
-    def _names(self) -> list[str]:
-        return sorted(filter(_NAME.fullmatch, self.schemas.listed("audit")))
+    def _find_names(self) -> list[str]:
+        return sorted(filter(_NAME_PATTERN.fullmatch, self.schemas.list_names("audit")))
 
     def _table(self, name: str) -> str:
         return self.dialect.table("audit", name)
 
-    def look(self) -> tuple[str | None, float]:
+    def read(self) -> tuple[str | None, float]:
         """Read the record. Gives the journal's name, and when its holder was last heard of."""
-        while names := self._names():
+        while names := self._find_names():
             table = self._table(names[0])
             try:
                 self.cluster.run(f"REFRESH TABLE {table}")
                 found = dict(self.cluster.run(f"SHOW TBLPROPERTIES {table}"))
             except WarehouseError:
-                if self._names() == names:
+                if self._find_names() == names:
                     raise
                 continue  # it changed hands meanwhile
             self.identity = found["entrepot.identity"]
             packed = found.get("entrepot.record")
             self.record = json.loads(zlib.decompress(bytes.fromhex(packed))) if packed else {}
-            since = names[0].rpartition("_")[2] if names[0] != _FREE else 0
+            since = names[0].rpartition("_")[2] if names[0] != _UNLOCKED_NAME else 0
             return names[0], max(int(since) / 1000, float(found.get("entrepot.heard", 0)))
         self.record = {}
         return None, 0
 
-    def take(self, place: str, patience: float) -> bool:
+    def acquire(self, lock_id: str, patience: float) -> bool:
         """`place` stands for a file lock that the caller holds, so an earlier holder from there is dead.
         Gives whether the last writer left without tidying up."""
         deadline = time.monotonic() + patience
         while True:
-            name, heard = self.look()
-            mine = f"{_FREE}_{place}_{int(time.time() * 1000)}"
-            open_to_me = name in (None, _FREE) or f"_{place}_" in str(name) or time.time() - heard > LEASE
-            if open_to_me and self._seize(name, mine):
+            name, last_heartbeat = self.read()
+            locked_name = f"{_UNLOCKED_NAME}_{lock_id}_{int(time.time() * 1000)}"
+            available = (
+                name in (None, _UNLOCKED_NAME)
+                or f"_{lock_id}_" in str(name)
+                or time.time() - last_heartbeat > LEASE
+            )
+            if available and self._try_lock(name, locked_name):
                 break
             if time.monotonic() >= deadline:
                 raise BusyError(
@@ -106,82 +112,82 @@ class Journal:
                     f"if it has died, the warehouse is free within {LEASE:.0f} seconds."
                 )
             time.sleep(random.uniform(0.2, 1))
-        self._held = mine
-        if self.look()[0] != mine:  # the last holder may have committed until the very rename
-            self.confirm()
-        died = name not in (None, _FREE)
-        if died and (session := self.record.get("session")):
+        self._held = locked_name
+        if self.read()[0] != locked_name:  # the last holder may have committed until the very rename
+            self.require_lock()
+        previous_died = name not in (None, _UNLOCKED_NAME)
+        if previous_died and (session := self.record.get("session")):
             self.cluster.end_session(*session)
         self.write(session=self.cluster.identity)  # only now, so that a successor would end that one in turn
         self._ended.clear()
-        threading.Thread(target=self._beat, daemon=True).start()
-        return died
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
+        return previous_died
 
-    def _seize(self, name: str | None, mine: str) -> bool:
+    def _try_lock(self, name: str | None, locked_name: str) -> bool:
         if name is None:
-            self.schemas.make("audit")
-            self._insist_on_views(self._table(f"entrepot_{uuid4().hex}"))
-            properties = f"{LEAN}, 'entrepot.identity' = 'entrepot_{uuid4().hex[:12]}'"
+            self.schemas.create("audit")
+            self._require_view_support(self._table(f"entrepot_{uuid4().hex}"))
+            properties = f"{METADATA_CLEANUP}, 'entrepot.identity' = 'entrepot_{uuid4().hex[:12]}'"
             self.cluster.run(
-                f"CREATE TABLE {self._table(mine)} (n INT) USING iceberg TBLPROPERTIES ({properties})"
+                f"CREATE TABLE {self._table(locked_name)} (n INT) USING iceberg TBLPROPERTIES ({properties})"
             )
-            if self._names() == [mine]:
+            if self._find_names() == [locked_name]:
                 return True
-            self.cluster.purge(self._table(mine))  # two began at once
+            self.cluster.purge(self._table(locked_name))  # two began at once
             return False
         try:
-            self.cluster.run(f"ALTER TABLE {self._table(name)} RENAME TO {self._table(mine)}")
+            self.cluster.run(f"ALTER TABLE {self._table(name)} RENAME TO {self._table(locked_name)}")
         except WarehouseError:
-            if name in self._names():
+            if name in self._find_names():
                 raise
             return False
         return True
 
-    def _insist_on_views(self, trial: str) -> None:
+    def _require_view_support(self, test_view: str) -> None:
         """Now, and not in the middle of the first commit."""
         try:
-            self.cluster.run(f"CREATE VIEW {trial} AS SELECT 1 AS n")
+            self.cluster.run(f"CREATE VIEW {test_view} AS SELECT 1 AS n")
         except WarehouseError as error:
             raise WarehouseError(
                 f"{error} Entrepot needs an Iceberg catalog that has views, such as REST, Hive or JDBC."
             ) from None
-        self.cluster.run(f"DROP VIEW {trial}")
+        self.cluster.run(f"DROP VIEW {test_view}")
 
-    def _set(self, properties: str) -> None:
-        with self._turn:
+    def _set_properties(self, properties: str) -> None:
+        with self._write_lock:
             if self._held:
                 self.cluster.run(
                     f"ALTER TABLE {self._table(self._held)} "
                     f"SET TBLPROPERTIES ('entrepot.heard' = '{time.time()}'{properties})"
                 )
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         while not self._ended.wait(LEASE / 4):
             with suppress(WarehouseError):  # the next commit will tell
-                self._set("")
+                self._set_properties("")
 
     def write(self, **changes: Any) -> None:
         record = self.record | changes
         # In hex, since Spark shows no property in which it finds "url", "token" or the like.
         packed = zlib.compress(json.dumps(record).encode()).hex()
         try:
-            self._set(f", 'entrepot.record' = '{packed}'")
+            self._set_properties(f", 'entrepot.record' = '{packed}'")
         except WarehouseError:
-            self.confirm()
+            self.require_lock()
             raise
         self.record = record
 
-    def confirm(self) -> None:
+    def require_lock(self) -> None:
         """That the lock is still this writer's."""
-        if self._held not in self._names():
+        if self._held not in self._find_names():
             raise BusyError(
                 "Another command took this one for dead, and has the warehouse. Run again when it has ended."
             )
 
-    def leave(self, *, tidy: bool) -> None:
+    def release(self, *, clean: bool) -> None:
         """A journal that is not freed makes the next writer tidy up."""
         self._ended.set()
-        with self._turn:
+        with self._write_lock:
             held, self._held = self._held, None
-        if held and tidy:
-            self.cluster.run(f"ALTER TABLE {self._table(held)} RENAME TO {self._table(_FREE)}")
+        if held and clean:
+            self.cluster.run(f"ALTER TABLE {self._table(held)} RENAME TO {self._table(_UNLOCKED_NAME)}")
