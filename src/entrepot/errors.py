@@ -1,4 +1,4 @@
-"""Errors meant for people. Each message says where, what, and what to do next."""
+"""Errors that are shown to the user. Each message says where, what, and what to do next."""
 
 
 class EntrepotError(Exception):
@@ -8,13 +8,13 @@ class EntrepotError(Exception):
 
 
 class UsageError(EntrepotError):
-    """The call is wrong: an unknown name, or an action that does not apply."""
+    """The command or call is wrong: it has an unknown name, or asks for an action that does not apply."""
 
     exit_code = 2
 
 
 class ProjectError(UsageError):
-    """The project file is missing, wrong, or at odds with what is stored."""
+    """The project file is missing, is invalid, or contradicts what is stored."""
 
 
 class SourceError(EntrepotError):
@@ -30,4 +30,4 @@ class WarehouseError(EntrepotError):
 
 
 class BusyError(WarehouseError):
-    """Another process holds the project or the warehouse."""
+    """Another process has locked the project or the warehouse."""

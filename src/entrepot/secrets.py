@@ -1,4 +1,4 @@
-"""`${NAME}` in settings, and keeping what it reads out of every message."""
+"""Expansion of `${NAME}` in settings, and redaction of secrets from messages."""
 
 import os
 import re
@@ -13,7 +13,11 @@ _hidden: set[str] = set()
 
 
 def expand(setting: str, *, secret: bool = True) -> str:
-    """Fill in the environment. It is read at use, so the model never holds a secret."""
+    """Replace each `${NAME}` with the value of that environment variable.
+
+    Call it when the setting is used, so that the project model never holds a secret. The values are redacted
+    from later messages unless `secret` is false. A password in a URL always is.
+    """
 
     def read(match: re.Match[str]) -> str:
         value = os.environ.get(match[1])
@@ -33,18 +37,22 @@ def expand(setting: str, *, secret: bool = True) -> str:
 
 
 def hide(secret: str) -> None:
-    """Keep a value, such as a token that a server handed out, out of later messages."""
+    """Register a secret, such as a token from a server, so that `redact` removes it from messages."""
     if len(secret) >= _MIN_SECRET_LENGTH:
         _hidden.update({secret, unquote(secret), quote(secret, safe="")})
 
 
 def redact(message: str) -> str:
+    """Replace every registered secret, and any password in a URL, with `***`."""
     for secret in sorted(_hidden, key=len, reverse=True):
         message = message.replace(secret, "***")
     return _URL_PASSWORD.sub(r"\1***\3", message)
 
 
 def has_bare_signs(url: str) -> bool:
-    """With a bare / or @ in the password, a driver would take a piece of it for the server's name."""
+    """True if the URL's login has a `/`, or its password an `@`, that is not percent-encoded.
+
+    A driver would take part of such a password for the server's name.
+    """
     login = re.split(r"\?\w+=", url.partition("://")[2])[0].rpartition("@")[0]
     return "/" in login or "@" in login.partition(":")[2]

@@ -1,4 +1,4 @@
-"""Connections, types, bulk loading and differences of dialect. Nothing here knows what a hub is."""
+"""Warehouse engines: connections, types, bulk loading and SQL dialects. They know nothing of the vault."""
 
 from entrepot.engines.dialect import Dialect
 from entrepot.engines.engine import Engine, Lookup, Mode

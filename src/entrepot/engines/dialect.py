@@ -1,4 +1,4 @@
-"""A dialect is data: only how it differs."""
+"""SQL dialects, each described only by how it differs from the others."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,20 +11,25 @@ from entrepot.sql import quote, text
 
 @dataclass(frozen=True)
 class Dialect:
-    name: str  # as sqlglot calls it
-    types: Mapping[str, str]  # by the project's type names, with "hash" and "int32"
-    prefix: str = ""  # of every schema, so that projects can share a database
-    by_code_point: str = ""  # after a text that is ordered, so that the server's language has no say
-    day_number: str = "year({0}) * 10000 + month({0}) * 100 + day({0})"  # of a date, as yyyymmdd
+    """How one engine writes names, types and literals."""
+
+    name: str  # sqlglot's name for the dialect
+    types: Mapping[str, str]  # the SQL type of each project type, and of "hash" and "int32"
+    prefix: str = ""  # added to every schema name, so that projects can share a database
+    by_code_point: str = ""  # a COLLATE clause that sorts text by code point, whatever the server's locale
+    day_number: str = "year({0}) * 10000 + month({0}) * 100 + day({0})"  # a date as yyyymmdd
 
     def schema(self, schema: str) -> str:
+        """Return a schema's quoted name, with the project's prefix."""
         return quote(self.prefix + schema)
 
     def table(self, schema: str, name: str) -> str:
+        """Return the quoted, qualified name of a table or a view."""
         return f"{self.schema(schema)}.{quote(name)}"
 
     def type(self, declared: str) -> str:
-        if declared.startswith("one of "):  # a few known words, such as "one of live deleted"
+        """Return the SQL type for one of the project's types."""
+        if declared.startswith("one of "):  # an enumeration, such as "one of live deleted"
             return self.types["text"]
         return declared.upper() if declared.startswith("decimal") else self.types[declared]
 
@@ -35,14 +40,16 @@ class Dialect:
         return self.cast("NULL", declared)
 
     def no_rows(self, columns: Mapping[str, str]) -> str:
+        """Return a SELECT that has these columns and types, and no rows."""
         nulls = ", ".join(f"{self.null(kind)} AS {quote(name)}" for name, kind in columns.items())
         return f"SELECT * FROM (SELECT {nulls}) AS nothing WHERE FALSE"
 
     def string(self, value: str) -> str:
+        """Return a string literal. NUL characters become U+FFFD."""
         return text(value.replace("\0", "\ufffd"))
 
     def literal(self, value: object) -> str:
-        """The one way in which a Python value enters the warehouse's SQL."""
+        """Return a Python value as a SQL literal. Every value in the warehouse's SQL goes through this."""
         match value:
             case None:
                 return "NULL"

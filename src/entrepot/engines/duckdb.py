@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 class _Dialect(Dialect):
     def type(self, declared: str) -> str:
-        if declared.startswith("one of "):  # a byte is several times faster to write than a string
+        if declared.startswith("one of "):  # an ENUM is several times faster to write than a string
             return f"ENUM({', '.join(map(text, declared.split()[2:]))})"
         return super().type(declared)
 
@@ -44,10 +44,12 @@ DIALECT = _Dialect(
         "hash": "UUID",
     },
 )
-_STORAGE_VERSION = "STORAGE_VERSION 'v1.0.0'"  # BI tools lag, and their 1.x clients cannot open a 2.0 file
+_STORAGE_VERSION = "STORAGE_VERSION 'v1.0.0'"  # many BI tools have 1.x clients, which cannot open a 2.0 file
 
 
 class DuckDB(Engine):
+    """An engine on a DuckDB file. The warehouse and `local` share one connection."""
+
     dialect = DIALECT
 
     def __init__(self, project: Project, path: Path, scratch: Path, *, mode: Mode, patience: float) -> None:
@@ -56,10 +58,10 @@ class DuckDB(Engine):
         self._patience = patience
         self._temp_relations: dict[str, str] = {}
         self._depth = 0
-        if mode == "rehearse":  # on a copy, since even a rollback alters the file
+        if mode == "rehearse":  # a dry run works on a copy, since even a rollback alters the file
             self.path = scratch / path.name
             if path.exists():
-                with self._lock_for_reading(path):  # the file itself last, as closing it gives up the lock
+                with self._lock_for_reading(path):  # copy the main file last: closing it releases the lock
                     for file in (path.with_name(path.name + ".wal"), path):
                         if file.exists():
                             shutil.copyfile(file, scratch / file.name)
@@ -73,6 +75,7 @@ class DuckDB(Engine):
 
     @contextmanager
     def _lock_for_reading(self, path: Path) -> Iterator[None]:
+        """Attach the file read-only for the length of the block, which keeps writers out."""
         self._attach(path, "(READ_ONLY)")
         yield
         self._detach()
@@ -87,6 +90,7 @@ class DuckDB(Engine):
         self._attach(self.path, "")
 
     def _attach(self, path: Path, options: str) -> None:
+        """Attach the file as `warehouse`, retrying while another process has it locked."""
         deadline = time.monotonic() + self._patience
         while True:
             try:
@@ -105,7 +109,7 @@ class DuckDB(Engine):
 
     @contextmanager
     def _replace_file(self) -> Iterator[None]:
-        """Fill the database `fresh`, which then takes the warehouse's place in one step."""
+        """Attach an empty database `fresh` for the block to fill, then swap it in atomically."""
         fresh = self.path.with_name(self.path.name + ".new")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         for leftover in (fresh, fresh.with_name(fresh.name + ".wal")):
@@ -170,6 +174,7 @@ class DuckDB(Engine):
         self.execute(f"DROP {self._temp_relations.pop(name)} IF EXISTS temp.{quote('work_' + name)}")
 
     def _create_temp(self, kind: str, name: str, select: str) -> str:
+        """Create a temporary TABLE or VIEW that is dropped when the transaction ends."""
         if self._temp_relations.get(name, kind) != kind:
             self._drop_temp(name)
         relation = quote("work_" + name)
@@ -187,7 +192,8 @@ class DuckDB(Engine):
         return self.work(name, select)
 
     def numbered(self, select: str) -> str:
-        # The rows of a table are numbered on all cores; those of a query, and all that follows, on one.
+        # Use a temporary table: DuckDB numbers a table's rows on all cores, but numbers a query's rows, and
+        # runs everything after that, on one.
         return f"(SELECT *, row_number() OVER () AS _number FROM {self.work('numbered', select)})"
 
     def relations(self) -> Relations:
@@ -202,7 +208,7 @@ class DuckDB(Engine):
         self.execute("SET max_vacuum_tasks = 100")  # for the checkpoint that closes this session
 
     def scrub(self) -> list[str]:
-        # DELETE, VACUUM and CHECKPOINT all leave text in free blocks; only a copy does not.
+        # DELETE, VACUUM and CHECKPOINT all leave deleted text in free blocks. A fresh copy has none.
         with self._replace_file():
             self.execute("CHECKPOINT warehouse; COPY FROM DATABASE warehouse TO fresh")
             self._detach()

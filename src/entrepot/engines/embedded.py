@@ -10,25 +10,26 @@ from entrepot.sql import text
 
 
 def embedded(project: Project, scratch: Path) -> duckdb.DuckDBPyConnection:
+    """Open an in-memory DuckDB with the project's time zone and memory limit."""
     connection = duckdb.connect(
         config={
-            "autoinstall_known_extensions": False,  # Entrepot calls no address of its own accord
+            "autoinstall_known_extensions": False,  # Entrepot makes no network request unasked
             "memory_limit": project.memory,
             "temp_directory": str(scratch / "spill"),
             "preserve_insertion_order": False,
             "enable_external_file_cache": False,  # a raw batch is read once
-            "max_vacuum_tasks": 0,  # or a change to 5% of a table rewrites all of it; see `DuckDB.compact`
+            "max_vacuum_tasks": 0,  # otherwise changing 5% of a table rewrites it all; see `DuckDB.compact`
             "python_enable_replacements": False,
         }
     )
     connection.execute(f"SET TimeZone = {text(project.zone.key)}; SET enable_progress_bar = false")
-    # Trying a dictionary doubles the cost of writing text, and FSST alone packs it nearly as well.
+    # Dictionary compression doubles the cost of writing text, and FSST alone does nearly as well.
     connection.execute("SET disabled_compression_methods = 'dictionary'")  # `config` would ignore it
     return connection
 
 
 def explain(error: duckdb.Error) -> str:
-    """What went wrong, in one line, without the values that DuckDB quotes: they may be personal."""
+    """Describe a DuckDB error in one line, without the values that it quotes, which may be personal."""
     line = str(error).splitlines()[0]
     if "No space left" in str(error):
         return "There is no space left on the disk. Free some, and run again: nothing is half loaded."

@@ -1,4 +1,4 @@
-"""What a warehouse must be able to do. The defaults are standard SQL."""
+"""The interface that every warehouse engine implements, with defaults in standard SQL."""
 
 from __future__ import annotations
 
@@ -16,106 +16,124 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from duckdb import DuckDBPyConnection
 
-Mode = Literal["read", "write", "rehearse"]  # a rehearsal may write, and leaves the warehouse as it was
+# "rehearse" is a dry run: it may write, but leaves the warehouse as it was.
+Mode = Literal["read", "write", "rehearse"]
 Relations = dict[tuple[str, str], Literal["table", "view"]]
 _ROWS_PER_INSERT = 500
 
 
 @dataclass(frozen=True)
 class Lookup:
-    """Columns by which a few rows of a table are sought."""
+    """An index request: the columns by which a few rows of a table are looked up."""
 
     columns: Sequence[str]
-    rising: bool = False  # each grows as rows are appended, or nearly
-    where: str = ""  # only the few rows that pass this test are sought
+    rising: bool = False  # the values grow, at least roughly, as rows are appended
+    where: str = ""  # for a partial index: only the few rows that meet this condition are looked up
 
 
 def in_utc(rows: Iterable[Iterable[Any]]) -> list[tuple[Any, ...]]:
+    """Return the rows as tuples, with every datetime converted to UTC."""
     return [tuple(v.astimezone(UTC) if isinstance(v, datetime) else v for v in row) for row in rows]
 
 
 class Engine(ABC):
-    """One open connection. Sessions run in the project's time zone, and failures are `WarehouseError`s."""
+    """An open connection to a warehouse. It uses the project's time zone, and raises `WarehouseError`."""
 
     dialect: Dialect
     local: DuckDBPyConnection
     """The embedded DuckDB, where batches are typed and checked. Only temporary tables may be made in it."""
     joins_slowly = False
-    """A large join is quicker on `local`, even counting the way there and back."""
+    """True if a large join is faster on `local`, even counting the download and the upload."""
 
     @abstractmethod
-    def execute(self, statement: str) -> None: ...
+    def execute(self, statement: str) -> None:
+        """Run a SQL statement that returns no rows."""
 
     @abstractmethod
     def rows(self, select: str) -> list[tuple[Any, ...]]:
-        """A small result. Times are in UTC: Python compares and adds times of one zone by the wall clock."""
+        """Return all rows of a small result.
+
+        Times are in UTC, because Python compares and adds times of one zone by the wall clock.
+        """
 
     @abstractmethod
     def stream(self, select: str) -> pa.RecordBatchReader:
-        """A result of any size. Read it to its end before the next statement."""
+        """Stream a result of any size. Read it to its end before running the next SQL statement."""
 
     @abstractmethod
     def ask(self, query: str) -> pa.Table:
-        """A user's own query, in the engine's dialect. One that would write is a `UsageError`."""
+        """Run a user's query, in the engine's dialect. Raise `UsageError` if it would write."""
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
-        """All or nothing, even across a crash. An inner transaction joins the outer one."""
+        """Make the block atomic, even across a crash. A nested transaction joins the outer one."""
 
     @abstractmethod
     def work(self, name: str, select: str) -> str:
-        """Keep a result until the transaction ends, or `name` is used again; gives what to select from."""
+        """Store a result in a temporary table of the warehouse, and return the name to select from.
+
+        The table lasts until the transaction ends or `name` is used again.
+        """
 
     @abstractmethod
     def receive(self, name: str, select: str) -> str:
-        """Like `work`, for a select on `local`, whose tables must stay as they are while it is in use."""
+        """Upload the result of a SELECT on `local` to a temporary relation, and return its name.
+
+        It lasts as long as one from `work`. It may be a view, so the local tables that it reads must not
+        change while it is in use.
+        """
 
     @abstractmethod
     def fetch(self, name: str, select: str) -> str:
-        """The reverse of `receive`: bring a result of the warehouse into a temporary table of `local`."""
+        """Download a result from the warehouse into a temporary table of `local`, and return its name."""
 
     @abstractmethod
     def relations(self) -> Relations:
-        """The project's tables and views, by schema (without the prefix) and name."""
+        """Return the project's tables and views, by schema (without the prefix) and name."""
 
     @abstractmethod
     def scrub(self) -> list[str]:
-        """Rewrite storage so that no deleted value is left in it, outside any transaction. Gives sentences
-        on the places that are out of its reach."""
+        """Rewrite storage so that no deleted value is left in it. Call it outside any transaction.
+
+        Return sentences that name the places it cannot clean, such as the server's logs.
+        """
 
     @abstractmethod
     def close(self) -> None: ...
 
     def compact(self) -> None:  # noqa: B027
-        """Reclaim the room of deleted rows, on an engine that does not do so by itself."""
+        """Reclaim the space of deleted rows, on an engine that does not do so by itself."""
 
     def released(self) -> AbstractContextManager[None]:
-        """Let readers in while the warehouse is not needed, on an engine where a writer shuts them out."""
+        """Unlock the warehouse during the block, on an engine where a writer locks readers out."""
         return nullcontext()
 
     def indexing(self) -> AbstractContextManager[None]:
-        """Build the indexes that `load` left for later, beside work that only reads those tables."""
+        """Build the indexes that `load` deferred while the block runs. It may only read those tables."""
         return nullcontext()
 
     def seek(self, table: str, key: Mapping[str, str]) -> None:  # noqa: B027
-        """Index a table by these columns (names and types), where indexes pay and it has none on them."""
+        """Ensure an index on these columns (names and types), on an engine that benefits from indexes."""
 
     def value(self, select: str) -> Any:
+        """Return the first value of the first row, or None if there is no row."""
         found = self.rows(select)
         return found[0][0] if found else None
 
     def work_if_any(self, name: str, select: str) -> str | None:
-        """Like `work`, but None where the select gives no row."""
+        """Like `work`, but return None if the result is empty."""
         return self.if_any(self.work(name, select))
 
     def if_any(self, table: str) -> str | None:
+        """Return `table` if it has rows, or else None."""
         return table if self.rows(f"SELECT 1 FROM {table} LIMIT 1") else None
 
     def numbered(self, select: str) -> str:
-        """A relation of the rows, each with a `_number` from 1, in any order."""
+        """Return a subquery that adds a column `_number`, counting the rows from 1 in any order."""
         return f"(SELECT s.*, row_number() OVER (ORDER BY NULL) AS _number FROM ({select}) AS s)"
 
     def arrow(self, select: str) -> pa.Table:
+        """Return a whole result as an Arrow table."""
         return self.stream(select).read_all()
 
     def create_schema(self, schema: str) -> None:
@@ -124,13 +142,13 @@ class Engine(ABC):
     def create_table(
         self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Lookup] = ()
     ) -> None:
-        """`columns` have the project's types. `lookups` are indexed, where indexes pay."""
+        """Create a table whose `columns` have the project's types. Engines may index its `lookups`."""
         self.create_schema(schema)
         typed = ", ".join(f"{quote(column)} {self.dialect.type(kind)}" for column, kind in columns.items())
         self.execute(f"CREATE TABLE {self.dialect.table(schema, name)} ({typed})")
 
     def expect(self, table: str, defaults: Mapping[str, object]) -> None:  # noqa: B027
-        """Tell of a new table what most rows will hold in some columns, so that `load` need not send it."""
+        """Declare the usual value of some columns of a new table, so that `load` need not upload it."""
 
     def add_column(self, schema: str, name: str, column: str, kind: str) -> None:
         table = self.dialect.table(schema, name)
@@ -141,7 +159,7 @@ class Engine(ABC):
         self.execute(f"CREATE OR REPLACE VIEW {self.dialect.table(schema, name)} AS {select}")
 
     def drop(self, schema: str, name: str) -> None:
-        """Drop a table or a view, if it is there. Drop the views on a table before the table."""
+        """Drop a table or a view, if it exists. Drop the views on a table before the table."""
         if kind := self.relations().get((schema, name)):
             self.execute(f"DROP {kind.upper()} {self.dialect.table(schema, name)}")
 
@@ -159,25 +177,29 @@ class Engine(ABC):
             )
 
     def append(self, table: str, columns: Sequence[str], select: str) -> None:
+        """Insert the result of a SELECT on the warehouse into a table."""
         self.execute(f"INSERT INTO {table} ({names(columns)}) {select}")
 
     def load(self, table: str, columns: Sequence[str], select: str, *, index_later: bool = False) -> None:
-        """Like `append`, for a select on `local`. With `index_later`, a table's first rows are indexed by
-        `indexing`, or before the next work table is made."""
+        """Insert the result of a SELECT on `local` into a table of the warehouse.
+
+        With `index_later`, the indexes on a table's first rows are not built yet. They are built by
+        `indexing`, or before the next temporary table is made.
+        """
         self.append(table, columns, f"SELECT * FROM {self.receive('loaded', select)}")
 
     def insert(self, table: str, records: Sequence[Mapping[str, object]]) -> None:
-        """A few rows from Python, all with the same columns."""
+        """Insert a few rows from Python. They must all have the same columns."""
         for start in range(0, len(records), _ROWS_PER_INSERT):
             rows = records[start : start + _ROWS_PER_INSERT]
             values = (", ".join(self.dialect.literal(value) for value in row.values()) for row in rows)
             self.append(table, list(rows[0]), "VALUES " + ", ".join(f"({row})" for row in values))
 
     def delete(self, table: str, using: str, on: Sequence[str]) -> None:
-        """Delete the rows that match a row of the work table `using`."""
+        """Delete the rows that match a row of the temporary table `using`."""
         self.execute(f"DELETE FROM {table} AS t USING {using} AS u WHERE {equal(on, 't', 'u')}")
 
     def update(self, table: str, using: str, on: Sequence[str], columns: Sequence[str]) -> None:
-        """Set `columns` from the one matching row of the work table `using`."""
+        """Set `columns` from the one matching row of the temporary table `using`."""
         changes = ", ".join(f"{quote(column)} = u.{quote(column)}" for column in columns)
         self.execute(f"UPDATE {table} AS t SET {changes} FROM {using} AS u WHERE {equal(on, 't', 'u')}")

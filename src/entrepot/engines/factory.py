@@ -1,4 +1,4 @@
-"""Choosing the engine from the project's `warehouse`."""
+"""The `connect` function, which chooses an engine from the project's `warehouse` setting."""
 
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -13,7 +13,7 @@ from entrepot.secrets import expand
 def connect(
     project: Project, folder: Path, scratch: Path, *, mode: Mode, patience: float, note: Callable[[str], None]
 ) -> Engine:
-    """Open the warehouse, waiting up to `patience` seconds for another process to let go of it."""
+    """Open the warehouse, waiting up to `patience` seconds for another process to unlock it."""
     address = expand(project.warehouse, secret=False)
     scheme, is_url, _ = address.partition("://")
     if not is_url:

@@ -1,4 +1,4 @@
-"""What the engines that run on a server share. A server holds other people's things too."""
+"""The base class and the errors of the engines that run on a server: PostgreSQL and Spark."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ READ_ONLY_ADVICE = "Give one query that only reads, such as SELECT or EXPLAIN."
 
 
 class Server(Engine):
+    """An engine on a server, which may hold other people's tables too. `local` opens on first use."""
+
     def __init__(self, project: Project, scratch: Path) -> None:
         self.project, self.scratch = project, scratch
 
@@ -32,9 +34,10 @@ class Server(Engine):
         return self._store_locally(name, self.stream(select))
 
     def _store_locally(self, name: str, rows: pa.RecordBatchReader) -> str:
+        """Copy Arrow rows into a temporary table of `local`, and return its name."""
         table = quote("work_" + name)
         hashes = " REPLACE (hash_key::UUID AS hash_key)" if "hash_key" in rows.schema.names else ""
-        self.local.register("fetched", rows.__arrow_c_stream__())  # given a reader, Arrow would read ahead
+        self.local.register("fetched", rows.__arrow_c_stream__())  # with the reader, Arrow would read ahead
         try:
             self.local.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS SELECT *{hashes} FROM fetched")
         finally:
@@ -47,6 +50,7 @@ class Server(Engine):
 
 
 def foreign_schema_error(name: str) -> WarehouseError:
+    """Return the error for a schema that exists, but that this project did not create."""
     return WarehouseError(
         f"The warehouse has a schema {name} that this project did not make, and so leaves alone. "
         'Rename it, or set a prefix in the project file, such as prefix = "dw_".'
@@ -54,6 +58,7 @@ def foreign_schema_error(name: str) -> WarehouseError:
 
 
 def foreign_relation_error(name: str) -> WarehouseError:
+    """Return the error for a table or a view that exists, but that Entrepot did not create."""
     return WarehouseError(
         f"The warehouse has a {name} that Entrepot did not make, and so leaves alone. "
         "Rename or drop it, or choose another name in the project file."

@@ -1,4 +1,4 @@
-"""The project file as a validated, immutable model. Nothing here touches data."""
+"""The project file as a validated, immutable model. This package reads no data."""
 
 from entrepot.project.columns import Column
 from entrepot.project.file import FILE_NAME, find_project, read_project

@@ -1,4 +1,4 @@
-"""Sources that are change logs."""
+"""Settings of change data capture: sources that read a database's change log or Debezium events."""
 
 from typing import TYPE_CHECKING, Annotated, Literal, Self, cast
 
@@ -14,10 +14,12 @@ Encoding = Scale | Literal["plain", "days", "milliseconds", "microseconds", "nan
 
 
 class CaptureSettings(Settings):
+    """The settings of a source that is a change log."""
+
     capture: bool = False
-    """Follow the table's change log: PostgreSQL's logical decoding, or the binlog of MariaDB and MySQL."""
+    """Read the table's change log: PostgreSQL's logical decoding, or the binlog of MariaDB and MySQL."""
     slot: Annotated[str, Field(pattern=r"^[a-z0-9_]{1,63}$")] | None = None
-    """The name of the PostgreSQL replication slot and publication. By default, one is made up."""
+    """The name of the PostgreSQL replication slot and publication. By default, one is generated."""
     kafka: str | None = None
     """The Kafka brokers that hold Debezium events, as "host:9092", with commas between several."""
     topic: str | None = None
@@ -33,6 +35,7 @@ class CaptureSettings(Settings):
 
     @property
     def is_log(self) -> bool:
+        """True if the source is a change log, whether read directly or as Debezium events."""
         return self.capture or self.is_debezium
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""What a source's rows and deliveries must satisfy."""
+"""Settings of the checks on a source's rows and deliveries."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -13,9 +13,9 @@ class Check(Settings):
     sql: str
     """A condition on the columns of one row, which fails where it is false."""
     description: str | None = None
-    """What the condition asks, in words for the sender of a bad row."""
+    """What the condition requires, worded for the sender of a bad row."""
     severity: Severity = "error"
-    """A row that fails a warning is listed, and loaded all the same."""
+    """With "warning", a row that fails is listed, but still loaded."""
 
 
 def _expand_check_shorthand(given: Any) -> Any:
@@ -23,6 +23,8 @@ def _expand_check_shorthand(given: Any) -> Any:
 
 
 class WarnSettings(Settings):
+    """The `warn` setting of a column or a source, which turns some of its checks into warnings."""
+
     warn: Strings = ()
     """The checks set here that only warn, such as ["max"]. The others are errors."""
 
@@ -30,12 +32,15 @@ class WarnSettings(Settings):
         return "warning" if check in self.warn else "error"
 
     def _check_warn(self, checks: tuple[str, ...]) -> None:
+        """Require that `warn` names only those of `checks` that are set here."""
         given = [check for check in checks if check in self.model_fields_set]
         for check in self.warn:
             require_choice(check, given, "a check that is set here", "warn")
 
 
 class CheckSettings(WarnSettings):
+    """The checks of a source that span several columns or a whole delivery."""
+
     checks: dict[
         Name, Annotated[Check, BeforeValidator(_expand_check_shorthand, json_schema_input_type=str | Check)]
     ] = {}

@@ -1,4 +1,4 @@
-"""A declared column: its type, where it is read from, and what its values must satisfy."""
+"""The settings of a column: its type, where it is read from, and the checks on its values."""
 
 import re
 from datetime import date, datetime
@@ -67,15 +67,16 @@ class Column(Spelling, WarnSettings, ColumnPrivacy):
     header: Strings = ()
     """Other names that the column has in deliveries."""
     position: int | None = Field(default=None, ge=1)
-    """The column's place in deliveries, from 1, where its header is repeated or empty."""
+    """The column's position in deliveries, from 1. Use it if the header is repeated or empty."""
     line_number: bool = False
-    """The column is not delivered, and holds the row's line: a key for rows that have none."""
+    """The column is not delivered, and holds the row's line number. It gives a key to rows that have none."""
     optional: bool = False
     """A delivery may lack the column; it is then null."""
     references: str | None = None
     """The source or entity whose key this column holds."""
     orphans: Orphans = "infer"
-    """A row whose parent has not come: show it with an inferred member, keep it back, or call it bad."""
+    """What to do with a row whose parent has not arrived: show it with an inferred member ("infer"), keep it
+    back ("wait"), or make it a row error ("reject")."""
     case: Literal["upper", "lower"] | None = None
     """Normalise the letter case of a code."""
     pad: int | None = Field(default=None, ge=0, le=100)
@@ -99,25 +100,25 @@ class Column(Spelling, WarnSettings, ColumnPrivacy):
     unique: bool = False
     """No two keys of a delivery may share a value. Rows loaded earlier are not compared."""
     completeness: Share | None = None
-    """The least share of a delivery's rows that must have a value, such as "95%"."""
+    """The minimum share of a delivery's rows that must have a value, such as "95%"."""
 
     @property
     def kind(self) -> str:
-        """The type without its digits."""
+        """The type without its precision and scale: "decimal" for "decimal(12,2)"."""
         return self.type.partition("(")[0]
 
     @property
     def scale(self) -> int:
-        """The decimals of an integer or a decimal."""
+        """The number of digits after the point, for an integer or a decimal."""
         return int(self.type[:-1].partition(",")[2] or 0)
 
     @property
     def whole_digits(self) -> int:
-        """The most digits that an integer or a decimal has before its point."""
+        """The maximum number of digits before the point, for an integer or a decimal."""
         return int(self.type.partition("(")[2].partition(",")[0] or 19) - self.scale
 
     def value(self, given: Any) -> str | bool | Decimal | date:
-        """A value of the project file, in the column's type."""
+        """Convert a value from the project file to the column's type, or raise `ValueError`."""
         if self.kind in NUMBERS and re.fullmatch(r"[+-]?\d+(\.\d+)?([eE][+-]?\d\d?)?", str(given)):
             return Decimal(str(given))
         if self.kind in MOMENTS:

@@ -1,4 +1,7 @@
-"""Documents: a root row with its children and labels."""
+"""Settings of JSON documents, and their resolved form.
+
+A document holds one root row, its looked-up values and lists of its child rows.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from entrepot.project.settings import Mistake, Name, Settings, Strings, require_
 from entrepot.project.star_settings import NamedPaths
 
 MAX_DEPTH = 8
-TEXT = "document"  # the column that holds it, beside the key
+TEXT = "document"  # the column that holds the JSON text, next to the key columns
 REDIS = ("redis://", "rediss://", "unix://")
 
 
@@ -24,12 +27,14 @@ def _expand_embed_shorthand(given: Any) -> Any:
 
 
 class Content(Settings):
+    """The settings that a document and an embedded list have in common."""
+
     origin: str = Field(alias="from")
     """The source or entity that has one row for each object."""
     columns: NamedPaths | None = None
     """The columns to show. By default, all that are declared."""
     at: str | None = None
-    """The date or time as of which labels are read, here and in all that is embedded."""
+    """The date or time as of which labels are read, here and in the embedded lists."""
     labels: NamedPaths = {}
     """Looked-up values and rules, as of `at`."""
     current: NamedPaths = {}
@@ -40,14 +45,14 @@ class Content(Settings):
         Name,
         Annotated[Embed, BeforeValidator(_expand_embed_shorthand, json_schema_input_type=str | Embed)],
     ] = {}
-    """Each becomes a list of the rows that refer to this one."""
+    """Lists to embed. Each holds the rows of another source or entity that refer to this row."""
 
 
 class Embed(Content):
     by: str | None = None
-    """The reference that ties a row to its parent, where it has several."""
+    """The reference that leads from a row to its parent, if it has several to choose from."""
     order: Strings = ()
-    """The columns that sort the list, each with "desc" after it or not. The key settles the rest."""
+    """The columns that sort the list, each optionally followed by "desc". The key breaks ties."""
 
 
 class Document(Content):
@@ -68,20 +73,20 @@ class Document(Content):
 
 @dataclass(frozen=True)
 class Level:
-    """The objects at one place in a document, with their paths resolved."""
+    """The root of a document or one of its embedded lists, with its paths resolved."""
 
     origin: str
     key: Mapping[str, Path]
-    dated: Mapping[str, Path]  # `columns` and `labels`
+    dated: Mapping[str, Path]  # `columns` and `labels`, which are read as of `at`
     current: Mapping[str, Path]
     at: Path | None
     where: tuple[Path, ...]
     embeds: Mapping[str, Level]
-    tie: Step | None  # to the parent
+    tie: Step | None  # the join to the parent level; None at the root
     order: tuple[tuple[Path, bool], ...]  # true for descending
 
     def levels(self, name_prefix: str = "") -> Iterator[tuple[str, Level]]:
-        """This one and all below, each after what its fields' names start with, such as `lines.`"""
+        """Yield this level and all below it, each as a pair of its fields' prefix (`lines.`) and itself."""
         yield name_prefix, self
         for name, level in self.embeds.items():
             yield from level.levels(f"{name_prefix}{name}.")
@@ -89,11 +94,15 @@ class Level:
 
 @dataclass(frozen=True)
 class DocumentSet:
-    """Its repr holds all that decides its documents, and no secret."""
+    """One entry of `[documents]`, with its paths resolved.
+
+    Its repr is hashed to detect a changed definition. So the repr must hold everything that affects the
+    documents, and no secret.
+    """
 
     name: str
     root: Level
-    prefix: str | None  # None in the warehouse
+    prefix: str | None  # of the Redis keys; None if the documents are stored in the warehouse
     store: str = field(repr=False)
     description: str | None = field(repr=False)
 
@@ -107,16 +116,19 @@ class DocumentSet:
 
     @property
     def columns(self) -> dict[str, str]:
+        """The columns of the documents' table, with their types."""
         return {**{name: path.type for name, path in self.root.key.items()}, TEXT: "json"}
 
     def fields(self) -> Iterator[tuple[str, str, Path]]:
-        """Each value that is stored: its dotted name, the source or entity of its row, and its path."""
+        """Yield each stored field as its dotted name, the source or entity of its row, and its path."""
         for name_prefix, level in self.root.levels():
             for name, path in {**({} if name_prefix else level.key), **level.dated, **level.current}.items():
                 yield name_prefix + name, level.origin, path
 
 
 class Documents(Paths):
+    """The part of `Project` that declares and resolves documents."""
+
     documents: dict[Name, Document] = {}
     """Each gives one JSON document for every row of a source: in `document.<name>`, or in Redis."""
 
@@ -139,7 +151,7 @@ class Documents(Paths):
     def _resolve_level(
         self, given: Content, tie: Step | None, at: Path | None, place: tuple[str, ...]
     ) -> Level:
-        """`at` is the parent's time."""
+        """Resolve a level and those below it. It inherits the parent's time, `at`, unless it has its own."""
         if len(place) > 2 * (MAX_DEPTH + 1):
             raise Mistake(*place, problem=f"Lists are nested at most {MAX_DEPTH} deep. Remove this one.")
         shape = self.shapes[given.origin]
@@ -181,7 +193,10 @@ class Documents(Paths):
             yield self.path(embed.origin, column, *place, "order"), direction.lower() == "desc"
 
     def _resolve_parent_step(self, embed: Embed, parent: str, place: tuple[str, ...]) -> Step:
-        """The sources of an entity share its keys, so a reference to any of them will do."""
+        """Return the join from an embedded row to its parent.
+
+        The sources of an entity share its keys, so a reference to any of them counts.
+        """
         require_choice(embed.origin, self.shapes, "a source or an entity", *place, "from")
         hub = self.shapes[parent].sources[0].hub
         links = self.shapes[embed.origin].references

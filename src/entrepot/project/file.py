@@ -1,4 +1,4 @@
-"""Finding and reading `entrepot.toml`, and pointing at what is wrong in it."""
+"""Functions that find and read `entrepot.toml`, and report its mistakes with their line numbers."""
 
 import re
 import tomllib
@@ -18,6 +18,7 @@ _MAX_ERRORS_SHOWN = 10
 
 
 def find_project(start: Path) -> Path:
+    """Return `start` if it is a file, or else the project file in that folder or the nearest one above."""
     start = start.resolve()
     if start.is_file():
         return start
@@ -30,6 +31,7 @@ def find_project(start: Path) -> Path:
 
 
 def read_project(path: Path) -> Project:
+    """Read and validate the project file. Raise a `ProjectError` that lists its mistakes."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         given = tomllib.loads(text)
@@ -44,8 +46,8 @@ def read_project(path: Path) -> Project:
         for details in sorted(error.errors(), key=lambda details: len(details["loc"]) > 1):
             place, problem = _explain_error(details, given)
             if place[2:] == place[-1:] and problems.get(place[-1:]) == problem:
-                continue  # a source has inherited the project's own mistake
-            # Of the readings of a setting with several forms, our own words are the most helpful.
+                continue  # already reported for the project, from which the source inherited it
+            # A setting with several forms fails once for each. Prefer our own message to pydantic's.
             if place not in problems or details["type"] == "value_error":
                 problems[place] = problem
         lines = [
@@ -55,6 +57,7 @@ def read_project(path: Path) -> Project:
 
 
 def _explain_error(details: ErrorDetails, given: Any) -> tuple[tuple[str, ...], str]:
+    """Turn a pydantic error into the keys that lead to the setting, and a message for the user."""
     place: list[str] = []
     for step in details["loc"]:  # pydantic adds steps of its own, such as the branch of a union
         if isinstance(given, dict) and step in given:
@@ -80,7 +83,10 @@ def _explain_error(details: ErrorDetails, given: Any) -> tuple[tuple[str, ...], 
 
 
 def _locate_line(text: str, place: tuple[str, ...]) -> str:
-    """The line whose keys go furthest along `place`. tomllib keeps no positions."""
+    """Return ", line N" for the line that matches the most keys of `place`, or "" if none matches.
+
+    It searches the text because tomllib keeps no positions.
+    """
     table: list[str] = []
     best, depth = "", 0
     for number, line in enumerate(text.splitlines(), start=1):

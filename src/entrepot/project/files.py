@@ -1,4 +1,4 @@
-"""Where a source's files are, and how they are laid out."""
+"""Settings for where a source's files are, and how they are laid out."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -48,38 +48,41 @@ Character = Annotated[str, AfterValidator(_parse_character)]
 
 
 class FileSettings(Settings):
+    """The settings of a source that is delivered as files."""
+
     files: Pattern | None = None
     """A path, or an s3:// or sftp:// address, with {date}, {part}, {seq}, * and ** where names vary."""
     delta_files: Pattern | None = None
     """A second pattern, for files of changes that come between the snapshots."""
     settle: Duration | None = None
-    """Leave a file alone until it has not changed for this long: for senders that write with pauses."""
+    """Read a file only once it has not changed for this long. For senders that pause as they write."""
     known_hosts: str | None = None
     """The file that holds the SFTP server's host key. By default, ~/.ssh/known_hosts."""
     ssh_key: str | None = None
     """The private key to log in to the SFTP server with. By default, the agent's and those in ~/.ssh."""
     format: Format | None = None
-    """By default, what the file's content and extension say. "excel" covers xlsx, xls and ods."""
+    """By default, detected from the file's content and extension. "excel" covers xlsx, xls and ods."""
     member: str | None = None
-    """Which file to read in a zip that holds several. It may have *."""
+    """Which file to read in a zip that holds several. * is a wildcard."""
     encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
-    """Needed for any but UTF-8, cp1252, and UTF-16 with a byte-order mark."""
+    """The text encoding. UTF-8, cp1252, and UTF-16 with a byte-order mark are detected."""
     delimiter: Character | None = None
-    """Needed for any but comma, semicolon, tab and |."""
+    """The field separator. Comma, semicolon, tab and | are detected."""
     quote: Character | None = None
-    """What encloses a field, by default a double quote. With "", quotes are ordinary text."""
+    """The character that encloses a field, by default a double quote. With "", quotes are ordinary text."""
     escape: Character | None = None
-    """What comes before a quote inside a quoted field, if it is not doubled: usually a backslash."""
+    """The character that escapes a quote inside a quoted field, usually a backslash. By default, such a quote
+    is doubled."""
     allow_ragged: bool = False
     """A row may lack its last fields, which are then empty, or have further fields that are empty."""
     sheet: str | Annotated[int, Field(strict=True, ge=1)] | None = None
     """A sheet's name, or its number from 1. By default, the visible sheet that has the declared columns."""
     skip_rows: Count | None = None
-    """How many lines stand above the header, empty ones included. By default, the header is looked for."""
+    """How many lines come before the header, empty ones included. By default, the header is detected."""
     header_rows: Annotated[int, Field(strict=True, ge=0, le=10)] = 1
     """How many rows the header takes. With 0, the file has the declared columns in their order."""
     footer_rows: Count | None = None
-    """How many rows to leave out at the end, empty ones aside. With 0, a last row "Total" is a record."""
+    """How many rows to skip at the end, not counting empty ones. With 0, a last row "Total" is a record."""
     unnamed: Strings = ()
     """Names for the columns whose header is empty, from left to right."""
     records: str | None = None
@@ -87,6 +90,7 @@ class FileSettings(Settings):
 
     @property
     def has_parts(self) -> bool:
+        """True if the file pattern has a {part}."""
         return "{part}" in (self.files or "")
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""Settings that are said once and hold in several places, copied there before validation.
+"""Inheritance of settings: those written once are copied to where they apply, before validation.
 
 Anything malformed is left as it is, for validation to report.
 """
@@ -12,13 +12,17 @@ _NORMALISATION = ("case", "pad")
 
 
 def inherit(project: Table) -> Table:
+    """Fill in inherited settings in place, and return the project.
+
+    Sources inherit the project's value formats. Columns that hold a key inherit its `case` and `pad`.
+    """
     sources = _select_tables(project.get("sources"))
     for name, source in sources.items():
         source["name"] = name
         _copy_settings(project, source, tuple(Spelling.model_fields))
         if isinstance(columns := source.get("columns"), dict):
             columns.update({n: {"type": c} for n, c in columns.items() if isinstance(c, str)})
-    # A code must be normalised alike wherever it stands, or its rows would not meet.
+    # A key must be normalised the same way in every column that holds it, or joins would miss rows.
     pairs = _pair_key_columns(sources)
     for _ in range(len(sources)):
         for origin, heir in pairs:
@@ -27,6 +31,8 @@ def inherit(project: Table) -> Table:
 
 
 def _pair_key_columns(sources: dict[str, Table]) -> list[tuple[Table, Table]]:
+    """Pair each key column with each column that holds the same key, by a reference or a shared entity."""
+
     def columns(source: Table, names: Any) -> list[Table]:
         declared = _select_tables(source.get("columns"))
         return [declared.get(str(name), {}) for name in (names if isinstance(names, list) else [names])]
@@ -48,10 +54,12 @@ def _pair_key_columns(sources: dict[str, Table]) -> list[tuple[Table, Table]]:
 
 
 def _select_tables(given: Any) -> dict[str, Table]:
+    """Return the entries of `given` that are TOML tables."""
     return {n: t for n, t in given.items() if isinstance(t, dict)} if isinstance(given, dict) else {}
 
 
 def _copy_settings(origin: Table, heir: Table, settings: tuple[str, ...]) -> None:
+    """Copy these settings from `origin` to `heir`, except those that `heir` sets itself."""
     for setting in settings:
         if setting in origin:
             heir.setdefault(setting, origin[setting])

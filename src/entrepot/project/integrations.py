@@ -1,4 +1,4 @@
-"""Who is told about loads."""
+"""Settings of notifications and OpenLineage events."""
 
 import re
 from typing import Annotated, Self
@@ -17,7 +17,7 @@ def _check_addresses(given: tuple[str, ...]) -> tuple[str, ...]:
 
 class Email(Settings):
     server: str
-    """smtp://host:587 or smtps://host:465, with user:${PASSWORD}@ before the host if it asks for them."""
+    """smtp://host:587 or smtps://host:465, with user:${PASSWORD}@ before the host if it needs a login."""
     sender: Annotated[Strings, AfterValidator(_check_addresses)] = Field(
         alias="from", min_length=1, max_length=1
     )
@@ -28,7 +28,7 @@ class Email(Settings):
 
 class Notify(Settings):
     name: str | None = None
-    """What messages call this project. Default: its folder's name."""
+    """The project's name in messages. Default: its folder's name."""
     email: Email | None = None
     """Send each message by e-mail."""
     webhook: str | None = None
@@ -41,9 +41,9 @@ class OpenLineage(Settings):
     token: str | None = None
     """A bearer token for it, as ${NAME}."""
     file: str | None = None
-    """A file to which events are added, one a line."""
+    """A file to which events are appended, one per line."""
     namespace: str = "entrepot"
-    """Of the jobs and the sources."""
+    """The namespace of the jobs and the sources."""
 
     @model_validator(mode="after")
     def _require_destination(self) -> Self:
@@ -53,7 +53,9 @@ class OpenLineage(Settings):
 
 
 class Integrations(Settings):
+    """The part of `Project` that configures notifications and lineage events."""
+
     notify: Notify | None = None
-    """Who is told of a stopped batch, a failed source or a stale one."""
+    """Who is notified of a stopped batch, a failed source or a stale one."""
     openlineage: OpenLineage | None = None
     """Where OpenLineage events go."""

@@ -1,4 +1,4 @@
-"""The whole project."""
+"""The `Project` class, which combines all parts of the project file."""
 
 from copy import deepcopy
 from typing import Any
@@ -17,8 +17,11 @@ from entrepot.project.storage import Storage
 
 
 class Project(Star, Documents, Releases, PrivacyChecks, Integrations, Spelling, Storage):
+    """All the settings of an `entrepot.toml` file."""
+
     @property
     def zone(self) -> ZoneInfo:
+        """The project's time zone, by default UTC."""
         return ZoneInfo(self.timezone or "UTC")
 
     @model_validator(mode="before")

@@ -1,4 +1,7 @@
-"""Dotted paths: from a row, along references and lookups, to a column or a rule."""
+"""Resolution of dotted paths, such as `customer_id.city`.
+
+A path starts at a row, follows references and lookups, and ends at a column or a rule.
+"""
 
 from __future__ import annotations
 
@@ -19,41 +22,53 @@ MAX_STEPS = 12
 
 @dataclass(frozen=True)
 class Step:
-    """From a row to one row of `target`. Its own paths start at the row that it leaves."""
+    """One join of a path, from a row to one row of `target`.
+
+    The paths in `key` and `at` start at the row that is joined from.
+    """
 
     name: str
     target: str
     key: tuple[Path, ...]
     at: Path | None = None  # read the target as of this time
     orphans: Orphans = "infer"
-    from_root: bool = False  # `at` starts at the first row of the walk instead
+    from_root: bool = False  # `at` starts at the first row of the whole path instead
 
 
 @dataclass(frozen=True)
 class Path:
+    """A resolved dotted path: the joins to make, and the column or rule to read at the end."""
+
     steps: tuple[Step, ...]
-    shape: str  # where the steps lead
-    name: str  # of a column there, or of a rule
+    shape: str  # the source or entity that the steps lead to
+    name: str  # a column or a rule of `shape`
     type: str
     is_rule: bool = False
     description: str | None = field(default=None, compare=False, repr=False)
 
     @property
     def kind(self) -> str:
+        """The type without its precision and scale: "decimal" for "decimal(12,2)"."""
         return self.type.partition("(")[0]
 
     @property
     def text(self) -> str:
+        """The path as it is written in the project file."""
         return ".".join([*(step.name for step in self.steps), self.name])
 
 
 class Paths(Rules):
+    """The part of `Project` that resolves dotted paths.
+
+    Methods take a `place`: the keys of the setting that holds the path, for the error message.
+    """
+
     def path(self, shape: str, text: str, *place: str) -> Path:
-        """Resolve a path that starts at a row of `shape`. A wrong one is a `Mistake` at `place`."""
+        """Resolve a path that starts at a row of `shape`. Raise a `Mistake` at `place` if it is invalid."""
         return self._resolve_path(shape, text, place, ())
 
     def resolve_key(self, shape: str, texts: Sequence[str], *place: str) -> tuple[Path, ...]:
-        """The parts of a key. A composite reference stands for its columns."""
+        """Resolve the paths that make up a key. A composite reference expands to its columns."""
         found: list[Path] = []
         for text in texts:
             *step_names, last = text.split(".")
@@ -64,12 +79,15 @@ class Paths(Rules):
         return tuple(found)
 
     def step(self, shape: str, name: str, *place: str) -> Step:
+        """Resolve one reference or lookup of `shape`."""
         return self._resolve_steps(shape, [name], place, ())[0][0]
 
     def resolve_time(self, shape: str, text: str, *place: str) -> Path:
+        """Resolve a path that must be a date or a timestamp."""
         return _require_time(self.path(shape, text, *place), place)
 
     def resolve_filters(self, shape: str, texts: Sequence[str], *place: str) -> tuple[Path, ...]:
+        """Resolve paths that must be boolean."""
         found = tuple(self.path(shape, text, *place) for text in texts)
         for path in found:
             if path.type != "boolean":
@@ -77,17 +95,21 @@ class Paths(Rules):
         return found
 
     def validity(self, shape: str) -> Validity | None:
+        """Return the business validity columns of a source or an entity, if it has any."""
         return self.shapes[shape].sources[0].valid
 
     def business_key(self, shape: str) -> tuple[Path, ...]:
-        """The key, less the start of business validity."""
+        """Return the key columns, without the start of business validity."""
         valid = self.validity(shape)
         return tuple(self.path(shape, c) for c in self.shapes[shape].key if not valid or c != valid.start)
 
     def require_matching_key(
         self, given: Sequence[Path], wanted: Sequence[Path], owner: str, *place: str
     ) -> None:
-        """Parts are matched by position and as they are stored, so a slip would find other rows, or none."""
+        """Raise a `Mistake` unless `given` matches the key `wanted` in order, types and normalisation.
+
+        Joins match key parts by position and as stored, so a mismatch would find the wrong rows, or none.
+        """
         given_names, wanted_names = [path.name for path in given], [path.name for path in wanted]
         if given_names != wanted_names and sorted(given_names) == sorted(wanted_names):
             raise Mistake(
@@ -113,6 +135,7 @@ class Paths(Rules):
     def _resolve_path(
         self, shape: str, text: str, place: tuple[str, ...], open_lookups: tuple[str, ...]
     ) -> Path:
+        """Resolve a path. `open_lookups` are the lookups being resolved, which it must not use again."""
         *step_names, last = text.split(".")
         steps, end = self._resolve_steps(shape, step_names, place, open_lookups)
         columns = self.shapes[end].columns
@@ -124,6 +147,7 @@ class Paths(Rules):
     def _resolve_steps(
         self, shape: str, step_names: Sequence[str], place: tuple[str, ...], open_lookups: tuple[str, ...]
     ) -> tuple[tuple[Step, ...], str]:
+        """Return the steps with these names, and the source or entity that they lead to."""
         if len(step_names) > MAX_STEPS:
             raise Mistake(*place, problem=f"A path follows at most {MAX_STEPS} references. Shorten it.")
         steps = []

@@ -1,4 +1,4 @@
-"""Who the people of a project are, and how each source's rows lead to them."""
+"""Which keys of a project identify people, and how each source's rows are linked to those people."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,55 +14,62 @@ from entrepot.project.sources import Source
 
 @dataclass(frozen=True)
 class Kind:
-    """A population with keys of its own: the hub of a subject, or one column of a flat export."""
+    """A kind of data subject with its own keys, such as customers or employees.
+
+    It is either the hub of a source with `subject = true`, or one such column of a flat export.
+    """
 
     name: str  # the hub, or "source.column"
-    source: Source  # one that declares the key
+    source: Source  # one of the sources that declare the key
     key: tuple[str, ...]
-    names: tuple[str, ...]  # all that it can be called
+    names: tuple[str, ...]  # every name by which a command may refer to it
 
     @property
     def spelling(self) -> list[list[object]]:
-        """All that decides which delivered texts are the same key."""
+        """The settings of each key column that decide which delivered texts are the same key."""
         return [[c.case, c.pad, c.pseudonymise] for c in map(self.source.columns.__getitem__, self.key)]
 
 
 @dataclass(frozen=True)
 class Tie:
-    """Columns that hold a person's key."""
+    """The columns of a source that hold a person's key."""
 
     kind: str
     columns: tuple[str, ...]
-    taken: tuple[str, ...]  # those that erasure takes; the others, such as a shop's code, name nobody
+    taken: tuple[str, ...]  # the columns that erasure removes; others, such as a shop's code, name nobody
     owns: bool  # the row is about that person
 
 
 @dataclass(frozen=True)
 class Parent:
-    """A reference to rows that may be about a person."""
+    """A reference to rows that may be about a person, such as from an order line to its order."""
 
     hub: str
     columns: tuple[str, ...]
-    veiled: tuple[str, ...]  # those that hold a personal part of the parent's key
-    owns: bool
+    veiled: tuple[str, ...]  # the columns that hold a personal part of the parent's key
+    owns: bool  # the row is about the same person as its parent
 
 
 @dataclass(frozen=True)
 class Reach:
-    """How a source's rows lead to people, and what erasure takes from them."""
+    """How a source's rows are linked to people, and what erasure removes from them."""
 
-    person: Tie | None  # each row is that person, and goes with them
+    person: Tie | None  # set if each row is a person, and so is deleted when they are erased
     ties: tuple[Tie, ...]
     parents: tuple[Parent, ...]
-    personal: tuple[str, ...]  # value columns that a row about an erased person loses
-    veiled: tuple[str, ...]  # personal columns of the key, which get a stand-in instead
+    personal: tuple[str, ...]  # value columns that are emptied in a row about an erased person
+    veiled: tuple[str, ...]  # personal key columns, which get a stand-in value instead
     linking: frozenset[str]  # columns that cannot be emptied: the key, and references to such keys
-    remembered: bool  # other rows, or other versions, depend on whether a key was an erased person's
+    # Erasure must track which keys belonged to an erased person: other rows or versions depend on it.
+    remembered: bool
 
 
 class People(Shapes, ProjectPrivacy):
+    """The part of `Project` that works out where personal data is."""
+
     @cached_property
     def kinds(self) -> dict[str, Kind]:
+        """Every kind of data subject in the project, by name."""
         found = {}
         for name, source in self.sources.items():
             if source.subject and source.hub not in found:
@@ -78,6 +85,7 @@ class People(Shapes, ProjectPrivacy):
         return found
 
     def kind(self, name: str) -> Kind:
+        """Return the kind of data subject that has this name, or raise a `UsageError`."""
         for kind in self.kinds.values():
             if name in kind.names:
                 return kind
@@ -89,21 +97,22 @@ class People(Shapes, ProjectPrivacy):
         raise UsageError(f'The keys of "{name}" are not people. {nearest(name, self.kinds)}')
 
     def inactivity(self, kind: Kind) -> timedelta | None:
-        """How long its people are kept after their last activity: the longest that a source says."""
+        """Return how long people are kept after their last activity: the longest that a source sets."""
         periods = (source.retention.inactive for source in self.shapes[kind.source.hub].sources)
         return max(filter(None, periods), default=None)
 
     def undeclared_period(self, source: Source) -> timedelta | None:
+        """Return how long the source's raw batches keep undeclared columns, or None for no limit."""
         own = source.retention.undeclared
         period = (self.privacy.undeclared if self.kinds else None) if own is None else own
         return period if isinstance(period, timedelta) else None
 
     @cached_property
     def reaches(self) -> dict[str, Reach]:
-        """The sources whose rows are people, or lead to people."""
+        """The `Reach` of each source whose rows are people or are linked to people, by source name."""
         ties = {name: tuple(dict.fromkeys(self._find_ties(s, ()))) for name, s in self.sources.items()}
         owned_hubs = {self.sources[n].hub for n in ties if any(tie.owns for tie in ties[n])}
-        for _ in self.sources:
+        for _ in self.sources:  # each pass extends ownership by one more reference
             owned_hubs |= {
                 s.hub for s in self.sources.values() if any(p.owns for p in self._find_parents(s, owned_hubs))
             }
@@ -143,9 +152,11 @@ class People(Shapes, ProjectPrivacy):
         return self.shapes[link.target].sources[0].hub
 
     def _is_owned_through(self, source: Source, link: Reference) -> bool:
+        """True if a row of `source` is about whomever this reference leads to."""
         return source.hub not in self.kinds and all(source.columns[c].owner for c in link.columns)
 
     def _find_ties(self, source: Source, visited: tuple[str, ...]) -> Iterator[Tie]:
+        """Yield each set of the source's columns that holds a person's key."""
         for name, column in source.stored_columns.items():
             if column.subject:
                 yield Tie(f"{source.name}.{name}", (name,), (name,), source.hub not in self.kinds)
@@ -154,7 +165,7 @@ class People(Shapes, ProjectPrivacy):
             if kind := self.kinds.get(hub):
                 columns = link.columns[: len(kind.key)]
                 yield Tie(hub, columns, _choose_erased_columns(kind, source, columns), owns)
-            elif hub not in visited:  # a parent's key may hold a person's
+            elif hub not in visited:  # a parent's key may contain a person's key
                 for member in self.shapes[hub].sources:
                     local_names = dict(zip(member.key_columns, link.columns, strict=True))
                     for tie in self._find_ties(member, (*visited, hub)):
@@ -165,6 +176,7 @@ class People(Shapes, ProjectPrivacy):
                             yield Tie(tie.kind, columns, taken, owns and tie.owns)
 
     def _find_parents(self, source: Source, owned_hubs: set[str]) -> Iterator[Parent]:
+        """Yield the source's references to `owned_hubs`, the hubs whose rows are about people."""
         for link in self.shapes[source.name].references.values():
             if (hub := self._target_hub(link)) in owned_hubs:
                 veiled = tuple(
@@ -174,7 +186,7 @@ class People(Shapes, ProjectPrivacy):
                     yield Parent(hub, link.columns, veiled, owns)
 
     def _find_personal_key_positions(self, hub: str, visited: tuple[str, ...]) -> list[int]:
-        """The places in a hub's key that are personal, without being a whole key of a person."""
+        """Return the positions in a hub's key that are personal, but are not the whole key of a person."""
         positions: set[int] = set()
         for source in () if hub in self.kinds or hub in visited else self.shapes[hub].sources:
             personal = {c for c in source.key_columns if source.columns[c].personal}
@@ -191,7 +203,11 @@ class People(Shapes, ProjectPrivacy):
 
 
 def _choose_erased_columns(kind: Kind, source: Source, columns: tuple[str, ...]) -> tuple[str, ...]:
-    """Of a composite key, the parts that are marked personal; else all but those that mean something else."""
+    """Return which of the columns that hold a person's key are removed by erasure.
+
+    These are the parts marked personal. If none is, they are all parts except those that also mean something
+    else, such as a shop's code.
+    """
     declared = [kind.source.columns[name] for name in kind.key]
     marked = [own for own, part in zip(columns, declared, strict=False) if part.personal]
     shared = {"part", "date"} | {own for own, part in zip(columns, declared, strict=False) if part.references}

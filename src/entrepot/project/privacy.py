@@ -1,4 +1,4 @@
-"""What the project declares about people."""
+"""Privacy settings of a column, a source and the project. Articles are those of the GDPR."""
 
 import re
 from datetime import timedelta
@@ -29,6 +29,8 @@ Exemption = Literal[
 
 
 class ColumnPrivacy(Settings):
+    """The privacy settings of a column."""
+
     personal: bool = False
     """The values are personal data."""
     special: Category | None = None
@@ -36,10 +38,10 @@ class ColumnPrivacy(Settings):
     subject: bool = False
     """In a flat export: the column identifies the person whom the row is about."""
     owner: bool = True
-    """With false, a row is not about the person that this reference leads to, as a shop is not about its
-    manager: erasing them empties the reference, and no personal column."""
+    """Set it to false if a row is not about the person that this reference leads to, such as a shop's
+    manager. Erasing that person then empties the reference, and keeps the row's personal columns."""
     pseudonymise: bool = False
-    """Store a keyed hash in place of each value, from the raw batch on."""
+    """Store a keyed hash in place of each value, even in the raw batch."""
 
     @model_validator(mode="before")
     @classmethod
@@ -52,7 +54,8 @@ class Retention(Settings):
     raw: Duration | None = None
     """How long a raw batch is kept after it was received."""
     undeclared: Literal[False] | Duration | None = None
-    """How long its undeclared columns are, if not as long as [privacy] says. With false, as long as it is."""
+    """How long raw batches keep their undeclared columns, in place of the period under [privacy]. With false,
+    as long as the batch is kept."""
     versions: Duration | None = None
     """How long a version is kept after another has replaced it."""
     inactive: Duration | None = None
@@ -65,10 +68,12 @@ class LegalHold(Settings):
     start: str | None = Field(None, alias="from")
     """The date or timestamp column that the period runs from. By default, the row's inscription."""
     reason: str
-    """The duty, in words for the person who asks to be erased."""
+    """The legal obligation, worded for the person who asks to be erased."""
 
 
 class SourcePrivacy(Settings):
+    """The privacy settings of a source."""
+
     subject: bool = False
     """Each key is a person."""
     purpose: Strings = ()
@@ -76,11 +81,11 @@ class SourcePrivacy(Settings):
     basis: Basis | None = None
     """The legal basis (Article 6)."""
     exception: Exemption | None = None
-    """What allows its special categories to be processed (Article 9)."""
+    """The exception of Article 9 under which its special categories are processed."""
     recipients: Strings = ()
-    """The categories of those to whom the data is disclosed."""
+    """The categories of recipients to whom the data is disclosed."""
     transfers: Strings = ()
-    """The third countries that it goes to, each with its safeguard."""
+    """The third countries that the data is transferred to, each with its safeguard."""
     drop: Strings = ()
     """Undeclared headers whose values are never stored, not even in the raw batch. * is a wildcard."""
     retention: Retention = Field(default_factory=Retention.model_construct)
@@ -99,19 +104,20 @@ class Privacy(Settings):
     controller: str | None = None
     """The name and contact details of the controller, for the register."""
     officer: str | None = None
-    """Those of the data protection officer, if there is one."""
+    """The name and contact details of the data protection officer, if there is one."""
     measures: Strings = ()
-    """Security measures to list in the register, besides those that Entrepot can see."""
+    """Security measures to list in the register, besides those that Entrepot detects itself."""
     journal: str = ".entrepot-journal"
     """The folder of the journal of erasures, its secret and the log of requests. Best on another disk."""
     renamed: dict[str, str] = {}
-    """For the journal: the present name of each source of people that had another, or "" if it is gone."""
+    """Maps the old name of each renamed source of people to its present name, or to "" if it was removed, so
+    that the journal's entries still apply."""
     encryption_key: Annotated[str, AfterValidator(_require_variable)] | None = None
-    """The variable whose value encrypts raw batches and backups, as "${ENTREPOT_KEY}"."""
+    """The environment variable whose value encrypts raw batches and backups, such as "${ENTREPOT_KEY}"."""
     undeclared: Literal[False] | Duration = timedelta(days=30)
     """In a project with people, how long raw batches keep their undeclared columns. With false, for ever."""
 
 
 class ProjectPrivacy(Settings):
     privacy: Privacy = Field(default_factory=Privacy.model_construct)
-    """Who answers for the personal data, and how it is protected."""
+    """Who is responsible for the personal data, and how it is protected."""

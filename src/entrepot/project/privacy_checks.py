@@ -12,6 +12,8 @@ _VALUE_CHECKS = ("allowed", "pattern", "min_length", "max_length")
 
 
 class PrivacyChecks(People):
+    """The part of `Project` that validates the privacy settings of all sources together."""
+
     @model_validator(mode="after")
     def _check_personal_data(self) -> Self:
         for name, source in self.sources.items():
@@ -105,6 +107,7 @@ class PrivacyChecks(People):
             )
 
     def _check_pseudonyms(self, source: Source) -> None:
+        """Require that columns which are joined are either both pseudonymised or both not."""
         links = [(link.columns, link.target) for link in self.shapes[source.name].references.values()]
         for columns, target in [*links, (source.key_columns, source.hub)]:
             shape = self.shapes[target]

@@ -1,4 +1,4 @@
-"""What a profile is measured against."""
+"""Settings for the quality targets that `entrepot profile` measures a source against."""
 
 from typing import Annotated, Self
 
@@ -18,22 +18,22 @@ Threshold = Annotated[Share, AfterValidator(_check_threshold)]
 
 class Quality(Settings):
     validity: Threshold | None = None
-    """The least share of a delivery's rows that should have no error."""
+    """The minimum share of a delivery's rows that should have no error."""
     uniqueness: Threshold | None = None
-    """The least share of a delivery's rows that should neither repeat nor contradict another."""
+    """The minimum share of a delivery's rows that should neither repeat nor contradict another."""
     consistency: Threshold | None = None
-    """The least share of references that should lead to a known row."""
+    """The minimum share of references that should lead to a known row."""
     accuracy: Threshold | None = None
-    """The least share of the reference sample's values that should be matched."""
+    """The minimum share of the reference sample's values that should be matched."""
     reference: str | None = None
     """A file of rows that are known to be right: the key, and any of the other columns."""
     missing_because: dict[str, str] = {}
-    """By column, what is known of why its values are missing."""
+    """For each column, the known reason why values are missing."""
 
 
 class SourceQuality(Settings):
     quality: Quality = Field(default_factory=Quality.model_construct, exclude=True)  # no load depends on it
-    """What `entrepot profile` holds the source against. Nothing here stops a batch."""
+    """The targets that `entrepot profile` measures the source against. None of them stops a batch."""
 
     @model_validator(mode="after")
     def _check_quality_settings(self) -> Self:

@@ -1,4 +1,4 @@
-"""Anonymised releases."""
+"""Settings of anonymised releases: k-anonymity, l-diversity and t-closeness."""
 
 import re
 from decimal import Decimal
@@ -10,12 +10,15 @@ from pydantic import Field, model_validator
 from entrepot.project.settings import Mistake, Name, Settings, Share, Strings, require_choice
 
 SCHEMAS = ("latest", "history", "mart")
-YEAR = 372  # in days, were every month as long as the longest
+YEAR = 372  # days in a year of twelve 31-day months, so that each period divides the longer ones
 _DAYS = {"day": 1, "month": 31, "quarter": 93, "year": YEAR}
 
 
 def days(period: str) -> int:
-    """The length of a step of a date hierarchy. One that is a multiple of another holds it whole."""
+    """Return the nominal length in days of a period of a date hierarchy, such as "quarter".
+
+    If one length is a multiple of another, each of its periods contains whole periods of the other.
+    """
     if years := re.fullmatch(r"([1-9]\d{0,2}) years?", period):
         return YEAR * int(years[1])
     require_choice(period, [*_DAYS, "5 years"], "a period", "date")
@@ -23,7 +26,7 @@ def days(period: str) -> int:
 
 
 class Steps(Settings):
-    """A built-in hierarchy: the value itself, then each step, then `*`."""
+    """A built-in generalisation hierarchy: the value itself, then each step, then `*`."""
 
     date: Strings = ()
     """Periods, shortest first: "day", "month", "quarter", "year", or a band such as "5 years"."""
@@ -60,21 +63,21 @@ class Release(Settings):
     max_suppressed: Share = 0.0
     """The share of people whose rows may be left out."""
     sensitive: str | None = None
-    """A column that is released as it is, and that l or t protects."""
+    """A column that is released unchanged, and is protected by l-diversity or t-closeness."""
     least_diversity: int | None = Field(None, alias="l", ge=2, strict=True)
     """The fewest different sensitive values in a group."""
     diversity: Literal["distinct", "entropy"] = "distinct"
     """With "entropy", a group's sensitive values must be as varied as l equally frequent ones."""
     t: float | None = Field(None, gt=0, lt=1)
-    """How far a group's distribution of the sensitive column may lie from everybody's."""
+    """How far a group's distribution of the sensitive column may differ from the overall one."""
     keep: Strings = ()
     """Other columns to release as they are. They must not help anybody to recognise a person."""
     person: Strings = ()
-    """The columns that tell people apart, where the project does not already say so."""
+    """The columns that identify a person, if the project does not already declare them."""
 
     @property
     def columns(self) -> list[str]:
-        """Those that are released, in their order."""
+        """The released columns, in order."""
         return [*self.quasi_identifiers, *filter(None, [self.sensitive]), *self.keep]
 
     @model_validator(mode="after")
@@ -99,5 +102,7 @@ class Release(Settings):
 
 
 class Releases(Settings):
+    """The part of `Project` that declares anonymised releases."""
+
     releases: dict[Name, Release] = {}
-    """Extracts in which people are hidden among others, which `entrepot anonymize` writes."""
+    """Anonymised data sets, which `entrepot anonymize` writes."""

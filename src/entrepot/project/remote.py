@@ -1,4 +1,4 @@
-"""Sources that are asked rather than delivered: APIs, databases, taps and Python code."""
+"""Settings of sources that Entrepot queries: HTTP APIs, databases, Singer taps and Python functions."""
 
 import re
 from datetime import date, timedelta
@@ -34,6 +34,7 @@ def _require_variable(given: str) -> str:
 
 
 def _format_parameter(given: Any) -> Any:
+    """Convert a TOML value to the text sent in a request. A table is left for validation to refuse."""
     if isinstance(given, list):
         return [_format_parameter(one) for one in given]
     if isinstance(given, date):
@@ -42,6 +43,7 @@ def _format_parameter(given: Any) -> Any:
 
 
 def _parse_rate(given: Any) -> float:
+    """Convert a rate such as "600/hour" to requests per second."""
     match = re.fullmatch(r"\s*([1-9]\d{0,8})\s*(?:/|per)\s*(second|minute|hour|day)\s*", str(given))
     if not match:
         raise ValueError('Write a number of requests and a unit, such as "5/second" or "600/hour".')
@@ -87,9 +89,9 @@ class Cursor(Settings):
     overlap: NonNegativeInt | Duration | None = None
     """How far to look back for ties and late commits. By default "5 minutes", or 1000 for a number."""
     start: ParameterText | None = None
-    """What the parameter says in the first read and in full ones, for an API that insists on it."""
+    """The parameter's value in the first read and in full reads, for an API that requires one."""
     format: Annotated[str, AfterValidator(_check_time_format)] | None = None
-    """How the parameter wants a time, if not as the records have it: "unix", "unix_ms" or a pattern."""
+    """The parameter's time format, if it differs from the records': "unix", "unix_ms" or a pattern."""
 
 
 class Paging(Settings):
@@ -136,7 +138,7 @@ class Auth(Settings):
     parameter: str | None = None
     """The query parameter that takes the API key, in place of a header."""
     token_url: Address | None = None
-    """Where OAuth2 tokens are given for client credentials."""
+    """The OAuth2 endpoint that exchanges client credentials for a token."""
     client_id: str | None = None
     """The OAuth2 client's id."""
     client_secret: Secret | None = None
@@ -166,6 +168,8 @@ class Auth(Settings):
 
 
 class RemoteSettings(Settings):
+    """The settings of a source that is an API, a database, a Singer tap or a Python function."""
+
     url: Address | None = None
     """The address of an HTTP API that answers in JSON."""
     params: dict[str, Annotated[str | tuple[str, ...], BeforeValidator(_format_parameter, Any)]] = {}
@@ -183,9 +187,9 @@ class RemoteSettings(Settings):
     hosts: tuple[Address, ...] = ()
     """Other servers to which a next link or a redirect may lead. They get no credentials and no headers."""
     timeout: Annotated[Duration, Field(gt=timedelta())] = timedelta(seconds=60)
-    """How long an API may say nothing. For a tap, the default is an hour."""
+    """How long to wait while an API sends nothing. For a tap, the default is an hour."""
     retries: Annotated[NonNegativeInt, Field(le=100)] = 4
-    """How many times to repeat a request that failed in a way that may pass."""
+    """How many times to retry a request after a transient failure."""
     rate_limit: Annotated[float, BeforeValidator(_parse_rate), WithJsonSchema({"type": "string"})] | None = (
         None
     )
@@ -213,13 +217,13 @@ class RemoteSettings(Settings):
 
     @property
     def has_cursor(self) -> bool:
-        """It sends each row once, and cannot be asked to correct and resend a batch."""
+        """True if the source sends each row only once, so it cannot correct and resend a batch."""
         program = self.singer or self.python
         return bool(self.cursor or (program and getattr(self, "delivery", None) == "changes"))
 
     @property
     def table_parts(self) -> list[str]:
-        """The table's name, after its schema if one is given."""
+        """The parts of the table's dotted name, unquoted: ["public", "customers"]."""
         parts = re.findall(_TABLE_PART, self.table or "")
         return [part[1:-1].replace('""', '"') if part.startswith('"') else part for part in parts]
 

@@ -1,4 +1,4 @@
-"""Named business rules, and lookups: what a source's rows gain between the vault and the marts."""
+"""Settings of business rules and lookups, which add computed and looked-up values to a source's rows."""
 
 from typing import Annotated, Any, Self
 
@@ -22,7 +22,7 @@ class Example(Settings):
     given: dict[str, Any]
     """The values that the rule reads. One that is left out is null."""
     gives: Any = None
-    """The result expected. Left out, it is null."""
+    """The expected result. By default, null."""
 
 
 class Rule(Settings):
@@ -42,16 +42,19 @@ class Lookup(Settings):
     origin: str = Field(alias="from")
     """The source or entity whose paths can start with this lookup's name."""
     to: str
-    """The source or entity that is looked into."""
+    """The source or entity in which a row is looked up."""
     key: Strings = Field(min_length=1)
-    """The columns or paths that hold its key, less the start of business validity."""
+    """The columns or paths that hold the key of `to`, without the start of business validity."""
     at: str
-    """The column or path that holds the time: the row valid, or else inscribed, at that time is read."""
+    """The column or path that holds the time. The lookup reads the row that was valid at that time or, if
+    `to` has no business validity, the version inscribed as of that time."""
     description: str | None = None
     """What is looked up."""
 
 
 class Rules(Shapes):
+    """The part of `Project` that declares rules and lookups."""
+
     rules: dict[Name, Rule] = {}
     """Business rules: computed columns and filters."""
     lookups: dict[Name, Lookup] = {}

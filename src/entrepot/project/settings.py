@@ -1,4 +1,4 @@
-"""What all settings share: strictness, the place of a mistake, and the common kinds of value."""
+"""The base class of all settings, the error for an invalid one, and shared types such as `Duration`."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ LONGEST_NAME = 48  # with a prefix such as `sat_`, it must fit PostgreSQL's 63 b
 
 
 class Mistake(ValueError):
-    """A wrong setting. `place` leads to it from the table whose validator raises this."""
+    """An invalid setting. `place` holds the keys that lead to it from the table being validated."""
 
     def __init__(self, *place: str, problem: str) -> None:
         super().__init__(problem)
@@ -21,7 +21,7 @@ class Mistake(ValueError):
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest valid choice, or else all of them."""
+    """Return a sentence that suggests the closest valid choice, or lists them all if none is close."""
     known = list(choices)
     if close := get_close_matches(word.lower(), known, n=1) or get_close_matches(word, known, n=1):
         return f'Did you mean "{close[0]}"?'
@@ -29,7 +29,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 
 def require_choice(word: str, choices: Iterable[str], what: str, *place: str) -> None:
-    """Insist that a setting names something that exists."""
+    """Raise a `Mistake` at `place` unless `word` is one of `choices`. `what` is such as "a fact"."""
     known = list(choices)
     if word not in known:
         raise Mistake(*place, problem=f'"{word}" is not {what}. {nearest(word, known)}')
@@ -51,7 +51,10 @@ class Settings(BaseModel):
 
 
 def dump_given_settings(value: object) -> object:
-    """The settings that were given, as plain data. pydantic's own dump would first build a second schema."""
+    """Return the settings that were explicitly given, as plain data.
+
+    pydantic's `model_dump` is avoided because it would first build a second schema.
+    """
     if isinstance(value, Settings):
         return {name: dump_given_settings(getattr(value, name)) for name in sorted(value.model_fields_set)}
     if isinstance(value, dict):

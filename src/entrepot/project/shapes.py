@@ -1,4 +1,4 @@
-"""Sources and entities as the rest of the model sees them: keyed rows that refer to each other."""
+"""Shapes: one description, for both sources and entities, of their key, columns and references."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from entrepot.project.sources import Source
 
 @dataclass(frozen=True)
 class Reference:
+    """A foreign key to a source or an entity."""
+
     name: str  # the column's, or the name given to a composite reference
     columns: tuple[str, ...]  # in the order of the target's key
     target: str  # a source or an entity
@@ -23,16 +25,17 @@ class Reference:
 
 @dataclass(frozen=True)
 class Shape:
-    """What `latest.<name>` and `history.<name>` hold."""
+    """The key, columns and references of a source or an entity, as in its `latest` and `history` views."""
 
     name: str
     key: tuple[str, ...]
-    columns: Mapping[str, Column]  # the key among them
+    columns: Mapping[str, Column]  # including the key columns
     references: Mapping[str, Reference]
     sources: tuple[Source, ...]  # by precedence; one, unless this is an entity
 
     @property
     def values(self) -> tuple[str, ...]:
+        """The names of the columns that are not part of the key."""
         return tuple(name for name in self.columns if name not in self.key)
 
 
@@ -42,11 +45,11 @@ class Entity(Settings):
     precedence: Strings = ()
     """Its sources, most trusted first. An attribute comes from the first that has a value."""
     columns: dict[str, Strings] = {}
-    """Another precedence, for single attributes."""
+    """A different precedence for individual attributes."""
 
 
 class Shapes(Settings):
-    """The part of the project that marts and documents are derived from."""
+    """The part of `Project` that declares sources and entities, from which all outputs are derived."""
 
     sources: dict[Name, Source] = {}
     """Each gives `latest.<name>` and `history.<name>`."""
@@ -55,7 +58,7 @@ class Shapes(Settings):
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:
-        """Every source, then every entity that sources name."""
+        """The shape of every source, then of every entity, by name."""
         shapes = {
             name: Shape(name, s.key_columns, s.stored_columns, {r.name: r for r in _list_references(s)}, (s,))
             for name, s in self.sources.items()
@@ -67,22 +70,27 @@ class Shapes(Settings):
         return shapes
 
     def shape(self, name: str) -> Shape:
+        """Return the shape of a source or an entity, or raise a `UsageError`."""
         if name not in self.shapes:
             raise UsageError(f'There is no source "{name}". {nearest(name, self.shapes)}')
         return self.shapes[name]
 
     def source(self, name: str) -> Source:
+        """Return the source with this name, or raise a `UsageError`."""
         if name not in self.sources:
             raise UsageError(f'There is no source "{name}". {nearest(name, self.sources)}')
         return self.sources[name]
 
     def strict_parents(self, source: str) -> list[str]:
-        """The sources whose loads decide whether this one's rows are orphans, and so bad."""
+        """Return the sources that this one refers to with `orphans = "reject"`.
+
+        What they have loaded decides which of this source's rows are row errors.
+        """
         strict = [link for link in self.shapes[source].references.values() if link.orphans == "reject"]
         return [parent.name for link in strict for parent in self.shapes[link.target].sources]
 
     def precedence(self, entity: str, column: str) -> list[str]:
-        """The sources that describe an entity's attribute, most trusted first."""
+        """Return the sources that describe an entity's attribute, most trusted first."""
         first = self.entities.get(entity, Entity()).columns.get(column, ())
         rest = [s.name for s in self.shapes[entity].sources if column in s.value_columns]
         return list(dict.fromkeys([*first, *rest]))
@@ -103,7 +111,10 @@ class Shapes(Settings):
 
     @model_validator(mode="after")
     def _check_table_names(self) -> Self:
-        """Engines ignore case in names, and a satellite or a link is named after its source."""
+        """Require satellite and link names that are short enough, and unique even when case is ignored.
+
+        These tables are named after their source, and engines ignore case in names.
+        """
         taken: set[tuple[str, str]] = set()
         for name, shape in self.shapes.items():
             source = shape.sources[0]
@@ -122,7 +133,7 @@ class Shapes(Settings):
 
     @model_validator(mode="after")
     def _check_slots(self) -> Self:
-        """Each source moves its slot on, past changes that the other has yet to read."""
+        """Refuse a shared replication slot: one source would advance it past the other's unread changes."""
         users: dict[tuple[str | None, str], str] = {}
         for name, source in self.sources.items():
             if source.slot and (first := users.setdefault((source.database, source.slot), name)) != name:
@@ -166,6 +177,7 @@ def _list_references(source: Source) -> Iterator[Reference]:
 
 
 def _merge_shapes(entity: str, members: list[Shape]) -> Shape:
+    """Combine the shapes of an entity's sources, given most trusted first."""
     first = members[0]
     columns = {name: first.columns[name] for name in first.key}
     references: dict[str, Reference] = {}
@@ -179,6 +191,7 @@ def _merge_shapes(entity: str, members: list[Shape]) -> Shape:
 
 
 def _check_entity(name: str, entity: Entity, sources: list[Source]) -> None:
+    """Require that an entity's sources agree on types, and are ranked wherever they share a column."""
     for source_name in entity.precedence:
         require_choice(
             source_name, [s.name for s in sources], f"a source of {name}", "entities", name, "precedence"

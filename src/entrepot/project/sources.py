@@ -1,4 +1,4 @@
-"""A source: where its deliveries come from, what they state, and when they are stopped."""
+"""The settings of a source: where its deliveries come from, what they mean, and which gates stop them."""
 
 import hashlib
 from functools import cached_property
@@ -41,14 +41,15 @@ class Deleted(Settings):
     column: str
     """The column that marks a deletion."""
     values: Annotated[tuple[str, ...], BeforeValidator(_to_strings, json_schema_input_type=Any)] = ()
-    """The marks of a deletion. With none given, any value but an empty one or a no (0, false) is one."""
+    """The values that mark a deletion. By default, any value that is not empty or a no (0, false)."""
 
 
 class Validity(Settings):
     start: str = Field(alias="from")
-    """The column with the start of a period. It joins the key."""
+    """The column with the start of a period. It becomes part of the key."""
     end: str | None = Field(None, alias="to")
-    """With no such column, or an empty value, a period lasts until the next one starts."""
+    """The column with the end of a period. Without it, or where it is empty, a period lasts until the next
+    one starts."""
     inclusive: bool = False
     """`to` is the last valid day, rather than the first that is not."""
 
@@ -59,7 +60,8 @@ class CompositeReference(Settings):
     columns: Strings
     """The columns that hold its key, in the key's order."""
     orphans: Orphans = "infer"
-    """A row whose parent has not come: show it with an inferred member, keep it back, or call it bad."""
+    """What to do with a row whose parent has not arrived: show it with an inferred member ("infer"), keep it
+    back ("wait"), or make it a row error ("reject")."""
 
 
 class Source(
@@ -72,11 +74,11 @@ class Source(
     delivery: DeliveryKind
     """Whether a delivery has every key, only changes, or all the rows of one period."""
     key: Strings = Field(min_length=1)
-    """The column, or the columns, that tell one row from another."""
+    """The column, or the columns, that identify a row."""
     columns: dict[Name, DeclaredColumn]
-    """Each a type, or a table of settings."""
+    """The declared columns. Each is given as a type, or as a table of settings."""
     absent: Literal["deleted", "kept"] | None = None
-    """What a snapshot says of the keys that it lacks."""
+    """Whether a key that is missing from a snapshot is deleted or kept."""
     inscribed_at: str | None = None
     """The column that says when the source recorded each row."""
     sequence: str | None = None
@@ -88,19 +90,19 @@ class Source(
     satellites: dict[Name, Strings] = {}
     """Columns kept in satellites of their own, such as those that change often."""
     references: dict[Name, CompositeReference] = {}
-    """References of several columns."""
+    """References that consist of several columns."""
     valid: Validity | None = None
     """The columns that hold the business validity of a row."""
     on_error: Literal["reject", "quarantine"] | None = None
-    """Whether a bad row stops its batch, or is listed while the good ones load."""
+    """Whether a row error rejects its batch, or the row is quarantined while the good ones load."""
     max_errors: Annotated[int, Field(strict=True, ge=0)] | Share | None = None
     """How many rows, or what share of them, may be quarantined."""
     max_change: Literal[False] | Share | None = None
-    """The share of known keys that a batch may alter without a person's approval."""
+    """The share of known keys that a batch may change without being held for approval."""
     first_part: str | None = None
-    """The part of the files that were loaded before their names had a {part}."""
+    """The {part} to assume for files that were loaded before their names had one."""
     rows_move: bool = False
-    """A key may appear in another partition than before."""
+    """A key may move from one partition to another."""
     allow_repeats: bool = False
     """A file may repeat another byte for byte."""
     allow_renamed: bool = False
@@ -115,34 +117,38 @@ class Source(
 
     @cached_property
     def stored_columns(self) -> dict[str, Column]:
-        """The declared columns, less those that only steer the load."""
+        """The declared columns, without those that only control the load, such as the deletion flag."""
         control_columns = {self.inscribed_at, self.sequence, self.deleted.column if self.deleted else None}
         return {n: c for n, c in self.columns.items() if n in self.key_columns or n not in control_columns}
 
     @property
     def value_columns(self) -> tuple[str, ...]:
+        """The stored columns that are not part of the key."""
         return tuple(name for name in self.stored_columns if name not in self.key_columns)
 
     @property
     def hub(self) -> str:
+        """The name of the source's hub: that of its entity, or else its own."""
         return self.entity or self.name
 
     @property
     def quarantines(self) -> bool:
+        """True if bad rows are quarantined. This is the default for a cursor or a change log."""
         return self.on_error == "quarantine" or (self.on_error is None and (self.has_cursor or self.is_log))
 
     @property
     def change_limit(self) -> float | None:
+        """The share of known keys that a batch may change without being held, or None for no limit."""
         if self.max_change is None:
             return None if self.is_log else 0.33
         return None if self.max_change is False else self.max_change
 
     def is_dated(self, kind: DeliveryKind) -> bool:
-        """Whether its files of this kind take their time from their name."""
+        """True if files of this kind take their time from a {date} in their name."""
         return "{date}" in ((self.files if kind == self.delivery else self.delta_files) or "")
 
     def error_limit(self, rows: int) -> float:
-        """How many of a batch's rows may be bad without its being rejected."""
+        """Return how many row errors a batch of this size may have without being rejected."""
         if not self.quarantines:
             return 0
         if self.max_errors is None:
@@ -151,7 +157,7 @@ class Source(
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes whenever the definition does."""
+        """A digest of the source's settings, which changes whenever they do."""
         return hashlib.sha256(repr(dump_given_settings(self)).encode()).hexdigest()[:16]
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""How values are written. A project, a source and a column can each say so; the nearest wins."""
+"""Settings for how numbers, dates and missing values are written in deliveries."""
 
 import re
 from typing import Annotated, Literal
@@ -55,28 +55,30 @@ def _check_date_formats(formats: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class Spelling(Settings):
+    """Value formats. A column's settings override its source's, which override the project's."""
+
     timezone: Zone | None = None
     """The zone of times that carry no offset."""
     locale: Annotated[str, AfterValidator(_normalise_locale)] | None = None
     """The convention for numbers and dates, such as "fr" or "en_US"."""
     decimal_mark: DecimalMark | None = None
-    """What stands before the decimals of a number, whatever the locale."""
+    """The decimal separator. It overrides the locale."""
     date_order: DateOrder | None = None
-    """The order of day, month and year in a date such as 01/02/03, whatever the locale."""
+    """The order of day, month and year in a date such as 01/02/03. It overrides the locale."""
     date_format: Annotated[Strings, AfterValidator(_check_date_formats)] | None = None
     """How dates and times are written besides ISO 8601: patterns such as "%d%m%Y", or "unix", "unix_ms",
     "unix_us", "unix_ns", "unix_days", "excel" or "excel_1904"."""
     century_from: int | None = Field(default=None, ge=1000, le=9900)
-    """The first of the hundred years that a year of two digits can mean. By default 1950."""
+    """The earliest year that a two-digit year can mean. By default 1950, which gives 1950 to 2049."""
     missing: Strings | None = None
-    """Marks that stand for no value, such as "-" or "N/A"."""
+    """Texts that are read as null, such as "-" or "N/A"."""
     trim: bool | None = None
     """Remove the spaces around a text. On by default."""
     empty_is_null: bool | None = None
-    """Read an empty text as no value. On by default."""
+    """Read an empty text as null. On by default."""
 
     def settled(self) -> dict[str, object]:
-        """The settings given here, with those that the locale implies."""
+        """Return the format settings that are set, completed by those that the locale implies."""
         implied: dict[str, object] = {}
         if self.locale:
             mark, order = _LOCALES.get(self.locale) or _LOCALES[self.locale.partition("_")[0]]

@@ -1,4 +1,4 @@
-"""The star schema: dimensions, facts and data marts."""
+"""The star schema: dimensions and facts with their paths resolved, and the checks on them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,7 +16,10 @@ DIMENSION_COLUMNS = ("valid_from", "valid_to", "is_current", "member")
 
 @dataclass(frozen=True)
 class DimensionTable:
-    """A dimension with its paths resolved. Its repr holds all that decides its rows."""
+    """A dimension with its paths resolved.
+
+    Its repr is hashed to detect a changed definition, so it must hold everything that affects the rows.
+    """
 
     name: str
     origin: str
@@ -24,7 +27,7 @@ class DimensionTable:
     track: Mapping[str, Path]
     overwrite: Mapping[str, Path]
     where: tuple[Path, ...]
-    flat: bool  # many rows of the origin describe each member
+    flat: bool  # taken from a flat export, where many rows describe each member
     at: Path | None
     description: str | None = field(repr=False)
 
@@ -34,6 +37,7 @@ class DimensionTable:
 
     @property
     def sk(self) -> str:
+        """The name of the surrogate key column."""
         return f"{self.name}_sk"
 
     @property
@@ -42,10 +46,12 @@ class DimensionTable:
 
     @property
     def paths(self) -> list[Path]:
+        """Every path that the dimension reads."""
         return [*self.where, *self.key.values(), *self.attributes.values(), *filter(None, [self.at])]
 
     @property
     def columns(self) -> dict[str, str]:
+        """The table's columns, with their types."""
         own = {name: path.type for name, path in {**self.key, **self.attributes}.items()}
         kinds = ("timestamp", "timestamp", "boolean", "text")
         return {self.sk: "integer", **own, **dict(zip(DIMENSION_COLUMNS, kinds, strict=True))}
@@ -53,13 +59,18 @@ class DimensionTable:
 
 @dataclass(frozen=True)
 class Pointer:
+    """A fact's foreign key: the dimension, and the paths that hold its business key."""
+
     dimension: str
     key: tuple[Path, ...]
 
 
 @dataclass(frozen=True)
 class FactTable:
-    """A fact with its paths resolved. Its repr holds all that decides its rows."""
+    """A fact with its paths resolved.
+
+    Its repr is hashed to detect a changed definition, so it must hold everything that affects the rows.
+    """
 
     name: str
     origin: str
@@ -77,11 +88,13 @@ class FactTable:
 
     @property
     def paths(self) -> list[Path]:
+        """Every path that the fact reads, besides its key."""
         key_paths = [path for pointer in self.pointers.values() for path in pointer.key]
         return [*self.where, *self.values.values(), *key_paths, *filter(None, self.dates.values())]
 
     @property
     def columns(self) -> dict[str, str]:
+        """The table's columns, with their types."""
         return {
             **{name: path.type for name, path in self.key.items()},
             **dict.fromkeys(self.pointers, "integer"),
@@ -91,6 +104,8 @@ class FactTable:
 
 
 class Star(Paths):
+    """The part of `Project` that declares and resolves the star schema."""
+
     dimensions: dict[Name, Dimension] = {}
     """Each becomes `mart.dim_<name>`."""
     facts: dict[Name, Fact] = {}
@@ -109,7 +124,7 @@ class Star(Paths):
         return {name: self._resolve_fact(name, declared) for name, declared in self.facts.items()}
 
     def mart_relations(self, mart: str | None = None) -> list[str]:
-        """The tables of the star, or those that a data mart shows; dimensions first."""
+        """Return the names of the star's tables, or of those that `mart` shows. Dimensions come first."""
         facts = self.marts[mart].facts if mart else tuple(self.facts)
         dimensions = [*(self.marts[mart].dimensions if mart else self.dimensions)]
         dimensions += [p.dimension for name in facts for p in self.fact_tables[name].pointers.values()]
@@ -183,7 +198,7 @@ class Star(Paths):
             _reserve_name(f"{role}_sk", text, taken, *place, "dates")
             dates[f"{role}_sk"] = self.resolve_time(origin, text, *place, "dates")
         for setting in ("degenerate", "measures"):
-            # A column that the fact has anyway, as its key or its time, may be listed too.
+            # The key and the time are already in the fact, so listing them again is not a name clash.
             shown = {column: path.text for column, path in {**key, **values}.items()}
             listed = {c: text for c, text in getattr(given, setting).items() if shown.get(c) != text}
             values |= self._resolve_columns(origin, listed, taken, *place, setting)
@@ -223,6 +238,7 @@ class Star(Paths):
 
 
 def _reserve_name(name: str, path: str, taken: set[str], *place: str) -> None:
+    """Add a column's name to `taken`. Raise a `Mistake` if it is already there, ignoring case."""
     if name.lower() in taken:
         raise Mistake(*place, problem=describe_name_clash(name, path))
     taken.add(name.lower())

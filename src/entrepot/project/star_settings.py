@@ -8,7 +8,10 @@ from entrepot.project.settings import Name, Settings, Strings
 
 
 def _parse_named_paths(given: Any) -> Any:
-    """Each item is a path, named after its last part, or a table of name = path."""
+    """Return a mapping of name to path. An item is a table of name = path, or a bare path.
+
+    A bare path is named after its last part.
+    """
     named: dict[str, Any] = {}
     for item in given if isinstance(given, list | tuple) else [given]:
         if not isinstance(item, str | dict):
@@ -21,6 +24,7 @@ def _parse_named_paths(given: Any) -> Any:
 
 
 def describe_name_clash(name: str, path: str) -> str:
+    """Return the message for a column whose name is already used."""
     return f'Two columns would be named {name}. Remove one, or rename it: {{ other_name = "{path}" }}.'
 
 
@@ -38,7 +42,7 @@ class Dimension(Settings):
     description: str | None = None
     """Becomes the table's comment."""
     key: NamedPaths = {}
-    """For a dimension drawn from a flat export: the columns that tell its members apart."""
+    """For a dimension taken from a flat export: the columns that identify a member."""
     at: str | None = None
     """With `key`: the time at which a row describes its member. By default, the `at` of the export's fact."""
     track: NamedPaths = {}
@@ -73,9 +77,9 @@ class Fact(Settings):
             Role, BeforeValidator(_expand_role_shorthand, json_schema_input_type=str | list[str] | Role)
         ],
     ] = {}
-    """Each gives a `<role>_sk`."""
+    """The dimensions that the fact refers to, by role. Each gives a column `<role>_sk`."""
     dates: NamedPaths = {}
-    """Further dates. Each gives a `<name>_sk` into the calendar."""
+    """Further dates. Each gives a column `<name>_sk` that refers to the calendar."""
     degenerate: NamedPaths = {}
     """Codes and labels kept in the fact itself, such as an invoice's number."""
     measures: NamedPaths = {}
@@ -86,9 +90,9 @@ class Fact(Settings):
 
 class DataMart(Settings):
     description: str | None = None
-    """Whom it serves."""
+    """Who the data mart is for."""
     facts: Strings = ()
-    """Each brings its dimensions and the calendar."""
+    """The facts to show. Their dimensions and the calendar are included."""
     dimensions: Strings = ()
     """Further dimensions."""
     export: Strings = ()

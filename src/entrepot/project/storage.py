@@ -1,4 +1,4 @@
-"""Where the warehouse is."""
+"""Settings for where the warehouse is, and for the memory that Entrepot may use."""
 
 import re
 
@@ -11,14 +11,14 @@ class Storage(Settings):
     warehouse: str = "warehouse.duckdb"
     """A DuckDB file, postgresql://..., or sc://... for Spark Connect."""
     prefix: str = ""
-    """On PostgreSQL and Spark, goes before the name of every schema: "shop_" gives shop_mart."""
+    """On PostgreSQL and Spark, a prefix for the name of every schema: "shop_" gives shop_mart."""
     catalog: str | None = None
     """On Spark, the Iceberg catalog that holds the warehouse. Default: the cluster's default catalog."""
     exchange: str | None = None
-    """On Spark, a folder or URL that this machine and the cluster both reach under that name, for rows in
-    transit. Default: a folder under .entrepot/."""
+    """On Spark, a folder or URL for rows in transit. This machine and the cluster must both reach it under
+    that name. Default: a folder under .entrepot/."""
     memory: str = "640MB"
-    """What the embedded DuckDB may use before it spills to disk."""
+    """How much memory the embedded DuckDB may use before it spills to disk."""
 
     @field_validator("memory")
     @classmethod

@@ -1,1 +1,1 @@
-"""PostgreSQL, through psycopg 3."""
+"""The PostgreSQL engine, which uses psycopg 3."""

@@ -1,4 +1,4 @@
-"""Reaching the server, and telling its failures without the values and secrets that they quote."""
+"""Connection to PostgreSQL, and translation of its errors into messages with no data values or secrets."""
 
 import re
 from collections.abc import Iterator
@@ -14,10 +14,10 @@ from entrepot.secrets import has_bare_signs, hide, redact
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 _SETTINGS = {
-    "jit": "off",  # it would spend seconds compiling a query that runs in milliseconds
+    "jit": "off",  # JIT can spend seconds compiling a query that runs in milliseconds
     "work_mem": "128MB",
     "hash_mem_multiplier": "4",
-    "enable_parallel_hash": "off",  # one of that size would not fit a container's shared memory
+    "enable_parallel_hash": "off",  # a hash table that large would not fit a container's shared memory
     "temp_buffers": "256MB",
     "maintenance_work_mem": "256MB",
     "default_statistics_target": "20",  # enough for a load; autovacuum takes a fuller sample later
@@ -31,12 +31,13 @@ _SETTINGS = {
 
 
 def reach(address: str, zone: str, patience: float) -> Connection:
+    """Connect to PostgreSQL in autocommit mode. The session waits up to `patience` seconds for a lock."""
     try:
         given = conninfo_to_dict(address)
         host, port = str(given.get("host")), str(given.get("port", ""))
         if has_bare_signs(address) or "@" in host or not re.fullmatch(r"[\d,]*", port):
             raise psycopg.ProgrammingError  # a piece of the password was taken for the host or the port
-    except psycopg.Error:  # its words quote the address, in pieces that could not be hidden
+    except psycopg.Error:  # its message quotes parts of the address that could not be redacted
         raise ProjectError(
             "warehouse: Write it as postgresql://user:${PASSWORD}@host:5432/database, "
             "with any @, / or % in the password percent-encoded."
@@ -68,13 +69,14 @@ def _configure(connection: Connection, zone: str, patience: float) -> None:
             "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS s (name, value)",
             [list(settings), list(settings.values())],
         )
-        # The statement of a killed run then ends, and frees its lock. A server on Windows cannot do this.
+        # End the SQL statement of a killed run, which frees its lock. A server on Windows cannot do this.
         with suppress(errors.InvalidParameterValue):
             connection.execute("SET client_connection_check_interval = '1s'")
 
 
 @contextmanager
 def translate_errors() -> Iterator[None]:
+    """Turn psycopg's errors into `WarehouseError`s whose messages quote no data."""
     try:
         yield
     except errors.LockNotAvailable as error:
@@ -88,7 +90,7 @@ def translate_errors() -> Iterator[None]:
             f"PostgreSQL: {describe_error(error)}: {others}. Entrepot drops nothing that it did not make. "
             "Drop that yourself, run again, then create it anew."
         ) from error
-    except psycopg.DataError as error:  # its words quote the value, in whatever language the server speaks
+    except psycopg.DataError as error:  # its message quotes the value, and may be in any language
         kind = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(error).__name__).lower()
         raise WarehouseError(f"PostgreSQL: {kind}.") from error
     except psycopg.Error as error:
@@ -96,7 +98,7 @@ def translate_errors() -> Iterator[None]:
 
 
 def describe_error(error: psycopg.Error) -> str:
-    """Without the detail and the context, which quote rows."""
+    """Return the error's main message, without the detail and the context, which quote rows."""
     return _first_line(error.diag.message_primary or str(error))
 
 

@@ -1,4 +1,7 @@
-"""A result into Arrow through COPY, which the server may run on several cores, and with no Python values."""
+"""Download from PostgreSQL to Arrow through COPY.
+
+The server may run a COPY on several cores, and no Python object is made for each value.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -19,14 +22,16 @@ _BYTES_AT_A_TIME = 2_000_000
 def copy_out(
     connection: Connection, select: str, schema: pa.Schema, consume: Callable[[pa.RecordBatchReader], str]
 ) -> str:
-    """`take` runs in another thread, so that Ctrl-C and the server's errors never pass through DuckDB.
+    """Pass the result of a SELECT to `consume` as an Arrow stream, and return what that returns.
 
-    If it fails, the rest is still read: cancelling would spoil the transaction.
+    `consume` runs in another thread, so that Ctrl-C and the server's errors never pass through DuckDB. If it
+    fails, the remaining rows are still read, because cancelling would abort the transaction.
     """
     aliases = [f"c{number}" for number in range(len(schema))]
     sent = dict(map(_cast_for_wire, aliases, schema.types))
     rows = f"SELECT {', '.join(sent)} FROM ({select}) AS s ({', '.join(aliases)})"
-    statement = f"COPY ({rows}) TO STDOUT (FORMAT csv, FORCE_QUOTE *)"  # or Arrow would drop a leading U+FEFF
+    # Quoted, or Arrow drops a leading U+FEFF.
+    statement = f"COPY ({rows}) TO STDOUT (FORMAT csv, FORCE_QUOTE *)"
     types = dict(zip(aliases, sent.values(), strict=True))
     queue: Queue[bytearray | None] = Queue(2)
 
@@ -38,14 +43,14 @@ def copy_out(
                 pa.RecordBatchReader.from_batches(schema, (b for t in tables for b in t.to_batches()))
             )
         finally:
-            deque(chunks, maxlen=0)  # so that the reader is never kept waiting
+            deque(chunks, maxlen=0)  # drain the queue, so that the other thread never blocks on it
 
     with ThreadPoolExecutor(1) as thread, ExitStack() as stack:
         stack.callback(queue.put, None)
         consumed, chunks = thread.submit(run_consumer), _read_chunks(connection.pgconn)
         try:
             stack.enter_context(connection.cursor().copy(statement.encode()))
-        except KeyboardInterrupt:  # psycopg has cancelled it, but leaves its output in the way of a rollback
+        except KeyboardInterrupt:  # psycopg has cancelled the COPY, but unread output would block a rollback
             with suppress(errors.Error):
                 deque(chunks, maxlen=0)
             raise
@@ -69,7 +74,11 @@ def _parse_chunk(chunk: bytearray, types: dict[str, pa.DataType]) -> pa.Table:
 
 
 def _cast_for_wire(column: str, kind: pa.DataType) -> tuple[str, pa.DataType]:
-    """Times go as numbers: Arrow reads no year before 1 or after 9999, nor a zone's offset in seconds."""
+    """Return the expression that the server sends for a column, and the type to parse it as.
+
+    Dates and times are sent as numbers, because Arrow cannot parse a year before 1 or after 9999, nor a UTC
+    offset that has seconds.
+    """
     if pa.types.is_timestamp(kind):
         return f"CAST(extract(epoch FROM {column}) * 1000000 AS BIGINT)", pa.int64()
     if pa.types.is_date(kind):
@@ -78,7 +87,7 @@ def _cast_for_wire(column: str, kind: pa.DataType) -> tuple[str, pa.DataType]:
 
 
 def _read_chunks(pgconn: pq.abc.PGconn) -> Iterator[bytearray]:
-    """Of whole rows. psycopg's own reader costs three times as much for each."""
+    """Yield COPY's output in chunks of whole rows. psycopg's own reader costs three times as much a row."""
     chunk = bytearray()
     with DefaultSelector() as selector:
         selector.register(pgconn.socket, EVENT_READ)

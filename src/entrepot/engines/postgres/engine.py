@@ -1,4 +1,4 @@
-"""A warehouse in a PostgreSQL database."""
+"""The engine for a warehouse in a PostgreSQL database."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _TYPES = {
 }
 _LOCAL_TYPES = {"DOUBLE": "DOUBLE PRECISION", "TINYINT": "SMALLINT", "HUGEINT": "NUMERIC", "VARCHAR": "TEXT"}
 _DAY_NUMBER = "replace(CAST({0} AS TEXT), '-', '')"  # about twice as fast as taking a date apart
-_ANALYZE_THRESHOLD = 2000  # new rows; more of them, unknown to the planner, could lead it into a nested loop
+_ANALYZE_THRESHOLD = 2000  # new rows; with more and stale statistics, the planner may pick a nested loop
 
 
 class Postgres(Server):
@@ -79,7 +79,7 @@ class Postgres(Server):
             return self._connection.execute(statement.encode())
 
     def _isolate_failure(self) -> AbstractContextManager[object]:
-        """A statement that fails must not spoil the transaction that is a whole session."""
+        """Return a savepoint if the whole session is one transaction, so that an error does not abort it."""
         return nullcontext() if self._inside or self._mode == "write" else self._connection.transaction()
 
     def execute(self, statement: str) -> None:
@@ -92,7 +92,7 @@ class Postgres(Server):
 
     @contextmanager
     def _open_server_cursor(self, select: str) -> Iterator[psycopg.Cursor[Any]]:
-        """On the server, so that rows come as they are read."""
+        """Open a server-side cursor, so that rows are sent only as they are read."""
         outside_transaction = self._mode == "write" and not self._inside
         with self._connection.cursor(f"rows_{next(self._numbers)}", withhold=outside_transaction) as cursor:
             yield cursor.execute(select.encode())
@@ -114,7 +114,7 @@ class Postgres(Server):
         return pa.RecordBatchReader.from_batches(schema, batches())
 
     def fetch(self, name: str, select: str) -> str:
-        """Unlike `stream`, it also takes times that Python has no room for."""
+        """Download through COPY. Unlike `stream`, this handles times outside Python's range."""
         from entrepot.engines.postgres.download import copy_out
         from entrepot.engines.postgres.results import Result
 
@@ -124,7 +124,10 @@ class Postgres(Server):
             return copy_out(self._connection, select, schema, partial(self._store_locally, name))
 
     def _measure_scales(self, select: str, types: Sequence[object]) -> dict[int, int | None]:
-        """A decimal loses its declared scale in CASE or coalesce, though its values keep it."""
+        """Query the scale of each numeric column of unknown type, and return them by position.
+
+        A decimal loses its declared scale in CASE or coalesce, though its values keep it.
+        """
         unknown = [number for number, kind in enumerate(types) if kind is None]
         if not unknown:
             return {}
@@ -142,7 +145,7 @@ class Postgres(Server):
                 reset_settings = "SET LOCAL work_mem TO DEFAULT; SET LOCAL enable_parallel_hash TO DEFAULT"
                 self._connection.execute(f"SET TRANSACTION READ ONLY; {reset_settings}".encode())
                 if re.match(r"\s*(explain|show)\b", query, re.IGNORECASE):
-                    with self._connection.pipeline():  # whose protocol takes only one statement
+                    with self._connection.pipeline():  # a pipeline refuses a query of several SQL statements
                         cursor = self._connection.execute(query.encode())
                 else:
                     cursor = cursors.enter_context(self._open_server_cursor(query))
@@ -179,11 +182,13 @@ class Postgres(Server):
             self._to_index_at_commit.clear()
 
     def _prepare_temp_table(self, name: str, columns: str, select: str = "") -> str:
-        """An empty temporary table. One is used again where it can be, since even a dropped table holds
-        its locks until the transaction ends, and a long replay would run out of them."""
-        self._inventory.build_indexes(
-            self._to_index_later
-        )  # work tables are joined to the vault through its indexes
+        """Return the name of an empty temporary table, reusing one where possible.
+
+        Even a dropped table holds its locks until the transaction ends, so a long replay that made a new
+        table each time would run out of locks.
+        """
+        # Temporary tables are joined to the vault through its indexes, so those must exist by now.
+        self._inventory.build_indexes(self._to_index_later)
         self._to_index_later.clear()
         table = self._reusable_tables.get((name, columns))
         if table is None or table in select:
@@ -228,6 +233,7 @@ class Postgres(Server):
         self._add_rows(table, add, index_later)
 
     def _add_rows(self, table: str, add: Callable[[], int], index_later: bool = False) -> None:
+        """Call `add`, which returns how many rows it inserted, then see to indexes and statistics."""
         with translate_errors(), self.transaction() if self._mode == "write" else self._isolate_failure():
             if added := add():
                 (self._to_index_later if index_later else self._to_index_at_commit).add(table)
@@ -251,7 +257,7 @@ class Postgres(Server):
         if self.rows(indexes.select_matching(self.dialect, table, key)):
             return
         create = f"CREATE INDEX ON {table} {indexes.build_definition(self.dialect, key, Lookup(list(key)))}"
-        too_long = psycopg.errors.ProgramLimitExceeded  # for a B-tree: such rows are found by scanning
+        too_long = psycopg.errors.ProgramLimitExceeded  # for a B-tree; the table is then scanned instead
         with translate_errors(), suppress(too_long), self._connection.transaction():
             self._connection.execute(create.encode())
 
@@ -283,7 +289,8 @@ class Postgres(Server):
 
     def drop(self, schema: str, name: str) -> None:
         if self._mode == "write" and (schema, name) in self._inventory.relations:
-            # To an older snapshot, a new table would look empty. Views go first, so they wait too.
+            # Wait for readers: to their older snapshot, a recreated table would look empty. Views are dropped
+            # before their tables, so dropping a view waits too.
             self._run(f"SELECT pg_advisory_xact_lock({self._readers_lock})")
         super().drop(schema, name)
         self._inventory.unregister(schema, name)

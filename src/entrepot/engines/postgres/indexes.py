@@ -1,4 +1,4 @@
-"""The SQL of indexes."""
+"""SQL that defines and finds PostgreSQL indexes."""
 
 from collections.abc import Collection, Mapping
 
@@ -8,8 +8,8 @@ from entrepot.sql import names, quote
 
 
 def build_definition(dialect: Dialect, columns: Mapping[str, str], lookup: Lookup) -> str:
-    """What follows the table in CREATE INDEX."""
-    if lookup.rising:  # a summary of each few pages, which costs next to nothing
+    """Return the part of CREATE INDEX that follows the table's name."""
+    if lookup.rising:  # a BRIN index only summarises ranges of pages, so it costs almost nothing
         return f"USING brin ({names(lookup.columns)}) WITH (pages_per_range = 16, autosummarize = on)"
     # Lookups are by equality, for which comparing bytes is enough.
     texts = {column for column in lookup.columns if dialect.type(columns[column]) == "TEXT"}
@@ -18,7 +18,7 @@ def build_definition(dialect: Dialect, columns: Mapping[str, str], lookup: Looku
 
 
 def select_matching(dialect: Dialect, table: str, key: Collection[str]) -> str:
-    """Selects the table's B-trees that begin with these columns, in any order."""
+    """Return a SELECT of the table's B-tree indexes that begin with these columns, in any order."""
     return f"""
         SELECT indexrelid FROM pg_index AS i
         JOIN pg_class AS c ON c.oid = i.indexrelid JOIN pg_am AS m ON m.oid = c.relam

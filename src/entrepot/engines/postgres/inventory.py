@@ -1,4 +1,4 @@
-"""What this project made in the database, so that nothing else is ever touched."""
+"""The list of schemas, tables and views that this project created, so that no others are ever changed."""
 
 import json
 from collections.abc import Sequence
@@ -10,12 +10,16 @@ from entrepot.errors import ProjectError
 from entrepot.sql import quote, union
 
 _NAME = "entrepot_inventory"
-_MAX_NAME_BYTES = 63  # bytes of a name; PostgreSQL cuts longer ones short in silence
+_MAX_NAME_BYTES = 63  # PostgreSQL silently truncates longer names
 Indexes = Sequence[str]  # each is what follows the table in CREATE INDEX
 
 
 class Inventory:
-    """Kept by name, which outlasts a dump, in a table of the audit schema. Stale after a rollback."""
+    """The project's relations and their unbuilt indexes, stored in a table of the audit schema.
+
+    Relations are listed by name, which survives a dump and restore. An instance caches the list, so make a
+    new one after a rollback.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self.dialect = engine, engine.dialect
@@ -23,7 +27,7 @@ class Inventory:
 
     @cached_property
     def _entries(self) -> dict[tuple[str, str], Indexes]:
-        """Each relation with the indexes that it still lacks. A schema is listed with no name."""
+        """The indexes that each relation still lacks. A schema is listed as a relation named `""`."""
         if not self._exists("audit", _NAME):
             return {}
         found = self.engine.rows(f"SELECT schema_name, name, unindexed FROM {self.table}")
@@ -31,6 +35,7 @@ class Inventory:
 
     @cached_property
     def relations(self) -> Relations:
+        """The listed tables and views that exist in the database."""
         prefix, literal = self.dialect.prefix, self.dialect.literal
         schemas = ", ".join(literal(prefix + schema) for schema, name in self._entries if not name)
         present = self.engine.rows(f"{_RELATIONS} WHERE nspname IN ({schemas})") if schemas else []
@@ -42,6 +47,7 @@ class Inventory:
         return bool(self.engine.rows(f"{_RELATIONS} WHERE nspname = {schema} AND relname = {name}"))
 
     def create_schema(self, schema: str) -> None:
+        """Create a schema unless the project already has it. Refuse one that someone else created."""
         full, first = self.dialect.prefix + schema, not self._entries
         if first and schema != "audit":
             self.create_schema("audit")
@@ -60,7 +66,7 @@ class Inventory:
         self._save_entry(schema, "", [])
 
     def register(self, schema: str, name: str, columns: Sequence[str] = (), indexes: Indexes = ()) -> None:
-        """Call it before a relation is made."""
+        """List a table or a view that is about to be created. Refuse a name that someone else uses."""
         for identifier in (name, *columns):
             _check_name_length(identifier)
         if (schema, name) not in self.relations and self._exists(schema, name):
@@ -77,13 +83,16 @@ class Inventory:
         self.relations.pop((schema, name), None)
 
     def build_indexes(self, tables: set[str]) -> None:
-        """Indexes come after a table's first rows: one sort costs far less than an insertion for each row."""
+        """Build the indexes that these tables lack.
+
+        This is done after a table's first rows, since one sort costs far less than an insertion per row.
+        """
         if tables and (statements := self.build_index_sql(tables)):
             self.engine.execute(statements)
             self._entries.update({key: [] for key in self._find_unindexed(tables)})
 
     def build_index_sql(self, tables: set[str]) -> str:
-        """The statements that build the indexes which these tables lack, and note that they have."""
+        """Return the SQL that builds these tables' missing indexes and records them as built."""
         statements = []
         for key, table in self._find_unindexed(tables).items():
             statements += [f"CREATE INDEX ON {table} {index}" for index in self._entries[key]]
@@ -91,7 +100,7 @@ class Inventory:
         return ";\n".join(statements)
 
     def find_tables_to_index(self) -> set[str]:
-        """The tables that have rows, but not yet their indexes."""
+        """Return the tables that have rows, but not yet their indexes."""
         tests = [
             f"SELECT {self.dialect.literal(table)} WHERE EXISTS (SELECT 1 FROM {table})"
             for key, table in self._find_unindexed().items()

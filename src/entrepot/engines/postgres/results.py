@@ -1,4 +1,4 @@
-"""Results as Arrow with the types that DuckDB gives."""
+"""Conversion of PostgreSQL results to Arrow, with the same types that DuckDB gives."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -25,12 +25,12 @@ _TYPES = {
 
 
 class Result:
-    """The rows of an executed cursor. A type that Arrow lacks comes as text."""
+    """The rows of an executed cursor. A type that Arrow lacks is read as text."""
 
     def __init__(self, cursor: psycopg.Cursor[Any], zone: str) -> None:
         self.cursor, self.columns = cursor, cursor.description or []
         known = _TYPES | {"timestamptz": pa.timestamp("us", zone)}
-        self.types: list[pa.DataType | None] = []  # None for a number whose scale only its values tell
+        self.types: list[pa.DataType | None] = []  # None for a numeric whose scale depends on its values
         for column in self.columns:
             name = column.type_display.partition("(")[0] if "[" not in column.type_display else "array"
             if name == "numeric":
@@ -42,6 +42,7 @@ class Result:
                     cursor.adapters.register_loader(column.type_code, TextLoader)
 
     def schema(self, scales: Mapping[int, int | None]) -> pa.Schema:
+        """Return the Arrow schema. `scales` has the scale of each numeric of unknown type, by position."""
         return pa.schema(
             (column.name, kind or pa.decimal128(_DIGITS, scales[number] or 0))
             for number, (column, kind) in enumerate(zip(self.columns, self.types, strict=True))
@@ -66,6 +67,7 @@ class Result:
 
 
 def _to_number_array(values: Sequence[Any]) -> pa.Array:
+    """Convert numerics to an array of decimals, or of floats if they do not fit one."""
     try:
         return pa.array(values, pa.decimal128(_DIGITS, getattr(pa.array(values).type, "scale", 0)))
     except (pa.ArrowException, TypeError):  # infinite, or longer than any decimal

@@ -1,4 +1,4 @@
-"""Clearing deleted values from table files and statistics."""
+"""Removal of deleted values from PostgreSQL's table files and planner statistics."""
 
 import time
 from collections.abc import Sequence
@@ -17,10 +17,11 @@ _STATISTICS_NOTICE = (
 
 
 def scrub(engine: Engine, tables: Sequence[str], patience: float) -> list[str]:
+    """Rewrite the tables and their statistics. Return sentences on where deleted values may remain."""
     _wait_for_older_transactions(engine, patience)
     for table in tables:
         with engine.transaction():
-            # ANALYZE leaves the old statistics of an empty table as they are, so it is shown a blank row.
+            # ANALYZE keeps the old statistics of an empty table, so give it a blank row to sample.
             empty = not engine.rows(f"SELECT 1 FROM {table} LIMIT 1")
             blank = f"INSERT INTO {table} DEFAULT VALUES; ANALYZE {table}; DELETE FROM {table}"
             engine.execute(blank if empty else f"ANALYZE {table}")
@@ -35,7 +36,7 @@ def scrub(engine: Engine, tables: Sequence[str], patience: float) -> list[str]:
 
 
 def _wait_for_older_transactions(engine: Engine, patience: float) -> None:
-    """VACUUM FULL copies, in silence, the deleted rows that an older transaction could still see."""
+    """Wait until no older transaction can see the deleted rows, which VACUUM FULL would silently keep."""
     now = engine.value("SELECT pg_current_xact_id()::xid::text")
     older = f"> age('{now}'::xid)"
     holders = f"""

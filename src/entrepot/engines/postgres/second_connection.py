@@ -1,4 +1,4 @@
-"""Statements on a second connection, while the first does other work."""
+"""Background execution of SQL on a second connection, while the first does other work."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -12,20 +12,24 @@ from entrepot.errors import EntrepotError
 
 @contextmanager
 def run_on_second_connection(connect: Callable[[], Connection], statements: str) -> Iterator[None]:
-    """They have committed by the end, or else never will: the caller must look, and run them itself.
+    """Try to run SQL statements on a second connection while the block runs.
 
-    A role may be refused a second connection, and a pooler may keep it waiting for the first to close.
+    When the block ends, they have either committed or never will. The caller must check which, and run them
+    itself if need be: a role may be refused a second connection, and a pooler may keep it waiting until the
+    first one closes.
     """
     opened: list[Connection] = []
-    right_to_start, ended = RLock(), Event()  # the turn is the caller's if its work ends before they begin
+    # If the block ends before the thread has connected, the caller takes this lock and the SQL never runs.
+    right_to_start, ended = RLock(), Event()
 
     def run() -> None:
         try:
             with suppress(EntrepotError, psycopg.Error), closing(connect()) as connection:
                 opened.append(connection)
                 if right_to_start.acquire(blocking=False):
-                    with connection.transaction():  # which a killed run can never commit
-                        connection.execute("SET max_parallel_maintenance_workers = 0")  # the work comes first
+                    with connection.transaction():  # so that nothing commits if the run is killed
+                        # Leave the cores to the first connection.
+                        connection.execute("SET max_parallel_maintenance_workers = 0")
                         connection.execute(statements.encode())
         finally:
             ended.set()

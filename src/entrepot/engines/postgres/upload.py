@@ -1,4 +1,4 @@
-"""Rows of the embedded DuckDB into a table, in COPY's binary format, which halves the server's work.
+"""Upload from the embedded DuckDB to PostgreSQL in COPY's binary format, which halves the server's work.
 
 A row is its number of fields, then each field's length (-1 for a null) and bytes, all big-endian.
 """
@@ -19,11 +19,11 @@ from entrepot.engines.postgres.connection import Connection
 from entrepot.errors import WarehouseError
 from entrepot.sql import names, quote
 
-Piece: TypeAlias = np.ndarray | pa.Array  # some bytes of each row; in NumPy, as many for every row
+Piece: TypeAlias = np.ndarray | pa.Array  # part of each encoded row; a NumPy array if its width is fixed
 _ROWS_AT_A_TIME = 10_000
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 _MICROSECONDS = "epoch_us(CAST({} AS {})) - epoch_us(TIMESTAMP '2000-01-01')"
-_WIRE_VALUES = {  # by the server's type, the value that stands for it; any other goes as text
+_WIRE_VALUES = {  # for each PostgreSQL type, the DuckDB expression to send; other types go as text
     "bool": "CAST({} AS TINYINT)",
     "int2": "CAST({} AS SMALLINT)",
     "int4": "CAST({} AS INTEGER)",
@@ -44,7 +44,7 @@ _DEFAULTS = """
 def copy_in(
     connection: Connection, table: str, columns: Sequence[str], local: duckdb.DuckDBPyConnection, select: str
 ) -> int:
-    """Gives the number of rows."""
+    """Copy the result of a SELECT on `local` into a table, and return the number of rows."""
     description = (
         connection.execute(f"SELECT {names(columns)} FROM {table} LIMIT 0".encode()).description or []
     )
@@ -64,7 +64,10 @@ def copy_in(
 def omit_default_columns(
     connection: Connection, table: str, columns: Sequence[str], local: duckdb.DuckDBPyConnection, select: str
 ) -> tuple[list[str], str]:
-    """Leave out the columns in which every row has the default: the server need not parse them."""
+    """Return the columns and the SELECT, without the columns in which every row has the default value.
+
+    The server then need not parse them.
+    """
     rows = f"({select}) AS given ({names(columns)})"
     listed = connection.execute(_DEFAULTS, [table, list(columns)]).fetchall()
     omitted = []
@@ -79,7 +82,7 @@ def omit_default_columns(
 def _read_batches(rows: duckdb.DuckDBPyRelation) -> Iterator[pa.RecordBatch]:
     try:
         yield from rows.to_arrow_reader(_ROWS_AT_A_TIME)
-    except (OSError, pa.ArrowException) as error:  # DuckDB's own, as Arrow passes it on
+    except (OSError, pa.ArrowException) as error:  # a DuckDB error, wrapped by Arrow
         raise WarehouseError(explain(duckdb.DataError(str(error)))) from error
 
 
@@ -90,13 +93,14 @@ def _cast_for_wire(value: str, column: psycopg.Column) -> str:
 
 
 def _encode_batch(batch: pa.RecordBatch) -> memoryview:
+    """Encode Arrow rows in COPY's binary format."""
     pieces: list[Piece] = [np.full(len(batch), batch.num_columns, ">i2")]
     for column in batch.columns:
         pieces += _encode_field(column)
     joined: list[pa.Array] = []
     for fixed_width, group in groupby(pieces, lambda piece: isinstance(piece, np.ndarray)):
         run = list(group)
-        if fixed_width:  # laying them side by side costs far less than joining them row by row
+        if fixed_width:  # interleaving them in NumPy is far faster than joining them row by row
             run = [_to_binary_array(np.rec.fromarrays([piece.view(f"V{piece.itemsize}") for piece in run]))]
         joined += run
     if len(joined) > 1:
@@ -106,7 +110,7 @@ def _encode_batch(batch: pa.RecordBatch) -> memoryview:
 
 
 def _encode_field(column: pa.Array) -> list[Piece]:
-    """Its length and its bytes."""
+    """Encode one column as the pieces that hold each value's length and bytes."""
     size = len(column)
     if column.null_count == size:
         return [np.full(size, -1, ">i4")]
@@ -126,14 +130,18 @@ def _encode_field(column: pa.Array) -> list[Piece]:
 
 
 def _encode_decimals(column: pa.Array) -> np.ndarray:
-    """Each as its number of digits in base 10,000, the first one's weight, sign, scale, and those digits."""
+    """Encode decimals in PostgreSQL's NUMERIC format.
+
+    Each value is its number of base-10,000 digits, the first digit's weight, the sign, the scale, and then
+    the digits.
+    """
     scale = column.type.scale
     whole, fraction = (-(-places // 4) for places in (column.type.precision - scale, scale))
     unscaled, count = column.view(pa.decimal128(38, 0)), whole + fraction
     words = np.empty((len(column), 4 + count), ">i2")
     words[:, :4] = count, whole - 1, 0, scale
     words[:, 2] = (pc.sign(unscaled).to_numpy() < 0) * 0x4000
-    if count <= 4:  # it fits a machine's integer
+    if count <= 4:  # it fits a 64-bit integer
         remainder = np.abs(unscaled.cast(pa.int64()).to_numpy()) * 10 ** (4 * fraction - scale)
         for place in reversed(range(count)):
             remainder, words[:, 4 + place] = np.divmod(remainder, 10_000)
@@ -146,7 +154,7 @@ def _encode_decimals(column: pa.Array) -> np.ndarray:
 
 
 def _to_binary_array(rows: np.ndarray) -> pa.Array:
-    """The bytes of each row."""
+    """View a NumPy array as an Arrow array with one binary value for each row."""
     width = rows.nbytes // len(rows)
     offsets = np.arange(0, rows.nbytes + 1, width, dtype=np.int32)
     return pa.Array.from_buffers(pa.binary(), len(rows), [None, pa.py_buffer(offsets), pa.py_buffer(rows)])

@@ -1,1 +1,1 @@
-"""Apache Iceberg tables on a Spark cluster, through Spark Connect."""
+"""The Spark engine: Apache Iceberg tables on a cluster, reached through Spark Connect."""

@@ -1,4 +1,4 @@
-"""How a session begins: as the only writer, or as a reader of what one commit left."""
+"""The two ways to start a Spark session: as the only writer, or as a reader of one consistent commit."""
 
 import hashlib
 import socket
@@ -17,7 +17,10 @@ from entrepot.sql import union
 
 @contextmanager
 def lock_for_writing(publisher: Publisher, home: Path, patience: float) -> Iterator[bool]:
-    """Gives whether the last writer had died. What it left is finished or swept away first."""
+    """Hold the writers' lock during the block. Yield True if the previous writer died.
+
+    In that case, first publish what it committed and remove what it did not.
+    """
     log, clean = publisher.log, False
     home.mkdir(mode=0o700, exist_ok=True)
     lock = FileLock(home / "cluster.lock", mode=0o600, timeout=patience)
@@ -30,7 +33,7 @@ def lock_for_writing(publisher: Publisher, home: Path, patience: float) -> Itera
         if previous_died := log.acquire(lock_id, patience):
             publisher.recover()
         yield previous_died
-        with suppress(WarehouseError):  # what was committed stands, and the next writer tidies up
+        with suppress(WarehouseError):  # the commits are safe, and the next writer cleans up
             clean = publisher.finish()
     finally:
         with suppress(WarehouseError):
@@ -39,12 +42,15 @@ def lock_for_writing(publisher: Publisher, home: Path, patience: float) -> Itera
 
 
 def pin_snapshot(publisher: Publisher, home: Path, patience: float) -> Relations:
-    """Look at every table between two commits. The session then keeps them as it saw them."""
+    """Read every table's metadata with no commit in between, and return the project's relations.
+
+    The session caches that metadata, so it goes on seeing every table as of the same commit.
+    """
     log, deadline = publisher.log, time.monotonic() + patience
     log.read()
     while True:
         if log.record.get("redo"):
-            with suppress(BusyError), lock_for_writing(publisher, home, 0):  # if its writer is dead
+            with suppress(BusyError), lock_for_writing(publisher, home, 0):  # finishes it if its writer died
                 continue
             time.sleep(0.5)
             log.read()

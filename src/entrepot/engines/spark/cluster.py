@@ -1,4 +1,4 @@
-"""One Spark Connect session, whose failures are told without the values and secrets that they quote."""
+"""A Spark Connect session, and translation of its errors into messages with no data values or secrets."""
 
 import logging
 import re
@@ -38,15 +38,17 @@ _SETTINGS = {
 
 
 class OperationalError(Exception):
-    """The cause of a failure that is the cluster's and not the statement's, named as in PEP 249."""
+    """Marks a failure as caused by the cluster rather than by the SQL. The name is from PEP 249."""
 
 
 class Cluster:
+    """One Spark Connect session, configured for the project's Iceberg catalog."""
+
     def __init__(self, project: Project, address: str) -> None:
         self._project, self._address = project, address
         for secret in re.findall(r";(?!user_|use_ssl|session_id)[^=;]*=([^;]*)", address):
             hide(unquote(secret))
-        for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):  # they print whole failures
+        for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):  # they log errors in full
             PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
         try:
             self.session = SparkSession(address)
@@ -54,8 +56,8 @@ class Cluster:
             raise ProjectError(
                 "warehouse: Write it as sc://host:15002, or sc://host:443/;token=${TOKEN}."
             ) from None
-        self.session.client.set_retry_policies([])  # by default it would go on for ten minutes
-        self.session.client.disable_reattachable_execute()  # a statement then ends with a killed client
+        self.session.client.set_retry_policies([])  # by default it retries for ten minutes
+        self.session.client.disable_reattachable_execute()  # so that a killed client's SQL stops too
         try:
             with translate_errors():
                 self._configure(project)
@@ -83,11 +85,11 @@ class Cluster:
 
     @property
     def identity(self) -> tuple[str, str]:
-        """What the server knows this session by."""
+        """The user id and the session id by which the server knows this session."""
         return self.session.client._user_id or "", self.session.session_id
 
     def end_session(self, user: str, session: str) -> None:
-        """Another writer's. The server interrupts what that runs, and refuses all that it sends later."""
+        """End another writer's session. The server interrupts its work and refuses its later requests."""
         channel = DefaultChannelBuilder(self._address)
         channel.set("user_id", user)
         channel.set("session_id", session)
@@ -97,7 +99,7 @@ class Cluster:
             try:
                 client.release_session()
             except PySparkException as error:
-                if "PERMISSION_DENIED" not in str(error):  # by a proxy: the lock alone must then do
+                if "PERMISSION_DENIED" not in str(error):  # a proxy may deny it; then rely on the lock alone
                     raise
 
     @cached_property
@@ -107,8 +109,11 @@ class Cluster:
         return purger
 
     def purge(self, table: str) -> None:
-        """A table whose name is never used again. Were that cut short, files would stay for good: so it has
-        a session that no successor ends, in which a statement outlives a killed client."""
+        """Drop a table and delete its files. The table's name must never be used again.
+
+        An interrupted purge would leave files behind for good. So it runs in a separate session, which no
+        later writer ends, and in which it continues even if the client is killed.
+        """
         with translate_errors():
             self._purge_cluster.session.sql(to_backticks(f"DROP TABLE IF EXISTS {table} PURGE"))
 
@@ -116,9 +121,9 @@ class Cluster:
         return DataFrame(SQL(to_backticks(select)), self.session)
 
     def fetch_tables(self, text: str) -> Iterator[pa.Table]:
-        """Run Spark's own SQL in one round trip: `session.sql` would have it analysed three times."""
+        """Run SQL in Spark's syntax, in one round trip. `session.sql` would have it analysed three times."""
         client = self.session.client
-        if text.startswith(("SHOW", "DESCRIBE")):  # sent as a command, it is answered with no job
+        if text.startswith(("SHOW", "DESCRIBE")):  # as a command, it needs no Spark job
             answer = client.execute_command(SQL(text).command(client))[1]["sql_command_result"]
             return iter([pa.ipc.open_stream(answer.local_relation.data).read_all()])
         found = client.to_table_as_iterator(SQL(text).to_proto(client), {})
@@ -138,6 +143,7 @@ class Cluster:
         return pa.RecordBatchReader.from_batches(schema, batches())
 
     def run(self, statement: str) -> list[tuple[Any, ...]]:
+        """Run a SQL statement and return its rows, with times in UTC."""
         with translate_errors():
             tables = list(self.fetch_tables(to_backticks(statement)))
         return in_utc(row for t in tables for row in zip(*(c.to_pylist() for c in t.columns), strict=True))
@@ -152,10 +158,12 @@ class Cluster:
 
 
 def strip_metadata(schema: pa.Schema) -> pa.Schema:
+    """Return a schema with only the names and types of the fields."""
     return pa.schema((field.name, field.type) for field in schema)
 
 
 def describe_error(error: PySparkException) -> str:
+    """Return the first line of the error's message, with secrets redacted."""
     return " ".join(redact(str(error)).strip().partition("\n")[0].partition(" SQLSTATE")[0].split()).rstrip(
         ".;"
     )
@@ -163,6 +171,7 @@ def describe_error(error: PySparkException) -> str:
 
 @contextmanager
 def translate_errors() -> Iterator[None]:
+    """Turn PySpark's errors into `WarehouseError`s whose messages quote no data."""
     try:
         yield
     except PySparkException as error:
@@ -178,7 +187,7 @@ def translate_errors() -> Iterator[None]:
                 f"Spark cannot be reached ({status}). "
                 "Check `warehouse` in the project file, and that the Connect server is up."
             ) from OperationalError()
-        if state.startswith("22") or isinstance(error, ArithmeticError):  # its words quote the value
+        if state.startswith("22") or isinstance(error, ArithmeticError):  # its message quotes the value
             raise WarehouseError(f"Spark: {error.getCondition()}.") from error
         unquoted = re.sub(r"""['"].*""", "...", describe_error(error)[:400])
         cause = error if isinstance(error, AnalysisException) else OperationalError()

@@ -1,4 +1,4 @@
-"""Spark's way of writing names and text."""
+"""Spark's SQL dialect, and the rewriting of quoted names and string literals in SQL text."""
 
 import re
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ class SparkDialect(Dialect):
         return f"'{value.translate(_ESCAPES)}'"
 
     def _format_comment(self, description: str) -> str:
-        # Iceberg's parser takes any ALTER TABLE for its own that has "drop tag" or the like in it.
+        # Escape spaces: Iceberg's parser claims any ALTER TABLE that contains words such as "drop tag".
         return "COMMENT " + re.sub(r"\s", lambda space: f"\\u{ord(space[0]):04x}", self.string(description))
 
     def build_comment_statements(
@@ -42,7 +42,7 @@ class SparkDialect(Dialect):
         return statements + ([f"ALTER TABLE {table} ALTER COLUMN {changes}"] if changes else [])
 
     def build_commented_view(self, view: str, comment: str, columns: Mapping[str, str], select: str) -> str:
-        """A view's comments can only be given as it is made."""
+        """Return a CREATE VIEW with comments, which Spark only accepts when the view is created."""
         shown = ", ".join(
             f"{quote(column)} {self._format_comment(description)}" for column, description in columns.items()
         )
@@ -50,7 +50,10 @@ class SparkDialect(Dialect):
 
 
 def to_backticks(statement: str, renamed: Mapping[str, str] = {}) -> str:
-    """Names as Spark reads them whatever its settings, which matters to a view that others will query."""
+    """Rewrite double-quoted names with backticks, after replacing those that are in `renamed`.
+
+    Spark reads backticks whatever its settings, which matters for a view that others will query.
+    """
 
     def rewrite(token: re.Match[str]) -> str:
         if not token[1]:
@@ -62,7 +65,7 @@ def to_backticks(statement: str, renamed: Mapping[str, str] = {}) -> str:
 
 
 def to_duckdb(statement: str, renamed: Mapping[str, str]) -> str:
-    """A portable statement that was written with this dialect's literals."""
+    """Rewrite portable SQL that has Spark's literals for DuckDB, replacing the names in `renamed`."""
 
     def rewrite(token: re.Match[str]) -> str:
         if token[0].startswith("'"):
@@ -73,5 +76,5 @@ def to_duckdb(statement: str, renamed: Mapping[str, str]) -> str:
 
 
 def find_quoted_names(statement: str) -> list[str]:
-    """The quoted names in a statement, in their order."""
+    """Return the double-quoted names in a SQL statement, in order."""
     return [name for name in _TOKEN.findall(statement) if name]

@@ -1,4 +1,4 @@
-"""A warehouse of Iceberg tables on a Spark cluster."""
+"""The engine for a warehouse of Iceberg tables on a Spark cluster."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ from entrepot.sql import equal, quote
 _PROPERTIES = {
     "write.wap.enabled": "true",  # writes go to the session's branch
     "write.format.default": "parquet",
-    "write.metadata.metrics.default": "counts",  # a minimum or a maximum is somebody's value
+    "write.metadata.metrics.default": "counts",  # no bounds: they could be personal values
     **{f"write.{verb}.mode": "copy-on-write" for verb in ("delete", "update", "merge")},
 }
 _EXPLAIN = re.compile(r"^\s*EXPLAIN\s+((EXTENDED|FORMATTED|COST|CODEGEN)\s)?", re.IGNORECASE)
@@ -68,6 +68,7 @@ class Spark(Server):
             raise
 
     def _begin(self, folder: Path, patience: float) -> None:
+        """Take the writers' lock, or pin a snapshot to read, and open the exchange."""
         home, previous_died = folder / ".entrepot", False
         if self._mode == "read":
             self._relations = access.pin_snapshot(self._publisher, home, patience)
@@ -90,10 +91,10 @@ class Spark(Server):
     def _pending(self) -> BranchTransaction:
         return self._publisher.pending
 
-    # Statements
+    # SQL statements
 
     def _prepare_sql(self, statement: str) -> str:
-        """A statement as the cluster must run it in the draft."""
+        """Upload the mirrored tables that the SQL reads, and return it rewritten for this transaction."""
         if self._fatal_error:
             raise self._fatal_error
         self._mirror.flush(statement)
@@ -131,7 +132,7 @@ class Spark(Server):
     def ask(self, query: str) -> pa.Table:
         try:
             if not re.match(r"\s*(show|describe|desc)\b", query, re.IGNORECASE):
-                # The grammar of DESCRIBE QUERY takes nothing that writes.
+                # DESCRIBE QUERY only parses queries, so this refuses anything that writes.
                 list(self._cluster.fetch_tables(f"DESCRIBE QUERY {_EXPLAIN.sub('', query)}"))
             table = pa.concat_tables(self._cluster.fetch_tables(query))
         except PySparkException as error:
@@ -180,7 +181,7 @@ class Spark(Server):
         try:
             if self._mode == "write":
                 self._publisher.commit(self._relations)
-        except BaseException as failure:  # only the journal knows how far it got, and the next writer asks it
+        except BaseException as failure:  # the next writer finds out from the commit log how far it got
             self._fatal_error = failure
             raise
 
@@ -192,7 +193,7 @@ class Spark(Server):
                 self._publisher.discard()
                 self._publisher.begin()
                 self._relations, self._fatal_error = self._publisher.find_existing(), None
-        elif self._wrote:  # a rehearsal is one draft, of which no part can be taken back
+        elif self._wrote:  # a dry run is one transaction, which cannot be rolled back in part
             self._fatal_error = failure
 
     # Relations
@@ -211,6 +212,7 @@ class Spark(Server):
         self._foreign_names[schema] = set(map(str.lower, found)) - own
 
     def _require_free_name(self, schema: str, name: str) -> str:
+        """Create the schema, refuse a name that someone else uses in it, and return the qualified name."""
         table = self.dialect.table(schema, name)
         self.create_schema(schema)
         if name.lower() in self._foreign_names[schema]:
@@ -236,10 +238,10 @@ class Spark(Server):
     def add_column(self, schema: str, name: str, column: str, kind: str) -> None:
         table = self.dialect.table(schema, name)
         with self.transaction():
-            if table not in self._pending.renamed:  # branches share their table's columns
+            if table not in self._pending.renamed:  # a new column shows on every branch, so record its undo
                 undo = f"ALTER TABLE {table} DROP COLUMN IF EXISTS {quote(column)}"
                 self._log.write(undo=[*self._log.record.get("undo", []), undo])
-            self._pending.statements.setdefault(table, [])  # a change, though there is nothing to publish
+            self._pending.statements.setdefault(table, [])  # mark a change, with nothing to publish
             super().add_column(schema, name, column, kind)
             self._mirror.invalidate(table)
 

@@ -1,4 +1,4 @@
-"""Rows in transit, and work tables: Parquet files in storage that the client and the cluster share."""
+"""Uploads and temporary tables, as Parquet files in storage that the client and the cluster share."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,7 +19,10 @@ _LOCAL_TYPES = {"VARCHAR": "STRING", "UUID": "STRING", "TIMESTAMP WITH TIME ZONE
 
 
 class Exchange:
-    """A cached result would not do for a work table: Spark works it out again when its sources change."""
+    """One session's folder in the shared storage.
+
+    Temporary tables are files because Spark recomputes a cached result when its sources change.
+    """
 
     def __init__(self, cluster: Cluster, root: str, scratch: Path) -> None:
         self.cluster, self.root, self.scratch = cluster, root, scratch
@@ -37,6 +40,7 @@ class Exchange:
             raise WarehouseError(f"exchange: {self.root} cannot be opened. {error}") from None
 
     def _allocate(self) -> tuple[str, str]:
+        """Return an unused view name and folder."""
         self._used = True
         number = next(self._numbers)
         return f"_work_{number}", f"{self.folder}/{number}"
@@ -48,6 +52,7 @@ class Exchange:
         )
 
     def materialise(self, select: str) -> str:
+        """Write the result of a SELECT on the cluster to files, and return a temporary view of them."""
         (name, folder), frame = self._allocate(), self.cluster.make_frame(select)
         with translate_errors():
             schema = frame.schema
@@ -61,6 +66,7 @@ class Exchange:
         return self._create_view(name, folder, schema)
 
     def upload(self, local: DuckDBPyConnection, select: str) -> str:
+        """Upload the result of a SELECT on `local`, and return a temporary view of it."""
         (name, folder), rows = self._allocate(), local.sql(select)
         types = {quote(column): str(kind) for column, kind in zip(rows.columns, rows.types, strict=True)}
         shown = ", ".join(f"{c}::VARCHAR AS {c}" if kind == "UUID" else c for c, kind in types.items())
@@ -85,13 +91,17 @@ class Exchange:
         return quote(name)
 
     def clear(self) -> None:
+        """Delete this session's files."""
         if self._used:
             with suppress(FileNotFoundError):
                 self._files.rm(self.folder, recursive=True)
         self._used = False
 
     def delete_leftovers(self, require_lock: Callable[[], None]) -> None:
-        """Delete what any writer left. What was there while this one had the lock is not a successor's."""
+        """Delete the files that any writer left.
+
+        The lock is checked after listing them, so none of them can belong to a later writer.
+        """
         with suppress(FileNotFoundError):
             folders = self._files.ls(self.root, detail=False, refresh=True)
             require_lock()

@@ -1,7 +1,7 @@
-"""The ledger's small tables, kept in the embedded DuckDB while a session lasts.
+"""A write-back cache of the ledger's small tables, kept in the embedded DuckDB during a session.
 
-A run asks and changes them dozens of times, and on the cluster each time would be a job. They go back whole,
-before the cluster reads them and at each commit.
+A run reads and changes them dozens of times, and on the cluster each time would be a job. A changed table is
+uploaded whole, before the cluster reads it and at each commit.
 """
 
 from collections.abc import Callable
@@ -15,6 +15,8 @@ _MIRRORED = ("state", "batches", "loads")
 
 
 class Mirror:
+    """The local copies of the ledger's small tables, and which of them have changed."""
+
     def __init__(self, engine: Server, overwrite: Callable[[str, str], None]) -> None:
         self.engine, self.overwrite = engine, overwrite
         self.mirrored = {engine.dialect.table("audit", name): name for name in _MIRRORED}
@@ -22,12 +24,14 @@ class Mirror:
         self.changed: set[str] = set()
 
     def covers(self, statement: str) -> bool:
+        """True if the SQL statement uses only mirrored tables."""
         relations = {
             name for name in find_quoted_names(statement) if '"."' in name or name.startswith('"_work_')
         }
         return bool(relations) and relations <= self.mirrored.keys()
 
     def run(self, statement: str, changes: str | None = None) -> list[tuple[Any, ...]]:
+        """Run a SQL statement on the local copies. `changes` names the table that it writes to, if any."""
         for table in (self.mirrored.keys() - self.copies.keys()) & set(find_quoted_names(statement)):
             self.copies[table] = self.engine.fetch(f"mirror_{self.mirrored[table]}", f"SELECT * FROM {table}")
         if changes:
@@ -35,7 +39,7 @@ class Mirror:
         return in_utc(self.engine.local.execute(to_duckdb(statement, self.copies)).fetchall())
 
     def flush(self, statement: str | None = None) -> None:
-        """Those that a statement will read, or else all."""
+        """Upload the changed tables that `statement` reads, or by default all changed tables."""
         for table in sorted(
             self.changed if statement is None else self.changed & set(find_quoted_names(statement))
         ):
@@ -43,6 +47,7 @@ class Mirror:
             self.overwrite(table, self.engine.receive("mirror", f"SELECT * FROM {self.copies[table]}"))
 
     def invalidate(self, table: str | None = None) -> None:
+        """Discard the copy of one table, or by default all copies."""
         for name in [table] if table else list(self.copies):
             self.copies.pop(name, None)
             self.changed.discard(name)

@@ -1,7 +1,8 @@
-"""The steps that publish a commit, and what becomes of one that Spark refuses.
+"""The steps that publish a commit, and the handling of a step that Spark refuses.
 
-Each can be repeated, so whoever comes after a crash finishes them. Tables and rows must be published before
-anyone goes on (the journal's "redo"). Views, comments ("owed") and the purging of "retired" tables can wait.
+Every step is idempotent, so the next command after a crash can finish them. Required steps publish tables and
+rows, and must succeed before any command goes on ("redo" in the commit log). Deferred steps can be retried
+later: creating views and comments ("owed"), and purging replaced tables ("retired").
 """
 
 import os
@@ -17,19 +18,22 @@ GIVE_UP_VARIABLE = "ENTREPOT_GIVE_UP"
 
 
 class PublishSteps:
+    """Runs the steps that the commit log lists."""
+
     def __init__(self, log: CommitLog, note: Callable[[str], None]) -> None:
         self.log, self.dialect, self.note = log, log.dialect, note
         self.run = log.cluster.run
 
     def publish(self) -> list[str]:
-        """The journal's last commit. Gives a sentence on each step that must wait."""
+        """Publish the log's last commit. Return a message for each deferred step that failed."""
         redo = self.log.record["redo"]
         existing = self.log.schemas.list_tables(swap["schema"] for swap in redo["swaps"])
         for swap in redo["swaps"]:
             self._swap(existing, **swap)
         for table in redo["advanced"]:
             with self.required_step(f"publishing the rows of {to_backticks(table)}"):
-                self.run(f"REFRESH TABLE {table}")  # or a branch that a successor has dropped would still do
+                # Or a branch that a later writer has dropped would still be found in the cache.
+                self.run(f"REFRESH TABLE {table}")
                 self.advance(table, redo["branch"])
         return self.run_deferred(redo["described"], redo["retired"])
 
@@ -42,7 +46,10 @@ class PublishSteps:
         stand_in: str | None,
         new: str | None,
     ) -> None:
-        """Take the `old` name and kind out of the way, and give the stand-in its `new` name."""
+        """Drop or retire the `old` relation (name and kind), and rename the stand-in table to `new`.
+
+        The parameters after `existing` are keys stored in the commit log, so their names cannot change.
+        """
         if stand_in and (schema, stand_in.lower()) not in existing:
             return
         table = self.dialect.table
@@ -60,17 +67,25 @@ class PublishSteps:
                 self.run(f"ALTER TABLE {table(schema, stand_in)} RENAME TO {table(schema, new)}")
 
     def advance(self, table: str, branch: str) -> None:
+        """Make the head of `branch` the table's current snapshot."""
         name = self.dialect.string(to_backticks(table))
         self.run(f"CALL system.set_current_snapshot(table => {name}, ref => '{branch}')")
 
     def run_with_lock(self, statement: str) -> None:
-        """For a statement on a name that a successor may use, and that one may have failed to fence off."""
+        """Check that this writer still holds the lock, then run a SQL statement.
+
+        Use it for names that a later writer may reuse, since that writer may have failed to end this session.
+        """
         self.log.require_lock()
         self.run(statement)
 
     @contextmanager
     def required_step(self, step: str, disowned: tuple[str, str | None] | None = None) -> Iterator[None]:
-        """A table that is `disowned` as its step is given up may well be somebody else's."""
+        """Run a step that must succeed, unless the user has set ENTREPOT_GIVE_UP to this commit.
+
+        If the step is given up, the table `disowned` is removed from the project's relations, because a table
+        of that name may well be somebody else's.
+        """
         try:
             yield
         except WarehouseError as error:
@@ -88,13 +103,16 @@ class PublishSteps:
             self.note(f"Gave up {step}. Rows may be missing until `rebuild --vault` or `restore` has ended.")
 
     def _raise_unless_step_failed(self, error: WarehouseError) -> None:
-        """Unless it is the lock or the cluster that is lost."""
+        """Raise if the real cause of the error is a lost lock or an unreachable cluster."""
         if isinstance(error, BusyError):
             raise error
         self.log.require_lock()
 
     def run_deferred(self, described: Iterable[str], retired: Iterable[str]) -> list[str]:
-        """Take those of the steps that can wait. Gives a sentence on each that must."""
+        """Create the views and comments of `described`, and purge the `retired` tables.
+
+        Return a message for each step that fails. It stays in the commit log, to be retried.
+        """
         record, failures = self.log.record, []
         deferred, unpurged = (
             dict(record.get("owed", {})),
@@ -125,7 +143,7 @@ class PublishSteps:
             for statement in entry["statements"]:
                 self.run_with_lock(statement)
         except WarehouseError:
-            if entry["select"]:  # no view is better than one with the wrong rows
+            if entry["select"]:  # a missing view is better than one that shows the wrong rows
                 with suppress(WarehouseError):
                     self.run_with_lock(f"DROP VIEW IF EXISTS {relation}")
             raise

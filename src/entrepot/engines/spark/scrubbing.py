@@ -1,5 +1,7 @@
-"""Clearing deleted values from data files. Metadata holds none: bounds are kept only for Entrepot's own
-counters and times."""
+"""Removal of deleted values from Iceberg's data files.
+
+Metadata holds no such values: column bounds are kept only for Entrepot's own counters and times.
+"""
 
 from entrepot.engines.dialect import Dialect
 from entrepot.engines.spark.cluster import Cluster, translate_errors
@@ -13,13 +15,13 @@ OUT_OF_REACH = (
 
 
 def scrub(cluster: Cluster, dialect: Dialect, table: str) -> None:
-    """Until the table's folder holds no data file but those of its current snapshot."""
+    """Delete every data file in the table's folder that is not in its current snapshot."""
     details = {row[0]: row[1] for row in cluster.run(f"DESCRIBE EXTENDED {table}")}
     [(live,)] = cluster.run(f"SELECT count(*) FROM {table}.data_files")
     name = dialect.string(to_backticks(table))
     procedures = [
         f"expire_snapshots(table => {name}, older_than => TIMESTAMP '9999-01-01', retain_last => 1)",
-        # Files of failed tasks. Left to list them itself, Iceberg spares recent ones for other writers' sake.
+        # Files of failed tasks. We list them, as Iceberg would skip recent ones to protect other writers.
         f"remove_orphan_files(table => {name}, file_list_view => 'stored_files')",
     ]
     while _count_stored_files(cluster, dialect, details["Location"].rstrip("/")) != live:
@@ -32,7 +34,10 @@ def scrub(cluster: Cluster, dialect: Dialect, table: str) -> None:
 
 
 def _count_stored_files(cluster: Cluster, dialect: Dialect, location: str) -> int:
-    """Paths start as the table spells its location, or Iceberg would pass them over."""
+    """List the table's Parquet files in the view `stored_files`, and return how many there are.
+
+    Each path must start with the location exactly as the table records it, or Iceberg would ignore it.
+    """
     whole, last = (dialect.string(f"{part}/") for part in (location, location.rpartition("/")[2]))
     with translate_errors():
         reader = cluster.session.read.format("binaryFile")

@@ -1,8 +1,9 @@
-"""Transactions over many tables, which Iceberg lacks.
+"""Transactions across several tables, which Iceberg lacks.
 
-A writer's rows go to a branch of each table, which only its own session reads; a new table has a stand-in's
-name. One write to the journal commits, by listing the steps that publish all this. Whoever comes after a
-crash finishes them, and then sweeps away what was never committed.
+A writer's rows go to a branch of each table, which only its own session reads. A new table is created under a
+temporary name, its stand-in. The transaction commits with one write to the commit log, which lists the steps
+that publish all this. After a crash, the next command finishes those steps, and then removes whatever was
+never committed.
 """
 
 import re
@@ -30,20 +31,22 @@ def make_unique_name() -> str:
 
 @dataclass
 class BranchTransaction:
-    """What a transaction has done so far. Tables are named as in SQL."""
+    """The uncommitted changes of one transaction. A string key is a relation's quoted SQL name."""
 
-    written: dict[str, None] = field(default_factory=dict)
+    written: dict[str, None] = field(default_factory=dict)  # an ordered set of the tables written to
     new_tables: dict[RelationKey, str] = field(default_factory=dict)  # each new table's stand-in
-    statements: dict[str, list[str]] = field(default_factory=dict)  # by relation; to run when it is published
+    statements: dict[str, list[str]] = field(default_factory=dict)  # views and comments, run on publishing
     renamed: dict[str, str] = field(default_factory=dict)  # the stand-ins of new tables and views
     views: dict[str, str] = field(default_factory=dict)  # the select of each new view
-    superseded: set[str] = field(default_factory=set)  # what was owed to these relations no longer is
+    superseded: set[str] = field(default_factory=set)  # relations whose deferred steps no longer apply
 
     def __bool__(self) -> bool:
         return bool(self.written or self.new_tables or self.statements or self.superseded)
 
 
 class Publisher:
+    """Begins, commits, discards and recovers the transactions of one session."""
+
     def __init__(self, log: CommitLog, note: Callable[[str], None]) -> None:
         self.log, self.schemas, self.dialect = log, log.schemas, log.dialect
         self.run, self.steps = log.cluster.run, PublishSteps(log, note)
@@ -52,21 +55,23 @@ class Publisher:
         self._in_doubt = False
 
     def begin(self) -> None:
-        """Under a new name, since a statement that was given up may yet write to the last branch."""
+        """Switch to a new branch name, since an abandoned SQL statement may still write to the last one."""
         self.branch = make_unique_name()
         with translate_errors():
             self.log.cluster.session.conf.set("spark.wap.branch", self.branch)
 
     @property
     def owned_relations(self) -> Relations:
+        """The project's tables and views, according to the commit log."""
         return {(schema, name): kind for schema, name, kind in self.log.record.get("relations", [])}
 
     @property
     def deferred(self) -> dict[str, dict[str, Any]]:
-        """By relation: the "statements" that Spark has refused, and the "select" of a missing view."""
+        """For each relation, the SQL "statements" that Spark refused, and the "select" of a missing view."""
         return dict(self.log.record.get("owed", {}))
 
     def find_existing(self) -> Relations:
+        """Return the project's relations, without the tables that the catalog no longer has."""
         owned = self.owned_relations
         existing = self.schemas.list_tables(schema for (schema, _), kind in owned.items() if kind == "table")
         return {
@@ -74,13 +79,17 @@ class Publisher:
         }
 
     def prepare_write(self, table: str) -> None:
-        """A write would make the branch by itself, but then count the table's rows and files from zero."""
+        """Create the table's branch if need be, and record the table as written.
+
+        A write would create the branch by itself, but would then count the table's rows and files from zero.
+        """
         new = table in self.pending.renamed or table not in self.branched
         if new and table not in self.pending.written:
             self.run(f"ALTER TABLE {self.pending.renamed.get(table, table)} CREATE BRANCH {self.branch}")
         self.pending.written[table] = None
 
     def commit(self, relations: Relations) -> None:
+        """Commit the pending changes and publish them. `relations` is what the project has afterwards."""
         pending, table, before = self.pending, self.dialect.table, self.owned_relations
         if not pending and relations == before:
             return
@@ -88,7 +97,7 @@ class Publisher:
         new = {table(*key): table(key[0], stand_in) for key, stand_in in pending.new_tables.items()}
         for name in pending.written.keys() & new.keys():
             self.steps.advance(new[name], self.branch)
-        # The ledger goes last, so that those who read behind Entrepot's back find the rows that it speaks of.
+        # Publish the ledger last, so that other programs can find the rows of every load that it lists.
         audit = self.dialect.schema("audit")
         advanced = sorted((t for t in pending.written if t not in new), key=lambda t: t.startswith(audit))
         remaining = {table(*key) for key in relations}
@@ -117,7 +126,10 @@ class Publisher:
             raise WarehouseError(f"The changes are committed, but {failures[0]}")
 
     def _plan_swaps(self, relations: Relations) -> list[dict[str, Any]]:
-        """What goes and what comes, paired by name in small letters, which is all that some catalogs keep."""
+        """Pair the relations to remove with the new tables that replace them.
+
+        Names are matched in lower case, because some catalogs do not keep case.
+        """
         new_tables = self.pending.new_tables
         outgoing = {
             (schema, name.lower()): (name, kind)
@@ -137,6 +149,7 @@ class Publisher:
         ]
 
     def discard(self) -> None:
+        """Roll back the pending changes, and drop this session's branches."""
         new = {self.dialect.table(*key) for key in self.pending.new_tables}
         for (schema, _), stand_in in self.pending.new_tables.items():
             self.log.cluster.purge(self.dialect.table(schema, stand_in))
@@ -145,7 +158,7 @@ class Publisher:
         self.pending = BranchTransaction()
 
     def finish(self) -> bool:
-        """Whether nothing is left for the next writer to do."""
+        """Clean up at the end of a session. Return True if nothing is left for the next writer to do."""
         if not self._in_doubt:
             self.discard()
         return not self._in_doubt
@@ -163,7 +176,7 @@ class Publisher:
             self.log.write(undo=[])
 
     def recover(self) -> None:
-        """Finish what was committed, and sweep away what was not."""
+        """Publish what was committed, and remove the branches, tables and columns that were not."""
         if self.log.record.get("redo"):
             self.steps.publish()
         self._undo_added_columns()
@@ -177,7 +190,7 @@ class Publisher:
         branches = []
         with self.steps.required_step("listing the tables' branches"):
             branches = self.run(union(selects)) if selects else []
-        self.log.require_lock()  # so none of what was found is a successor's
+        self.log.require_lock()  # so nothing found above belongs to a later writer
         self.steps.run_deferred([], stand_ins)
         for name, branch in branches:
             if _BRANCH.fullmatch(branch):
@@ -186,5 +199,5 @@ class Publisher:
         self.branched.clear()
 
     def retry_deferred(self) -> list[str]:
-        """The steps that Spark refused before. Gives a sentence on each that it still does."""
+        """Retry the steps that Spark refused before. Return a message for each that still fails."""
         return self.steps.run_deferred(self.deferred, self.log.record.get("retired", []))
