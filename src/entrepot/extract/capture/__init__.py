@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
-from typing import NamedTuple, Protocol, cast
+from typing import Protocol, cast
 
 from entrepot.errors import EntrepotError, ProjectError
+from entrepot.extract.capture.log_retention import Retention
 from entrepot.extract.delivery import Delivery, Position, Request
 from entrepot.extract.remote.addresses import scheme
 from entrepot.project import Source
@@ -13,11 +14,6 @@ from entrepot.secrets import expand, redact
 from entrepot.workspace import Workspace
 
 _MODULES = {"postgresql": "postgres", "mysql": "mysql"}
-
-
-class Retention(NamedTuple):
-    size: int | None = None  # bytes of log that have yet to be read, or that the source keeps for us
-    note: str | None = None
 
 
 class _Log(Protocol):

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract.capture.changes import CHUNK_CELLS, Marks
 from entrepot.extract.capture.debezium_values import Values, is_placeholder, may_have_placeholder
-from entrepot.extract.capture.following import moment
-from entrepot.extract.capture.places import CHANGE, DELETION, READ, Places, time_of
+from entrepot.extract.capture.log_positions import CHANGE, DELETION, READ, Places, time_of
+from entrepot.extract.capture.log_reader import moment
 from entrepot.extract.delivery import PROBLEM, TEXT, Delivery, Position, Rows
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import Number

@@ -6,9 +6,10 @@ from contextlib import ExitStack
 from typing import Any
 
 from entrepot.errors import SourceError
-from entrepot.extract.capture import Retention, binlog_stream
-from entrepot.extract.capture.binlog import Binlog, Name, Parent, Place, birth, identifiers
-from entrepot.extract.capture.following import Event, Follower, key_headers
+from entrepot.extract.capture.binlog import stream
+from entrepot.extract.capture.binlog.events import Binlog, Name, Parent, Place, birth, identifiers
+from entrepot.extract.capture.log_reader import Event, Follower, key_headers
+from entrepot.extract.capture.log_retention import Retention
 from entrepot.extract.delivery import Delivery, Position, Request
 from entrepot.extract.remote.mysql import MySQLTable, arguments, connected, explained
 from entrepot.extract.remote.tables import driver
@@ -80,8 +81,8 @@ class _Server:
 
     def birth(self, file: str) -> str:
         with connected(self.url) as connection:
-            events = binlog_stream.dump(connection, file, 4)
-            return next(birth(event) for event in events if event[4] == binlog_stream.DESCRIPTION)
+            events = stream.dump(connection, file, 4)
+            return next(birth(event) for event in events if event[4] == stream.DESCRIPTION)
 
     def check(self) -> None:
         names = ", ".join(f"'{name}'" for name in ("log_bin", *_NEEDED))
@@ -105,7 +106,7 @@ class _Server:
     def _may_read_log(self) -> bool:
         with connected(self.url) as connection:
             try:
-                next(binlog_stream.dump(connection, *self.end()))
+                next(stream.dump(connection, *self.end()))
             except self.errors.MySQLError as error:
                 if error.args[0] not in _DENIED:
                     raise
@@ -206,7 +207,7 @@ class _Server:
     def events(self, binlog: Binlog, start: Place, end: Place) -> Iterator[Event]:
         binlog.now = self.now()
         with connected(self.url) as connection:
-            yield from binlog.events(binlog_stream.dump(connection, *start[:2]), start, end)
+            yield from binlog.events(stream.dump(connection, *start[:2]), start, end)
 
     def begin_snapshot(self, table: MySQLTable, dry_run: bool) -> Place:
         """MariaDB says where a snapshot stands in the binlog. On MySQL, writers pause meanwhile."""

@@ -6,7 +6,7 @@ from decimal import Decimal
 from struct import Struct
 
 from entrepot.extract.capture.changes import Cells
-from entrepot.extract.capture.following import Boundary, Event, Truncation
+from entrepot.extract.capture.log_reader import Boundary, Event, Truncation
 
 _BEGIN, _RELATION, _INSERT, _UPDATE, _DELETE, _TRUNCATE = b"BRIUDT"
 _TEXT, _NULL, _NEW = b"tnN"

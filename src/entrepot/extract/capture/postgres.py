@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from entrepot.errors import SourceError
-from entrepot.extract.capture import Retention, slots
-from entrepot.extract.capture.following import Event, Follower
+from entrepot.extract.capture import slots
+from entrepot.extract.capture.log_reader import Event, Follower
+from entrepot.extract.capture.log_retention import Retention
 from entrepot.extract.capture.pgoutput import Decoder
 from entrepot.extract.capture.publications import STORAGE, Published, publish
 from entrepot.extract.delivery import Delivery, Position, Request

@@ -6,7 +6,7 @@ import hashlib
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from entrepot.errors import SourceError
-from entrepot.extract.capture.following import key_headers
+from entrepot.extract.capture.log_reader import key_headers
 from entrepot.extract.remote.postgres import PostgresTable
 from entrepot.sql import quote
 

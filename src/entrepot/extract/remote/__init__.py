@@ -9,7 +9,7 @@ from entrepot.secrets import expand
 
 
 def deliveries(request: Request) -> Iterator[Delivery]:
-    from entrepot.extract.remote import cursors, programs, whole
+    from entrepot.extract.remote import cursors, full_reads, programs
 
     source = request.source
     if slot := (request.position or {}).get("slot"):
@@ -26,7 +26,7 @@ def deliveries(request: Request) -> Iterator[Delivery]:
     if source.cursor:
         yield from cursors.deliveries(request, source.cursor, name, read)
     else:
-        yield from whole.deliveries(request, name, read(request, None))
+        yield from full_reads.deliveries(request, name, read(request, None))
 
 
 def _leave_capture(request: Request, slot: str) -> None:

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from entrepot.errors import SourceError
 from entrepot.extract.delivery import Delivery, Position, Request, Rows
-from entrepot.extract.remote.reading import Reading, Spool, digest, is_full, spooling
-from entrepot.extract.remote.scales import Bound, Scale
+from entrepot.extract.remote.cursor_formats import Bound, Scale
+from entrepot.extract.remote.reads import Reading, Spool, digest, is_full, spooling
 from entrepot.extract.remote.selection import matching, needed
 from entrepot.project.remote import Cursor
 from entrepot.secrets import expand

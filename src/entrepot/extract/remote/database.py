@@ -7,10 +7,10 @@ from datetime import timedelta
 from decimal import Decimal
 
 from entrepot.extract.delivery import Request, Rows
-from entrepot.extract.remote import generic, mysql, postgres
+from entrepot.extract.remote import mysql, other_databases, postgres
 from entrepot.extract.remote.addresses import scheme
-from entrepot.extract.remote.reading import Reading
-from entrepot.extract.remote.scales import NUMBER, Bound
+from entrepot.extract.remote.cursor_formats import NUMBER, Bound
+from entrepot.extract.remote.reads import Reading
 from entrepot.extract.remote.selection import matching
 from entrepot.extract.remote.tables import Since, Table
 from entrepot.secrets import expand
@@ -38,8 +38,8 @@ def _opened(request: Request) -> AbstractContextManager[Table]:
         case "mysql":
             return mysql.opened(url, source)
         case "sqlite":
-            return generic.sqlite(url, source, request.workspace.folder)
-    return generic.alchemy(url, source)
+            return other_databases.sqlite(url, source, request.workspace.folder)
+    return other_databases.alchemy(url, source)
 
 
 def _since(table: Table, bound: Bound) -> Since | None:

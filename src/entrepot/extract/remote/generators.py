@@ -12,8 +12,8 @@ from typing import Any
 
 from entrepot.errors import EntrepotError, SourceError
 from entrepot.extract.delivery import Request
-from entrepot.extract.remote.filling import filled
-from entrepot.extract.remote.reading import digest
+from entrepot.extract.remote.reads import digest
+from entrepot.extract.remote.variables import filled
 
 _FAULTS_OF_CODE = (ImportError, SyntaxError, NameError, AttributeError)  # these name code, and no value
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from entrepot.extract.delivery import Delivery, Position, Request, Rows
 from entrepot.extract.files.records import Flattener
-from entrepot.extract.remote import generators, singer, whole
-from entrepot.extract.remote.reading import Reading, digest, is_full, spooling
+from entrepot.extract.remote import full_reads, generators, singer
+from entrepot.extract.remote.reads import Reading, digest, is_full, spooling
 from entrepot.project import Source
 
 Program = Callable[[Request, str | None], Generator[Any, None, str | None]]
@@ -41,7 +41,7 @@ def deliveries(request: Request) -> Iterator[Delivery]:
     name = source.python or source.stream or PurePath((source.singer or ("",))[0]).name
     afresh = _Run(request)
     if source.delivery == "snapshot":
-        yield from whole.deliveries(request, name, Reading(afresh.rows(), afresh.flat.columns))
+        yield from full_reads.deliveries(request, name, Reading(afresh.rows(), afresh.flat.columns))
         return
     scope = digest(source.python, source.stream)
     run = _Run(request, _restored(source, before) if before.get("scope") == scope else None)

@@ -17,7 +17,7 @@ from entrepot.extract.delivery import Request
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import as_json
 from entrepot.extract.files.records import loads
-from entrepot.extract.remote.filling import filled
+from entrepot.extract.remote.variables import filled
 from entrepot.project.settings import nearest
 
 _SILENCE = 3600.0  # seconds

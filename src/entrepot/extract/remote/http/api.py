@@ -10,10 +10,10 @@ from entrepot.errors import SourceError, UnreadableDelivery
 from entrepot.extract.delivery import Request, Rows
 from entrepot.extract.files.cells import Kinds, Number
 from entrepot.extract.files.records import Flattener, Item
+from entrepot.extract.remote.cursor_formats import NUMBER, PER_SECOND, Bound
 from entrepot.extract.remote.http.paging import Walk
 from entrepot.extract.remote.http.session import Question, session
-from entrepot.extract.remote.reading import Reading
-from entrepot.extract.remote.scales import NUMBER, PER_SECOND, Bound
+from entrepot.extract.remote.reads import Reading
 from entrepot.project import Source
 from entrepot.secrets import expand
 

@@ -12,7 +12,7 @@ from entrepot.extract.files.records import Steps, steps_of
 from entrepot.extract.remote.http.replies import Page, at, is_true
 from entrepot.extract.remote.http.session import Question, Session
 from entrepot.extract.remote.http.transport import Reply, answered, origin
-from entrepot.extract.remote.reading import digest
+from entrepot.extract.remote.reads import digest
 from entrepot.project import Source
 from entrepot.project.remote import Paging
 

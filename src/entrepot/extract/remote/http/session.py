@@ -9,9 +9,9 @@ import httpx
 
 from entrepot.errors import SourceError
 from entrepot.extract.files.cells import as_json
-from entrepot.extract.remote.filling import filled
 from entrepot.extract.remote.http.credentials import Credentials, address, basic
 from entrepot.extract.remote.http.transport import Reply, Transport, origin
+from entrepot.extract.remote.variables import filled
 from entrepot.project import Source
 
 _REDIRECTS = (301, 302, 303, 307, 308)

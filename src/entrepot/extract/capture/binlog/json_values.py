@@ -4,7 +4,8 @@ import json
 from base64 import b64encode
 from struct import unpack_from
 
-from entrepot.extract.capture.binlog_values import DATE, DECIMAL, decimal, duration, wall_clock
+from entrepot.extract.capture.binlog.column_types import DATE, DECIMAL
+from entrepot.extract.capture.binlog.packed_values import decimal, duration, wall_clock
 
 _LITERAL, _DOUBLE, _STRING = 4, 11, 12
 _INTEGERS = {5: "<h", 6: "<H", 7: "<i", 8: "<I", 9: "<q", 10: "<Q"}

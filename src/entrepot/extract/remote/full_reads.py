@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from entrepot.extract.delivery import Delivery, Position, Request
-from entrepot.extract.remote.reading import Reading, digest, spooling
+from entrepot.extract.remote.reads import Reading, digest, spooling
 
 
 def deliveries(request: Request, name: str, reading: Reading) -> Iterator[Delivery]:

@@ -2,14 +2,15 @@
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 
-from entrepot.extract.capture import binlog_values as values
-from entrepot.extract.capture.binlog_values import Field, Read, Undecodable
+from entrepot.extract.capture.binlog import column_types as types
+from entrepot.extract.capture.binlog import values
+from entrepot.extract.capture.binlog.values import Field, Read, Undecodable
 from entrepot.extract.capture.changes import Cells
-from entrepot.extract.capture.following import Change
+from entrepot.extract.capture.log_reader import Change
 
-_ONE_BYTE = (values.FLOAT, values.DOUBLE, values.TIMESTAMP, values.DATETIME, values.TIME)
-_ONE_BYTE_BLOBS = (values.BLOB, values.GEOMETRY, values.JSON, values.VECTOR)
-_NUMBERS = (*values.INTEGERS, values.FLOAT, values.DOUBLE, values.DECIMAL, values.YEAR)
+_ONE_BYTE = (types.FLOAT, types.DOUBLE, types.TIMESTAMP, types.DATETIME, types.TIME)
+_ONE_BYTE_BLOBS = (types.BLOB, types.GEOMETRY, types.JSON, types.VECTOR)
+_NUMBERS = (*types.INTEGERS, types.FLOAT, types.DOUBLE, types.DECIMAL, types.YEAR)
 _SIGNEDNESS, _USUAL_CHARSET, _CHARSETS, _NAMES, _SETS, _ENUMS = 1, 2, 3, 4, 5, 6
 _USUAL_MEMBER_CHARSET, _MEMBER_CHARSETS = 10, 11
 _Image = list[tuple[int, Read | int]]  # for each column that is sent, its place and its reader
@@ -42,8 +43,8 @@ class Bytes:
 
 def fields_of(table_map: Bytes, charsets: Mapping[int, str], is_mariadb: bool) -> list[Field]:
     """Reads on from just past the table's name."""
-    types, sizes = table_map.counted(), Bytes(table_map.counted())
-    fields = [_field(kind, sizes) for kind in types]
+    kinds, sizes = table_map.counted(), Bytes(table_map.counted())
+    fields = [_field(kind, sizes) for kind in kinds]
     table_map.take((len(fields) + 7) // 8)
     told: dict[int, bytes] = {}
     while table_map:
@@ -56,19 +57,19 @@ def fields_of(table_map: Bytes, charsets: Mapping[int, str], is_mariadb: bool) -
         field.name = names.counted().decode()
     for place, field in enumerate(f for f in fields if f.type in _NUMBERS):
         field.unsigned = bool(signs[place // 8] << place % 8 & 128)
-    texts = (values.VARCHAR, values.STRING, values.BLOB, values.GEOMETRY if is_mariadb else values.VECTOR)
-    for kinds, usual, each in (
+    texts = (types.VARCHAR, types.STRING, types.BLOB, types.GEOMETRY if is_mariadb else types.VECTOR)
+    for group, usual, each in (
         (texts, _USUAL_CHARSET, _CHARSETS),
-        ((values.ENUM, values.SET), _USUAL_MEMBER_CHARSET, _MEMBER_CHARSETS),
+        ((types.ENUM, types.SET), _USUAL_MEMBER_CHARSET, _MEMBER_CHARSETS),
     ):
-        these = [field for field in fields if field.type in kinds]
+        these = [field for field in fields if field.type in group]
         collations = list(Bytes(told.get(each) or told.get(usual, b"")).numbers())
         if usual in told:  # the usual one, then the places and collations of the others
             others = dict(zip(collations[1::2], collations[2::2], strict=True))
             collations = [others.get(place, collations[0]) for place in range(len(these))]
         for field, collation in zip(these, collations, strict=True):
             field.charset = charsets[collation]
-    for kind, listed in ((values.SET, _SETS), (values.ENUM, _ENUMS)):
+    for kind, listed in ((types.SET, _SETS), (types.ENUM, _ENUMS)):
         members = Bytes(told.get(listed, b""))
         for field in (field for field in fields if field.type == kind):
             field.members = [members.counted() for _ in range(members.number())]
@@ -78,16 +79,16 @@ def fields_of(table_map: Bytes, charsets: Mapping[int, str], is_mariadb: bool) -
 def _field(kind: int, sizes: Bytes) -> Field:
     if kind in _ONE_BYTE or kind in _ONE_BYTE_BLOBS:
         return Field(kind, sizes.take(1)[0])
-    if kind in (*values.INTEGERS, values.DATE, values.YEAR):
+    if kind in (*types.INTEGERS, types.DATE, types.YEAR):
         return Field(kind)
-    if kind not in (values.VARCHAR, values.DECIMAL, values.BIT, values.STRING):
+    if kind not in (types.VARCHAR, types.DECIMAL, types.BIT, types.STRING):
         raise Undecodable("a compressed column, or a time in the format of MySQL 5.5")
     first, second = sizes.take(2)
-    if kind == values.STRING:  # its true type, with two more bits of the length hidden in it
+    if kind == types.STRING:  # its true type, with two more bits of the length hidden in it
         return Field(first | 0x30, second | (first & 0x30 ^ 0x30) << 4)
-    if kind == values.DECIMAL:
+    if kind == types.DECIMAL:
         return Field(kind, first, second)
-    return Field(kind, second + (first > 0) if kind == values.BIT else first | second << 8)
+    return Field(kind, second + (first > 0) if kind == types.BIT else first | second << 8)
 
 
 class Layout:

@@ -11,13 +11,17 @@ from time import gmtime, strftime
 from typing import Any
 from uuid import UUID
 
-Read = Callable[[bytes, int], tuple[Any, int]]  # a value, and where the next one starts
-Spell = Callable[[bytes], Any]
+from entrepot.extract.capture.binlog import column_types as types
+from entrepot.extract.capture.binlog.packed_values import (
+    Spell,
+    decimal,
+    duration,
+    format_fraction,
+    wall_clock,
+)
 
-FLOAT, DOUBLE, DATE, YEAR, VARCHAR, BIT, TIMESTAMP, DATETIME, TIME = 4, 5, 10, 13, 15, 16, 17, 18, 19
-VECTOR, JSON, DECIMAL, ENUM, SET, BLOB, STRING, GEOMETRY = 242, 245, 246, 247, 248, 252, 254, 255
-INTEGERS = {1: 1, 2: 2, 9: 3, 3: 4, 8: 8}  # the size of each type
-_DIGITS_SIZE = (0, 1, 1, 2, 2, 3, 3, 4, 4, 4)
+Read = Callable[[bytes, int], tuple[Any, int]]  # a value, and where the next one starts
+
 _CODECS = {
     "utf16": "utf-16-be",
     "ucs2": "utf-16-be",
@@ -56,16 +60,16 @@ def reader(field: Field, declared: str | None) -> Read | int:
 
     Text that needs no decoding is most of a log. For it, the answer is just the width of its length.
     """
-    if field.type in (VARCHAR, STRING):
+    if field.type in (types.VARCHAR, types.STRING):
         return _counted(1 if field.size < 256 else 2, declared and _text(field, declared))
-    if field.type in (BLOB, GEOMETRY, VECTOR):
+    if field.type in (types.BLOB, types.GEOMETRY, types.VECTOR):
         return _counted(field.size, declared and _text(field, declared))
-    if field.type == JSON:
-        from entrepot.extract.capture.binlog_json import json_text
+    if field.type == types.JSON:
+        from entrepot.extract.capture.binlog.json_values import json_text
 
         return _counted(field.size, declared and json_text)
-    if field.type in INTEGERS and "zerofill" not in (declared or ""):
-        return _integer(INTEGERS[field.type], not field.unsigned)
+    if field.type in types.INTEGERS and "zerofill" not in (declared or ""):
+        return _integer(types.INTEGERS[field.type], not field.unsigned)
     size, spell = _fixed(field, declared or "")
     if declared is None:
         return lambda data, at: (None, at + size)
@@ -99,7 +103,7 @@ def _text(field: Field, declared: str) -> Spell | None:
     if field.charset == "latin1":
         return lambda data: codecs.charmap_decode(data, "strict", _LATIN1)[0]
     if field.charset == "binary":  # the log drops the zeros that pad a BINARY(n)
-        size, spell = field.size if field.type == STRING else 0, _ADDRESSES.get(declared, b64encode)
+        size, spell = field.size if field.type == types.STRING else 0, _ADDRESSES.get(declared, b64encode)
         return lambda data: spell(data.ljust(size, b"\0"))
     try:
         codec = codecs.lookup(_CODECS.get(field.charset, field.charset)).name
@@ -110,26 +114,26 @@ def _text(field: Field, declared: str) -> Spell | None:
 
 def _fixed(field: Field, declared: str) -> tuple[int, Spell]:
     kind, digits, fraction = field.type, field.size, (field.size + 1) // 2
-    if kind in INTEGERS:
+    if kind in types.INTEGERS:
         width = int(declared.partition("(")[2].partition(")")[0] or 0)
-        return INTEGERS[kind], lambda data: str(_little(data)).zfill(width)
-    if kind in (ENUM, SET):
+        return types.INTEGERS[kind], lambda data: str(_little(data)).zfill(width)
+    if kind in (types.ENUM, types.SET):
         spell = _text(field, "") if declared else None
         members = [spell(member) if spell else member.decode(errors="replace") for member in field.members]
-        if kind == ENUM:
+        if kind == types.ENUM:
             return field.size, lambda data: members[_little(data) - 1] if any(data) else ""
         return field.size, lambda data: ",".join(m for i, m in enumerate(members) if _little(data) >> i & 1)
     readers: dict[int, tuple[int, Spell]] = {
-        FLOAT: (4, _float),
-        DOUBLE: (8, lambda data: repr(unpack("<d", data)[0]).removesuffix(".0")),
-        YEAR: (1, lambda data: str(data[0] + 1900) if data[0] else "0000"),
-        DATE: (3, _date),
-        BIT: (field.size, lambda data: str(int.from_bytes(data))),
-        TIMESTAMP: (4 + fraction, lambda data: _timestamp(data, digits)),
-        DATETIME: (5 + fraction, lambda data: wall_clock(_packed(data, 5), digits)),
-        TIME: (3 + fraction, lambda data: duration(_packed(data, 3), digits)),
+        types.FLOAT: (4, _float),
+        types.DOUBLE: (8, lambda data: repr(unpack("<d", data)[0]).removesuffix(".0")),
+        types.YEAR: (1, lambda data: str(data[0] + 1900) if data[0] else "0000"),
+        types.DATE: (3, _date),
+        types.BIT: (field.size, lambda data: str(int.from_bytes(data))),
+        types.TIMESTAMP: (4 + fraction, lambda data: _timestamp(data, digits)),
+        types.DATETIME: (5 + fraction, lambda data: wall_clock(_packed(data, 5), digits)),
+        types.TIME: (3 + fraction, lambda data: duration(_packed(data, 3), digits)),
     }
-    if kind == DECIMAL:
+    if kind == types.DECIMAL:
         return decimal(field.size, field.scale)
     if kind not in readers:
         raise Undecodable(f"a column of the type numbered {kind}")
@@ -156,28 +160,6 @@ def _float(data: bytes) -> str:
     return f"{number:.9g}"
 
 
-def decimal(precision: int, scale: int) -> tuple[int, Spell]:
-    """Digits go in groups of nine, outward from the point. A negative number has every bit inverted."""
-    whole = precision - scale
-    groups = [n for n in (whole % 9, *[9] * (whole // 9), *[9] * (scale // 9), scale % 9) if n]
-    size = sum(_DIGITS_SIZE[digits] for digits in groups)
-    sign, steps, shift = 1 << 8 * size - 1, [], 8 * size
-    for digits in groups:
-        shift -= 8 * _DIGITS_SIZE[digits]
-        steps.append((shift, (1 << 8 * _DIGITS_SIZE[digits]) - 1, 10**digits))
-
-    def spell(data: bytes) -> str:
-        bits, number = int.from_bytes(data) ^ sign, 0
-        if negative := bits >= sign:
-            bits = ~bits
-        for shift, mask, base in steps:
-            number = number * base + (bits >> shift & mask)
-        text = str(number).zfill(scale + 1)
-        return "-" * negative + (f"{text[:-scale]}.{text[-scale:]}" if scale else text)
-
-    return size, spell
-
-
 def _packed(data: bytes, whole: int) -> int:
     """A signed time: its fields, then 24 bits of microseconds."""
     number, rest = int.from_bytes(data) - (1 << 8 * len(data) - 1), len(data) - whole
@@ -185,23 +167,6 @@ def _packed(data: bytes, whole: int) -> int:
     return ((fields << 24) + fraction * int(100 ** (3 - rest))) * (-1 if number < 0 else 1)
 
 
-def _fraction(microseconds: int, digits: int) -> str:
-    return f".{microseconds:06}"[: digits + 1] if digits else ""
-
-
-def wall_clock(packed: int, digits: int) -> str:
-    """A zero date stays one, for its column to refuse or to call missing."""
-    n = packed >> 24
-    year, month = divmod(n >> 22, 13)
-    day = f"{year:04}-{month:02}-{n >> 17 & 31:02}"
-    return f"{day} {n >> 12 & 31:02}:{n >> 6 & 63:02}:{n & 63:02}{_fraction(packed & 0xFFFFFF, digits)}"
-
-
-def duration(packed: int, digits: int) -> str:
-    n, microseconds = divmod(abs(packed), 1 << 24)
-    return f"{'-' * (packed < 0)}{n >> 12:02}:{n >> 6 & 63:02}:{n & 63:02}{_fraction(microseconds, digits)}"
-
-
 def _timestamp(data: bytes, digits: int) -> str:
     clock = strftime("%Y-%m-%d %H:%M:%S", gmtime(int.from_bytes(data[:4]))) if any(data) else wall_clock(0, 0)
-    return f"{clock}{_fraction(int.from_bytes(data[4:]) * 100 ** (7 - len(data)), digits)}+00:00"
+    return f"{clock}{format_fraction(int.from_bytes(data[4:]) * 100 ** (7 - len(data)), digits)}+00:00"

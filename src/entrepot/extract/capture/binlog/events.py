@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from entrepot.extract.capture import binlog_stream as stream
-from entrepot.extract.capture.binlog_stream import HEADER, header
-from entrepot.extract.capture.binlog_tables import Bytes, Layout, fields_of
-from entrepot.extract.capture.binlog_values import Undecodable
-from entrepot.extract.capture.following import Boundary, Doubt, Event, Truncation
+from entrepot.extract.capture.binlog import stream
+from entrepot.extract.capture.binlog.stream import HEADER, header
+from entrepot.extract.capture.binlog.tables import Bytes, Layout, fields_of
+from entrepot.extract.capture.binlog.values import Undecodable
+from entrepot.extract.capture.log_reader import Boundary, Doubt, Event, Truncation
 
 Name = tuple[str, str]  # a database and a table
 Place = list[Any]  # a file, an offset, and the file's `birth`

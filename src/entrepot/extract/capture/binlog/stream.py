@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from struct import Struct, pack
 from typing import Any
 
-from entrepot.extract.capture.binlog_tables import Bytes
+from entrepot.extract.capture.binlog.tables import Bytes
 from entrepot.extract.remote.tables import driver
 
 QUERY, ROTATE, DESCRIPTION, TABLE_MAP, PAYLOAD, PACKED_QUERY = 2, 4, 15, 19, 40, 165
