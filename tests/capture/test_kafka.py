@@ -79,7 +79,7 @@ def test_a_wrong_topic_or_broker_fails_the_source_with_a_reason(site, kafka, mon
         f'Did you mean "{topic}"'
         in from_kafka(site, kafka.address, topic + "s").warehouse.run().failures["items"]
     )
-    monkeypatch.setattr(reader, "PATIENCE", 0.3)
+    monkeypatch.setattr(reader, "TIMEOUT", 0.3)
     result = from_kafka(site, f"127.0.0.1:{free_port()}", topic).cli("run")
     assert result.code == 1
     assert "Kafka could not be read" in result.err

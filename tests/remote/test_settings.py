@@ -37,7 +37,7 @@ def test_a_wrong_setting_is_refused_with_what_to_write(site, settings, delivery,
 
 def test_a_certificate_file_that_is_not_there_is_named(tmp_path):
     with pytest.raises(SourceError, match="ssl_ca is not there"):
-        mysql.arguments(f"mysql://loader@shop.example/shop?ssl_ca={tmp_path}/ca.pem")
+        mysql.parse_address(f"mysql://loader@shop.example/shop?ssl_ca={tmp_path}/ca.pem")
 
 
 def test_two_sources_cannot_share_a_slot(site):

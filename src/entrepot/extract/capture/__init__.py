@@ -8,7 +8,7 @@ from typing import Protocol, cast
 from entrepot.errors import EntrepotError, ProjectError
 from entrepot.extract.capture.log_retention import Retention
 from entrepot.extract.delivery import Delivery, Position, Request
-from entrepot.extract.remote.addresses import scheme
+from entrepot.extract.remote.addresses import detect_scheme
 from entrepot.project import Source
 from entrepot.secrets import expand, redact
 from entrepot.workspace import Workspace
@@ -16,10 +16,10 @@ from entrepot.workspace import Workspace
 _MODULES = {"postgresql": "postgres", "mysql": "mysql"}
 
 
-class _Log(Protocol):
+class _LogModule(Protocol):
     def deliveries(self, url: str, request: Request) -> Iterator[Delivery]: ...
 
-    def retention(self, url: str, position: Position) -> Retention: ...
+    def measure_retention(self, url: str, position: Position) -> Retention: ...
 
 
 def deliveries(request: Request) -> Iterator[Delivery]:
@@ -31,8 +31,10 @@ def deliveries(request: Request) -> Iterator[Delivery]:
         from entrepot.extract.capture import event_files
 
         return event_files.deliveries(request)
-    kind, url = _database(request.source)
-    return _log(kind).deliveries(url, replace(request, position=_own(request.position)))
+    kind, url = _resolve_database(request.source)
+    return _import_log_module(kind).deliveries(
+        url, replace(request, position=_keep_log_position(request.position))
+    )
 
 
 def acknowledge(request: Request) -> None:
@@ -40,40 +42,44 @@ def acknowledge(request: Request) -> None:
     if request.source.capture and request.position and "slot" in request.position and not request.dry_run:
         from entrepot.extract.capture import postgres
 
-        postgres.acknowledge(_database(request.source)[1], request.position)
+        postgres.acknowledge(_resolve_database(request.source)[1], request.position)
 
 
 def retention(workspace: Workspace, source: Source, position: Position | None) -> Retention:
     """Never fails, and does not wait long for a server."""
     try:
-        (kind, url), position = _database(source), _own(position)
+        (kind, url), position = _resolve_database(source), _keep_log_position(position)
         if kind == "postgres":
-            from entrepot.extract.capture.slots import slot_name
+            from entrepot.extract.capture.slots import choose_slot_name
 
-            position = {**(position or {}), "slot": slot_name(workspace, source, position)}
-        return _log(kind).retention(url, position) if position else Retention()
+            position = {**(position or {}), "slot": choose_slot_name(workspace, source, position)}
+        return _import_log_module(kind).measure_retention(url, position) if position else Retention()
     except (EntrepotError, OSError) as error:
         return Retention(note=redact(f"How much log it retains is not known. {error}"))
 
 
 def release(workspace: Workspace, source: Source, position: Position | None) -> list[str]:
     """Drop the source's slot and publication. Gives what was done, and what is left to do."""
-    kind, url = _database(source) if source.capture or (source.database and _own(position)) else ("", "")
+    kind, url = (
+        _resolve_database(source)
+        if source.capture or (source.database and _keep_log_position(position))
+        else ("", "")
+    )
     if kind != "postgres":
         raise ProjectError(f"{source.name} holds no slot. Only a PostgreSQL source with capture = true does.")
     from entrepot.extract.capture import postgres, slots
 
-    return postgres.release(url, slots.slot_name(workspace, source, position))
+    return postgres.release(url, slots.choose_slot_name(workspace, source, position))
 
 
-def _own(position: Position | None) -> Position | None:
+def _keep_log_position(position: Position | None) -> Position | None:
     """The source may have been read in another way before."""
     return position if position and "place" in position else None
 
 
-def _database(source: Source) -> tuple[str, str]:
+def _resolve_database(source: Source) -> tuple[str, str]:
     url = expand(source.database or "")
-    kind = _MODULES.get(scheme(url))
+    kind = _MODULES.get(detect_scheme(url))
     if kind is None:
         raise ProjectError(
             f"sources.{source.name}.capture: Only postgresql:// and mysql:// databases can be captured. "
@@ -82,5 +88,5 @@ def _database(source: Source) -> tuple[str, str]:
     return kind, url
 
 
-def _log(kind: str) -> _Log:
-    return cast(_Log, import_module(f"{__name__}.{kind}"))
+def _import_log_module(kind: str) -> _LogModule:
+    return cast(_LogModule, import_module(f"{__name__}.{kind}"))

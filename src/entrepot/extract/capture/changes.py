@@ -30,22 +30,24 @@ class Marks:
         """Of the row added last."""
         self.sparse.setdefault(mark, {})[len(self.times) - 1] = value
 
-    def deleted(self) -> None:
+    def mark_deleted(self) -> None:
         self.set(DELETED, "true")
 
-    def moved(self) -> None:
+    def mark_moved(self) -> None:
         self.set(MOVED, "true")
 
-    def unsent(self, headers: Sequence[str]) -> None:
+    def mark_unsent(self, headers: Sequence[str]) -> None:
         self.set(UNSENT, f",{','.join(headers)},")
 
-    def rows(self, headers: Sequence[str], columns: Sequence[Sequence[Any]], lines: Sequence[int]) -> Rows:
-        clock = pa.array(self.times, pa.timestamp("us")).cast(pa.string())
+    def build_rows(
+        self, headers: Sequence[str], columns: Sequence[Sequence[Any]], lines: Sequence[int]
+    ) -> Rows:
+        timestamps = pa.array(self.times, pa.timestamp("us")).cast(pa.string())
         marks = {
-            AT: pc.binary_join_element_wise(clock, "Z", ""),
+            AT: pc.binary_join_element_wise(timestamps, "Z", ""),
             SEQUENCE: pa.array(self.sequences, pa.int64()).cast(pa.string()),
         }
-        for mark, given in self.sparse.items():
-            marks[mark] = pa.array(list(map(given.get, range(len(lines)))), pa.string())
+        for mark, by_row in self.sparse.items():
+            marks[mark] = pa.array(list(map(by_row.get, range(len(lines)))), pa.string())
         values = pa.record_batch([pa.array(column, pa.string()) for column in columns], list(headers))
         return Rows(values, pa.array(lines, pa.int64()), marks)

@@ -30,7 +30,7 @@ _NANOSECONDS = {"milliseconds": 10**6, "microseconds": 10**3, "nanoseconds": 1}
 _1980, _2200 = 315 * 10**15, 7258 * 10**15  # in nanoseconds: no number lies between them in two units
 
 
-class _Read(str):
+class _SchemaString(str):
     """Text that a schema has vouched for."""
 
     __slots__ = ()
@@ -44,104 +44,111 @@ def is_placeholder(value: Any) -> bool:
     return value in _PLACEHOLDERS
 
 
-def _decimal(scale: int, value: str) -> Decimal:
+def _decode_decimal(scale: int, value: str) -> Decimal:
     return Decimal(f"{int.from_bytes(b64decode(value, validate=True), signed=True)}e{-scale}")
 
 
-def _any_scale(value: dict[str, Any]) -> Decimal:
+def _decode_variable_decimal(value: dict[str, Any]) -> Decimal:
     if abs(value["scale"]) > 20_000:
         raise ValueError
-    return _decimal(value["scale"], value["value"])
+    return _decode_decimal(value["scale"], value["value"])
 
 
-def _date(days: int) -> date:
+def _decode_date(days: int) -> date:
     return date(1970, 1, 1) + timedelta(days=days)
 
 
-def _timestamp(unit: str, count: int) -> datetime:
+def _decode_timestamp(unit: str, count: int) -> datetime:
     """It is the database's wall clock, with no zone."""
     return datetime.min.replace(year=1970) + timedelta(microseconds=count * _NANOSECONDS[unit] // 1000)  # noqa: DTZ901
 
 
-def _time(unit: str, count: int) -> timedelta:
+def _decode_time(unit: str, count: int) -> timedelta:
     return timedelta(microseconds=count * _NANOSECONDS[unit] // 1000)
 
 
-_BY_NAME: dict[str, Callable[[Any], Any]] = {"Date": _date, "VariableScaleDecimal": _any_scale}
-for _prefix, _unit in zip(("", "Micro", "Nano"), _NANOSECONDS, strict=True):
-    _BY_NAME |= {f"{_prefix}Timestamp": partial(_timestamp, _unit), f"{_prefix}Time": partial(_time, _unit)}
+_DECODERS_BY_TYPE: dict[str, Callable[[Any], Any]] = {
+    "Date": _decode_date,
+    "VariableScaleDecimal": _decode_variable_decimal,
+}
+for _prefix, _infer_unit in zip(("", "Micro", "Nano"), _NANOSECONDS, strict=True):
+    _DECODERS_BY_TYPE |= {
+        f"{_prefix}Timestamp": partial(_decode_timestamp, _infer_unit),
+        f"{_prefix}Time": partial(_decode_time, _infer_unit),
+    }
 
 
-class Values:
+class ValueDecoder:
     def __init__(self, source: Source) -> None:
         self.source, self.expected, self.kinds = source, Expected(source), Kinds()
         self._schema: Any = None
-        self._readers: dict[str, dict[str, Callable[[Any], Any]]] = {}  # by part of the event, then field
-        self._learned: dict[str, Encoding] = {}
+        self._decoders: dict[str, dict[str, Callable[[Any], Any]]] = {}  # by part of the event, then field
+        self._inferred: dict[str, Encoding] = {}
 
-    def record(self, given: Any, schema: dict[str, Any] | None, part: str) -> dict[str, Any]:
+    def decode_record(self, row: Any, schema: dict[str, Any] | None, part: str) -> dict[str, Any]:
         """A row of an event, with the values that its schema describes decoded."""
-        if type(given) is not dict:
+        if type(row) is not dict:
             return {}
         if schema is not None:
             if schema != self._schema:
-                self._schema, self._readers = schema, _readers(schema)
-            for name, read in self._readers.get(part, {}).items():
-                if given.get(name) is not None:
-                    given[name] = _tried(read, given[name])
-        return given
+                self._schema, self._decoders = schema, _make_decoders(schema)
+            for name, decode in self._decoders.get(part, {}).items():
+                if row.get(name) is not None:
+                    row[name] = _try_decode(decode, row[name])
+        return row
 
-    def texts(self, header: str, values: list[Any]) -> list[Any]:
+    def convert_to_text(self, header: str, values: list[Any]) -> list[Any]:
         types = set(map(type, values))
         name = self.expected.column(header)
         if name and Number in types and self.source.columns[name].kind in MOMENTS:  # as 19783.0
             values = [
-                _tried(lambda n: int(n.removesuffix(".0")), v) if type(v) is Number else v for v in values
+                _try_decode(lambda n: int(n.removesuffix(".0")), v) if type(v) is Number else v
+                for v in values
             ]
             types = set(map(type, values))
-        if name and (read := self._declared(name, values, types)):
-            values = [_tried(read, v) if type(v) in (str, int, dict) else v for v in values]
+        if name and (decode := self._choose_decoder(name, values, types)):
+            values = [_try_decode(decode, v) if type(v) in (str, int, dict) else v for v in values]
             types = set(map(type, values))
         if not name or self.source.columns[name].kind != "text":
             self.kinds.note(header, values, types)
-        if types <= {str, Number, _Read, type(None)}:
+        if types <= {str, Number, _SchemaString, type(None)}:
             return values
         return list(map(str if types == {int} else spelled, values))
 
-    def _declared(self, name: str, values: list[Any], types: set[type]) -> Callable[[Any], Any] | None:
+    def _choose_decoder(self, name: str, values: list[Any], types: set[type]) -> Callable[[Any], Any] | None:
         column, encoding = self.source.columns[name], self.source.encoded.get(name)
         if encoding is None:
             if column.kind in NUMBERS and str in types:
-                encoding = self._scale(name, [value for value in values if type(value) is str])
+                encoding = self._infer_scale(name, [value for value in values if type(value) is str])
             elif column.kind in MOMENTS and int in types:
-                encoding = self._unit(name, [value for value in values if type(value) is int])
+                encoding = self._infer_unit(name, [value for value in values if type(value) is int])
             elif column.kind in NUMBERS and dict in types:
-                return _any_scale
+                return _decode_variable_decimal
         if isinstance(encoding, int):
-            return partial(_decimal, encoding)
+            return partial(_decode_decimal, encoding)
         if encoding in _NANOSECONDS:
-            return partial(_timestamp, str(encoding))
-        return _date if encoding == "days" else None
+            return partial(_decode_timestamp, str(encoding))
+        return _decode_date if encoding == "days" else None
 
-    def _scale(self, name: str, texts: list[str]) -> Encoding:
+    def _infer_scale(self, name: str, texts: list[str]) -> Encoding:
         """Digits alone, four or eight of them, are both a number and base64."""
         column = self.source.columns[name]
-        if name not in self._learned:
+        if name not in self._inferred:
             encoded = [text for text in texts if _BASE64.fullmatch(text)]
             if len(texts) > 2 * len(encoded):
-                self._learned[name] = "plain"
+                self._inferred[name] = "plain"
             elif column.kind == "decimal" and not all(map(str.isdigit, encoded)):
-                self._learned[name] = column.scale
+                self._inferred[name] = column.scale
             else:
                 raise UnreadableDelivery(
                     f"{name} seems to be a decimal in base64, and no schema gives its scale. "
                     f"Write encoded = {{ {name} = 2 }} with the scale that it has in the database, "
                     f'or encoded = {{ {name} = "plain" }} if it is written in digits.'
                 )
-        return self._learned[name]
+        return self._inferred[name]
 
-    def _unit(self, name: str, counts: list[int]) -> Encoding:
-        if name not in self._learned:
+    def _infer_unit(self, name: str, counts: list[int]) -> Encoding:
+        if name not in self._inferred:
             units: list[Any] = [
                 unit for unit, size in _NANOSECONDS.items() if any(_1980 <= n * size < _2200 for n in counts)
             ]
@@ -152,31 +159,31 @@ class Values:
                     f"{name} is a count since 1970, and the events have no schema to give its unit. Write "
                     f'encoded = {{ {name} = "milliseconds" }}, or "microseconds", "nanoseconds" or "days".'
                 )
-            self._learned[name] = units[-1]  # an early time in a fine unit looks like a coarser one
-        return self._learned[name]
+            self._inferred[name] = units[-1]  # an early time in a fine unit looks like a coarser one
+        return self._inferred[name]
 
 
-def _tried(read: Callable[[Any], Any], value: Any) -> Any:
+def _try_decode(decode: Callable[[Any], Any], value: Any) -> Any:
     """What cannot be decoded stays as it came, for its column's type to refuse."""
     try:
-        return read(value)
+        return decode(value)
     except (ValueError, TypeError, KeyError, ArithmeticError):
         return value
 
 
-def _readers(schema: dict[str, Any]) -> dict[str, dict[str, Callable[[Any], Any]]]:
+def _make_decoders(schema: dict[str, Any]) -> dict[str, dict[str, Callable[[Any], Any]]]:
     found: dict[str, dict[str, Callable[[Any], Any]]] = {}
     with suppress(
         AttributeError, TypeError, KeyError, ValueError
     ):  # what it fails to say is left to be declared
         for part in schema["fields"]:
-            readers = found[part["field"]] = {}
+            decoders = found[part["field"]] = {}
             for field in part.get("fields", ()):
                 name = (field.get("name") or "").rpartition(".")[2]
                 if name == "Decimal":
-                    readers[field["field"]] = partial(_decimal, int(field["parameters"]["scale"]))
-                elif name in _BY_NAME:
-                    readers[field["field"]] = _BY_NAME[name]
+                    decoders[field["field"]] = partial(_decode_decimal, int(field["parameters"]["scale"]))
+                elif name in _DECODERS_BY_TYPE:
+                    decoders[field["field"]] = _DECODERS_BY_TYPE[name]
                 elif field.get("type") == "string":
-                    readers[field["field"]] = _Read
+                    decoders[field["field"]] = _SchemaString
     return found

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from entrepot.extract.capture.debezium import Message, Reader
+from entrepot.extract.capture.debezium import EventReader, Message
 from entrepot.extract.delivery import Delivery, Request, Rows
 from entrepot.extract.files.decoding import utf8
 from entrepot.extract.files.json_files import lines_of
@@ -14,19 +14,21 @@ from entrepot.extract.files.unpacking import unpacked
 def deliveries(request: Request) -> Iterator[Delivery]:
     position = dict(request.position or {})
     for arrival in arrivals(request):
-        reader, read = Reader(request.source, dict(position)), list[bool]()
-        rows = _rows(request, arrival, reader, read)
+        reader, finished = EventReader(request.source, dict(position)), list[bool]()
+        rows = _read_rows(request, arrival, reader, finished)
         yield replace(
-            arrival.delivery, rows=rows, position=reader.places.position.copy, columns=reader.values.kinds
+            arrival.delivery, rows=rows, position=reader.positions.position.copy, columns=reader.values.kinds
         )
-        if read:
-            position = reader.places.position
-            yield from reader.truncations(arrival.delivery.name)
+        if finished:
+            position = reader.positions.position
+            yield from reader.deliver_truncations(arrival.delivery.name)
 
 
-def _rows(request: Request, arrival: Arrival, reader: Reader, read: list[bool]) -> Iterator[Rows]:
+def _read_rows(
+    request: Request, arrival: Arrival, reader: EventReader, finished: list[bool]
+) -> Iterator[Rows]:
     """`read` gains an item once the file has proved whole."""
     source, name = request.source, arrival.delivery.name
     with arrival.open() as file, unpacked(file, name, source.member, request.scratch) as (stream, _):
-        yield from reader.rows(Message(*line) for line in lines_of(utf8(stream, source.encoding)))
-    read.append(True)
+        yield from reader.read_rows(Message(*line) for line in lines_of(utf8(stream, source.encoding)))
+    finished.append(True)

@@ -7,13 +7,13 @@ from typing import Any
 
 from entrepot.errors import SourceError, UnreadableDelivery
 from entrepot.extract.capture import changes
-from entrepot.extract.capture.debezium import Message, Reader
+from entrepot.extract.capture.debezium import EventReader, Message
 from entrepot.extract.delivery import Delivery, Position, Request, Rows
-from entrepot.extract.remote.tables import driver
+from entrepot.extract.remote.tables import import_driver
 from entrepot.project.settings import nearest
 from entrepot.secrets import expand, hide
 
-PATIENCE = 20  # seconds
+TIMEOUT = 20  # seconds
 _DEFAULTS = {"client.id": "entrepot", "group.id": "entrepot", "log_level": 0, "fetch.wait.max.ms": 50}
 _DEFAULTS |= {"enable.metrics.push": False, "fetch.queue.backoff.ms": 10}
 _FIXED = {"enable.auto.commit": False, "enable.partition.eof": True, "auto.offset.reset": "error"}
@@ -21,7 +21,7 @@ _FIXED |= {"allow.auto.create.topics": False}
 
 
 def deliveries(request: Request) -> Iterator[Delivery]:
-    kafka, source = driver("kafka", "confluent_kafka"), request.source
+    kafka, source = import_driver("kafka", "confluent_kafka"), request.source
     options = {name: expand(value) for name, value in source.kafka_options.items()}
     for name in options:
         if "password" in name or "secret" in name:
@@ -37,10 +37,10 @@ def deliveries(request: Request) -> Iterator[Delivery]:
         with closing(kafka.Consumer(settings)) as consumer:
             topic = _Topic(kafka, consumer, name, settings)
             topic.start(position, request.full)
-            messages = topic.messages()
+            messages = topic.read_messages()
             while topic.ends:
-                reader = Reader(source, position)
-                rows = _rows(reader, messages, name)
+                reader = EventReader(source, position)
+                rows = _read_rows(reader, messages, name)
                 yield Delivery(
                     name,
                     request.workspace.now(),
@@ -53,15 +53,17 @@ def deliveries(request: Request) -> Iterator[Delivery]:
                     },
                     columns=reader.values.kinds,
                 )
-                yield from reader.truncations(name)
+                yield from reader.deliver_truncations(name)
     except kafka.KafkaException as error:
         raise SourceError(
             f"Kafka could not be read: {error.args[0].str().rstrip('.')}. Check kafka and kafka_options."
         ) from None
 
 
-def _rows(reader: Reader, messages: Iterator[tuple[str, bytes | None]], topic: str) -> Iterator[Rows]:
-    def of_one_batch() -> Iterator[Message]:
+def _read_rows(
+    reader: EventReader, messages: Iterator[tuple[str, bytes | None]], topic: str
+) -> Iterator[Rows]:
+    def take_one_batch() -> Iterator[Message]:
         size = 0
         for line, (text, key) in enumerate(messages, start=1):
             yield Message(line, text, key)
@@ -70,7 +72,7 @@ def _rows(reader: Reader, messages: Iterator[tuple[str, bytes | None]], topic: s
                 return
 
     try:
-        yield from reader.rows(of_one_batch())
+        yield from reader.read_rows(take_one_batch())
     except UnreadableDelivery as error:  # a rejected batch would pass these offsets with no raw copy
         raise SourceError(f"The topic {topic} is left unread. {error}") from None
 
@@ -78,19 +80,19 @@ def _rows(reader: Reader, messages: Iterator[tuple[str, bytes | None]], topic: s
 class _Topic:
     def __init__(self, kafka: Any, consumer: Any, name: str, settings: dict[str, Any]) -> None:
         self.kafka, self.consumer, self.name = kafka, consumer, name
-        topics = consumer.list_topics(timeout=PATIENCE).topics
+        topics = consumer.list_topics(timeout=TIMEOUT).topics
         if name not in topics:
             raise SourceError(f"Kafka has no topic {name}, or hides it. {nearest(name, topics)}")
         self.partitions = list(topics[name].partitions)
-        admin = driver("kafka", "confluent_kafka.admin").AdminClient(settings)
-        described = admin.describe_topics(kafka.TopicCollection([name]), request_timeout=PATIENCE)
+        admin = import_driver("kafka", "confluent_kafka.admin").AdminClient(settings)
+        described = admin.describe_topics(kafka.TopicCollection([name]), request_timeout=TIMEOUT)
         self.identity = str(described[name].result().topic_id)
         self.offsets: dict[str, int] = {}  # the next to read, by partition
         self.ends: dict[int, int] = {}  # as the run began, of the partitions that have yet to reach theirs
 
     def start(self, position: Position, full: bool) -> None:
         """A topic that was made anew is read from its start: an event that comes twice does no harm."""
-        known = (
+        saved_offsets = (
             position.get("offsets", {})
             if position.get("topic") == [self.name, self.identity] and not full
             else {}
@@ -98,9 +100,9 @@ class _Topic:
         starts = []
         for number in self.partitions:
             first, end = self.consumer.get_watermark_offsets(
-                self.kafka.TopicPartition(self.name, number), PATIENCE
+                self.kafka.TopicPartition(self.name, number), TIMEOUT
             )
-            offset = self.offsets[str(number)] = known.get(str(number), first)
+            offset = self.offsets[str(number)] = saved_offsets.get(str(number), first)
             if not first <= offset <= end:
                 raise SourceError(
                     f"Partition {number} of {self.name} was read up to offset {offset}, and now holds "
@@ -112,9 +114,9 @@ class _Topic:
                 starts.append(self.kafka.TopicPartition(self.name, number, offset))
         self.consumer.assign(starts)
 
-    def messages(self) -> Iterator[tuple[str, bytes | None]]:
+    def read_messages(self) -> Iterator[tuple[str, bytes | None]]:
         """Each value with its key. Offsets may have gaps, so a partition may end with no last message."""
-        heard = time.monotonic()
+        last_message = time.monotonic()
         while self.ends:
             for message in self.consumer.consume(1000, 0.05):
                 number, error = message.partition(), message.error()
@@ -125,13 +127,13 @@ class _Topic:
                     if error or offset >= self.ends[number]:
                         del self.ends[number]
                     if not error and (value := message.value()):  # or it is a tombstone
-                        yield _text(value), message.key()
-                    heard = time.monotonic()
-            if time.monotonic() - heard > PATIENCE:
-                raise SourceError(f"Kafka sent nothing of {self.name} for {PATIENCE} seconds. Run again.")
+                        yield _decode_value(value), message.key()
+                    last_message = time.monotonic()
+            if time.monotonic() - last_message > TIMEOUT:
+                raise SourceError(f"Kafka sent nothing of {self.name} for {TIMEOUT} seconds. Run again.")
 
 
-def _text(value: bytes) -> str:
+def _decode_value(value: bytes) -> str:
     if value[0] == 0:
         raise UnreadableDelivery("It is written for a schema registry. Have the connector use JsonConverter.")
     return value.decode(errors="surrogateescape")

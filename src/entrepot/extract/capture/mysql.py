@@ -7,49 +7,62 @@ from typing import Any
 
 from entrepot.errors import SourceError
 from entrepot.extract.capture.binlog import stream
-from entrepot.extract.capture.binlog.events import Binlog, Name, Parent, Place, birth, identifiers
-from entrepot.extract.capture.log_reader import Event, Follower, key_headers
+from entrepot.extract.capture.binlog.events import (
+    BinlogDecoder,
+    Parent,
+    Place,
+    TableName,
+    find_identifiers,
+    identify_file,
+)
+from entrepot.extract.capture.log_reader import Event, LogReader, find_key_headers
 from entrepot.extract.capture.log_retention import Retention
 from entrepot.extract.delivery import Delivery, Position, Request
-from entrepot.extract.remote.mysql import MySQLTable, arguments, connected, explained
-from entrepot.extract.remote.tables import driver
+from entrepot.extract.remote.mysql import MySQLTable, connect, parse_address, translate_errors
+from entrepot.extract.remote.tables import import_driver
 
-_NEEDED = {"binlog_format": "ROW", "binlog_row_metadata": "FULL"}
+_REQUIRED_SETTINGS = {"binlog_format": "ROW", "binlog_row_metadata": "FULL"}
 _DENIED = (1044, 1045, 1142, 1227)
-_LOCK_PATIENCE = 5  # seconds: writers queue behind a lock that waits
+_LOCK_TIMEOUT = 5  # seconds: writers queue behind a lock that waits
 
 
 def deliveries(url: str, request: Request) -> Iterator[Delivery]:
     position = request.position or {}
-    with connected(url) as connection:
+    with connect(url) as connection:
         server = _Server(url, connection)
-        server.check()
+        server.require_setup()
         table = MySQLTable(connection, request.source)
-        binlog, follower = server.binlog(table), Follower(request, table, server.is_unique(table))
-        shape = [*binlog.table, *table.selected]
-        gap = server.gap(position) if position else None
-        follows = bool(position) and not gap and position["shape"][:2] == shape[:2]
-        if follows:
-            yield from follower.changes(server.events(binlog, position["place"], server.end()))
-        why = follower.position.get("doubt") or gap
+        decoder, log_reader = server.make_decoder(table), LogReader(request, table, server.is_unique(table))
+        shape = [*decoder.table, *table.selected]
+        gap = server.find_gap(position) if position else None
+        can_resume = bool(position) and not gap and position["shape"][:2] == shape[:2]
+        if can_resume:
+            yield from log_reader.read_changes(
+                server.read_events(decoder, position["place"], server.find_end())
+            )
+        reason = log_reader.position.get("doubt") or gap
         if position and position["shape"] != shape:
-            why = gap or "Its table or its columns have changed."
-        if not follows or why or request.full:
+            reason = gap or "Its table or its columns have changed."
+        if not can_resume or reason or request.full:
             place = server.begin_snapshot(table, request.dry_run)
-            time = server.now()
-            if follows:
-                yield from follower.changes(server.events(binlog, follower.position["place"], place))
-            yield follower.snapshot(time, [*place, server.birth(place[0])], why, shape=shape)
+            time = server.read_clock()
+            if can_resume:
+                yield from log_reader.read_changes(
+                    server.read_events(decoder, log_reader.position["place"], place)
+                )
+            yield log_reader.take_snapshot(
+                time, [*place, server.identify_file(place[0])], reason, shape=shape
+            )
 
 
-def retention(url: str, position: Position) -> Retention:
-    pymysql = driver("mysql", "pymysql")
-    settings = arguments(url) | {"connect_timeout": 3, "read_timeout": 3}
-    with explained(), pymysql.connect(**settings) as connection:
+def measure_retention(url: str, position: Position) -> Retention:
+    pymysql = import_driver("mysql", "pymysql")
+    settings = parse_address(url) | {"connect_timeout": 3, "read_timeout": 3}
+    with translate_errors(), pymysql.connect(**settings) as connection:
         server = _Server(url, connection)
-        if gap := server.gap(position):
+        if gap := server.find_gap(position):
             return Retention(0, f"{gap} The next run takes a new snapshot.")
-        sizes, (file, offset, _) = server.files(), position["place"]
+        sizes, (file, offset, _) = server.list_files(), position["place"]
         return Retention(sum(list(sizes.values())[list(sizes).index(file) :]) - offset)
 
 
@@ -57,81 +70,81 @@ class _Server:
     def __init__(self, url: str, connection: Any) -> None:
         self.url, self.connection = url, connection
         self.is_mariadb = "MariaDB" in connection.get_server_info()
-        self.errors = driver("mysql", "pymysql.err")
+        self.errors = import_driver("mysql", "pymysql.err")
 
-    def rows(self, statement: str, *values: str) -> list[Any]:
+    def query(self, statement: str, *values: str) -> list[Any]:
         with self.connection.cursor() as cursor:
             cursor.execute(statement, values or None)
             return [[v.decode() if isinstance(v, bytes) else v for v in row] for row in cursor.fetchall()]
 
-    def now(self) -> int:
-        return int(self.rows("SELECT CAST(unix_timestamp(now(6)) * 1000000 AS SIGNED)")[0][0])
+    def read_clock(self) -> int:
+        return int(self.query("SELECT CAST(unix_timestamp(now(6)) * 1000000 AS SIGNED)")[0][0])
 
-    def files(self) -> dict[str, int]:
-        return {name: int(size) for name, size, *_ in self.rows("SHOW BINARY LOGS")}
+    def list_files(self) -> dict[str, int]:
+        return {name: int(size) for name, size, *_ in self.query("SHOW BINARY LOGS")}
 
-    def end(self) -> Place:
-        file, offset, *_ = self._status()
+    def find_end(self) -> Place:
+        file, offset, *_ = self._read_status()
         return [file, int(offset)]
 
-    def _status(self) -> list[Any]:
+    def _read_status(self) -> list[Any]:
         version = tuple(map(int, self.connection.get_server_info().split(".")[:2]))
         renamed = not self.is_mariadb and version >= (8, 2)
-        return list(self.rows("SHOW BINARY LOG STATUS" if renamed else "SHOW MASTER STATUS")[0])
+        return list(self.query("SHOW BINARY LOG STATUS" if renamed else "SHOW MASTER STATUS")[0])
 
-    def birth(self, file: str) -> str:
-        with connected(self.url) as connection:
+    def identify_file(self, file: str) -> str:
+        with connect(self.url) as connection:
             events = stream.dump(connection, file, 4)
-            return next(birth(event) for event in events if event[4] == stream.DESCRIPTION)
+            return next(identify_file(event) for event in events if event[4] == stream.FORMAT_DESCRIPTION)
 
-    def check(self) -> None:
-        names = ", ".join(f"'{name}'" for name in ("log_bin", *_NEEDED))
-        settings = dict(self.rows(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({names})"))
+    def require_setup(self) -> None:
+        names = ", ".join(f"'{name}'" for name in ("log_bin", *_REQUIRED_SETTINGS))
+        settings = dict(self.query(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({names})"))
         if "binlog_row_metadata" not in settings:
             raise SourceError(
                 "Capture needs MariaDB 10.5 or MySQL 8.0, or later. Use a cursor on this server."
             )
-        wrong = {name: value for name, value in _NEEDED.items() if settings[name] != value}
+        wrong = {name: value for name, value in _REQUIRED_SETTINGS.items() if settings[name] != value}
         steps = [f"SET GLOBAL {name} = '{value}';" for name, value in wrong.items()]
-        lasting = [f"{name} = {value}" for name, value in wrong.items()]
+        options = [f"{name} = {value}" for name, value in wrong.items()]
         if settings["log_bin"] != "ON":
-            lasting += ["log_bin", "server_id = 1", "# then restart the server"]
+            options += ["log_bin", "server_id = 1", "# then restart the server"]
         elif not self._may_read_log():
-            steps.append(f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {self._user()};")
-        if steps or lasting:
-            told = (("As an administrator:", steps), ("Under [mysqld] in its option file:", lasting))
-            listed = "\n".join("\n    ".join([title, *lines]) for title, lines in told if lines)
+            steps.append(f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {self._quote_user()};")
+        if steps or options:
+            sections = (("As an administrator:", steps), ("Under [mysqld] in its option file:", options))
+            listed = "\n".join("\n    ".join([title, *lines]) for title, lines in sections if lines)
             raise SourceError(f"The server is not set up for capture. {listed}")
 
     def _may_read_log(self) -> bool:
-        with connected(self.url) as connection:
+        with connect(self.url) as connection:
             try:
-                next(stream.dump(connection, *self.end()))
+                next(stream.dump(connection, *self.find_end()))
             except self.errors.MySQLError as error:
                 if error.args[0] not in _DENIED:
                     raise
                 return False
         return True
 
-    def _user(self) -> str:
-        user, _, host = self.rows("SELECT current_user()")[0][0].rpartition("@")
+    def _quote_user(self) -> str:
+        user, _, host = self.query("SELECT current_user()")[0][0].rpartition("@")
         return f"{self.connection.escape(user)}@{self.connection.escape(host)}"
 
-    def gap(self, position: Position) -> str | None:
+    def find_gap(self, position: Position) -> str | None:
         """Why the binlog cannot go on from the position."""
         if "slot" in position:
             return "It was a PostgreSQL table before."
-        file, offset, born = position["place"]
-        if self.files().get(file, 0) < offset or self.birth(file) != born:
+        file, offset, file_id = position["place"]
+        if self.list_files().get(file, 0) < offset or self.identify_file(file) != file_id:
             return f"The server no longer has the binlog {file}. Changes may have been missed."
         return None
 
-    def binlog(self, table: MySQLTable) -> Binlog:
+    def make_decoder(self, table: MySQLTable) -> BinlogDecoder:
         selected, parts = table.selected, table.source.table_parts
-        wanted = [self.rows("SELECT database()")[0][0] or "", *parts][-2:]
-        of_it = "WHERE table_schema = %s AND table_name = %s"
-        database, name, engine, kind = self.rows(
-            f"SELECT table_schema, table_name, engine, table_type FROM information_schema.tables {of_it}",
+        wanted = [self.query("SELECT database()")[0][0] or "", *parts][-2:]
+        where = "WHERE table_schema = %s AND table_name = %s"
+        database, name, engine, kind = self.query(
+            f"SELECT table_schema, table_name, engine, table_type FROM information_schema.tables {where}",
             *wanted,
         )[0]
         if kind != "BASE TABLE" or engine != "InnoDB":
@@ -139,60 +152,60 @@ class _Server:
                 f"{table.source.table} is not a plain InnoDB table, so no snapshot of it meets the binlog. "
                 f"Read it with a cursor, or run: ALTER TABLE {table.relation} ENGINE = InnoDB;"
             )
-        _, _, only, ignored, *_ = self._status()
+        _, _, only, ignored, *_ = self._read_status()
         if database in ignored.split(",") or (only and database not in only.split(",")):
             raise SourceError(f"The binlog leaves {database} out. Correct binlog_do_db or binlog_ignore_db.")
         types = dict(
-            self.rows(f"SELECT column_name, column_type FROM information_schema.columns {of_it}", *wanted)
+            self.query(f"SELECT column_name, column_type FROM information_schema.columns {where}", *wanted)
         )
-        return Binlog(
+        return BinlogDecoder(
             (database, name),
             {column: types[column] for column in selected},
-            key_headers(table),
-            self._parents((database, name)),
-            self._charsets(),
+            find_key_headers(table),
+            self._find_parents((database, name)),
+            self._read_charsets(),
             self.is_mariadb,
-            self.now(),
+            self.read_clock(),
         )
 
     def is_unique(self, table: MySQLTable) -> bool:
         indexes: dict[str, set[str]] = {}
-        for _, repeats, index, _, column, *_ in self.rows(f"SHOW INDEX FROM {table.relation}"):
-            if repeats == "0":
+        for _, non_unique, index, _, column, *_ in self.query(f"SHOW INDEX FROM {table.relation}"):
+            if non_unique == "0":
                 indexes.setdefault(index, set()).add(column)
-        return any(columns <= set(key_headers(table)) for columns in indexes.values())
+        return any(columns <= set(find_key_headers(table)) for columns in indexes.values())
 
-    def _charsets(self) -> dict[int, str]:
+    def _read_charsets(self) -> dict[int, str]:
         select = "SELECT id, character_set_name FROM information_schema."
-        newer = self.is_mariadb and self.rows(
+        newer = self.is_mariadb and self.query(
             "SHOW COLUMNS FROM information_schema.collation_character_set_applicability LIKE 'ID'"
         )
-        found = self.rows(select + ("collation_character_set_applicability" if newer else "collations"))
+        found = self.query(select + ("collation_character_set_applicability" if newer else "collations"))
         return {int(number): charset for number, charset in found}
 
-    def _parents(self, table: Name) -> dict[Name, Parent]:
+    def _find_parents(self, table: TableName) -> dict[TableName, Parent]:
         """Those of its parents too, as a cascade goes on from table to table."""
-        parents: dict[Name, Parent] = {}
-        due = [table]
-        for child in due:
-            for name, columns, on_delete, on_update in self._cascades(child):
-                due += [] if name in due else [name]
+        parents: dict[TableName, Parent] = {}
+        queue = [table]
+        for child in queue:
+            for name, columns, on_delete, on_update in self._find_cascades(child):
+                queue += [] if name in queue else [name]
                 parent = parents.setdefault(name, Parent())
                 parent.on_delete |= on_delete
                 parent.on_update |= set(columns if on_update else ())
         return parents
 
-    def _cascades(self, child: Name) -> Iterator[tuple[Name, list[str], bool, bool]]:
+    def _find_cascades(self, child: TableName) -> Iterator[tuple[TableName, list[str], bool, bool]]:
         """From the table's definition, as information_schema hides the rules from a user who only reads."""
         try:
             name = ".".join("`" + part.replace("`", "``") + "`" for part in child)
-            definition = self.rows(f"SHOW CREATE TABLE {name}")[0][1]
+            definition = self.query(f"SHOW CREATE TABLE {name}")[0][1]
         except self.errors.MySQLError as error:
             if error.args[0] not in _DENIED:
                 raise
             raise SourceError(
                 f"Changes to {child[1]} cascade, so it must be read too. As an administrator:\n"
-                f"    GRANT SELECT ON {name} TO {self._user()};"
+                f"    GRANT SELECT ON {name} TO {self._quote_user()};"
             ) from None
         for target, columns, rules in re.findall(
             r"FOREIGN KEY .*? REFERENCES (.+?) \((.+?)\)(.*)", definition
@@ -201,39 +214,39 @@ class _Server:
                 bool(re.search(f"ON {e} (CASCADE|SET)", rules)) for e in ("DELETE", "UPDATE")
             )
             if on_delete or on_update:
-                database, table = [child[0], *identifiers(target)][-2:]
-                yield (database, table), identifiers(columns), on_delete, on_update
+                database, table = [child[0], *find_identifiers(target)][-2:]
+                yield (database, table), find_identifiers(columns), on_delete, on_update
 
-    def events(self, binlog: Binlog, start: Place, end: Place) -> Iterator[Event]:
-        binlog.now = self.now()
-        with connected(self.url) as connection:
-            yield from binlog.events(stream.dump(connection, *start[:2]), start, end)
+    def read_events(self, decoder: BinlogDecoder, start: Place, end: Place) -> Iterator[Event]:
+        decoder.now = self.read_clock()
+        with connect(self.url) as connection:
+            yield from decoder.decode(stream.dump(connection, *start[:2]), start, end)
 
     def begin_snapshot(self, table: MySQLTable, dry_run: bool) -> Place:
         """MariaDB says where a snapshot stands in the binlog. On MySQL, writers pause meanwhile."""
         self.connection.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        with ExitStack() as held:
+        with ExitStack() as locks:
             if not self.is_mariadb and not dry_run:
-                self._lock(held.enter_context(connected(self.url)), table)
+                self._lock(locks.enter_context(connect(self.url)), table)
             self.connection.query("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
-            self.rows(f"SELECT 1 FROM {table.relation} LIMIT 1")  # nobody may alter it from here on
+            self.query(f"SELECT 1 FROM {table.relation} LIMIT 1")  # nobody may alter it from here on
             if not self.is_mariadb:
-                return self.end()
-        status = {name.lower(): value for name, value in self.rows("SHOW STATUS LIKE 'binlog_snapshot_%'")}
+                return self.find_end()
+        status = {name.lower(): value for name, value in self.query("SHOW STATUS LIKE 'binlog_snapshot_%'")}
         return [status["binlog_snapshot_file"], int(status["binlog_snapshot_position"])]
 
     def _lock(self, connection: Any, table: MySQLTable) -> None:
         try:
-            connection.query(f"SET lock_wait_timeout = {_LOCK_PATIENCE}")
+            connection.query(f"SET lock_wait_timeout = {_LOCK_TIMEOUT}")
             connection.query(f"LOCK TABLES {table.relation} READ")
         except self.errors.MySQLError as error:
             if error.args[0] in _DENIED:
-                database = table.quote(self.rows("SELECT database()")[0][0] or table.source.table_parts[0])
+                database = table.quote(self.query("SELECT database()")[0][0] or table.source.table_parts[0])
                 raise SourceError(
                     "A snapshot locks the table for an instant. As an administrator:\n"
-                    f"    GRANT LOCK TABLES ON {database}.* TO {self._user()};"
+                    f"    GRANT LOCK TABLES ON {database}.* TO {self._quote_user()};"
                 ) from None
             raise SourceError(
                 f"A snapshot locks {table.source.table} for an instant, and it was in use for over "
-                f"{_LOCK_PATIENCE} seconds. Run again."
+                f"{_LOCK_TIMEOUT} seconds. Run again."
             ) from None

@@ -12,8 +12,8 @@ _BEGIN, _RELATION, _INSERT, _UPDATE, _DELETE, _TRUNCATE = b"BRIUDT"
 _TEXT, _NULL, _NEW = b"tnN"
 _YEAR_2000 = 946_684_800_000_000
 _MONEY = 790
-_uint32 = Struct(">I").unpack_from
-_begin = Struct(">xQq").unpack_from
+_unpack_uint32 = Struct(">I").unpack_from
+_unpack_begin = Struct(">xQq").unpack_from
 
 
 class Decoder:
@@ -21,16 +21,16 @@ class Decoder:
 
     def __init__(self, oid: int, selected: Sequence[str], money_scale: int) -> None:
         self.oid, self.selected, self.money_scale = oid.to_bytes(4), selected, money_scale
-        self.places: list[int] = []  # of each column that is sent, among the selected; -1 if it is not
-        self.money: list[int] = []
+        self.indexes: list[int] = []  # of each column that is sent, among the selected; -1 if it is not
+        self.money_indexes: list[int] = []
 
-    def events(self, messages: Iterable[bytes], start: int, end: int) -> Iterator[Event]:
+    def decode(self, messages: Iterable[bytes], start: int, end: int) -> Iterator[Event]:
         """Of the transactions whose commit lies from `start` to before `end`."""
         wanted, oid = False, self.oid
         for message in messages:
             kind = message[0]
             if kind == _BEGIN:
-                commit, time = _begin(message)
+                commit, time = _unpack_begin(message)
                 if wanted := start <= commit < end:
                     yield Boundary(commit, time + _YEAR_2000)
             elif kind == _TRUNCATE:
@@ -39,46 +39,50 @@ class Decoder:
             elif message[1:5] != oid:
                 continue
             elif kind == _RELATION:
-                self._describe(message)
+                self._read_relation(message)
             elif wanted and kind in (_INSERT, _UPDATE, _DELETE):
                 old, at = None, 5
                 if message[at] != _NEW:  # here, a null also stands for a column outside the key
-                    old, at = self._tuple(message, at, null=...)
-                yield old, None if kind == _DELETE else self._tuple(message, at, null=None)[0], len(message)
+                    old, at = self._read_tuple(message, at, null=...)
+                yield (
+                    old,
+                    None if kind == _DELETE else self._read_tuple(message, at, null=None)[0],
+                    len(message),
+                )
         yield Boundary(max(start, end))
 
-    def _describe(self, message: bytes) -> None:
+    def _read_relation(self, message: bytes) -> None:
         at = message.index(0, message.index(0, 5) + 1) + 4  # past the names, the identity and the count
-        self.places, self.money = [], []
+        self.indexes, self.money_indexes = [], []
         while at < len(message):
             end = message.index(0, at + 1)
             name = message[at + 1 : end].decode()
-            self.places.append(self.selected.index(name) if name in self.selected else -1)
-            if name in self.selected and _uint32(message, end + 1)[0] == _MONEY:
-                self.money.append(self.places[-1])
+            self.indexes.append(self.selected.index(name) if name in self.selected else -1)
+            if name in self.selected and _unpack_uint32(message, end + 1)[0] == _MONEY:
+                self.money_indexes.append(self.indexes[-1])
             at = end + 9
 
-    def _tuple(self, message: bytes, at: int, null: object) -> tuple[Cells, int]:
+    def _read_tuple(self, message: bytes, at: int, null: object) -> tuple[Cells, int]:
         """A column that the table lacked at the time counts as left out."""
         cells: Cells = [...] * (len(self.selected) + 1)  # the last takes those that are not selected
         at += 3
-        for place in self.places:
+        for index in self.indexes:
             kind = message[at]
             if kind == _TEXT:
                 start = at + 5
-                at = start + _uint32(message, at + 1)[0]
-                cells[place] = message[start:at]
+                at = start + _unpack_uint32(message, at + 1)[0]
+                cells[index] = message[start:at]
             else:
                 at += 1
                 if kind == _NULL:
-                    cells[place] = null
+                    cells[index] = null
         cells.pop()
-        for place in self.money:
-            if isinstance(cells[place], bytes):
-                cells[place] = self._amount(cells[place])
+        for index in self.money_indexes:
+            if isinstance(cells[index], bytes):
+                cells[index] = self._parse_money(cells[index])
         return cells, at
 
-    def _amount(self, money: bytes) -> str:
+    def _parse_money(self, money: bytes) -> str:
         """Money is sent as the server's locale prints it."""
         amount = Decimal(re.sub(rb"\D", b"", money).decode()).scaleb(-self.money_scale)
         return format(-amount if re.search(rb"[-(]", money) else amount, "f")

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from entrepot.errors import SourceError
 from entrepot.extract.capture import slots
-from entrepot.extract.capture.log_reader import Event, Follower
+from entrepot.extract.capture.log_reader import Event, LogReader
 from entrepot.extract.capture.log_retention import Retention
 from entrepot.extract.capture.pgoutput import Decoder
-from entrepot.extract.capture.publications import STORAGE, Published, publish
+from entrepot.extract.capture.publications import LEAF_TABLES, Published, publish
 from entrepot.extract.delivery import Delivery, Position, Request
-from entrepot.extract.remote.postgres import PostgresTable, connected
+from entrepot.extract.remote.postgres import PostgresTable, connect
 from entrepot.sql import quote, text
 
 if TYPE_CHECKING:
@@ -25,52 +25,54 @@ _MISSED = "Changes may have been missed."
 
 def deliveries(url: str, request: Request) -> Iterator[Delivery]:
     position = request.position or {}
-    name = slots.slot_name(request.workspace, request.source, position)
-    with connected(url) as connection:
+    name = slots.choose_slot_name(request.workspace, request.source, position)
+    with connect(url) as connection:
         # The log has every row, so a policy must not hide some from the snapshot.
         connection.execute("SET row_security = off; SET idle_in_transaction_session_timeout = 0")
         table = PostgresTable(connection, request.source)
         published = publish(table, name, dry_run=request.dry_run)
-        slot, end = slots.idle(connection, name), _value(connection, _END)
-        gap = _gap(name, slot, position, published, end) if position else None
-        follows, follower = bool(position) and not gap, Follower(request, table, published.is_unique)
-        if slot and follows and not request.dry_run:
+        slot, end = slots.wait_until_idle(connection, name), _query_int(connection, _END)
+        gap = _find_gap(name, slot, position, published, end) if position else None
+        can_resume, log_reader = bool(position) and not gap, LogReader(request, table, published.is_unique)
+        if slot and can_resume and not request.dry_run:
             slots.advance(connection, name, slot, position["place"])
 
-        def changes(until: int) -> Iterator[Delivery]:
-            return follower.changes(_events(table, name, published.oid, follower.position["place"], until))
+        def read_changes(until: int) -> Iterator[Delivery]:
+            return log_reader.read_changes(
+                _read_events(table, name, published.oid, log_reader.position["place"], until)
+            )
 
-        if follows:
-            yield from changes(end)
-        why = gap or follower.position.get("doubt")
-        if follows and position["shape"] != published.shape:
-            why = "Its columns or partitions have changed."
-        if follows and not (why or request.full):
+        if can_resume:
+            yield from read_changes(end)
+        reason = gap or log_reader.position.get("doubt")
+        if can_resume and position["shape"] != published.shape:
+            reason = "Its columns or partitions have changed."
+        if can_resume and not (reason or request.full):
             return
-        facts = {"slot": name, "publication": published.publication, "shape": published.shape}
+        extra = {"slot": name, "publication": published.publication, "shape": published.shape}
         if request.dry_run:
-            yield follower.snapshot(_value(connection, _NOW), end, why, **facts)
+            yield log_reader.take_snapshot(_query_int(connection, _NOW), end, reason, **extra)
             return
         if slot and slot.is_lost:
             slots.drop(connection, name)
-        with slots.exported(url, None if slot and not slot.is_lost else name) as (place, snapshot):
-            time = _value(connection, _NOW)
-            if follows:
-                yield from changes(place)
-            _adopt(table, published.oid, snapshot)
-        yield follower.snapshot(time, place, why, **facts)
+        with slots.export_snapshot(url, None if slot and not slot.is_lost else name) as (place, snapshot):
+            time = _query_int(connection, _NOW)
+            if can_resume:
+                yield from read_changes(place)
+            _import_snapshot(table, published.oid, snapshot)
+        yield log_reader.take_snapshot(time, place, reason, **extra)
 
 
 def acknowledge(url: str, position: Position) -> None:
-    with connected(url) as connection:
-        if slot := slots.idle(connection, position["slot"]):
+    with connect(url) as connection:
+        if slot := slots.wait_until_idle(connection, position["slot"]):
             slots.advance(connection, position["slot"], slot, position["place"])
 
 
-def retention(url: str, position: Position) -> Retention:
+def measure_retention(url: str, position: Position) -> Retention:
     name = position["slot"]
-    with connected(slots.with_option(url, "connect_timeout=3")) as connection:
-        slot = slots.look(connection, name)
+    with connect(slots.add_option(url, "connect_timeout=3")) as connection:
+        slot = slots.find(connection, name)
     if slot and not slot.is_lost:
         return Retention(slot.retained)
     gone = f"The slot {name} is gone or lost, so no log is kept. The next run takes a new snapshot."
@@ -79,8 +81,8 @@ def retention(url: str, position: Position) -> Retention:
 
 def release(url: str, name: str) -> list[str]:
     done = []
-    with connected(url) as connection:
-        if slots.idle(connection, name):
+    with connect(url) as connection:
+        if slots.wait_until_idle(connection, name):
             slots.drop(connection, name)
             done.append(f"Dropped the slot {name}.")
         owned = "SELECT pg_has_role(pubowner, 'USAGE') FROM pg_publication WHERE pubname = %s"
@@ -94,7 +96,7 @@ def release(url: str, name: str) -> list[str]:
     return done
 
 
-def _gap(
+def _find_gap(
     name: str, slot: slots.Slot | None, position: Position, published: Published, end: int
 ) -> str | None:
     """Why the slot cannot go on from the position."""
@@ -111,25 +113,29 @@ def _gap(
     return None
 
 
-def _events(table: PostgresTable, name: str, oid: int, start: int, end: int) -> Iterator[Event]:
-    decoder = Decoder(oid, table.selected, _value(table.connection, "SELECT scale(0::money::numeric)"))
+def _read_events(table: PostgresTable, name: str, oid: int, start: int, end: int) -> Iterator[Event]:
+    decoder = Decoder(oid, table.selected, _query_int(table.connection, "SELECT scale(0::money::numeric)"))
     options = f"'proto_version', '1', 'publication_names', {text(quote(name))}"
-    peek = f"pg_logical_slot_peek_binary_changes({text(name)}, {text(slots.lsn(end))}, NULL, {options})"
+    peek = (
+        f"pg_logical_slot_peek_binary_changes({text(name)}, {text(slots.format_lsn(end))}, NULL, {options})"
+    )
     with table.connection.cursor().copy(f"COPY (SELECT data FROM {peek}) TO STDOUT (FORMAT binary)") as copy:
         copy.set_types(["bytea"])
-        yield from decoder.events((message for (message,) in copy.rows()), start, end)
+        yield from decoder.decode((message for (message,) in copy.rows()), start, end)
 
 
-def _adopt(table: PostgresTable, oid: int, snapshot: str) -> None:
+def _import_snapshot(table: PostgresTable, oid: int, snapshot: str) -> None:
     """A table that was rewritten since the snapshot would look empty in it."""
     table.connection.execute(
         f"BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET TRANSACTION SNAPSHOT {text(snapshot)};"
         f"LOCK TABLE {table.relation} IN ACCESS SHARE MODE"
     )
-    rewritten = f"SELECT FROM pg_class WHERE oid IN {STORAGE} AND relfilenode <> pg_relation_filenode(oid)"
+    rewritten = (
+        f"SELECT FROM pg_class WHERE oid IN {LEAF_TABLES} AND relfilenode <> pg_relation_filenode(oid)"
+    )
     if table.connection.execute(rewritten, {"oid": oid}).rowcount:
         raise SourceError(f"{table.source.table} was rewritten just as its snapshot began. Run again.")
 
 
-def _value(connection: Connection[Any], select: str) -> int:
+def _query_int(connection: Connection[Any], select: str) -> int:
     return int(connection.execute(select).fetchall()[0][0])

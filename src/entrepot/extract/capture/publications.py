@@ -6,14 +6,14 @@ import hashlib
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from entrepot.errors import SourceError
-from entrepot.extract.capture.log_reader import key_headers
+from entrepot.extract.capture.log_reader import find_key_headers
 from entrepot.extract.remote.postgres import PostgresTable
 from entrepot.sql import quote
 
 if TYPE_CHECKING:
     from psycopg import Connection
 
-STORAGE = """(
+LEAF_TABLES = """(
     SELECT relid::oid FROM pg_partition_tree(%(oid)s::oid) WHERE isleaf
     UNION SELECT oid FROM pg_class WHERE oid = %(oid)s AND relkind = 'r')"""
 """The tables that hold the rows: the table itself, or its partitions."""
@@ -27,44 +27,44 @@ class Published(NamedTuple):
     is_unique: bool  # an index keeps the source's key unique at every step of a transaction
 
 
-class _Table(NamedTuple):
+class _TableInfo(NamedTuple):
     oid: int
     name: str
     kind: str
     is_logged: bool
-    has_heirs: bool
+    has_children: bool
     may_read: bool
     may_publish: bool
 
 
 def publish(table: PostgresTable, name: str, *, dry_run: bool) -> Published:
     """Make the publication if need be. What the role cannot do is asked of the administrator, all at once."""
-    connection, found = table.connection, _table(table)
-    if fault := _identity_fault(connection, found, key_headers(table) if found.may_read else []):
-        raise SourceError(fault + ("" if dry_run else _withdraw(connection, name, found)))
-    needed = _server_statements(connection, found)
-    statements = _publication_statements(connection, name, found)
-    if needed or (statements and not found.may_publish):
-        listed = "".join(f"\n    {line}" for line in [*needed, *(f"{s};" for s in statements)])
+    connection, info = table.connection, _describe_table(table)
+    if problem := _find_identity_problem(connection, info, find_key_headers(table) if info.may_read else []):
+        raise SourceError(problem + ("" if dry_run else _unpublish(connection, name, info)))
+    server_setup = _list_server_setup(connection, info)
+    statements = _list_publication_setup(connection, name, info)
+    if server_setup or (statements and not info.may_publish):
+        listed = "".join(f"\n    {line}" for line in [*server_setup, *(f"{s};" for s in statements)])
         raise SourceError(f"The server is not set up for capture. As a superuser, in this database:{listed}")
-    shape = _shape(table, found)
+    shape = _digest_shape(table, info)
     for statement in [] if dry_run else statements:
         connection.execute(statement)
     state = connection.execute(
         """SELECT p.xmin || '/' || coalesce(r.oid, 0) FROM pg_publication p
         LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid = %s WHERE p.pubname = %s""",
-        [found.oid, name],
+        [info.oid, name],
     ).fetchone()
     unique = connection.execute(
         """SELECT FROM pg_index i WHERE indrelid = %s AND indisunique AND indimmediate AND indpred IS NULL
         AND (indkey::int2[])[:indnkeyatts - 1] <@ ARRAY(
             SELECT attnum FROM pg_attribute WHERE attrelid = i.indrelid AND attname = ANY (%s))""",
-        [found.oid, key_headers(table)],
+        [info.oid, find_key_headers(table)],
     )
-    return Published(found.oid, state[0] if state else None, shape, unique.rowcount > 0)
+    return Published(info.oid, state[0] if state else None, shape, unique.rowcount > 0)
 
 
-def _table(table: PostgresTable) -> _Table:
+def _describe_table(table: PostgresTable) -> _TableInfo:
     row = table.connection.execute(
         """SELECT c.oid, format('%%I.%%I', n.nspname, c.relname), c.relkind, c.relpersistence = 'p',
             c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
@@ -75,8 +75,8 @@ def _table(table: PostgresTable) -> _Table:
     ).fetchone()
     if row is None:
         raise SourceError(f"The database has no table {table.source.table}. Check its name and its schema.")
-    found = _Table(*row)
-    if found.kind not in "rp" or not found.is_logged or found.has_heirs:
+    found = _TableInfo(*row)
+    if found.kind not in "rp" or not found.is_logged or found.has_children:
         raise SourceError(
             f"{found.name} is a view, or a table that is unlogged, foreign or inherited from: the log does "
             "not have its rows. Capture the tables behind it, or read it with a cursor or as a snapshot."
@@ -84,14 +84,14 @@ def _table(table: PostgresTable) -> _Table:
     return found
 
 
-def _identity_fault(connection: Connection[Any], table: _Table, key: list[str]) -> str | None:
+def _find_identity_problem(connection: Connection[Any], table: _TableInfo, key: list[str]) -> str | None:
     """A deletion carries only the replica identity. With none, a published table refuses to be updated."""
     for name, is_full, columns in connection.execute(
         f"""SELECT c.oid::regclass::text, c.relreplident = 'f', ARRAY(
             SELECT a.attname::text FROM pg_index i JOIN pg_attribute a
                 ON a.attrelid = i.indrelid AND a.attnum = ANY ((i.indkey::int2[])[:i.indnkeyatts - 1])
             WHERE i.indexrelid = pg_get_replica_identity_index(c.oid))
-        FROM pg_class c WHERE c.oid IN {STORAGE}""",
+        FROM pg_class c WHERE c.oid IN {LEAF_TABLES}""",
         {"oid": table.oid},
     ).fetchall():
         full = f"\n    ALTER TABLE {name} REPLICA IDENTITY FULL;"
@@ -109,9 +109,9 @@ def _identity_fault(connection: Connection[Any], table: _Table, key: list[str]) 
     return None
 
 
-def _withdraw(connection: Connection[Any], name: str, table: _Table) -> str:
+def _unpublish(connection: Connection[Any], name: str, table: _TableInfo) -> str:
     """A table that has lost its key since it was published cannot be updated until it is taken out."""
-    if not _has(connection, name, table) or not _identity_fault(connection, table, []):
+    if not _is_published(connection, name, table) or not _find_identity_problem(connection, table, []):
         return ""
     statement = f"ALTER PUBLICATION {quote(name)} DROP TABLE {table.name}"
     owned = "SELECT FROM pg_publication WHERE pubname = %s AND pg_has_role(pubowner, 'USAGE')"
@@ -121,13 +121,13 @@ def _withdraw(connection: Connection[Any], name: str, table: _Table) -> str:
     return "\nMeanwhile it has been taken out of the publication."
 
 
-def _has(connection: Connection[Any], name: str, table: _Table) -> bool:
+def _is_published(connection: Connection[Any], name: str, table: _TableInfo) -> bool:
     listed = """SELECT FROM pg_publication_tables
         WHERE pubname = %s AND format('%%I.%%I', schemaname, tablename) = %s"""
     return connection.execute(listed, [name, table.name]).rowcount > 0
 
 
-def _server_statements(connection: Connection[Any], table: _Table) -> list[str]:
+def _list_server_setup(connection: Connection[Any], table: _TableInfo) -> list[str]:
     level, role, replicates, is_standby = connection.execute(
         """SELECT current_setting('wal_level'), quote_ident(rolname), rolsuper OR rolreplication OR EXISTS (
             SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')
@@ -143,7 +143,7 @@ def _server_statements(connection: Connection[Any], table: _Table) -> list[str]:
     return [statement for statement, done in statements.items() if not done]
 
 
-def _publication_statements(connection: Connection[Any], name: str, table: _Table) -> list[str]:
+def _list_publication_setup(connection: Connection[Any], name: str, table: _TableInfo) -> list[str]:
     found = connection.execute(
         """SELECT pubinsert AND pubupdate AND pubdelete AND pubtruncate AND (pubviaroot OR %s), EXISTS (
             SELECT FROM pg_publication_rel r WHERE prpubid = p.oid AND prrelid = %s
@@ -153,21 +153,21 @@ def _publication_statements(connection: Connection[Any], name: str, table: _Tabl
     ).fetchone()
     if found is None:
         return [f"CREATE PUBLICATION {quote(name)} FOR TABLE {table.name} WITH ({_OPTIONS})"]
-    is_whole, is_filtered = found
+    publishes_all, is_filtered = found
     statements = {
-        f"SET ({_OPTIONS})": not is_whole,
+        f"SET ({_OPTIONS})": not publishes_all,
         f"DROP TABLE {table.name}": is_filtered,
-        f"ADD TABLE {table.name}": is_filtered or not _has(connection, name, table),
+        f"ADD TABLE {table.name}": is_filtered or not _is_published(connection, name, table),
     }
     return [f"ALTER PUBLICATION {quote(name)} {change}" for change, due in statements.items() if due]
 
 
-def _shape(table: PostgresTable, found: _Table) -> str:
+def _digest_shape(table: PostgresTable, info: _TableInfo) -> str:
     """The log says nothing of an altered column, nor of a partition that is emptied, attached or dropped."""
     columns = table.connection.execute(
         """SELECT attname, attgenerated <> '', xmin::text FROM pg_attribute
         WHERE attrelid = %s AND attname = ANY (%s) ORDER BY attnum""",
-        [found.oid, table.selected],
+        [info.oid, table.selected],
     ).fetchall()
     if generated := [name for name, is_generated, _ in columns if is_generated]:
         raise SourceError(
@@ -175,7 +175,7 @@ def _shape(table: PostgresTable, found: _Table) -> str:
             "Remove it from the source's columns, and derive it with a rule."
         )
     partitions = table.connection.execute(
-        f"SELECT relfilenode FROM pg_class WHERE oid IN {STORAGE} AND oid <> %(oid)s ORDER BY 1",
-        {"oid": found.oid},
+        f"SELECT relfilenode FROM pg_class WHERE oid IN {LEAF_TABLES} AND oid <> %(oid)s ORDER BY 1",
+        {"oid": info.oid},
     ).fetchall()
-    return hashlib.sha256(repr([found.oid, columns, partitions]).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr([info.oid, columns, partitions]).encode()).hexdigest()[:16]

@@ -13,7 +13,7 @@ def deliveries(request: Request) -> Iterator[Delivery]:
 
     source = request.source
     if slot := (request.position or {}).get("slot"):
-        _leave_capture(request, slot)
+        _require_slot_released(request, slot)
     if source.singer or source.python:
         yield from programs.deliveries(request)
         return
@@ -29,15 +29,15 @@ def deliveries(request: Request) -> Iterator[Delivery]:
         yield from full_reads.deliveries(request, name, read(request, None))
 
 
-def _leave_capture(request: Request, slot: str) -> None:
+def _require_slot_released(request: Request, slot: str) -> None:
     """The next position forgets the slot, for which the server would keep log until its disk is full."""
     from entrepot.extract.remote import addresses, postgres
 
     name, url = request.source.name, expand(request.source.database or "")
-    if not url or addresses.scheme(url) != "postgresql":
+    if not url or addresses.detect_scheme(url) != "postgresql":
         request.workspace.progress.note(f"{name} was captured. If its slot {slot} is still there, drop it.")
         return
-    with postgres.connected(url) as connection:
+    with postgres.connect(url) as connection:
         if connection.execute("SELECT FROM pg_replication_slots WHERE slot_name = %s", [slot]).rowcount:
             raise SourceError(
                 f"It is no longer captured, and the server still keeps log for its slot {slot}. "

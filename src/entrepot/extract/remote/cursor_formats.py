@@ -20,7 +20,7 @@ _CLOCK = rf"{_HOUR}:{_SIXTY}(?::{_SIXTY}(?:\.\d+)?)?(?:Z|[+-]{_HOUR}(?::?{_SIXTY
 ISO = rf"[1-9]\d{{3}}-\d\d-\d\d(?:[T ]{_CLOCK})?"
 PER_SECOND = {"unix": 1, "unix_ms": 10**3, "unix_us": 10**6, "unix_ns": 10**9}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_TICK = timedelta(microseconds=1)
+_MICROSECOND = timedelta(microseconds=1)
 _TIME_OVERLAP, _NUMBER_OVERLAP = timedelta(minutes=5), 1000
 
 
@@ -33,45 +33,47 @@ class Bound:
 
 
 @dataclass(frozen=True)
-class Scale:
+class CursorFormat:
     cursor: Cursor
     zone: ZoneInfo
-    spelling: str  # "number", "iso", a key of PER_SECOND, or a pattern
+    notation: str  # "number", "iso", a key of PER_SECOND, or a pattern
 
     @classmethod
-    def of(cls, source: Source, cursor: Cursor, sample: str) -> "Scale | None":
+    def detect(cls, source: Source, cursor: Cursor, sample: str) -> "CursorFormat | None":
         """The scale on which this value lies, if it can be read."""
         column = source.columns.get(cursor.column)
-        timed = column.kind in MOMENTS if column else cursor.column == source.inscribed_at
-        formats = ((column and column.date_format) or source.date_format or ()) if timed else ()
+        is_time = column.kind in MOMENTS if column else cursor.column == source.inscribed_at
+        formats = ((column and column.date_format) or source.date_format or ()) if is_time else ()
         zone = ZoneInfo((column and column.timezone) or source.timezone or "UTC")
-        for spelling in ("iso", *formats, "number"):
+        for notation in ("iso", *formats, "number"):
             with suppress(ValueError, ArithmeticError):
-                scale = cls(cursor, zone, spelling)
-                scale._time(sample)
-                return scale
+                candidate = cls(cursor, zone, notation)
+                candidate._parse_time(sample)
+                return candidate
         return None
 
-    def place(self, value: str) -> str:
+    def sort_key(self, value: str) -> str:
         """SQL for a number that orders the values, null for one that cannot be read. It needs the session's
         time zone to be the scale's."""
-        if self.spelling == "iso":
+        if self.notation == "iso":
             instant = f"epoch_us(TRY_CAST({value} AS TIMESTAMPTZ))"
-            place = f"CASE WHEN regexp_full_match({value}, '{ISO}') THEN {instant} END"
-        elif "%" in self.spelling:
-            place = f"epoch_us(CAST(try_strptime({value}, {text(self.spelling)}) AS TIMESTAMPTZ))"
+            sort_key = f"CASE WHEN regexp_full_match({value}, '{ISO}') THEN {instant} END"
+        elif "%" in self.notation:
+            sort_key = f"epoch_us(CAST(try_strptime({value}, {text(self.notation)}) AS TIMESTAMPTZ))"
         else:
-            place = f"CASE WHEN regexp_full_match({value}, '{NUMBER}') THEN {value} END"
-        return f"TRY_CAST({place} AS DECIMAL(38, 6))"
+            sort_key = f"CASE WHEN regexp_full_match({value}, '{NUMBER}') THEN {value} END"
+        return f"TRY_CAST({sort_key} AS DECIMAL(38, 6))"
 
-    def passed(self, place: str, now: datetime) -> str:
+    def is_not_future(self, sort_key: str, now: datetime) -> str:
         """SQL: its time has come. A cursor that went further would pass rows that are not yet written."""
-        if self.spelling == "number":
-            return f"{place} IS NOT NULL"
-        return f"{place} <= {(now - _EPOCH) // _TICK * PER_SECOND.get(self.spelling, 10**6) // 10**6}"
+        if self.notation == "number":
+            return f"{sort_key} IS NOT NULL"
+        return (
+            f"{sort_key} <= {(now - _EPOCH) // _MICROSECOND * PER_SECOND.get(self.notation, 10**6) // 10**6}"
+        )
 
-    def back_from(self, value: str) -> Bound:
-        overlap, time = self.cursor.overlap, self._time(value)
+    def subtract_overlap(self, value: str) -> Bound:
+        overlap, time = self.cursor.overlap, self._parse_time(value)
         if overlap is not None and overlap and isinstance(overlap, int) != (time is None):
             raise SourceError(
                 f'Its cursor {self.cursor.column} is a time, so write its overlap like "5 minutes".'
@@ -82,37 +84,37 @@ class Scale:
         if overlap is not None and not overlap:
             return Bound(value, time)
         if time is None:
-            return Bound(_less(value, overlap if isinstance(overlap, int) else _NUMBER_OVERLAP))
+            return Bound(_subtract(value, overlap if isinstance(overlap, int) else _NUMBER_OVERLAP))
         seconds = ceil((overlap if isinstance(overlap, timedelta) else _TIME_OVERLAP).total_seconds())
         earlier = time - timedelta(seconds=seconds)
         if time.tzinfo is None:  # around a change of the clocks, a later row may show an earlier time
-            earlier -= max(self._clock_change(time), self._clock_change(earlier))
-        if self.spelling in PER_SECOND:
-            return Bound(_less(value, seconds * PER_SECOND[self.spelling]), earlier)
-        if self.spelling != "iso":
-            return Bound(earlier.strftime(self.spelling), earlier)
-        kept = 19 if value[16:17] == ":" else min(16, len(value))
-        return Bound(earlier.isoformat(value[10:11] or "T")[:kept] + value[kept:], earlier)
+            earlier -= max(self._measure_clock_change(time), self._measure_clock_change(earlier))
+        if self.notation in PER_SECOND:
+            return Bound(_subtract(value, seconds * PER_SECOND[self.notation]), earlier)
+        if self.notation != "iso":
+            return Bound(earlier.strftime(self.notation), earlier)
+        prefix_length = 19 if value[16:17] == ":" else min(16, len(value))
+        return Bound(earlier.isoformat(value[10:11] or "T")[:prefix_length] + value[prefix_length:], earlier)
 
-    def _clock_change(self, wall: datetime) -> timedelta:
-        first, second = (wall.replace(tzinfo=self.zone, fold=fold).utcoffset() for fold in (0, 1))
+    def _measure_clock_change(self, local_time: datetime) -> timedelta:
+        first, second = (local_time.replace(tzinfo=self.zone, fold=fold).utcoffset() for fold in (0, 1))
         return abs((first or timedelta()) - (second or timedelta()))
 
-    def _time(self, value: str) -> datetime | None:
+    def _parse_time(self, value: str) -> datetime | None:
         """Raises ValueError if the value is not spelled so."""
-        if "%" in self.spelling:
-            return datetime.strptime(value, self.spelling)  # noqa: DTZ007
-        if not re.fullmatch(ISO if self.spelling == "iso" else NUMBER, value, re.ASCII):
+        if "%" in self.notation:
+            return datetime.strptime(value, self.notation)  # noqa: DTZ007
+        if not re.fullmatch(ISO if self.notation == "iso" else NUMBER, value, re.ASCII):
             raise ValueError
-        if self.spelling == "iso":
+        if self.notation == "iso":
             return datetime.fromisoformat(value)
-        if self.spelling in PER_SECOND:
-            return _EPOCH + timedelta(microseconds=int(Decimal(value) * 10**6 / PER_SECOND[self.spelling]))
+        if self.notation in PER_SECOND:
+            return _EPOCH + timedelta(microseconds=int(Decimal(value) * 10**6 / PER_SECOND[self.notation]))
         return None
 
 
-def _less(number: str, by: int) -> str:
+def _subtract(number: str, amount: int) -> str:
     """A count that starts at nought stays there: an API may refuse a negative one."""
     whole, point, fraction = number.partition(".")
-    less = int(whole) - by
-    return "0" if less < 0 and not number.startswith("-") else f"{less}{point}{fraction}"
+    difference = int(whole) - amount
+    return "0" if difference < 0 and not number.startswith("-") else f"{difference}{point}{fraction}"

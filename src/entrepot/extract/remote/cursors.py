@@ -13,79 +13,86 @@ import pyarrow.compute as pc
 
 from entrepot.errors import SourceError
 from entrepot.extract.delivery import Delivery, Position, Request, Rows
-from entrepot.extract.remote.cursor_formats import Bound, Scale
-from entrepot.extract.remote.reads import Reading, Spool, digest, is_full, spooling
-from entrepot.extract.remote.selection import matching, needed
+from entrepot.extract.remote.cursor_formats import Bound, CursorFormat
+from entrepot.extract.remote.reads import ReadResult, Spool, is_snapshot_due, open_spool, short_digest
+from entrepot.extract.remote.selection import find_headers, list_required_columns
 from entrepot.project.remote import Cursor
 from entrepot.secrets import expand
 from entrepot.sql import text
 from entrepot.words import count
 
-Read = Callable[[Request, Bound | None], Reading]
-_SAMPLED = 100
-_SKEW = timedelta(minutes=5)  # between two clocks, and not worth a word
+ReadFunction = Callable[[Request, Bound | None], ReadResult]
+_SAMPLE_SIZE = 100
+_CLOCK_SKEW = timedelta(minutes=5)  # between two clocks, and not worth a word
 
 
-def deliveries(request: Request, cursor: Cursor, name: str, read: Read) -> Iterator[Delivery]:
+def deliveries(request: Request, cursor: Cursor, name: str, read: ReadFunction) -> Iterator[Delivery]:
     """The changes come first even when a snapshot is due: only they give each row its own time."""
     source, now = request.source, request.workspace.now
-    position = _resumed(request, cursor)
-    with spooling(request) as spool:
-        course = _Course(request, cursor, spool, position["cursor"])
-        reading = read(request, course.bound())
+    position = _resume_position(request, cursor)
+    with open_spool(request) as spool:
+        tracker = _CursorTracker(request, cursor, spool, position["cursor"])
+        result = read(request, tracker.lower_bound())
         # A database is asked for more than is wanted where it keeps its times as text.
-        course.follow(course.since(reading.rows) if source.database else reading.rows)
+        tracker.consume(tracker.filter_from_bound(result.rows) if source.database else result.rows)
         first = not (position["cursor"] or position["seen"])  # it is large, and like no other read
-        whole = None if first else spool.fingerprint(spool)
-        rows: Iterable[Rows] = () if whole and whole in position["seen"] else spool
-        if rows and course.ahead:
+        fingerprint = None if first else spool.fingerprint(spool)
+        rows: Iterable[Rows] = () if fingerprint and fingerprint in position["seen"] else spool
+        if rows and tracker.future_rows:
             request.workspace.progress.note(
-                f"{source.name}: {cursor.column} lies in the future in {count(course.ahead, 'row')}. "
+                f"{source.name}: {cursor.column} lies in the future in {count(tracker.future_rows, 'row')}. "
                 "The cursor stays behind. If times carry no offset, check timezone."
             )
-        position |= {"cursor": course.value, "seen": [spool.fingerprint(course.since(spool)), whole]}
+        position |= {
+            "cursor": tracker.value,
+            "seen": [spool.fingerprint(tracker.filter_from_bound(spool)), fingerprint],
+        }
         yield Delivery(
-            name, now(), "changes", rows, live=True, position=position.copy, columns=reading.columns
+            name, now(), "changes", rows, live=True, position=position.copy, columns=result.columns
         )
-    if not is_full(request):
+    if not is_snapshot_due(request):
         return
-    with spooling(request) as spool:
-        reading, afresh = read(request, None), _Course(request, cursor, spool, None)
-        afresh.follow(reading.rows)
-        course = _Course(request, cursor, spool, course.value)
-        if spool.fingerprint(course.since(spool)) != position["seen"][0]:
+    with open_spool(request) as spool:
+        result, from_start = read(request, None), _CursorTracker(request, cursor, spool, None)
+        from_start.consume(result.rows)
+        tracker = _CursorTracker(request, cursor, spool, tracker.value)
+        if spool.fingerprint(tracker.filter_from_bound(spool)) != position["seen"][0]:
             position["seen"] = []  # rows changed between the two reads, and may change back
-        if course.is_past(afresh.value):  # as when a table's ids have started over
-            position |= {"cursor": afresh.value, "seen": []}
+        if tracker.is_past(from_start.value):  # as when a table's ids have started over
+            position |= {"cursor": from_start.value, "seen": []}
         yield Delivery(
-            name, now(), "snapshot", spool, live=True, position=position.copy, columns=reading.columns
+            name, now(), "snapshot", spool, live=True, position=position.copy, columns=result.columns
         )
 
 
-def _resumed(request: Request, cursor: Cursor) -> Position:
+def _resume_position(request: Request, cursor: Cursor) -> Position:
     """What was read with another query, or without a column, is read again from the start."""
-    source, before = request.source, request.position or {}
+    source, previous = request.source, request.position or {}
     # A variable may come to name another server. A new password changes nothing.
     address = re.sub(r"(?<=://).*@|[?#].*", "", expand(source.url or source.database or ""))
-    scope = digest(source.url, source.params, source.body, address, source.table, source.query)
-    scope = digest(scope, cursor.column, cursor.start)
-    columns = needed(source) if source.database else []
-    position = {"cursor": None, "seen": [], "began": before.get("began", request.workspace.now().isoformat())}
-    if before.get("scope") == scope and set(columns) <= set(before["columns"]):
-        position |= before
-    elif before:
+    scope = short_digest(source.url, source.params, source.body, address, source.table, source.query)
+    scope = short_digest(scope, cursor.column, cursor.start)
+    columns = list_required_columns(source) if source.database else []
+    position = {
+        "cursor": None,
+        "seen": [],
+        "began": previous.get("began", request.workspace.now().isoformat()),
+    }
+    if previous.get("scope") == scope and set(columns) <= set(previous["columns"]):
+        position |= previous
+    elif previous:
         request.workspace.progress.note(
             f"{source.name} asks for other rows or columns, so all are read again."
         )
     return position | {"scope": scope, "columns": columns}
 
 
-def _rounded(number: str) -> str:
+def _round_down(number: str) -> str:
     """Down to a hundred. The position outlives an erasure, so it must not be the newest person's key."""
     return (number[:-2] + "00" if number[2:] else "0") if number.isdigit() else number
 
 
-class _Course:
+class _CursorTracker:
     """Where a cursor stands, and how the rows of one read move it."""
 
     def __init__(self, request: Request, cursor: Cursor, spool: Spool, value: str | None) -> None:
@@ -97,75 +104,83 @@ class _Course:
         self.is_personal = any(cursor.column in tie.columns for tie in ties) or (
             declared and declared.personal
         )
-        self.scale: Scale | None = None
-        self.ahead = 0  # rows that are dated in the future
-        self.value = value if value and self._learn([value]) else None
+        self.format: CursorFormat | None = None
+        self.future_rows = 0
+        self.value = value if value and self._detect_format([value]) else None
 
-    def bound(self) -> Bound | None:
-        return self.scale.back_from(self.value) if self.scale and self.value else None
+    def lower_bound(self) -> Bound | None:
+        return self.format.subtract_overlap(self.value) if self.format and self.value else None
 
-    def since(self, chunks: Iterable[Rows]) -> Iterator[Rows]:
+    def filter_from_bound(self, chunks: Iterable[Rows]) -> Iterator[Rows]:
         """The rows from the bound on, with all whose cursor is null or cannot be read."""
-        bound = self.bound()
+        bound = self.lower_bound()
         for chunk in chunks:
-            values = self._values(chunk)
-            if self.scale and bound and values is not None and len(values):
-                early = f"{self.scale.place('value')} < {self.scale.place(text(bound.text))}"
+            values = self._get_cursor_values(chunk)
+            if self.format and bound and values is not None and len(values):
+                early = f"{self.format.sort_key('value')} < {self.format.sort_key(text(bound.text))}"
                 rows = self.spool.local.from_arrow(pa.table({"value": values}))
                 kept = rows.select(f"({early}) IS NOT TRUE").to_arrow_table()[0].combine_chunks()
                 marks = {name: mark.filter(kept) for name, mark in chunk.marks.items()}
                 chunk = Rows(chunk.values.filter(kept), chunk.lines.filter(kept), marks)
             yield chunk
 
-    def follow(self, chunks: Iterable[Rows]) -> None:
+    def consume(self, chunks: Iterable[Rows]) -> None:
         """Spool the rows, and move to their greatest value that is no later than the start of the read."""
-        now, value, rows, named, filled = self.now(), self.value, 0, False, False
+        now, value, rows, has_column, has_values = self.now(), self.value, 0, False, False
         for chunk in chunks:
             self.spool.add(chunk)
             rows += len(chunk.lines)
-            values = self._values(chunk)
-            named |= values is not None
+            values = self._get_cursor_values(chunk)
+            has_column |= values is not None
             if values is not None and len(values := pc.drop_null(values)):
-                filled = True
-                if self.scale or self._learn(pc.unique(values)[:_SAMPLED].to_pylist()):
-                    value = self._greatest(pa.chunked_array([values, [value]], pa.string()), now)
-        if rows and not named and not value:
+                has_values = True
+                if self.format or self._detect_format(pc.unique(values)[:_SAMPLE_SIZE].to_pylist()):
+                    value = self._find_greatest(pa.chunked_array([values, [value]], pa.string()), now)
+        if rows and not has_column and not value:
             raise SourceError(f"No record has its cursor, {self.cursor.column}. Check cursor.column.")
-        if filled and not self.scale:
+        if has_values and not self.format:
             raise SourceError(
                 f"Its cursor {self.cursor.column} is neither a number nor an ISO 8601 time. "
                 "Choose another column, or declare this one a timestamp with its date_format."
             )
         # An API with no paging may give only the next few rows, and would never get past a rounded position.
         reads_to_the_end = self.source.database or self.source.paging
-        if self.is_personal and reads_to_the_end and self.scale and self.scale.spelling == "number" and value:
-            value = _rounded(value)
+        if (
+            self.is_personal
+            and reads_to_the_end
+            and self.format
+            and self.format.notation == "number"
+            and value
+        ):
+            value = _round_down(value)
         self.value = value
 
     def is_past(self, value: str | None) -> bool:
         both = pa.chunked_array([[self.value, value]], pa.string())
-        return bool(self.value) and self._greatest(both, self.now()) != value
+        return bool(self.value) and self._find_greatest(both, self.now()) != value
 
-    def _greatest(self, values: pa.ChunkedArray, now: datetime) -> str | None:
-        assert self.scale
+    def _find_greatest(self, values: pa.ChunkedArray, now: datetime) -> str | None:
+        assert self.format
         rows = self.spool.local.from_arrow(pa.table({"value": values}))
-        placed = rows.select(f"value, {self.scale.place('value')} AS place")
+        keyed = rows.select(f"value, {self.format.sort_key('value')} AS place")
         # Digits past the microsecond count only as text.
-        best, ahead = placed.aggregate(
-            f"arg_max(value, (place, value)) FILTER ({self.scale.passed('place', now)}), "
-            f"count(place) FILTER (NOT {self.scale.passed('place', self.now() + _SKEW)})"
+        best, future_rows = keyed.aggregate(
+            f"arg_max(value, (place, value)) FILTER ({self.format.is_not_future('place', now)}), "
+            f"count(place) FILTER (NOT {self.format.is_not_future('place', self.now() + _CLOCK_SKEW)})"
         ).fetchall()[0]
-        self.ahead += ahead
+        self.future_rows += future_rows
         return str(best) if best else None
 
-    def _learn(self, samples: list[str]) -> bool:
-        scales = [scale for sample in samples if (scale := Scale.of(self.source, self.cursor, sample))]
-        if scales:
-            self.scale = max(scales, key=scales.count)
-            self.spool.local.execute(f"SET TimeZone = {text(self.scale.zone.key)}")
-        return bool(scales)
+    def _detect_format(self, samples: list[str]) -> bool:
+        formats = [
+            found for sample in samples if (found := CursorFormat.detect(self.source, self.cursor, sample))
+        ]
+        if formats:
+            self.format = max(formats, key=formats.count)
+            self.spool.local.execute(f"SET TimeZone = {text(self.format.zone.key)}")
+        return bool(formats)
 
-    def _values(self, chunk: Rows) -> pa.Array | None:
+    def _get_cursor_values(self, chunk: Rows) -> pa.Array | None:
         headers = chunk.values.schema.names
-        found = matching(self.source, self.cursor.column, headers)
+        found = find_headers(self.source, self.cursor.column, headers)
         return chunk.values.column(headers.index(found[0])) if found else None

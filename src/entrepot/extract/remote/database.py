@@ -8,49 +8,49 @@ from decimal import Decimal
 
 from entrepot.extract.delivery import Request, Rows
 from entrepot.extract.remote import mysql, other_databases, postgres
-from entrepot.extract.remote.addresses import scheme
+from entrepot.extract.remote.addresses import detect_scheme
 from entrepot.extract.remote.cursor_formats import NUMBER, Bound
-from entrepot.extract.remote.reads import Reading
-from entrepot.extract.remote.selection import matching
-from entrepot.extract.remote.tables import Since, Table
+from entrepot.extract.remote.reads import ReadResult
+from entrepot.extract.remote.selection import find_headers
+from entrepot.extract.remote.tables import CursorFilter, Table
 from entrepot.secrets import expand
 
-_OFFSETS = timedelta(days=2)  # more than any two offsets differ
+_OFFSET_MARGIN = timedelta(days=2)  # more than any two offsets differ
 
 
-def read(request: Request, bound: Bound | None) -> Reading:
+def read(request: Request, bound: Bound | None) -> ReadResult:
     columns: dict[str, str] = {}
 
-    def rows() -> Iterator[Rows]:
-        with _opened(request) as table:
-            yield from table.rows(_since(table, bound) if bound else None)
-            columns.update(table.columns())
+    def read_rows() -> Iterator[Rows]:
+        with _open_table(request) as table:
+            yield from table.read_rows(_make_filter(table, bound) if bound else None)
+            columns.update(table.column_kinds())
 
-    return Reading(rows(), columns.copy)
+    return ReadResult(read_rows(), columns.copy)
 
 
-def _opened(request: Request) -> AbstractContextManager[Table]:
+def _open_table(request: Request) -> AbstractContextManager[Table]:
     source = request.source
     url = expand(source.database or "")
-    match scheme(url):
+    match detect_scheme(url):
         case "postgresql":
-            return postgres.opened(url, source)
+            return postgres.open_table(url, source)
         case "mysql":
-            return mysql.opened(url, source)
+            return mysql.open_table(url, source)
         case "sqlite":
-            return other_databases.sqlite(url, source, request.workspace.folder)
-    return other_databases.alchemy(url, source)
+            return other_databases.open_sqlite(url, source, request.workspace.folder)
+    return other_databases.open_sqlalchemy(url, source)
 
 
-def _since(table: Table, bound: Bound) -> Since | None:
+def _make_filter(table: Table, bound: Bound) -> CursorFilter | None:
     """Texts do not sort as the times or numbers that they spell, so the database then gives more rows."""
     assert table.source.cursor
-    column = matching(table.source, table.source.cursor.column, table.selected)[0]
-    kind = table.holds(column)
+    column = find_headers(table.source, table.source.cursor.column, table.selected)[0]
+    kind = table.find_comparison_kind(column)
     if kind == "number":
-        return Since(column, Decimal(bound.text)) if re.fullmatch(NUMBER, bound.text) else None
+        return CursorFilter(column, Decimal(bound.text)) if re.fullmatch(NUMBER, bound.text) else None
     if bound.time is None:
         return None
     if kind is None:
-        return Since(column, (bound.time - _OFFSETS).date().isoformat())
-    return Since(column, bound.time.date() if kind == "date" else bound.time)
+        return CursorFilter(column, (bound.time - _OFFSET_MARGIN).date().isoformat())
+    return CursorFilter(column, bound.time.date() if kind == "date" else bound.time)

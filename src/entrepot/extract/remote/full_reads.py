@@ -4,26 +4,26 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from entrepot.extract.delivery import Delivery, Position, Request
-from entrepot.extract.remote.reads import Reading, digest, spooling
+from entrepot.extract.remote.reads import ReadResult, open_spool, short_digest
 
 
-def deliveries(request: Request, name: str, reading: Reading) -> Iterator[Delivery]:
-    source, at, before = request.source, request.workspace.now(), request.position or {}
-    with spooling(request) as spool:
-        for chunk in reading.rows:
+def deliveries(request: Request, name: str, result: ReadResult) -> Iterator[Delivery]:
+    source, at, previous = request.source, request.workspace.now(), request.position or {}
+    with open_spool(request) as spool:
+        for chunk in result.rows:
             spool.add(chunk)
-        content = digest(source.fingerprint, spool.content())
-        if before.get("content") == content and _still_serves(request, before, at):
+        content = short_digest(source.fingerprint, spool.content_digest())
+        if previous.get("content") == content and _is_last_batch_enough(request, previous, at):
             return
         position = {"content": content, "at": at.isoformat()}
         yield Delivery(
-            name, at, source.delivery, spool, live=True, position=position.copy, columns=reading.columns
+            name, at, source.delivery, spool, live=True, position=position.copy, columns=result.columns
         )
 
 
-def _still_serves(request: Request, before: Position, now: datetime) -> bool:
+def _is_last_batch_enough(request: Request, previous: Position, now: datetime) -> bool:
     """Not if the source would turn stale, nor if the last snapshot was rejected or withdrawn."""
-    source, then = request.source, datetime.fromisoformat(before["at"])
-    if request.full or (source.freshness and now - then > source.freshness / 2):
+    source, last_read = request.source, datetime.fromisoformat(previous["at"])
+    if request.full or (source.freshness and now - last_read > source.freshness / 2):
         return False
-    return source.delivery != "snapshot" or request.last_snapshot == then
+    return source.delivery != "snapshot" or request.last_snapshot == last_read

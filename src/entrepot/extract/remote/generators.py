@@ -12,65 +12,67 @@ from typing import Any
 
 from entrepot.errors import EntrepotError, SourceError
 from entrepot.extract.delivery import Request
-from entrepot.extract.remote.reads import digest
-from entrepot.extract.remote.variables import filled
+from entrepot.extract.remote.reads import short_digest
+from entrepot.extract.remote.variables import expand_nested
 
-_FAULTS_OF_CODE = (ImportError, SyntaxError, NameError, AttributeError)  # these name code, and no value
+_CODE_ERRORS = (ImportError, SyntaxError, NameError, AttributeError)  # these name code, and no value
 
 
-def records(request: Request, state: str | None) -> Generator[Any, None, str | None]:
+def read_records(request: Request, state: str | None) -> Generator[Any, None, str | None]:
     name, folder = request.source.python or "", request.workspace.folder.resolve()
-    offered = {"state": json.loads(state or "{}"), "config": filled(request.source.config)}
-    offered["dry_run"] = request.dry_run
+    available = {"state": json.loads(state or "{}"), "config": expand_nested(request.source.config)}
+    available["dry_run"] = request.dry_run
     try:
-        function = _function(name, folder)
-        wanted = signature(function).parameters
-        if unknown := [n for n, p in wanted.items() if n not in offered and p.default is p.empty]:
-            raise SourceError(f"{name} wants {unknown[0]}. It can take only: {', '.join(offered)}.")
-        for given in function(**{n: value for n, value in offered.items() if n in wanted}):
-            for record in given if isinstance(given, list) else [given]:
+        function = _load_function(name, folder)
+        parameters = signature(function).parameters
+        if unknown := [n for n, p in parameters.items() if n not in available and p.default is p.empty]:
+            raise SourceError(f"{name} wants {unknown[0]}. It can take only: {', '.join(available)}.")
+        for yielded in function(**{n: value for n, value in available.items() if n in parameters}):
+            for record in yielded if isinstance(yielded, list) else [yielded]:
                 if not isinstance(record, Mapping):
                     raise SourceError(
                         f"{name} gave a {type(record).__name__}. Yield dicts, or lists of them."
                     )
-                yield _copy(record)
+                yield _deep_copy(record)
     except EntrepotError:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         frame = next((f for f in reversed(frames) if Path(f.filename).parent == folder), frames[-1])
-        place = "" if frame.filename == __file__ else f" at {Path(frame.filename).name}, line {frame.lineno}"
-        why = f": {error}" if isinstance(error, _FAULTS_OF_CODE) else ". Call it by hand to see more"
-        raise SourceError(f"{name} raised {type(error).__name__}{place}{why}.") from None
+        location = (
+            "" if frame.filename == __file__ else f" at {Path(frame.filename).name}, line {frame.lineno}"
+        )
+        why = f": {error}" if isinstance(error, _CODE_ERRORS) else ". Call it by hand to see more"
+        raise SourceError(f"{name} raised {type(error).__name__}{location}{why}.") from None
     try:
-        return json.dumps(offered["state"], ensure_ascii=False) if offered["state"] or state else None
+        return json.dumps(available["state"], ensure_ascii=False) if available["state"] or state else None
     except (TypeError, ValueError):
         raise SourceError(
             f"The state of {name} is not JSON. Keep only texts, numbers, lists and dicts in it."
         ) from None
 
 
-def _copy(value: Any) -> Any:
+def _deep_copy(value: Any) -> Any:
     """Records wait to be flattened, and meanwhile the function may fill the same dict anew."""
     if isinstance(value, Mapping):
-        return {key: _copy(inner) for key, inner in value.items()}
-    return list(map(_copy, value)) if isinstance(value, list) else value
+        return {key: _deep_copy(inner) for key, inner in value.items()}
+    return list(map(_deep_copy, value)) if isinstance(value, list) else value
 
 
-def _function(name: str, folder: Path) -> Callable[..., Any]:
-    place, _, wanted = name.rpartition(":")
+def _load_function(name: str, folder: Path) -> Callable[..., Any]:
+    module_name, _, function_name = name.rpartition(":")
     if str(folder) not in sys.path:
         sys.path.append(str(folder))  # last, so that no file of the project can stand in for a library
-    if place.endswith(".py"):
-        file = folder / place
+    if module_name.endswith(".py"):
+        file = folder / module_name
         if not file.is_file():
-            raise SourceError(f"There is no file {place} in the project's folder. Check python.")
-        module = ModuleType(f"entrepot_source_{digest(file, wanted)}")
+            raise SourceError(f"There is no file {module_name} in the project's folder. Check python.")
+        module = ModuleType(f"entrepot_source_{short_digest(file, function_name)}")
         module.__file__, sys.modules[module.__name__] = str(file), module
         exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     else:
-        module = import_module(place)
-    function: Callable[..., Any] | None = getattr(module, wanted, None)
+        module = import_module(module_name)
+    function: Callable[..., Any] | None = getattr(module, function_name, None)
     if not callable(function):
-        raise SourceError(f"{place} has no function {wanted}. Check python.")
+        raise SourceError(f"{module_name} has no function {function_name}. Check python.")
     return function

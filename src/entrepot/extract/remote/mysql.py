@@ -11,8 +11,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import pyarrow as pa
 
 from entrepot.errors import SourceError
-from entrepot.extract.remote.addresses import checked, unreadable
-from entrepot.extract.remote.tables import SILENCE, Bound, Since, Table, driver
+from entrepot.extract.remote.addresses import make_address_error, require_encoded_password
+from entrepot.extract.remote.tables import READ_TIMEOUT, CursorFilter, FilterValue, Table, import_driver
 from entrepot.project import Source
 from entrepot.project.settings import nearest
 
@@ -21,54 +21,54 @@ KINDS = {_TIMESTAMP: "timestamp", 10: "date", 12: "timestamp", 14: "date"}  # by
 KINDS |= dict.fromkeys((0, 1, 2, 3, _FLOAT, 5, 8, 9, 13, _BIT, 246), "number")
 _OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_verify_identity", "ssl_disabled", "charset")
 # The errors whose messages name only objects and settings, as do the client's own. Others may quote a value.
-_TELLING = {1040, 1044, 1045, 1046, 1049, 1054, 1060, 1064, 1130, 1142, 1143, 1146, 1227, 1305, 1792}
-_CLIENT = range(2000, 3000)
+_SAFE_TO_QUOTE = {1040, 1044, 1045, 1046, 1049, 1054, 1060, 1064, 1130, 1142, 1143, 1146, 1227, 1305, 1792}
+_CLIENT_ERRORS = range(2000, 3000)
 
 
-def arguments(url: str) -> dict[str, Any]:
+def parse_address(url: str) -> dict[str, Any]:
     """What `pymysql.connect` takes."""
     try:
-        parts = urlsplit(checked(url))
-        found: dict[str, Any] = {"host": parts.hostname, "port": parts.port or 3306}
+        parts = urlsplit(require_encoded_password(url))
+        settings: dict[str, Any] = {"host": parts.hostname, "port": parts.port or 3306}
     except ValueError:
-        raise unreadable("mysql") from None
-    found |= {"user": unquote(parts.username or ""), "password": unquote(parts.password or "").encode()}
-    found |= {"database": unquote(parts.path[1:]) or None, "connect_timeout": 30}
+        raise make_address_error("mysql") from None
+    settings |= {"user": unquote(parts.username or ""), "password": unquote(parts.password or "").encode()}
+    settings |= {"database": unquote(parts.path[1:]) or None, "connect_timeout": 30}
     for name, value in parse_qsl(parts.query):
         if name not in _OPTIONS:
             raise SourceError(f"Its address has an unknown option. {nearest(name, _OPTIONS)}")
-        found[name] = value.lower() == "true" if name in ("ssl_verify_identity", "ssl_disabled") else value
+        settings[name] = value.lower() == "true" if name in ("ssl_verify_identity", "ssl_disabled") else value
     for name in ("ssl_ca", "ssl_cert", "ssl_key"):
-        if name in found and not Path(found[name]).is_file():
+        if name in settings and not Path(settings[name]).is_file():
             raise SourceError(f"The file that its address gives as {name} is not there. Give its whole path.")
-    if "ssl_ca" in found:  # or the driver would take any certificate
-        found = {"ssl_verify_cert": True, "ssl_verify_identity": True} | found
-    return found | {"charset": "utf8mb4"}
+    if "ssl_ca" in settings:  # or the driver would take any certificate
+        settings = {"ssl_verify_cert": True, "ssl_verify_identity": True} | settings
+    return settings | {"charset": "utf8mb4"}
 
 
 @contextmanager
-def connected(url: str) -> Iterator[Any]:
+def connect(url: str) -> Iterator[Any]:
     """In autocommit and UTC; every value comes as text or bytes. The driver's errors become `SourceError`."""
-    pymysql = driver("mysql", "pymysql")
-    settings = {"autocommit": True, "conv": pymysql.converters.encoders, "read_timeout": SILENCE}
-    settings["init_command"] = f"SET time_zone = '+00:00', net_write_timeout = {SILENCE}"
-    with explained(), pymysql.connect(**arguments(url), **settings) as connection:
+    pymysql = import_driver("mysql", "pymysql")
+    settings = {"autocommit": True, "conv": pymysql.converters.encoders, "read_timeout": READ_TIMEOUT}
+    settings["init_command"] = f"SET time_zone = '+00:00', net_write_timeout = {READ_TIMEOUT}"
+    with translate_errors(), pymysql.connect(**parse_address(url), **settings) as connection:
         yield connection
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     try:
         yield
-    except driver("mysql", "pymysql").MySQLError as error:
+    except import_driver("mysql", "pymysql").MySQLError as error:
         code = error.args[0]
-        why = error.args[-1] if code in _TELLING or code in _CLIENT else f"error {code}"
+        why = error.args[-1] if code in _SAFE_TO_QUOTE or code in _CLIENT_ERRORS else f"error {code}"
         raise SourceError(f"MySQL could not be read: {why.rstrip('.')}.") from None
 
 
 @contextmanager
-def opened(url: str, source: Source) -> Iterator[Table]:
-    with connected(url) as connection:
+def open_table(url: str, source: Source) -> Iterator[Table]:
+    with connect(url) as connection:
         connection.query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         connection.query("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
         yield MySQLTable(connection, source)
@@ -91,21 +91,24 @@ class MySQLTable(Table):
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
 
-    def spelled(self, column: str) -> str:
+    def value_sql(self, column: str) -> str:
         # The server would print a FLOAT with six digits, a BIT as bytes, and an instant with no offset.
         forms = {_FLOAT: "{} + 0e0", _BIT: "{} + 0", _TIMESTAMP: "concat({}, '+00:00')"}
         return forms.get(dict(self._types)[column], "{}").format(self.quote(column))
 
-    def literal(self, bound: Bound) -> str:
-        return super().literal(bound.replace(tzinfo=None) if isinstance(bound, datetime) else bound)
+    def format_literal(self, bound: FilterValue) -> str:
+        return super().format_literal(bound.replace(tzinfo=None) if isinstance(bound, datetime) else bound)
 
-    def fetch(self, since: Since | None) -> Iterator[Sequence[pa.Array]]:
+    def fetch(self, since: CursorFilter | None) -> Iterator[Sequence[pa.Array]]:
         floats = [(name, _FLOAT) in self._types for name in self.selected]
-        with self.connection.cursor(driver("mysql", "pymysql.cursors").SSCursor) as cursor:
-            cursor.execute(self.select(since))
-            for columns in self.fetched(cursor.fetchmany):
-                yield [_shortest(c) if single else c for c, single in zip(columns, floats, strict=True)]
+        with self.connection.cursor(import_driver("mysql", "pymysql.cursors").SSCursor) as cursor:
+            cursor.execute(self.build_select(since))
+            for columns in self.fetch_in_chunks(cursor.fetchmany):
+                yield [
+                    _shorten_floats(column) if is_float else column
+                    for column, is_float in zip(columns, floats, strict=True)
+                ]
 
 
-def _shortest(texts: pa.Array) -> pa.Array:
+def _shorten_floats(texts: pa.Array) -> pa.Array:
     return texts.cast(pa.float64()).cast(pa.float32()).cast(pa.string())

@@ -12,15 +12,15 @@ import pyarrow as pa
 
 from entrepot.errors import SourceError
 from entrepot.extract.files.cells import Kinds
-from entrepot.extract.remote.tables import Bound, Since, Table, driver
+from entrepot.extract.remote.tables import CursorFilter, FilterValue, Table, import_driver
 from entrepot.project import Source
 
-_LOCKED = 30  # seconds to wait for a writer
+_LOCK_TIMEOUT = 30  # seconds to wait for a writer
 _MAY_QUOTE_A_VALUE = ("JSON path", "bad JSON path")
 
 
 @contextmanager
-def sqlite(url: str, source: Source, folder: Path) -> Iterator[Table]:
+def open_sqlite(url: str, source: Source, folder: Path) -> Iterator[Table]:
     """Three slashes start a path from the project's folder, and four an absolute one."""
     path = folder / unquote(url.removeprefix("sqlite://").removeprefix("/").partition("?")[0])
     if not path.is_file():
@@ -29,7 +29,9 @@ def sqlite(url: str, source: Source, folder: Path) -> Iterator[Table]:
         )
     try:
         address = f"{path.resolve().as_uri()}?mode=ro"
-        with closing(sqlite3.connect(address, uri=True, timeout=_LOCKED, isolation_level=None)) as connection:
+        with closing(
+            sqlite3.connect(address, uri=True, timeout=_LOCK_TIMEOUT, isolation_level=None)
+        ) as connection:
             connection.execute("BEGIN")
             yield SQLiteTable(connection, source)
     except sqlite3.Error as error:
@@ -39,9 +41,9 @@ def sqlite(url: str, source: Source, folder: Path) -> Iterator[Table]:
 
 
 @contextmanager
-def alchemy(url: str, source: Source) -> Iterator[Table]:
+def open_sqlalchemy(url: str, source: Source) -> Iterator[Table]:
     """One SELECT, in a transaction that is rolled back."""
-    sqlalchemy = driver("sqlalchemy", "sqlalchemy")
+    sqlalchemy = import_driver("sqlalchemy", "sqlalchemy")
     try:
         engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
     except ImportError as error:
@@ -50,15 +52,15 @@ def alchemy(url: str, source: Source) -> Iterator[Table]:
         raise SourceError(
             "SQLAlchemy does not know its address. Check how it starts, and install that database's dialect."
         ) from None
-    reading = False  # from then on, a driver's message may quote a value
+    is_reading_rows = False  # from then on, a driver's message may quote a value
     try:
         with engine.connect() as connection:
             table = AlchemyTable(connection, source)
-            reading = bool(table.selected)
+            is_reading_rows = bool(table.selected)
             yield table
     except sqlalchemy.exc.SQLAlchemyError as error:
-        told = "" if reading else str(getattr(error, "orig", "")).strip().partition("\n")[0]
-        why = told or type(error).__name__
+        detail = "" if is_reading_rows else str(getattr(error, "orig", "")).strip().partition("\n")[0]
+        why = detail or type(error).__name__
         raise SourceError(f"The database could not be read: {why.rstrip('.')}.") from None
 
 
@@ -71,13 +73,13 @@ class SQLiteTable(Table):
         described = self.connection.execute(f"SELECT * FROM {self.relation} LIMIT 0").description
         return [(column[0], None) for column in described]
 
-    def holds(self, column: str) -> str | None:
+    def find_comparison_kind(self, column: str) -> str | None:
         # Any text sorts after every number.
         select = f"SELECT max({self.quote(column)}) FROM {self.relation}"
-        return _kind(self.connection.execute(select).fetchone()[0])
+        return _infer_kind(self.connection.execute(select).fetchone()[0])
 
-    def fetch(self, since: Since | None) -> Iterator[Sequence[pa.Array]]:
-        return self.fetched(self.connection.execute(self.select(since)).fetchmany)
+    def fetch(self, since: CursorFilter | None) -> Iterator[Sequence[pa.Array]]:
+        return self.fetch_in_chunks(self.connection.execute(self.build_select(since)).fetchmany)
 
 
 class AlchemyTable(Table):
@@ -88,29 +90,29 @@ class AlchemyTable(Table):
     def quote(self, name: str) -> str:
         return str(self.connection.dialect.identifier_preparer.quote(name)).replace("%%", "%")
 
-    def literal(self, bound: Bound) -> str:
-        return "\0" if isinstance(bound, date) else super().literal(bound)
+    def format_literal(self, bound: FilterValue) -> str:
+        return "\0" if isinstance(bound, date) else super().format_literal(bound)
 
     def describe(self) -> list[tuple[str, str | None]]:
         with self._execute(f"SELECT * FROM {self.relation} WHERE 1 = 0") as result:
             return [(name, None) for name in list(result.keys())]
 
-    def holds(self, column: str) -> str | None:
-        return _kind(self._execute(f"SELECT max({self.quote(column)}) FROM {self.relation}").scalar())
+    def find_comparison_kind(self, column: str) -> str | None:
+        return _infer_kind(self._execute(f"SELECT max({self.quote(column)}) FROM {self.relation}").scalar())
 
-    def fetch(self, since: Since | None) -> Iterator[Sequence[pa.Array]]:
-        return self.fetched(self._execute(self.select(since), since and since.bound).fetchmany)
+    def fetch(self, since: CursorFilter | None) -> Iterator[Sequence[pa.Array]]:
+        return self.fetch_in_chunks(self._execute(self.build_select(since), since and since.bound).fetchmany)
 
-    def _execute(self, select: str, bound: Bound | None = None) -> Any:
+    def _execute(self, select: str, bound: FilterValue | None = None) -> Any:
         """Databases write times in many ways, so one is bound where `literal` left its mark."""
-        statement = driver("sqlalchemy", "sqlalchemy").text(
+        statement = import_driver("sqlalchemy", "sqlalchemy").text(
             select.replace(":", "\\:").replace("\0", ":bound")
         )
         statement = statement.bindparams(bound=bound) if "\0" in select else statement
         return self.connection.execute(statement, execution_options={"stream_results": True})
 
 
-def _kind(value: Any) -> str | None:
+def _infer_kind(value: Any) -> str | None:
     kinds = Kinds()
     kinds.note("", [value], {type(value)})
     return kinds().get("")

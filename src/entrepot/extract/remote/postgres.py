@@ -12,54 +12,58 @@ from pyarrow import csv
 
 from entrepot.errors import SourceError
 from entrepot.extract.files import limits
-from entrepot.extract.remote.addresses import checked, unreadable
-from entrepot.extract.remote.tables import Since, Table, driver
+from entrepot.extract.remote.addresses import make_address_error, require_encoded_password
+from entrepot.extract.remote.tables import CursorFilter, Table, import_driver
 from entrepot.project import Source
 
 if TYPE_CHECKING:
     from psycopg import Connection
 
-_SPELLING = """
+_OUTPUT_SETTINGS = """
     SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'iso_8601';
     SET extra_float_digits = 3; SET bytea_output = 'hex'"""
-_PATIENCE = {"connect_timeout": 30, "keepalives_idle": 60, "keepalives_interval": 10, "keepalives_count": 6}
+_TIMEOUTS = {"connect_timeout": 30, "keepalives_idle": 60, "keepalives_interval": 10, "keepalives_count": 6}
 _MONEY = 790
 KINDS = {16: "boolean", 1082: "date", 1114: "timestamp", 1184: "timestamp"}  # by the type's oid
 KINDS |= dict.fromkeys((20, 21, 23, 26, 700, 701, _MONEY, 1700), "number")
 # The classes of error whose messages name only objects and settings. Others may quote a value.
-_TELLING = ("08", "0A", "25", "28", "3D", "3F", "40", "42", "53", "55", "57", "58")
+_SAFE_TO_QUOTE = ("08", "0A", "25", "28", "3D", "3F", "40", "42", "53", "55", "57", "58")
 
 
 @contextmanager
-def connected(url: str) -> Iterator[Connection[Any]]:
+def connect(url: str) -> Iterator[Connection[Any]]:
     """In autocommit, and spelling values alike on every server. The driver's errors become `SourceError`."""
-    psycopg = driver("postgres", "psycopg")
+    psycopg = import_driver("postgres", "psycopg")
     try:
-        given = psycopg.conninfo.conninfo_to_dict(f"postgresql://{checked(url).partition('://')[2]}")
+        given = psycopg.conninfo.conninfo_to_dict(
+            f"postgresql://{require_encoded_password(url).partition('://')[2]}"
+        )
     except psycopg.Error:
-        raise unreadable("postgresql") from None
-    settings = {**_PATIENCE, "application_name": "entrepot", **given, "client_encoding": "UTF8"}
+        raise make_address_error("postgresql") from None
+    settings = {**_TIMEOUTS, "application_name": "entrepot", **given, "client_encoding": "UTF8"}
     with (
-        explained(),
+        translate_errors(),
         closing(psycopg.connect(autocommit=True, prepare_threshold=None, **settings)) as connection,
     ):
-        connection.execute(_SPELLING)
+        connection.execute(_OUTPUT_SETTINGS)
         yield connection
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     try:
         yield
-    except driver("postgres", "psycopg").Error as error:
-        told = error.sqlstate is None or error.sqlstate.startswith(_TELLING)
-        why = str(error).strip().partition("\n")[0] if told else f"{type(error).__name__} ({error.sqlstate})"
+    except import_driver("postgres", "psycopg").Error as error:
+        is_safe = error.sqlstate is None or error.sqlstate.startswith(_SAFE_TO_QUOTE)
+        why = (
+            str(error).strip().partition("\n")[0] if is_safe else f"{type(error).__name__} ({error.sqlstate})"
+        )
         raise SourceError(f"PostgreSQL could not be read: {why.rstrip('.')}.") from None
 
 
 @contextmanager
-def opened(url: str, source: Source) -> Iterator[Table]:
-    with connected(url) as connection:
+def open_table(url: str, source: Source) -> Iterator[Table]:
+    with connect(url) as connection:
         connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         yield PostgresTable(connection, source)
 
@@ -85,21 +89,23 @@ class PostgresTable(Table):
     def describe(self) -> list[tuple[str, str | None]]:
         return [(name, KINDS.get(oid)) for name, oid in self._types]
 
-    def spelled(self, column: str) -> str:
+    def value_sql(self, column: str) -> str:
         return self.quote(column) + ("::numeric" if (column, _MONEY) in self._types else "")
 
-    def fetch(self, since: Since | None) -> Iterator[Sequence[pa.Array]]:
+    def fetch(self, since: CursorFilter | None) -> Iterator[Sequence[pa.Array]]:
         block = bytearray()
-        with self.connection.cursor().copy(f"COPY ({self.select(since)}) TO STDOUT (FORMAT csv)") as copy:
+        with self.connection.cursor().copy(
+            f"COPY ({self.build_select(since)}) TO STDOUT (FORMAT csv)"
+        ) as copy:
             for row in copy:  # the server sends one whole row at a time
                 block += row
                 if len(block) > limits.CHUNK_BYTES:
-                    yield self._parsed(block)
+                    yield self._parse_csv(block)
                     block = bytearray()
         if block:
-            yield self._parsed(block)
+            yield self._parse_csv(block)
 
-    def _parsed(self, block: bytearray) -> list[pa.Array]:
+    def _parse_csv(self, block: bytearray) -> list[pa.Array]:
         names = [str(number) for number in range(len(self.selected))]
         table = csv.read_csv(
             pa.py_buffer(block),

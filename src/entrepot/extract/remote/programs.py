@@ -11,7 +11,7 @@ from typing import Any
 from entrepot.extract.delivery import Delivery, Position, Request, Rows
 from entrepot.extract.files.records import Flattener
 from entrepot.extract.remote import full_reads, generators, singer
-from entrepot.extract.remote.reads import Reading, digest, is_full, spooling
+from entrepot.extract.remote.reads import ReadResult, is_snapshot_due, open_spool, short_digest
 from entrepot.project import Source
 
 Program = Callable[[Request, str | None], Generator[Any, None, str | None]]
@@ -20,78 +20,80 @@ _SHORTEST_SECRET = 4
 
 
 @dataclass
-class _Run:
+class _ProgramRun:
     request: Request
     state: str | None = None
-    flat: Flattener = field(init=False)
+    flattener: Flattener = field(init=False)
 
     def __post_init__(self) -> None:
-        self.flat = Flattener(self.request.source)
+        self.flattener = Flattener(self.request.source)
 
-    def rows(self) -> Iterator[Rows]:
-        return self.flat.rows(self._records())
+    def read_rows(self) -> Iterator[Rows]:
+        return self.flattener.rows(self._read_records())
 
-    def _records(self) -> Iterator[Any]:
-        program: Program = singer.records if self.request.source.singer else generators.records
+    def _read_records(self) -> Iterator[Any]:
+        program: Program = singer.read_records if self.request.source.singer else generators.read_records
         self.state = (yield from program(self.request, self.state)) or self.state
 
 
 def deliveries(request: Request) -> Iterator[Delivery]:
-    source, now, before = request.source, request.workspace.now, request.position or {}
+    source, now, previous = request.source, request.workspace.now, request.position or {}
     name = source.python or source.stream or PurePath((source.singer or ("",))[0]).name
-    afresh = _Run(request)
+    from_start = _ProgramRun(request)
     if source.delivery == "snapshot":
-        yield from full_reads.deliveries(request, name, Reading(afresh.rows(), afresh.flat.columns))
+        yield from full_reads.deliveries(
+            request, name, ReadResult(from_start.read_rows(), from_start.flattener.columns)
+        )
         return
-    scope = digest(source.python, source.stream)
-    run = _Run(request, _restored(source, before) if before.get("scope") == scope else None)
-    with spooling(request) as spool:
-        for chunk in run.rows():
+    scope = short_digest(source.python, source.stream)
+    run = _ProgramRun(request, _restore_state(source, previous) if previous.get("scope") == scope else None)
+    with open_spool(request) as spool:
+        for chunk in run.read_rows():
             spool.add(chunk)
         seen = spool.fingerprint(spool)
-        position = {"scope": scope, "began": before.get("began", now().isoformat()), "seen": seen}
-        position |= _stored(source, run.state)
-        rows = () if seen == before.get("seen") and not request.full else spool
+        position = {"scope": scope, "began": previous.get("began", now().isoformat()), "seen": seen}
+        position |= _store_state(source, run.state)
+        rows = () if seen == previous.get("seen") and not request.full else spool
         yield Delivery(
-            name, now(), "changes", rows, live=True, position=position.copy, columns=run.flat.columns
+            name, now(), "changes", rows, live=True, position=position.copy, columns=run.flattener.columns
         )
     # One that keeps no state has said all that it will, and that may not be everything.
-    if run.state and is_full(request):
+    if run.state and is_snapshot_due(request):
         after = position | {"seen": None}
         yield Delivery(
             name,
             now(),
             "snapshot",
-            afresh.rows(),
+            from_start.read_rows(),
             live=True,
             position=after.copy,
-            columns=afresh.flat.columns,
+            columns=from_start.flattener.columns,
         )
 
 
-def _secrets(source: Source) -> dict[str, str]:
+def _find_secrets(source: Source) -> dict[str, str]:
     """Each `${NAME}` of its settings, with its value as JSON spells it. The longest first."""
     names = re.findall(r"\$\{(\w+)\}", repr((source.singer, source.config)))
     values = {
         f"${{{name}}}": json.dumps(os.environ.get(name, ""), ensure_ascii=False)[1:-1] for name in names
     }
-    long = [pair for pair in values.items() if len(pair[1]) >= _SHORTEST_SECRET]
-    return dict(sorted(long, key=lambda pair: -len(pair[1])))
+    long_enough = [pair for pair in values.items() if len(pair[1]) >= _SHORTEST_SECRET]
+    return dict(sorted(long_enough, key=lambda pair: -len(pair[1])))
 
 
-def _stored(source: Source, state: str | None) -> Position:
+def _store_state(source: Source, state: str | None) -> Position:
     """A program may copy a secret into its state. In the warehouse, only its name stands there."""
     if state is None:
         return {}
-    names = {value: name for name, value in _secrets(source).items()}
+    names = {value: name for name, value in _find_secrets(source).items()}
     masked = re.sub("|".join(map(re.escape, names)), lambda found: names[found[0]], state) if names else state
-    return {"state": masked} | ({"check": digest(state)[:6]} if masked != state else {})
+    return {"state": masked} | ({"check": short_digest(state)[:6]} if masked != state else {})
 
 
-def _restored(source: Source, position: Position) -> str | None:
+def _restore_state(source: Source, position: Position) -> str | None:
     """If a variable in it has changed since, the state might skip rows, and so is dropped."""
     if "check" not in position:
         return position.get("state")
-    values = _secrets(source)
+    values = _find_secrets(source)
     state = re.sub(r"\$\{\w+\}", lambda found: values.get(found[0], found[0]), position["state"])
-    return state if digest(state)[:6] == position["check"] else None
+    return state if short_digest(state)[:6] == position["check"] else None

@@ -15,17 +15,17 @@ from duckdb import DuckDBPyConnection
 
 from entrepot.engines.embedded import embedded
 from entrepot.extract.delivery import TEXT, Request, Rows
-from entrepot.extract.remote.selection import selected
+from entrepot.extract.remote.selection import select_headers
 from entrepot.project import Source
 from entrepot.sql import text
 
 
-class Reading(NamedTuple):
+class ReadResult(NamedTuple):
     rows: Iterable[Rows]  # nothing is asked of the source until they are iterated
     columns: Callable[[], Mapping[str, str]]
 
 
-def digest(*parts: object) -> str:
+def short_digest(*parts: object) -> str:
     return sha256(repr(parts).encode()).hexdigest()[:16]
 
 
@@ -44,7 +44,7 @@ class Spool:
         while self.file.tell() < end:
             yield pickle.load(self.file)
 
-    def content(self) -> bytes:
+    def content_digest(self) -> bytes:
         """A digest of all that was read, in its order: far quicker than a fingerprint."""
         self.file.seek(0)
         return file_digest(self.file, "sha256").digest()
@@ -55,7 +55,7 @@ class Spool:
         for chunk in filter(lambda chunk: len(chunk.lines), chunks):
             headers = chunk.values.schema.names
             fields = {
-                h: chunk.values.column(headers.index(h)) for h in sorted(selected(self.source, headers))
+                h: chunk.values.column(headers.index(h)) for h in sorted(select_headers(self.source, headers))
             }
             fields[TEXT] = chunk.marks.get(TEXT, pa.nulls(len(chunk.lines), pa.string()))
             rows = self.local.from_arrow(
@@ -65,11 +65,11 @@ class Spool:
                 f"{text(header)} || strlen(c{n}) || ':' || c{n}" for n, header in enumerate(fields)
             )
             total += rows.aggregate(f"sum(md5_number_lower(concat({row})))").fetchall()[0][0]
-        return digest(total)
+        return short_digest(total)
 
 
 @contextmanager
-def spooling(request: Request) -> Iterator[Spool]:
+def open_spool(request: Request) -> Iterator[Spool]:
     with (
         TemporaryFile(dir=request.scratch) as file,
         embedded(request.workspace.project, request.scratch) as local,
@@ -78,7 +78,7 @@ def spooling(request: Request) -> Iterator[Spool]:
         yield Spool(request.source, file, local)
 
 
-def is_full(request: Request) -> bool:
+def is_snapshot_due(request: Request) -> bool:
     """Whether to take a snapshot. Until there is one, the period counts from the first read."""
     began = (request.position or {}).get("began")
     last = request.last_snapshot or (began and datetime.fromisoformat(began))

@@ -17,24 +17,24 @@ from entrepot.extract.delivery import Request
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import as_json
 from entrepot.extract.files.records import loads
-from entrepot.extract.remote.variables import filled
+from entrepot.extract.remote.variables import expand_nested
 from entrepot.project.settings import nearest
 
-_SILENCE = 3600.0  # seconds
-_NEEDS: dict[str, dict[str, type]] = {
+_DEFAULT_TIMEOUT = 3600.0  # seconds
+_REQUIRED_FIELDS: dict[str, dict[str, type]] = {
     "RECORD": {"stream": str, "record": dict},
     "SCHEMA": {"stream": str},
     "BATCH": {"stream": str},
     "STATE": {"value": object},
 }
-_BY_HAND = "Its own messages may hold secrets and are not shown: run it by hand to see them."
+_RUN_BY_HAND = "Its own messages may hold secrets and are not shown: run it by hand to see them."
 
 
-def records(request: Request, state: str | None) -> Generator[Any, None, str | None]:
+def read_records(request: Request, state: str | None) -> Generator[Any, None, str | None]:
     wanted, streams = request.source.stream, dict[str, None]()
-    with _running(request, state) as lines:
+    with _run_tap(request, state) as lines:
         for number, line in enumerate(lines, start=1):
-            message = _message(line, number)
+            message = _parse_message(line, number)
             kind = message["type"].upper()
             if kind == "STATE":
                 state = as_json(message["value"]) if message["value"] else state
@@ -56,7 +56,7 @@ def records(request: Request, state: str | None) -> Generator[Any, None, str | N
     return state
 
 
-def _message(line: bytes, number: int) -> dict[str, Any]:
+def _parse_message(line: bytes, number: int) -> dict[str, Any]:
     if len(line) > limits.RECORD:
         raise SourceError(
             f"Line {number} of the tap's output is past the limit of {limits.RECORD // limits.MIB} MiB."
@@ -64,7 +64,8 @@ def _message(line: bytes, number: int) -> dict[str, Any]:
     try:
         message: dict[str, Any] = loads(line.decode()) if line.strip() else {"type": ""}
         if all(
-            isinstance(message[name], kind) for name, kind in _NEEDS.get(message["type"].upper(), {}).items()
+            isinstance(message[name], kind)
+            for name, kind in _REQUIRED_FIELDS.get(message["type"].upper(), {}).items()
         ):
             return message
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -75,43 +76,43 @@ def _message(line: bytes, number: int) -> dict[str, Any]:
 
 
 @contextmanager
-def _running(request: Request, state: str | None) -> Iterator[Iterator[bytes]]:
+def _run_tap(request: Request, state: str | None) -> Iterator[Iterator[bytes]]:
     """Its lines. Leaving the block raises unless it has ended well."""
     source = request.source
-    patience = source.timeout.total_seconds() if "timeout" in source.model_fields_set else _SILENCE
-    with TemporaryDirectory(dir=request.scratch) as private:
-        command = filled(source.singer)
-        for option, content in (("config", json.dumps(filled(source.config))), ("state", state)):
+    timeout = source.timeout.total_seconds() if "timeout" in source.model_fields_set else _DEFAULT_TIMEOUT
+    with TemporaryDirectory(dir=request.scratch) as private_folder:
+        command = expand_nested(source.singer)
+        for option, content in (("config", json.dumps(expand_nested(source.config))), ("state", state)):
             if content and f"--{option}" not in command:
-                file = Path(private, f"{option}.json")
+                file = Path(private_folder, f"{option}.json")
                 file.touch(0o600)
                 file.write_text(content, encoding="utf-8")
                 command += [f"--{option}", str(file)]
         command += ["--catalog", source.catalog] if source.catalog else []
         try:
-            tap = _started(command, request.workspace.folder)
+            tap = _start_tap(command, request.workspace.folder)
         except OSError as error:
             raise SourceError(
                 f"The tap {command[0]} cannot be started: {error.strerror}. Check singer."
             ) from None
-        with tap, _Watchdog(tap, patience) as watchdog:
+        with tap, _Watchdog(tap, timeout) as watchdog:
             assert tap.stdout
-            yield watchdog.lines(tap.stdout)
+            yield watchdog.read_lines(tap.stdout)
             tap.wait()
     if tap.returncode:
-        raise SourceError(f"The tap ended with status {tap.returncode}. {_BY_HAND}")
+        raise SourceError(f"The tap ended with status {tap.returncode}. {_RUN_BY_HAND}")
 
 
-def _started(command: list[str], folder: Path) -> subprocess.Popen[bytes]:
+def _start_tap(command: list[str], folder: Path) -> subprocess.Popen[bytes]:
     """A tap that is told to stop may end with status 0 and half of its rows. So a signal that this process
     would outlive, as under `--watch`, is kept from it."""
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    outlived = [
+    handled = [
         n
         for n, handler in handlers.items()
         if callable(handler) and handler is not signal.default_int_handler
     ]
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, outlived)  # which a child inherits
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, handled)  # which a child inherits
     try:
         return subprocess.Popen(
             command,
@@ -119,18 +120,18 @@ def _started(command: list[str], folder: Path) -> subprocess.Popen[bytes]:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            start_new_session=bool(outlived),
+            start_new_session=bool(handled),
         )
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
 
 
 class _Watchdog:
     """Ends a tap that has gone silent, or that is no longer listened to."""
 
-    def __init__(self, tap: subprocess.Popen[bytes], patience: float) -> None:
-        self.tap, self.patience = tap, patience
-        self.heard, self.done, self.bit = monotonic(), Event(), False
+    def __init__(self, tap: subprocess.Popen[bytes], timeout: float) -> None:
+        self.tap, self.timeout = tap, timeout
+        self.last_output, self.done, self.timed_out = monotonic(), Event(), False
 
     def __enter__(self) -> "_Watchdog":
         Thread(target=self._watch, daemon=True).start()
@@ -139,19 +140,19 @@ class _Watchdog:
     def __exit__(self, *_: object) -> None:
         self.done.set()
         self.tap.kill()
-        if self.bit:
+        if self.timed_out:
             raise SourceError(
-                f"The tap said nothing for {self.patience:g} seconds. If that is usual, raise timeout."
+                f"The tap said nothing for {self.timeout:g} seconds. If that is usual, raise timeout."
             )
 
-    def lines(self, output: IO[bytes]) -> Iterator[bytes]:
+    def read_lines(self, output: IO[bytes]) -> Iterator[bytes]:
         for line in iter(partial(output.readline, limits.RECORD + 1), b""):
-            self.heard = monotonic()
+            self.last_output = monotonic()
             yield line
 
     def _watch(self) -> None:
-        while not self.done.wait(max(0, self.heard + self.patience - monotonic())):
-            if monotonic() >= self.heard + self.patience:
-                self.bit = True
+        while not self.done.wait(max(0, self.last_output + self.timeout - monotonic())):
+            if monotonic() >= self.last_output + self.timeout:
+                self.timed_out = True
                 self.tap.kill()
                 return

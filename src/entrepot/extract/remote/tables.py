@@ -15,21 +15,21 @@ from entrepot.errors import SourceError
 from entrepot.extract.delivery import Rows
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import Kinds, spelled
-from entrepot.extract.remote.selection import matching, needed, selected
+from entrepot.extract.remote.selection import find_headers, list_required_columns, select_headers
 from entrepot.project import Source
 from entrepot.project.settings import nearest
 from entrepot.sql import quote, text
 
-Bound = date | Decimal | str  # a text is the ISO day from which to read times that are kept as text
-SILENCE = 3600  # seconds after which a server that says nothing is taken for lost
+FilterValue = date | Decimal | str  # a text is the ISO day from which to read times that are kept as text
+READ_TIMEOUT = 3600  # seconds after which a server that says nothing is taken for lost
 
 
-class Since(NamedTuple):
+class CursorFilter(NamedTuple):
     column: str
-    bound: Bound
+    bound: FilterValue
 
 
-def driver(extra: str, module: str) -> ModuleType:
+def import_driver(extra: str, module: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError:
@@ -41,28 +41,28 @@ class Table(ABC):
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._found = Kinds()  # of columns whose type only their values tell
+        self._inferred_kinds = Kinds()  # of columns whose type only their values tell
 
     @abstractmethod
     def describe(self) -> list[tuple[str, str | None]]:
         """Every column, with "number", "date", "timestamp" or "boolean" where its type is one."""
 
     @abstractmethod
-    def fetch(self, since: Since | None) -> Iterator[Sequence[pa.Array]]:
+    def fetch(self, since: CursorFilter | None) -> Iterator[Sequence[pa.Array]]:
         """The selected columns, in pieces of bounded size."""
 
     def quote(self, name: str) -> str:
         return quote(name)
 
-    def spelled(self, column: str) -> str:
+    def value_sql(self, column: str) -> str:
         """SQL for a column's value."""
         return self.quote(column)
 
-    def holds(self, column: str) -> str | None:
+    def find_comparison_kind(self, column: str) -> str | None:
         """The kind of value that a column can be compared with."""
         return self.kinds[column]
 
-    def literal(self, bound: Bound) -> str:
+    def format_literal(self, bound: FilterValue) -> str:
         return format(bound, "f") if isinstance(bound, Decimal) else text(str(bound))
 
     @cached_property
@@ -75,38 +75,38 @@ class Table(ABC):
     @cached_property
     def kinds(self) -> dict[str, str | None]:
         described = self.describe()
-        names = selected(self.source, [name for name, _ in described])
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise SourceError(f"The query gives {twice[0]} twice. Name one of them otherwise, with AS.")
+        names = select_headers(self.source, [name for name, _ in described])
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise SourceError(f"The query gives {repeated[0]} twice. Name one of them otherwise, with AS.")
         return dict(described)
 
     @cached_property
     def selected(self) -> list[str]:
         """The columns that are read, as the database names them."""
-        for name in needed(self.source):
+        for name in list_required_columns(self.source):
             optional = name in self.source.columns and self.source.columns[name].optional
             optional &= not (self.source.cursor and self.source.cursor.column == name)
-            if not optional and not matching(self.source, name, self.kinds):
+            if not optional and not find_headers(self.source, name, self.kinds):
                 raise SourceError(
                     f"{self.source.table or 'The query'} has no column {name}. {nearest(name, self.kinds)} "
                     "If it has another name there, give that as its header; if it may be missing, "
                     "declare it with optional = true."
                 )
-        return selected(self.source, list(self.kinds))
+        return select_headers(self.source, list(self.kinds))
 
-    def columns(self) -> dict[str, str]:
+    def column_kinds(self) -> dict[str, str]:
         """For `Delivery.columns`."""
-        return self._found() | {name: kind for name in self.selected if (kind := self.kinds[name])}
+        return self._inferred_kinds() | {name: kind for name in self.selected if (kind := self.kinds[name])}
 
-    def select(self, since: Since | None) -> str:
-        select = f"SELECT {', '.join(map(self.spelled, self.selected))} FROM {self.relation}"
+    def build_select(self, since: CursorFilter | None) -> str:
+        select = f"SELECT {', '.join(map(self.value_sql, self.selected))} FROM {self.relation}"
         if since is None:
             return select
         column = self.quote(since.column)
-        odd = f" OR {column} NOT LIKE '____-__-__%'" if isinstance(since.bound, str) else ""
-        return f"{select} WHERE {column} >= {self.literal(since.bound)} OR {column} IS NULL{odd}"
+        not_iso = f" OR {column} NOT LIKE '____-__-__%'" if isinstance(since.bound, str) else ""
+        return f"{select} WHERE {column} >= {self.format_literal(since.bound)} OR {column} IS NULL{not_iso}"
 
-    def rows(self, since: Since | None = None) -> Iterator[Rows]:
+    def read_rows(self, since: CursorFilter | None = None) -> Iterator[Rows]:
         """With no row, one empty chunk."""
         line = 1
         for columns in self.fetch(since):
@@ -114,20 +114,25 @@ class Table(ABC):
             yield Rows(values, pa.arange(line, line + len(values)))
             line += len(values)
         if line == 1:
-            nothing = [pa.nulls(0, pa.string())] * len(self.selected)
-            yield Rows(pa.record_batch(nothing, self.selected), pa.arange(0, 0))
+            empty = [pa.nulls(0, pa.string())] * len(self.selected)
+            yield Rows(pa.record_batch(empty, self.selected), pa.arange(0, 0))
 
-    def fetched(self, fetchmany: Callable[[int], Sequence[Sequence[Any]]]) -> Iterator[list[pa.Array]]:
+    def fetch_in_chunks(
+        self, fetchmany: Callable[[int], Sequence[Sequence[Any]]]
+    ) -> Iterator[list[pa.Array]]:
         """For drivers that give Python values. Wide rows are fetched few at a time."""
         size = 16
         while rows := fetchmany(size):
-            columns = list(map(self._texts, self.selected, zip(*rows, strict=True)))
-            taken = sum(column.nbytes for column in columns)
-            size = min(8 * size, limits.CHUNK_CELLS // len(columns), size * limits.CHUNK_BYTES // taken) or 1
+            columns = list(map(self._convert_to_text, self.selected, zip(*rows, strict=True)))
+            chunk_bytes = sum(column.nbytes for column in columns)
+            size = (
+                min(8 * size, limits.CHUNK_CELLS // len(columns), size * limits.CHUNK_BYTES // chunk_bytes)
+                or 1
+            )
             yield columns
 
-    def _texts(self, column: str, values: Sequence[Any]) -> pa.Array:
+    def _convert_to_text(self, column: str, values: Sequence[Any]) -> pa.Array:
         types = set(map(type, values))
         if not self.kinds[column]:
-            self._found.note(column, values, types)
+            self._inferred_kinds.note(column, values, types)
         return pa.array(values if types <= {str, type(None)} else list(map(spelled, values)), pa.string())

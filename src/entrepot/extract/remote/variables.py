@@ -5,12 +5,12 @@ from typing import Any
 from entrepot.secrets import expand
 
 
-def filled(setting: Any) -> Any:
+def expand_nested(setting: Any) -> Any:
     """As JSON: TOML's dates and times become ISO 8601 texts."""
     if isinstance(setting, dict):
-        return {name: filled(inner) for name, inner in setting.items()}
+        return {name: expand_nested(inner) for name, inner in setting.items()}
     if isinstance(setting, list | tuple):
-        return [filled(inner) for inner in setting]
+        return [expand_nested(inner) for inner in setting]
     if isinstance(setting, str):
         return expand(setting)
     return setting.isoformat() if hasattr(setting, "isoformat") else setting

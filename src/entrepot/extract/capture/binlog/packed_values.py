@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-Spell = Callable[[bytes], Any]
+Formatter = Callable[[bytes], Any]
 
 _DIGITS_SIZE = (0, 1, 1, 2, 2, 3, 3, 4, 4, 4)
 
 
-def decimal(precision: int, scale: int) -> tuple[int, Spell]:
+def make_decimal_formatter(precision: int, scale: int) -> tuple[int, Formatter]:
     """Digits go in groups of nine, outward from the point. A negative number has every bit inverted."""
     whole = precision - scale
     groups = [n for n in (whole % 9, *[9] * (whole // 9), *[9] * (scale // 9), scale % 9) if n]
@@ -18,7 +18,7 @@ def decimal(precision: int, scale: int) -> tuple[int, Spell]:
         shift -= 8 * _DIGITS_SIZE[digits]
         steps.append((shift, (1 << 8 * _DIGITS_SIZE[digits]) - 1, 10**digits))
 
-    def spell(data: bytes) -> str:
+    def format_decimal(data: bytes) -> str:
         bits, number = int.from_bytes(data) ^ sign, 0
         if negative := bits >= sign:
             bits = ~bits
@@ -27,14 +27,14 @@ def decimal(precision: int, scale: int) -> tuple[int, Spell]:
         text = str(number).zfill(scale + 1)
         return "-" * negative + (f"{text[:-scale]}.{text[-scale:]}" if scale else text)
 
-    return size, spell
+    return size, format_decimal
 
 
 def format_fraction(microseconds: int, digits: int) -> str:
     return f".{microseconds:06}"[: digits + 1] if digits else ""
 
 
-def wall_clock(packed: int, digits: int) -> str:
+def format_datetime(packed: int, digits: int) -> str:
     """A zero date stays one, for its column to refuse or to call missing."""
     n = packed >> 24
     year, month = divmod(n >> 22, 13)
@@ -42,7 +42,7 @@ def wall_clock(packed: int, digits: int) -> str:
     return f"{day} {n >> 12 & 31:02}:{n >> 6 & 63:02}:{n & 63:02}{format_fraction(packed & 0xFFFFFF, digits)}"
 
 
-def duration(packed: int, digits: int) -> str:
+def format_time(packed: int, digits: int) -> str:
     n, microseconds = divmod(abs(packed), 1 << 24)
     fraction = format_fraction(microseconds, digits)
     return f"{'-' * (packed < 0)}{n >> 12:02}:{n >> 6 & 63:02}:{n & 63:02}{fraction}"

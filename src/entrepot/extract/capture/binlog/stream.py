@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from struct import Struct, pack
 from typing import Any
 
-from entrepot.extract.capture.binlog.tables import Bytes
-from entrepot.extract.remote.tables import driver
+from entrepot.extract.capture.binlog.tables import ByteReader
+from entrepot.extract.remote.tables import import_driver
 
-QUERY, ROTATE, DESCRIPTION, TABLE_MAP, PAYLOAD, PACKED_QUERY = 2, 4, 15, 19, 40, 165
-HEADER = 19
-header = Struct("<IBIII").unpack_from
+QUERY, ROTATE, FORMAT_DESCRIPTION, TABLE_MAP, PAYLOAD, COMPRESSED_QUERY = 2, 4, 15, 19, 40, 165
+HEADER_SIZE = 19
+unpack_header = Struct("<IBIII").unpack_from
 """An event's time in seconds, type, server, size, and the offset of its end."""
 _DUMP, _STOP_AT_END = 18, 1
 _FULL_PACKET = 0xFFFFFF
@@ -28,24 +28,24 @@ def dump(connection: Any, file: str, offset: int) -> Iterator[bytes]:
         end = None if cursor.fetchone()[0] == "NONE" else -4
     # With no server id, no replica is taken for a former self of ours and cut off.
     connection._execute_command(_DUMP, pack("<IHI", offset, _STOP_AT_END, 0) + file.encode())
-    for packet in _packets(connection):
+    for packet in _read_packets(connection):
         kind = packet[5]
-        if kind == DESCRIPTION:
+        if kind == FORMAT_DESCRIPTION:
             end = -4 if packet[-5] else None
         if kind == PAYLOAD:
-            yield from _transaction(packet[1:end])
+            yield from _unpack_transaction(packet[1:end])
         else:
             yield packet[1:end]
 
 
-def inflated(data: bytes, at: int) -> bytes:
+def decompress(data: bytes, at: int) -> bytes:
     """MariaDB's compression: a byte that tells the width of a length, the length, then zlib."""
     return zlib.decompress(data[at + 1 + (data[at] & 7) :])
 
 
-def _packets(connection: Any) -> Iterator[bytes]:
+def _read_packets(connection: Any) -> Iterator[bytes]:
     """The driver's own reader takes longer over a packet than we do over its rows."""
-    errors, read, pieces = driver("mysql", "pymysql.err"), connection._rfile.read, list[bytes]()
+    errors, read, pieces = import_driver("mysql", "pymysql.err"), connection._rfile.read, list[bytes]()
     while True:
         try:
             head = read(4)
@@ -67,14 +67,14 @@ def _packets(connection: Any) -> Iterator[bytes]:
         yield packet
 
 
-def _transaction(event: bytes) -> Iterator[bytes]:
+def _unpack_transaction(event: bytes) -> Iterator[bytes]:
     """MySQL's compression: a whole transaction's events, in zstd."""
     import pyarrow as pa
 
-    body, told = Bytes(event, HEADER), {}
-    while kind := body.number():
-        told[kind] = Bytes(body.counted()).number()
+    body, fields = ByteReader(event, HEADER_SIZE), {}
+    while kind := body.read_number():
+        fields[kind] = ByteReader(body.read_counted()).read_number()
     packed = pa.BufferReader(event[body.at :])
-    with pa.CompressedInputStream(packed, "zstd") if _PAYLOAD_UNPACKED_SIZE in told else packed as events:
-        while head := events.read(HEADER):
-            yield head + events.read(header(head)[3] - HEADER)
+    with pa.CompressedInputStream(packed, "zstd") if _PAYLOAD_UNPACKED_SIZE in fields else packed as events:
+        while head := events.read(HEADER_SIZE):
+            yield head + events.read(unpack_header(head)[3] - HEADER_SIZE)

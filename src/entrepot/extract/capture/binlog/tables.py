@@ -11,12 +11,12 @@ from entrepot.extract.capture.log_reader import Change
 _ONE_BYTE = (types.FLOAT, types.DOUBLE, types.TIMESTAMP, types.DATETIME, types.TIME)
 _ONE_BYTE_BLOBS = (types.BLOB, types.GEOMETRY, types.JSON, types.VECTOR)
 _NUMBERS = (*types.INTEGERS, types.FLOAT, types.DOUBLE, types.DECIMAL, types.YEAR)
-_SIGNEDNESS, _USUAL_CHARSET, _CHARSETS, _NAMES, _SETS, _ENUMS = 1, 2, 3, 4, 5, 6
-_USUAL_MEMBER_CHARSET, _MEMBER_CHARSETS = 10, 11
+_SIGNEDNESS, _DEFAULT_CHARSET, _CHARSETS, _NAMES, _SETS, _ENUMS = 1, 2, 3, 4, 5, 6
+_DEFAULT_MEMBER_CHARSET, _MEMBER_CHARSETS = 10, 11
 _Image = list[tuple[int, Read | int]]  # for each column that is sent, its place and its reader
 
 
-class Bytes:
+class ByteReader:
     """Read from front to back."""
 
     def __init__(self, data: bytes, at: int = 0) -> None:
@@ -29,54 +29,54 @@ class Bytes:
         self.at += size
         return self.data[self.at - size : self.at]
 
-    def number(self) -> int:
+    def read_number(self) -> int:
         first = self.take(1)[0]
         return first if first < 251 else int.from_bytes(self.take({252: 2, 253: 3}.get(first, 8)), "little")
 
-    def counted(self) -> bytes:
-        return self.take(self.number())
+    def read_counted(self) -> bytes:
+        return self.take(self.read_number())
 
-    def numbers(self) -> Iterator[int]:
+    def read_numbers(self) -> Iterator[int]:
         while self:
-            yield self.number()
+            yield self.read_number()
 
 
-def fields_of(table_map: Bytes, charsets: Mapping[int, str], is_mariadb: bool) -> list[Field]:
+def read_fields(table_map: ByteReader, charsets: Mapping[int, str], is_mariadb: bool) -> list[Field]:
     """Reads on from just past the table's name."""
-    kinds, sizes = table_map.counted(), Bytes(table_map.counted())
-    fields = [_field(kind, sizes) for kind in kinds]
+    kinds, sizes = table_map.read_counted(), ByteReader(table_map.read_counted())
+    fields = [_read_field(kind, sizes) for kind in kinds]
     table_map.take((len(fields) + 7) // 8)
-    told: dict[int, bytes] = {}
+    metadata: dict[int, bytes] = {}
     while table_map:
         kind = table_map.take(1)[0]
-        told[kind] = table_map.counted()
-    if _NAMES not in told:
+        metadata[kind] = table_map.read_counted()
+    if _NAMES not in metadata:
         raise Undecodable("rows that were written with no column names")
-    names, signs = Bytes(told[_NAMES]), told.get(_SIGNEDNESS, b"")
+    names, signs = ByteReader(metadata[_NAMES]), metadata.get(_SIGNEDNESS, b"")
     for field in fields:
-        field.name = names.counted().decode()
-    for place, field in enumerate(f for f in fields if f.type in _NUMBERS):
-        field.unsigned = bool(signs[place // 8] << place % 8 & 128)
+        field.name = names.read_counted().decode()
+    for index, field in enumerate(f for f in fields if f.type in _NUMBERS):
+        field.unsigned = bool(signs[index // 8] << index % 8 & 128)
     texts = (types.VARCHAR, types.STRING, types.BLOB, types.GEOMETRY if is_mariadb else types.VECTOR)
-    for group, usual, each in (
-        (texts, _USUAL_CHARSET, _CHARSETS),
-        ((types.ENUM, types.SET), _USUAL_MEMBER_CHARSET, _MEMBER_CHARSETS),
+    for group, default, per_column in (
+        (texts, _DEFAULT_CHARSET, _CHARSETS),
+        ((types.ENUM, types.SET), _DEFAULT_MEMBER_CHARSET, _MEMBER_CHARSETS),
     ):
-        these = [field for field in fields if field.type in group]
-        collations = list(Bytes(told.get(each) or told.get(usual, b"")).numbers())
-        if usual in told:  # the usual one, then the places and collations of the others
+        group_fields = [field for field in fields if field.type in group]
+        collations = list(ByteReader(metadata.get(per_column) or metadata.get(default, b"")).read_numbers())
+        if default in metadata:  # the usual one, then the places and collations of the others
             others = dict(zip(collations[1::2], collations[2::2], strict=True))
-            collations = [others.get(place, collations[0]) for place in range(len(these))]
-        for field, collation in zip(these, collations, strict=True):
+            collations = [others.get(index, collations[0]) for index in range(len(group_fields))]
+        for field, collation in zip(group_fields, collations, strict=True):
             field.charset = charsets[collation]
     for kind, listed in ((types.SET, _SETS), (types.ENUM, _ENUMS)):
-        members = Bytes(told.get(listed, b""))
+        members = ByteReader(metadata.get(listed, b""))
         for field in (field for field in fields if field.type == kind):
-            field.members = [members.counted() for _ in range(members.number())]
+            field.members = [members.read_counted() for _ in range(members.read_number())]
     return fields
 
 
-def _field(kind: int, sizes: Bytes) -> Field:
+def _read_field(kind: int, sizes: ByteReader) -> Field:
     if kind in _ONE_BYTE or kind in _ONE_BYTE_BLOBS:
         return Field(kind, sizes.take(1)[0])
     if kind in (*types.INTEGERS, types.DATE, types.YEAR):
@@ -98,56 +98,56 @@ class Layout:
         """`selected` has the columns' types in SQL. One that the table lacked at the time is left out,
         and so are all but the `keys` of a row as it was before."""
         self.width, self.bitmap_size = len(selected), (len(fields) + 7) // 8
-        places = {name: place for place, name in enumerate(selected)}
-        passed: _Image = [(-1, values.reader(field, None)) for field in fields]
+        indexes = {name: index for index, name in enumerate(selected)}
+        skipped: _Image = [(-1, values.make_reader(field, None)) for field in fields]
         self._new = [
-            (places[f.name], values.reader(f, selected[f.name])) if f.name in selected else passed[n]
+            (indexes[f.name], values.make_reader(f, selected[f.name])) if f.name in selected else skipped[n]
             for n, f in enumerate(fields)
         ]
-        self._old = [self._new[n] if field.name in keys else passed[n] for n, field in enumerate(fields)]
-        self._needed = sum(1 << n for n, field in enumerate(fields) if field.name in selected)
+        self._old = [self._new[n] if field.name in keys else skipped[n] for n, field in enumerate(fields)]
+        self._selected_bits = sum(1 << n for n, field in enumerate(fields) if field.name in selected)
         self._images: dict[tuple[bytes, bool], _Image] = {}
 
-    def changes(self, data: bytes, at: int, has_old: bool, has_new: bool) -> Iterator[Change]:
+    def read_changes(self, data: bytes, at: int, has_old: bool, has_new: bool) -> Iterator[Change]:
         """From the bitmaps of the columns that are sent, at `at`, to the end of the data."""
-        first = second = self._image(data, at, has_old)
+        first = second = self._get_image(data, at, has_old)
         at += self.bitmap_size
         if has_old and has_new:
-            second = self._image(data, at, False)
+            second = self._get_image(data, at, False)
             at += self.bitmap_size
         old = new = None
         while at < len(data):
             start = at
             if has_old:
-                old, at = self._row(first, data, at)
+                old, at = self._read_row(first, data, at)
             if has_new:
-                new, at = self._row(second, data, at)
+                new, at = self._read_row(second, data, at)
             yield old, new, at - start
 
-    def is_whole(self, data: bytes, at: int) -> bool:
+    def has_all_columns(self, data: bytes, at: int) -> bool:
         """Whether the bitmap has every selected column that the table has."""
-        return not self._needed & ~int.from_bytes(data[at : at + self.bitmap_size], "little")
+        return not self._selected_bits & ~int.from_bytes(data[at : at + self.bitmap_size], "little")
 
-    def _image(self, data: bytes, at: int, is_old: bool) -> _Image:
+    def _get_image(self, data: bytes, at: int, is_old: bool) -> _Image:
         bitmap = data[at : at + self.bitmap_size]
         if (bitmap, is_old) not in self._images:
             sent, readers = int.from_bytes(bitmap, "little"), self._old if is_old else self._new
             self._images[bitmap, is_old] = [reader for n, reader in enumerate(readers) if sent >> n & 1]
         return self._images[bitmap, is_old]
 
-    def _row(self, image: _Image, data: bytes, start: int) -> tuple[Cells, int]:
+    def _read_row(self, image: _Image, data: bytes, start: int) -> tuple[Cells, int]:
         at = start + (len(image) + 7) // 8
         nulls = int.from_bytes(data[start:at], "little")
         cells: Cells = [...] * (self.width + 1)  # the last takes those that are not selected
-        for place, read in image:
+        for index, read in image:
             if nulls & 1:
-                cells[place] = None
+                cells[index] = None
             elif isinstance(read, int):
                 start = at + read
                 at = start + (data[at] if read == 1 else data[at] + 256 * data[at + 1])
-                cells[place] = data[start:at]
+                cells[index] = data[start:at]
             else:
-                cells[place], at = read(data, at)
+                cells[index], at = read(data, at)
             nulls >>= 1
         cells.pop()
         return cells, at

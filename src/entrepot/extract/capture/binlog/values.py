@@ -13,11 +13,11 @@ from uuid import UUID
 
 from entrepot.extract.capture.binlog import column_types as types
 from entrepot.extract.capture.binlog.packed_values import (
-    Spell,
-    decimal,
-    duration,
+    Formatter,
+    format_datetime,
     format_fraction,
-    wall_clock,
+    format_time,
+    make_decimal_formatter,
 )
 
 Read = Callable[[bytes, int], tuple[Any, int]]  # a value, and where the next one starts
@@ -31,7 +31,7 @@ _CODECS = {
 }
 _CODECS |= {"latin7": "iso8859-13", "utf16le": "utf-16-le"}
 _LATIN1 = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
-_ADDRESSES: dict[str, Spell] = {  # MariaDB logs these as plain bytes
+_BINARY_TYPES: dict[str, Formatter] = {  # MariaDB logs these as plain bytes
     "uuid": lambda data: str(UUID(bytes=data)),
     "inet4": lambda data: str(IPv4Address(data)),
     "inet6": lambda data: f"::ffff:{v4}" if (v4 := IPv6Address(data).ipv4_mapped) else str(IPv6Address(data)),
@@ -55,28 +55,30 @@ class Field:
     name: str = ""
 
 
-def reader(field: Field, declared: str | None) -> Read | int:
+def make_reader(field: Field, declared: str | None) -> Read | int:
     """`declared` is the column's type in SQL, or None if its values are only to be passed over.
 
     Text that needs no decoding is most of a log. For it, the answer is just the width of its length.
     """
     if field.type in (types.VARCHAR, types.STRING):
-        return _counted(1 if field.size < 256 else 2, declared and _text(field, declared))
+        return _make_counted_reader(
+            1 if field.size < 256 else 2, declared and _make_text_formatter(field, declared)
+        )
     if field.type in (types.BLOB, types.GEOMETRY, types.VECTOR):
-        return _counted(field.size, declared and _text(field, declared))
+        return _make_counted_reader(field.size, declared and _make_text_formatter(field, declared))
     if field.type == types.JSON:
-        from entrepot.extract.capture.binlog.json_values import json_text
+        from entrepot.extract.capture.binlog.json_values import format_json
 
-        return _counted(field.size, declared and json_text)
+        return _make_counted_reader(field.size, declared and format_json)
     if field.type in types.INTEGERS and "zerofill" not in (declared or ""):
-        return _integer(types.INTEGERS[field.type], not field.unsigned)
-    size, spell = _fixed(field, declared or "")
+        return _make_integer_reader(types.INTEGERS[field.type], not field.unsigned)
+    size, formatter = _make_fixed_formatter(field, declared or "")
     if declared is None:
         return lambda data, at: (None, at + size)
-    return lambda data, at: (spell(data[at : at + size]), at + size)
+    return lambda data, at: (formatter(data[at : at + size]), at + size)
 
 
-def _integer(size: int, signed: bool) -> Read:
+def _make_integer_reader(size: int, signed: bool) -> Read:
     if size == 3:
         return lambda data, at: (str(int.from_bytes(data[at : at + 3], "little", signed=signed)), at + 3)
     code = {1: "b", 2: "h", 4: "i", 8: "q"}[size]
@@ -84,27 +86,30 @@ def _integer(size: int, signed: bool) -> Read:
     return lambda data, at: (str(unpack_from(data, at)[0]), at + size)
 
 
-def _counted(width: int, spell: Any) -> Read | int:
-    if not spell and width <= 2:
+def _make_counted_reader(width: int, formatter: Any) -> Read | int:
+    if not formatter and width <= 2:
         return width
 
     def read(data: bytes, at: int) -> tuple[Any, int]:
         start = at + width
-        end = start + _little(data[at:start])
-        return spell(data[start:end]) if spell else data[start:end], end
+        end = start + _little_endian(data[at:start])
+        return formatter(data[start:end]) if formatter else data[start:end], end
 
     return read
 
 
-def _text(field: Field, declared: str) -> Spell | None:
+def _make_text_formatter(field: Field, declared: str) -> Formatter | None:
     """None where the bytes are UTF-8 already."""
     if field.charset.startswith("utf8") or field.charset == "ascii":
         return None
     if field.charset == "latin1":
         return lambda data: codecs.charmap_decode(data, "strict", _LATIN1)[0]
     if field.charset == "binary":  # the log drops the zeros that pad a BINARY(n)
-        size, spell = field.size if field.type == types.STRING else 0, _ADDRESSES.get(declared, b64encode)
-        return lambda data: spell(data.ljust(size, b"\0"))
+        size, formatter = (
+            field.size if field.type == types.STRING else 0,
+            _BINARY_TYPES.get(declared, b64encode),
+        )
+        return lambda data: formatter(data.ljust(size, b"\0"))
     try:
         codec = codecs.lookup(_CODECS.get(field.charset, field.charset)).name
     except LookupError:
@@ -112,45 +117,49 @@ def _text(field: Field, declared: str) -> Spell | None:
     return lambda data: data.decode(codec)
 
 
-def _fixed(field: Field, declared: str) -> tuple[int, Spell]:
+def _make_fixed_formatter(field: Field, declared: str) -> tuple[int, Formatter]:
     kind, digits, fraction = field.type, field.size, (field.size + 1) // 2
     if kind in types.INTEGERS:
         width = int(declared.partition("(")[2].partition(")")[0] or 0)
-        return types.INTEGERS[kind], lambda data: str(_little(data)).zfill(width)
+        return types.INTEGERS[kind], lambda data: str(_little_endian(data)).zfill(width)
     if kind in (types.ENUM, types.SET):
-        spell = _text(field, "") if declared else None
-        members = [spell(member) if spell else member.decode(errors="replace") for member in field.members]
+        formatter = _make_text_formatter(field, "") if declared else None
+        members = [
+            formatter(member) if formatter else member.decode(errors="replace") for member in field.members
+        ]
         if kind == types.ENUM:
-            return field.size, lambda data: members[_little(data) - 1] if any(data) else ""
-        return field.size, lambda data: ",".join(m for i, m in enumerate(members) if _little(data) >> i & 1)
-    readers: dict[int, tuple[int, Spell]] = {
-        types.FLOAT: (4, _float),
+            return field.size, lambda data: members[_little_endian(data) - 1] if any(data) else ""
+        return field.size, lambda data: ",".join(
+            m for i, m in enumerate(members) if _little_endian(data) >> i & 1
+        )
+    formatters: dict[int, tuple[int, Formatter]] = {
+        types.FLOAT: (4, _format_float),
         types.DOUBLE: (8, lambda data: repr(unpack("<d", data)[0]).removesuffix(".0")),
         types.YEAR: (1, lambda data: str(data[0] + 1900) if data[0] else "0000"),
-        types.DATE: (3, _date),
+        types.DATE: (3, _format_date),
         types.BIT: (field.size, lambda data: str(int.from_bytes(data))),
-        types.TIMESTAMP: (4 + fraction, lambda data: _timestamp(data, digits)),
-        types.DATETIME: (5 + fraction, lambda data: wall_clock(_packed(data, 5), digits)),
-        types.TIME: (3 + fraction, lambda data: duration(_packed(data, 3), digits)),
+        types.TIMESTAMP: (4 + fraction, lambda data: _format_timestamp(data, digits)),
+        types.DATETIME: (5 + fraction, lambda data: format_datetime(_unpack_time(data, 5), digits)),
+        types.TIME: (3 + fraction, lambda data: format_time(_unpack_time(data, 3), digits)),
     }
     if kind == types.DECIMAL:
-        return decimal(field.size, field.scale)
-    if kind not in readers:
+        return make_decimal_formatter(field.size, field.scale)
+    if kind not in formatters:
         raise Undecodable(f"a column of the type numbered {kind}")
-    return readers[kind]
+    return formatters[kind]
 
 
-def _little(data: bytes) -> int:
+def _little_endian(data: bytes) -> int:
     return int.from_bytes(data, "little")
 
 
 @lru_cache(maxsize=2**16)
-def _date(data: bytes) -> str:
-    number = _little(data)
+def _format_date(data: bytes) -> str:
+    number = _little_endian(data)
     return f"{number >> 9:04}-{number >> 5 & 15:02}-{number & 31:02}"
 
 
-def _float(data: bytes) -> str:
+def _format_float(data: bytes) -> str:
     """With the fewest digits that give the same float."""
     (number,) = unpack("<f", data)
     for digits in range(6, 9):
@@ -160,13 +169,17 @@ def _float(data: bytes) -> str:
     return f"{number:.9g}"
 
 
-def _packed(data: bytes, whole: int) -> int:
+def _unpack_time(data: bytes, whole_size: int) -> int:
     """A signed time: its fields, then 24 bits of microseconds."""
-    number, rest = int.from_bytes(data) - (1 << 8 * len(data) - 1), len(data) - whole
+    number, rest = int.from_bytes(data) - (1 << 8 * len(data) - 1), len(data) - whole_size
     fields, fraction = divmod(abs(number), 1 << 8 * rest)
     return ((fields << 24) + fraction * int(100 ** (3 - rest))) * (-1 if number < 0 else 1)
 
 
-def _timestamp(data: bytes, digits: int) -> str:
-    clock = strftime("%Y-%m-%d %H:%M:%S", gmtime(int.from_bytes(data[:4]))) if any(data) else wall_clock(0, 0)
+def _format_timestamp(data: bytes, digits: int) -> str:
+    clock = (
+        strftime("%Y-%m-%d %H:%M:%S", gmtime(int.from_bytes(data[:4])))
+        if any(data)
+        else format_datetime(0, 0)
+    )
     return f"{clock}{format_fraction(int.from_bytes(data[4:]) * 100 ** (7 - len(data)), digits)}+00:00"

@@ -11,92 +11,108 @@ from entrepot.extract.delivery import Request, Rows
 from entrepot.extract.files.cells import Kinds, Number
 from entrepot.extract.files.records import Flattener, Item
 from entrepot.extract.remote.cursor_formats import NUMBER, PER_SECOND, Bound
-from entrepot.extract.remote.http.paging import Walk
-from entrepot.extract.remote.http.session import Question, session
-from entrepot.extract.remote.reads import Reading
+from entrepot.extract.remote.http.paging import Pager
+from entrepot.extract.remote.http.session import PageRequest, open_session
+from entrepot.extract.remote.reads import ReadResult
 from entrepot.project import Source
 from entrepot.secrets import expand
 
-_UNCOUNTED = "If the API's counts do not mean that, set total = false."
+_TOTAL_ADVICE = "If the API's counts do not mean that, set total = false."
 
 
-def read(request: Request, bound: Bound | None) -> Reading:
+def read(request: Request, bound: Bound | None) -> ReadResult:
     source, kinds = request.source, Kinds()
 
-    def rows() -> Iterator[Rows]:
-        with session(source) as opened:
-            walk = Walk(source, opened, _filtered(opened.first, source, bound))
-            flat = Flattener(source, kinds=kinds)
+    def read_rows() -> Iterator[Rows]:
+        with open_session(source) as session:
+            pager = Pager(source, session, _apply_cursor(session.first, source, bound))
+            flattener = Flattener(source, kinds=kinds)
             try:
-                yield from flat.chunks(_items(walk, flat))
+                yield from flattener.chunks(_read_items(pager, flattener))
             except UnreadableDelivery as error:  # nobody can send it again, so it is no batch to reject
                 raise SourceError(f"The API's reply cannot be read. {error}") from None
 
-    return Reading(rows(), kinds)
+    return ReadResult(read_rows(), kinds)
 
 
-def _filtered(question: Question, source: Source, bound: Bound | None) -> Question:
+def _apply_cursor(page_request: PageRequest, source: Source, bound: Bound | None) -> PageRequest:
     cursor = source.cursor
     if not cursor or not (bound or cursor.start):
-        return question
+        return page_request
     value = bound.text if bound else expand(cursor.start or "", secret=False)
     if bound and bound.time and cursor.format:
-        value = _formatted(bound.time, cursor.format, ZoneInfo(source.timezone or "UTC"))
-    return question.giving(cursor.parameter or "", Number(value) if re.fullmatch(NUMBER, value) else value)
+        value = _format_time(bound.time, cursor.format, ZoneInfo(source.timezone or "UTC"))
+    return page_request.with_parameter(
+        cursor.parameter or "", Number(value) if re.fullmatch(NUMBER, value) else value
+    )
 
 
-def _formatted(time: datetime, pattern: str, zone: ZoneInfo) -> str:
+def _format_time(time: datetime, pattern: str, zone: ZoneInfo) -> str:
     time = time if time.tzinfo else time.replace(tzinfo=zone)
     if pattern in PER_SECOND:
         return str(int(time.timestamp()) * PER_SECOND[pattern])
     return time.astimezone(UTC if pattern.endswith("Z") else zone).strftime(pattern)
 
 
-def _items(walk: Walk, flat: Flattener) -> Iterator[Item]:
-    source = walk.source
+def _read_items(pager: Pager, flattener: Flattener) -> Iterator[Item]:
+    source = pager.source
     keys: set[int] = set()
-    again = 0  # records whose key an earlier page had
-    for page in walk:
-        own = [_key(fields, page.expected.key) for fields in page.declared]
-        again += sum(key in keys for key in own)
-        keys.update(own)
-        size = len(str(page.listed)) // len(own)
-        yield from (item._replace(size=size) for item in flat.items(page.reply.document, page.path))
+    repeats = 0  # records whose key an earlier page had
+    for page in pager:
+        page_keys = [_hash_key(fields, page.expected.key) for fields in page.declared]
+        repeats += sum(key in keys for key in page_keys)
+        keys.update(page_keys)
+        size = len(str(page.listed)) // len(page_keys)
+        yield from (item._replace(size=size) for item in flattener.items(page.reply.document, page.path))
     if source.total is not False:
-        _insist_on_all(walk, len(keys) if source.delivery == "snapshot" else walk.listed - again, again)
+        _require_all_records(
+            pager, len(keys) if source.delivery == "snapshot" else pager.record_count - repeats, repeats
+        )
 
 
-def _key(fields: dict[str, Any], key: set[str]) -> int:
+def _hash_key(fields: dict[str, Any], key: set[str]) -> int:
     """A hash of an object's key, or of all of it where it has not the whole key."""
     return hash(repr([fields[name] for name in key] if fields.keys() >= key else fields))
 
 
-def _insist_on_all(walk: Walk, read: int, again: int) -> None:
-    source, paging = walk.source, walk.source.paging
+def _require_all_records(pager: Pager, read_count: int, repeats: int) -> None:
+    source, paging = pager.source, pager.source.paging
     # A token keeps its place when rows come and go. Other ways may count rows, and then skip some.
-    total = (min if paging and paging.token else max)(walk.totals, default=None)
-    total = max(walk.totals) if walk.unfinished and walk.totals else total
-    short = total is not None and read < total
-    counts = bool(paging and (paging.page or paging.offset))
-    shifted = short if total is not None else counts and bool(again or walk.doubled)
-    if again and shifted and walk.listed >= (total or 0) and source.delivery == "changes" and _stands(walk):
+    total = (min if paging and paging.token else max)(pager.totals, default=None)
+    total = max(pager.totals) if pager.is_unfinished and pager.totals else total
+    is_short = total is not None and read_count < total
+    pages_by_position = bool(paging and (paging.page or paging.offset))
+    has_shifted = (
+        is_short if total is not None else pages_by_position and bool(repeats or pager.has_repeated_page)
+    )
+    if (
+        repeats
+        and has_shifted
+        and pager.record_count >= (total or 0)
+        and source.delivery == "changes"
+        and _has_stable_pages(pager)
+    ):
         return
-    said = f"Only {read:,} of {total:,} records were read" if short else f"Only {read:,} records were read"
-    if shifted and walk.listed + walk.doubled > read:
+    summary = (
+        f"Only {read_count:,} of {total:,} records were read"
+        if is_short
+        else f"Only {read_count:,} records were read"
+    )
+    if has_shifted and pager.record_count + pager.has_repeated_page > read_count:
         raise SourceError(
-            f"{said}, and some came twice: rows moved between pages during the read, or the key is not "
-            f"unique. Run again, and have the API sort by a field that never changes. {_UNCOUNTED}"
+            f"{summary}, and some came twice: rows moved between pages during the read, or the key is not "
+            f"unique. Run again, and have the API sort by a field that never changes. {_TOTAL_ADVICE}"
         )
     advice = "Check paging, or run again." if paging else "Set paging."
-    if short:
-        raise SourceError(f"{said}. {advice} {_UNCOUNTED}")
-    if walk.unfinished and not (len(walk.pages) > 1 and total == read):
-        raise SourceError(f"{said}, and the reply says that a next page follows. {advice} {_UNCOUNTED}")
+    if is_short:
+        raise SourceError(f"{summary}. {advice} {_TOTAL_ADVICE}")
+    if pager.is_unfinished and not (len(pager.pages) > 1 and total == read_count):
+        raise SourceError(f"{summary}, and the reply says that a next page follows. {advice} {_TOTAL_ADVICE}")
 
 
-def _stands(walk: Walk) -> bool:
+def _has_stable_pages(pager: Pager) -> bool:
     """Whether a second read gives the same pages. Then a key repeats because it has several versions."""
-    second = Walk(walk.source, walk.session, walk.first)
+    second = Pager(pager.source, pager.session, pager.first)
     for _ in second:
         pass
-    return list(second.pages) == list(walk.pages)
+    return list(second.pages) == list(pager.pages)

@@ -9,7 +9,7 @@ from urllib.parse import quote_plus
 import httpx
 
 from entrepot.errors import SourceError
-from entrepot.extract.remote.http.transport import Transport, answered
+from entrepot.extract.remote.http.transport import Transport, describe_status
 from entrepot.project.remote import Auth
 from entrepot.secrets import expand, hide
 
@@ -23,7 +23,7 @@ _OAUTH_ERRORS = (
 )
 
 
-def address(setting: str, name: str) -> httpx.URL:
+def parse_url(setting: str, name: str) -> httpx.URL:
     with suppress(httpx.InvalidURL, ValueError):
         url = httpx.URL(expand(setting).strip())
         if url.scheme in ("http", "https") and url.host:
@@ -31,64 +31,70 @@ def address(setting: str, name: str) -> httpx.URL:
     raise SourceError(f'Its {name} is no address. Write one that starts with "https://" or "http://".')
 
 
-def basic(user: str, password: str) -> str:
+def encode_basic_auth(user: str, password: str) -> str:
     hide(encoded := b64encode(f"{user}:{password}".encode()).decode())
     return f"Basic {encoded}"
 
 
-def _read(setting: str | None) -> str:
+def _read_setting(setting: str | None) -> str:
     return expand(setting or "").strip("\r\n")  # a secret read from a file often ends with its line
 
 
 class Credentials:
     def __init__(self, auth: Auth | None, transport: Transport) -> None:
         self.auth, self.transport = auth, transport
-        self._token, self._good_until = "", -inf
+        self._token, self._expires_at = "", -inf
 
-    def parameters(self) -> dict[str, str]:
-        return {self.auth.parameter: _read(self.auth.api_key)} if self.auth and self.auth.parameter else {}
+    def build_parameters(self) -> dict[str, str]:
+        return (
+            {self.auth.parameter: _read_setting(self.auth.api_key)}
+            if self.auth and self.auth.parameter
+            else {}
+        )
 
-    def headers(self) -> dict[str, str]:
+    def build_headers(self) -> dict[str, str]:
         auth = self.auth
         if auth is None or auth.parameter:
             return {}
         if auth.api_key:
-            return {auth.header or "X-API-Key": _read(auth.api_key)}
+            return {auth.header or "X-API-Key": _read_setting(auth.api_key)}
         if auth.user:
-            return {"Authorization": basic(_read(auth.user), _read(auth.password))}
-        if auth.token_url and monotonic() >= self._good_until:
-            self._ask_for_token(auth)
-        return {"Authorization": f"Bearer {self._token or _read(auth.bearer)}"}
+            return {
+                "Authorization": encode_basic_auth(_read_setting(auth.user), _read_setting(auth.password))
+            }
+        if auth.token_url and monotonic() >= self._expires_at:
+            self._fetch_token(auth)
+        return {"Authorization": f"Bearer {self._token or _read_setting(auth.bearer)}"}
 
-    def renew(self) -> bool:
+    def expire_token(self) -> bool:
         """After a refusal: whether a fresh token is worth a try."""
-        self._good_until = -inf
+        self._expires_at = -inf
         return bool(self._token)
 
-    def _ask_for_token(self, auth: Auth) -> None:
+    def _fetch_token(self, auth: Auth) -> None:
         """RFC 6749, section 4.4. A redirect is not followed, as the secret would go with it."""
         form = {
             "grant_type": "client_credentials",
-            "scope": _read(auth.scope),
-            "audience": _read(auth.audience),
+            "scope": _read_setting(auth.scope),
+            "audience": _read_setting(auth.audience),
         }
-        client, secret = _read(auth.client_id), _read(auth.client_secret)
+        client, secret = _read_setting(auth.client_id), _read_setting(auth.client_secret)
         headers = dict(self.transport.client.headers)
         if auth.client_in == "body":
             form |= {"client_id": client, "client_secret": secret}
         else:
-            headers["Authorization"] = basic(quote_plus(client), quote_plus(secret))
-        url, data = address(auth.token_url or "", "token_url"), {n: v for n, v in form.items() if v}
-        asked_at = monotonic()
+            headers["Authorization"] = encode_basic_auth(quote_plus(client), quote_plus(secret))
+        url, data = parse_url(auth.token_url or "", "token_url"), {n: v for n, v in form.items() if v}
+        requested_at = monotonic()
         reply = self.transport.send(lambda: httpx.Request("POST", url, data=data, headers=headers))
-        given = reply.document if isinstance(reply.document, dict) else {}
-        if reply.status != 200 or not isinstance(given.get("access_token"), str):
-            why = f" ({given['error']})" if given.get("error") in _OAUTH_ERRORS else ""
+        document = reply.document if isinstance(reply.document, dict) else {}
+        if reply.status != 200 or not isinstance(document.get("access_token"), str):
+            why = f" ({document['error']})" if document.get("error") in _OAUTH_ERRORS else ""
             raise SourceError(
-                f"The token server {answered(reply.status)}{why}, and gave no token. Check auth; "
+                f"The token server {describe_status(reply.status)}{why}, and gave no token. Check auth; "
                 'some servers want client_in = "body".'
             )
-        hide(given["access_token"])
-        self._token, self._good_until = given["access_token"], inf
+        hide(document["access_token"])
+        self._token, self._expires_at = document["access_token"], inf
         with suppress(KeyError, TypeError, ValueError):
-            self._good_until = asked_at + 0.9 * float(given["expires_in"])
+            self._expires_at = requested_at + 0.9 * float(document["expires_in"])

@@ -9,131 +9,149 @@ from entrepot.extract.files.cells import as_json
 from entrepot.extract.files.expected import Expected
 from entrepot.extract.files.nesting import find_records
 from entrepot.extract.files.records import Steps, steps_of
-from entrepot.extract.remote.http.replies import Page, at, is_true
-from entrepot.extract.remote.http.session import Question, Session
-from entrepot.extract.remote.http.transport import Reply, answered, origin
-from entrepot.extract.remote.reads import digest
+from entrepot.extract.remote.http.replies import Page, get_path, is_true
+from entrepot.extract.remote.http.session import PageRequest, Session
+from entrepot.extract.remote.http.transport import Reply, describe_status, format_origin
+from entrepot.extract.remote.reads import short_digest
 from entrepot.project import Source
 from entrepot.project.remote import Paging
 
 # How many pages in a row may bring nothing before they are taken for the end.
-MOST_REPEATS, MOST_EMPTY, MOST_EMPTY_WITH_FLAG = 3, 20, 1000
+MAX_REPEATS, MAX_EMPTY, MAX_EMPTY_WITH_FLAG = 3, 20, 1000
 _PAST_THE_END = (400, 404, 416, 422)
 _ADVICE = {401: "Check auth.", 403: "Check auth.", 404: "Check url."}
 
 
 @dataclass
-class Walk:
+class Pager:
     """Iterate it for the pages that have records, each once. Then it tells what the API said of the whole."""
 
     source: Source
     session: Session
-    first: Question
+    first: PageRequest
     path: Steps | None = None
-    listed: int = 0
+    record_count: int = 0
     totals: list[int] = field(default_factory=list)
     pages: dict[str, None] = field(default_factory=dict)  # their digests, in order
-    doubled: bool = False  # a page came twice, and new ones after it
-    unfinished: bool = False  # the last reply said that more follows
+    has_repeated_page: bool = False  # a page came twice, and new ones after it
+    is_unfinished: bool = False  # the last reply said that more follows
 
     def __iter__(self) -> Iterator[Page]:
-        paging, question = self.source.paging, self.first
+        paging, page_request = self.source.paging, self.first
         if paging and (paging.page or paging.offset):
-            question = self._numbered(paging, 0, 0)
-        asked, idle, offset, promised = set(), 0, 0, False
+            page_request = self._build_numbered_request(paging, 0, 0)
+        requested, idle_pages, offset, more_promised = set(), 0, 0, False
         for number in count(1):
-            asked.add(digest(str(question.url), question.body))
-            page = self._page(self.session.ask(question), number)
+            requested.add(short_digest(str(page_request.url), page_request.body))
+            page = self._parse_page(self.session.fetch(page_request), number)
             if page is None:
-                self.unfinished = promised  # the count may have been that of one page
+                self.is_unfinished = more_promised  # the count may have been that of one page
                 return
             listed = page.listed or []
-            repeated = (content := digest(page.declared)) in self.pages
+            repeated = (content := short_digest(page.declared)) in self.pages
             if listed and not repeated:
-                self.doubled |= offset > self.listed
-                self.pages[content], idle = None, 0
-                self.listed += len(listed)
+                self.has_repeated_page |= offset > self.record_count
+                self.pages[content], idle_pages = None, 0
+                self.record_count += len(listed)
                 yield page
             else:
-                idle += 1
+                idle_pages += 1
             offset += len(listed)
-            flag = self._flag(page)
-            if flag is False:
+            has_more = self._read_more_flag(page)
+            if has_more is False:
                 return
-            following = paging and self._following(paging, page, question, number, offset)
-            most = MOST_REPEATS if repeated else MOST_EMPTY_WITH_FLAG if flag else MOST_EMPTY
-            if not following or idle >= most or digest(str(following.url), following.body) in asked:
+            next_request = paging and self._build_next_request(paging, page, page_request, number, offset)
+            max_idle = MAX_REPEATS if repeated else MAX_EMPTY_WITH_FLAG if has_more else MAX_EMPTY
+            if (
+                not next_request
+                or idle_pages >= max_idle
+                or short_digest(str(next_request.url), next_request.body) in requested
+            ):
                 # A lone page that repeats and points on tells of a parameter that the API does not know.
-                ignored = (
+                is_paging_ignored = (
                     repeated
                     and len(self.pages) == 1
                     and bool(paging and (paging.page or paging.offset or paging.token))
                 )
-                points_on = page.points_on and bool(listed) and (ignored or not following)
-                points_on |= ignored and bool(paging and paging.token)
-                self.unfinished = points_on if flag is None else flag
+                points_to_next = (
+                    page.points_to_next and bool(listed) and (is_paging_ignored or not next_request)
+                )
+                points_to_next |= is_paging_ignored and bool(paging and paging.token)
+                self.is_unfinished = points_to_next if has_more is None else has_more
                 return
-            question, promised = following, bool(flag or (listed and page.points_on))
+            page_request, more_promised = next_request, bool(has_more or (listed and page.points_to_next))
 
-    def _page(self, reply: Reply, number: int) -> Page | None:
+    def _parse_page(self, reply: Reply, number: int) -> Page | None:
         """None where the API has nothing more to give, and its own count bears that out."""
-        which = f" for page {number}" if number > 1 else ""
+        page_label = f" for page {number}" if number > 1 else ""
         if reply.status not in (200, 204):
-            if reply.status in _PAST_THE_END and self._has_all():
+            if reply.status in _PAST_THE_END and self._has_all_records():
                 return None
-            advice = "Nothing was loaded." if which else _ADVICE.get(reply.status, "Check url and params.")
-            raise SourceError(f"{origin(reply.url)} {answered(reply.status)}{which}. {advice}")
+            advice = (
+                "Nothing was loaded." if page_label else _ADVICE.get(reply.status, "Check url and params.")
+            )
+            raise SourceError(
+                f"{format_origin(reply.url)} {describe_status(reply.status)}{page_label}. {advice}"
+            )
         expected = Expected(self.source)
         if self.path is None and reply.status == 200:
-            given = self.source.records
-            self.path = steps_of(given) if given else find_records(reply.document, expected)
+            records_path = self.source.records
+            self.path = steps_of(records_path) if records_path else find_records(reply.document, expected)
         page = Page(reply, self.path or (), expected)
-        if page.is_excuse and self.source.total is not False:
+        if page.is_failure and self.source.total is not False:
             raise SourceError(
-                f"The reply{which} reports errors in place of records. Try it by hand. "
+                f"The reply{page_label} reports errors in place of records. Try it by hand. "
                 "If that is how the API says that there are none, set total = false."
             )
         if page.has_errors:
             raise SourceError(
-                f"The reply{which} reports errors, so its records may be incomplete. Try it by hand."
+                f"The reply{page_label} reports errors, so its records may be incomplete. Try it by hand."
             )
-        if self.source.total is not False and (total := page.total(self.source.total)) is not None:
+        if self.source.total is not False and (total := page.find_total(self.source.total)) is not None:
             self.totals.append(total)
         elif self.source.total and not self.totals and reply.status == 200:
             raise SourceError(f'The reply has no number at "{self.source.total}". Check total.')
         if page.listed is None:
-            if self._has_all():
+            if self._has_all_records():
                 return None
-            raise SourceError(f'The reply{which} has no records at "{".".join(page.path)}". Check records.')
+            raise SourceError(
+                f'The reply{page_label} has no records at "{".".join(page.path)}". Check records.'
+            )
         return page
 
-    def _has_all(self) -> bool:
-        return bool(self.totals) and self.listed == max(self.totals)
+    def _has_all_records(self) -> bool:
+        return bool(self.totals) and self.record_count == max(self.totals)
 
-    def _flag(self, page: Page) -> bool | None:
+    def _read_more_flag(self, page: Page) -> bool | None:
         paging = self.source.paging
         if not (paging and paging.more):
-            return page.flag
-        flag = at(page.reply.document, paging.more)
-        return page.flag if flag is None else is_true(flag)
+            return page.more_flag
+        has_more = get_path(page.reply.document, paging.more)
+        return page.more_flag if has_more is None else is_true(has_more)
 
-    def _numbered(self, paging: Paging, pages: int, records: int) -> Question:
+    def _build_numbered_request(self, paging: Paging, pages: int, records: int) -> PageRequest:
         if paging.page:
-            return self.first.giving(paging.page, (1 if paging.start is None else paging.start) + pages)
-        return self.first.giving(paging.offset or "", (paging.start or 0) + records)
+            return self.first.with_parameter(
+                paging.page, (1 if paging.start is None else paging.start) + pages
+            )
+        return self.first.with_parameter(paging.offset or "", (paging.start or 0) + records)
 
-    def _following(
-        self, paging: Paging, page: Page, question: Question, pages: int, records: int
-    ) -> Question | None:
+    def _build_next_request(
+        self, paging: Paging, page: Page, page_request: PageRequest, pages: int, records: int
+    ) -> PageRequest | None:
         if paging.page or paging.offset:
-            return self._numbered(paging, pages, records) if page.listed or self._flag(page) else None
+            return (
+                self._build_numbered_request(paging, pages, records)
+                if page.listed or self._read_more_flag(page)
+                else None
+            )
         path = paging.token or paging.next_url
-        given = at(page.reply.document, path) if path else page.link
-        if given in (None, "", False):
+        pointer = get_path(page.reply.document, path) if path else page.next_link
+        if pointer in (None, "", False):
             return None
         if paging.parameter:
-            plain = isinstance(given, str) or question.body is not None
-            return self.first.giving(paging.parameter, given if plain else as_json(given))
-        if not isinstance(given, str):
+            plain = isinstance(pointer, str) or page_request.body is not None
+            return self.first.with_parameter(paging.parameter, pointer if plain else as_json(pointer))
+        if not isinstance(pointer, str):
             raise SourceError(f'What the reply has at "{path}" is no address. Check paging.next_url.')
-        return Question(self.session.linked(page.reply, given), question.body)
+        return PageRequest(self.session.resolve_link(page.reply, pointer), page_request.body)

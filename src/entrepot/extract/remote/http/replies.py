@@ -14,7 +14,16 @@ from entrepot.extract.remote.http.transport import Reply
 _LINK = re.compile(r'<([^>]*)>((?:[^,"]|"(?:[^"\\]|\\.)*")*)')
 _LINK_PARAMETER = re.compile(r';\s*([^\s=;]+)\s*=\s*("(?:[^"\\]|\\.)*"|[^\s;]*)')
 # The usual names, as `normal` spells them.
-_HOLDERS = ("meta", "metadata", "links", "paging", "pagination", "page", "pageinfo", "responsemetadata")
+_METADATA_OBJECTS = (
+    "meta",
+    "metadata",
+    "links",
+    "paging",
+    "pagination",
+    "page",
+    "pageinfo",
+    "responsemetadata",
+)
 _TOTALS = ("total", "totalcount", "totalresults", "totalitems", "totalentries", "totalrecords")
 _MORE_TOTALS = ("totalelements", "totalsize", "odatacount", "count")
 _TOTAL_HEADERS = ("x-total-count", "x-total", "x-wp-total")
@@ -23,16 +32,18 @@ _NEXT_TOKENS = ("nextcursor", "nexttoken", "nextpagetoken", "nextoffset")
 _FLAGS = ("hasmore", "hasnext", "hasnextpage", "more")
 
 
-def at(document: Any, path: str) -> Any:
+def get_path(document: Any, path: str) -> Any:
     """The value at a dotted path, or None. A number picks from a list, and a name may itself have dots."""
     if not path:
         return document
     if isinstance(document, list):
         step, _, rest = path.partition(".")
-        listed = re.fullmatch(r"-?\d+", step) and -len(document) <= int(step) < len(document)
-        return at(document[int(step)], rest) if listed else None
+        is_index = re.fullmatch(r"-?\d+", step) and -len(document) <= int(step) < len(document)
+        return get_path(document[int(step)], rest) if is_index else None
     names = [n for n in document if f"{path}.".startswith(f"{n}.")] if isinstance(document, dict) else []
-    return at(document[name], path[len(name) + 1 :]) if (name := max(names, key=len, default="")) else None
+    return (
+        get_path(document[name], path[len(name) + 1 :]) if (name := max(names, key=len, default="")) else None
+    )
 
 
 def is_true(flag: Any) -> bool:
@@ -50,33 +61,36 @@ class Page:
         """What the API pages through: the first list on the way to the records. None if there is none."""
         if self.reply.status == 204:
             return []
-        value = self._way()[-1]
+        value = self._trace_path()[-1]
         return value if isinstance(value, list) else [value] if isinstance(value, dict) else None
 
     @cached_property
     def declared(self) -> list[dict[str, Any]]:
         """The declared fields of each listed object: others, such as signed links, may differ in every reply.
         An object that has none, or that only holds the records, counts whole."""
-        holds_them = len(self._way()) <= len(self.path)
-        return [dict(() if holds_them else self._fields(one, "")) or {"": one} for one in self.listed or ()]
+        only_wraps_records = len(self._trace_path()) <= len(self.path)
+        return [
+            dict(() if only_wraps_records else self._find_declared_fields(item, "")) or {"": item}
+            for item in self.listed or ()
+        ]
 
     @property
     def has_errors(self) -> bool:
         """As GraphQL reports them: with status 200, beside some of the data."""
-        errors = at(self.reply.document, "errors")
+        errors = get_path(self.reply.document, "errors")
         return self.path[:1] not in ((), ("errors",)) and isinstance(errors, list) and bool(errors)
 
     @property
-    def is_excuse(self) -> bool:
+    def is_failure(self) -> bool:
         """Its list is empty because the request failed, and not because the records have ended."""
-        said = self.reply.document
-        if self.listed != [] or not isinstance(said, dict):
+        document = self.reply.document
+        if self.listed != [] or not isinstance(document, dict):
             return False
-        refused = said.get("ok") is False or said.get("success") is False
-        return refused or any(said.get(name) and said[name] != "0" for name in ("error", "errors"))
+        refused = document.get("ok") is False or document.get("success") is False
+        return refused or any(document.get(name) and document[name] != "0" for name in ("error", "errors"))
 
     @property
-    def link(self) -> str | None:
+    def next_link(self) -> str | None:
         """RFC 8288: a link may have several relations, in any case, and only its first `rel` counts."""
         for target, parameters in _LINK.findall(self.reply.headers.get("link", "")):
             relations = [
@@ -86,43 +100,48 @@ class Page:
                 return str(target)
         return None
 
-    def total(self, path: str | None) -> int | None:
-        given = [at(self.reply.document, path)] if path else list(self._usual(*_TOTALS, *_MORE_TOTALS))
-        given += [] if path else [self.reply.headers.get(header) for header in _TOTAL_HEADERS]
-        return max((int(n) for n in given if re.fullmatch(r"\d{1,18}", str(n), re.ASCII)), default=None)
-
-    @property
-    def flag(self) -> bool | None:
-        """Whether more follows, by a flag of a usual name."""
-        return next((flag for flag in self._usual(*_FLAGS) if isinstance(flag, bool)), None)
-
-    @property
-    def points_on(self) -> bool:
-        onward = (
-            value not in (None, False, "", "0", "-1", {}) for value in self._usual(*_NEXT, *_NEXT_TOKENS)
+    def find_total(self, path: str | None) -> int | None:
+        candidates = (
+            [get_path(self.reply.document, path)]
+            if path
+            else list(self._find_metadata(*_TOTALS, *_MORE_TOTALS))
         )
-        return bool(self.link) or any(onward)
+        candidates += [] if path else [self.reply.headers.get(header) for header in _TOTAL_HEADERS]
+        return max((int(n) for n in candidates if re.fullmatch(r"\d{1,18}", str(n), re.ASCII)), default=None)
 
-    def _fields(self, record: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    @property
+    def more_flag(self) -> bool | None:
+        """Whether more follows, by a flag of a usual name."""
+        return next((flag for flag in self._find_metadata(*_FLAGS) if isinstance(flag, bool)), None)
+
+    @property
+    def points_to_next(self) -> bool:
+        pointers = (
+            value not in (None, False, "", "0", "-1", {})
+            for value in self._find_metadata(*_NEXT, *_NEXT_TOKENS)
+        )
+        return bool(self.next_link) or any(pointers)
+
+    def _find_declared_fields(self, record: Any, prefix: str) -> Iterator[tuple[str, Any]]:
         for name, value in record.items() if isinstance(record, dict) else ():
             if value is not None and (column := self.expected.column(prefix + name)):
                 yield column, value
             if isinstance(value, dict) and self.expected.inside(prefix + name):
-                yield from self._fields(value, f"{prefix}{name}.")
+                yield from self._find_declared_fields(value, f"{prefix}{name}.")
 
-    def _way(self) -> list[Any]:
-        way = [self.reply.document]
+    def _trace_path(self) -> list[Any]:
+        values = [self.reply.document]
         for step in self.path:
-            if isinstance(way[-1], list):
+            if isinstance(values[-1], list):
                 break
-            way.append(way[-1].get(step) if isinstance(way[-1], dict) else None)
-        return way
+            values.append(values[-1].get(step) if isinstance(values[-1], dict) else None)
+        return values
 
-    def _usual(self, *names: str) -> Iterator[Any]:
-        holders = [holder for holder in self._way()[:-1] if isinstance(holder, dict)]
-        for holder in holders:  # which grows
-            for name, value in holder.items():
+    def _find_metadata(self, *names: str) -> Iterator[Any]:
+        objects = [parent for parent in self._trace_path()[:-1] if isinstance(parent, dict)]
+        for parent in objects:  # which grows
+            for name, value in parent.items():
                 if normal(name) in names:
                     yield value
-                elif normal(name) in _HOLDERS and isinstance(value, dict):
-                    holders.append(value)
+                elif normal(name) in _METADATA_OBJECTS and isinstance(value, dict):
+                    objects.append(value)

@@ -9,35 +9,35 @@ import httpx
 
 from entrepot.errors import SourceError
 from entrepot.extract.files.cells import as_json
-from entrepot.extract.remote.http.credentials import Credentials, address, basic
-from entrepot.extract.remote.http.transport import Reply, Transport, origin
-from entrepot.extract.remote.variables import filled
+from entrepot.extract.remote.http.credentials import Credentials, encode_basic_auth, parse_url
+from entrepot.extract.remote.http.transport import Reply, Transport, format_origin
+from entrepot.extract.remote.variables import expand_nested
 from entrepot.project import Source
 
 _REDIRECTS = (301, 302, 303, 307, 308)
-_MOST_REDIRECTS = 10
+_MAX_REDIRECTS = 10
 
 
-class Question(NamedTuple):
+class PageRequest(NamedTuple):
     url: httpx.URL
     body: dict[str, Any] | None
 
-    def giving(self, parameter: str, value: Any) -> "Question":
+    def with_parameter(self, parameter: str, value: Any) -> "PageRequest":
         if self.body is not None:
-            return Question(self.url, _with(self.body, parameter.split("."), value))
+            return PageRequest(self.url, _set_nested(self.body, parameter.split("."), value))
         try:
-            return Question(self.url.copy_set_param(parameter, value), None)
+            return PageRequest(self.url.copy_set_param(parameter, value), None)
         except (httpx.InvalidURL, UnicodeError):
             raise SourceError(f"The value for {parameter} cannot go into an address. Check paging.") from None
 
 
-def _with(body: Any, path: list[str], value: Any) -> Any:
-    holder = body if isinstance(body, dict) else {}
-    return holder | {path[0]: _with(holder.get(path[0]), path[1:], value)} if path else value
+def _set_nested(body: Any, path: list[str], value: Any) -> Any:
+    parent = body if isinstance(body, dict) else {}
+    return parent | {path[0]: _set_nested(parent.get(path[0]), path[1:], value)} if path else value
 
 
 @contextmanager
-def session(source: Source) -> Iterator["Session"]:
+def open_session(source: Source) -> Iterator["Session"]:
     try:
         client = httpx.Client(headers={"Accept": "application/json", "User-Agent": "entrepot"})
     except (ValueError, ImportError, httpx.InvalidURL):
@@ -51,57 +51,63 @@ def session(source: Source) -> Iterator["Session"]:
 class Session:
     def __init__(self, source: Source, transport: Transport) -> None:
         self.transport, self.credentials = transport, Credentials(source.auth, transport)
-        url = address(source.url or "", "url")
-        self.headers = filled(source.headers)
+        url = parse_url(source.url or "", "url")
+        self.headers = expand_nested(source.headers)
         if url.userinfo:
-            self.headers["Authorization"] = basic(url.username, url.password)
+            self.headers["Authorization"] = encode_basic_auth(url.username, url.password)
         url = url.copy_with(userinfo=b"")
-        self.first = Question(
-            url.copy_merge_params(filled(source.params)) if source.params else url, filled(source.body)
+        self.first = PageRequest(
+            url.copy_merge_params(expand_nested(source.params)) if source.params else url,
+            expand_nested(source.body),
         )
-        self.home = {origin(url), origin(url.copy_with(scheme="https")) if url.port is None else origin(url)}
-        self.others = {origin(address(host, "hosts")) for host in source.hosts}
+        secure = url.copy_with(scheme="https") if url.port is None else url
+        self.own_origins = {format_origin(url), format_origin(secure)}
+        self.other_origins = {format_origin(parse_url(host, "hosts")) for host in source.hosts}
 
-    def linked(self, reply: Reply, link: str) -> httpx.URL:
+    def resolve_link(self, reply: Reply, link: str) -> httpx.URL:
         """Where a link or a redirect leads, if the user has named that server."""
         with suppress(httpx.InvalidURL, ValueError):
             url = reply.url.join(link).copy_with(userinfo=b"")
-            if origin(url) in self.home | self.others:
+            if format_origin(url) in self.own_origins | self.other_origins:
                 return url
             if url.scheme in ("http", "https"):
                 raise SourceError(
-                    f"A reply points to another server, {origin(url)}, which was not called. If that is "
-                    "right, correct url, or add the server to hosts: it will get no credentials."
+                    f"A reply points to another server, {format_origin(url)}, which was not called. "
+                    "If that is right, correct url, or add the server to hosts: it will get no credentials."
                 )
         raise SourceError("A reply points to something that is no HTTP address. Check paging.")
 
-    def ask(self, question: Question) -> Reply:
-        for _ in range(_MOST_REDIRECTS):
-            reply = self.transport.send(partial(self._request, question))
-            if reply.status == 401 and origin(question.url) in self.home and self.credentials.renew():
-                reply = self.transport.send(partial(self._request, question))
+    def fetch(self, page_request: PageRequest) -> Reply:
+        for _ in range(_MAX_REDIRECTS):
+            reply = self.transport.send(partial(self._build_request, page_request))
+            if (
+                reply.status == 401
+                and format_origin(page_request.url) in self.own_origins
+                and self.credentials.expire_token()
+            ):
+                reply = self.transport.send(partial(self._build_request, page_request))
             if reply.status not in _REDIRECTS or "location" not in reply.headers:
                 return reply
-            body = None if reply.status == 303 else question.body
-            question = Question(self.linked(reply, reply.headers["location"]), body)
-        raise SourceError(f"The API redirected {_MOST_REDIRECTS} times in a row. Check url.")
+            body = None if reply.status == 303 else page_request.body
+            page_request = PageRequest(self.resolve_link(reply, reply.headers["location"]), body)
+        raise SourceError(f"The API redirected {_MAX_REDIRECTS} times in a row. Check url.")
 
-    def _request(self, question: Question) -> httpx.Request:
+    def _build_request(self, page_request: PageRequest) -> httpx.Request:
         """Made without the client, which would add cookies."""
-        url, headers = question.url, httpx.Headers(self.transport.client.headers)
-        keys = self.credentials.parameters()
-        if origin(url) not in self.home:
+        url, headers = page_request.url, httpx.Headers(self.transport.client.headers)
+        keys = self.credentials.build_parameters()
+        if format_origin(url) not in self.own_origins:
             for name in keys.keys() & url.params.keys():
                 url = url.copy_remove_param(name)
             return httpx.Request("GET", url, headers=headers)
         url = url.copy_merge_params(keys) if keys else url
-        if question.body is not None:
+        if page_request.body is not None:
             headers["Content-Type"] = "application/json"
-        headers.update(_encoded(self.headers | self.credentials.headers()))
-        if question.body is None:
+        headers.update(_encode_headers(self.headers | self.credentials.build_headers()))
+        if page_request.body is None:
             return httpx.Request("GET", url, headers=headers)
-        return httpx.Request("POST", url, headers=headers, content=as_json(question.body))
+        return httpx.Request("POST", url, headers=headers, content=as_json(page_request.body))
 
 
-def _encoded(headers: Mapping[str, str]) -> dict[bytes, bytes]:
+def _encode_headers(headers: Mapping[str, str]) -> dict[bytes, bytes]:
     return {name.encode(): value.strip().encode() for name, value in headers.items()}

@@ -22,7 +22,7 @@ from entrepot.secrets import redact
 LARGEST_REPLY = 128 * MIB
 LONGEST_WAIT = 300  # seconds
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30
-_PASSING = {408, 425, 429, 500, 502, 503, 504}
+_RETRYABLE_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 _TIMEOUTS_PER_REPLY = 10
 
 
@@ -33,27 +33,27 @@ class Reply(NamedTuple):
     document: Any  # None unless it is JSON
 
 
-class _Passing(Exception):
+class _RetryableFailure(Exception):
     """A failure that another try may not meet."""
 
     def __init__(self, what: str, wait: float | None = None) -> None:
         self.what, self.wait = what, wait
 
 
-def _redacted(record: logging.LogRecord) -> bool:
+def _redact_log_record(record: logging.LogRecord) -> bool:
     record.msg, record.args = redact(re.sub(r"\?\S+", "", record.getMessage())), ()
     return True
 
 
-logging.getLogger("httpx").addFilter(_redacted)  # it logs each address, where a key may stand
+logging.getLogger("httpx").addFilter(_redact_log_record)  # it logs each address, where a key may stand
 
 
-def origin(url: httpx.URL) -> str:
+def format_origin(url: httpx.URL) -> str:
     """All that a message may show of an address that a reply gave."""
     return f"{url.scheme}://{url.netloc.decode()}"
 
 
-def answered(status: int) -> str:
+def describe_status(status: int) -> str:
     """In the standard's words: the server's own might hold anything."""
     return f"answered {status} {next((s.phrase for s in HTTPStatus if s == status), '')}".rstrip()
 
@@ -62,7 +62,7 @@ class Transport:
     def __init__(self, source: Source, client: httpx.Client) -> None:
         self.source, self.client = source, client
         self.timeout = source.timeout.total_seconds()
-        self._free_at = 0.0
+        self._next_request_at = 0.0
 
     def send(self, build: Callable[[], httpx.Request]) -> Reply:
         """Gives any reply that is final, be it a refusal. Each try is built anew, as tokens run out."""
@@ -70,9 +70,9 @@ class Transport:
         while True:
             request, tries = build(), tries + 1
             try:
-                return self._try(request)
-            except _Passing as failure:
-                what = f"{origin(request.url)} {failure.what}"
+                return self._send_once(request)
+            except _RetryableFailure as failure:
+                what = f"{format_origin(request.url)} {failure.what}"
                 if failure.wait and failure.wait > LONGEST_WAIT:
                     raise SourceError(
                         f"{what}, and asks to wait {failure.wait:,.0f} seconds. Try later."
@@ -84,28 +84,32 @@ class Transport:
                 pause = min(FIRST_PAUSE * 2 ** (tries - 1), LONGEST_PAUSE) * random.uniform(0.5, 1)
                 sleep(max(pause, failure.wait or 0))
 
-    def _try(self, request: httpx.Request) -> Reply:
-        sleep(max(0, self._free_at - monotonic()))
+    def _send_once(self, request: httpx.Request) -> Reply:
+        sleep(max(0, self._next_request_at - monotonic()))
         request.extensions["timeout"] = httpx.Timeout(self.timeout).as_dict()
         try:
             with closing(self.client.send(request, stream=True)) as response:
-                self._free_at = monotonic() + (1 / self.source.rate_limit if self.source.rate_limit else 0)
-                status, wait = response.status_code, _retry_after(response.headers)
-                if status in _PASSING or (status == 403 and wait is not None):
-                    raise _Passing(answered(status), wait)
-                return Reply(request.url, status, response.headers, self._document(response))
+                self._next_request_at = monotonic() + (
+                    1 / self.source.rate_limit if self.source.rate_limit else 0
+                )
+                status, wait = response.status_code, _parse_retry_after(response.headers)
+                if status in _RETRYABLE_STATUSES or (status == 403 and wait is not None):
+                    raise _RetryableFailure(describe_status(status), wait)
+                return Reply(request.url, status, response.headers, self._read_json(response))
         except httpx.TimeoutException:
-            raise _Passing(f"did not answer within the timeout of {self.timeout:g} seconds") from None
+            raise _RetryableFailure(
+                f"did not answer within the timeout of {self.timeout:g} seconds"
+            ) from None
         except httpx.ConnectError as error:
-            raise _Passing(f"could not be reached ({error})") from None
+            raise _RetryableFailure(f"could not be reached ({error})") from None
         except httpx.LocalProtocolError:  # its message quotes the header
             raise SourceError(
                 "A header or a credential has a line break or the like in it. Correct it."
             ) from None
         except httpx.RequestError as error:
-            raise _Passing(f"broke off ({type(error).__name__})") from None
+            raise _RetryableFailure(f"broke off ({type(error).__name__})") from None
 
-    def _document(self, response: httpx.Response) -> Any:
+    def _read_json(self, response: httpx.Response) -> Any:
         body, deadline = bytearray(), monotonic() + _TIMEOUTS_PER_REPLY * self.timeout
         for piece in response.iter_bytes():
             body += piece
@@ -114,29 +118,32 @@ class Transport:
                     f"A reply is past the limit of {LARGEST_REPLY // MIB} MiB. Ask for smaller pages."
                 )
             if monotonic() > deadline:
-                raise _Passing(f"took more than {_TIMEOUTS_PER_REPLY} times the timeout over one reply")
+                raise _RetryableFailure(
+                    f"took more than {_TIMEOUTS_PER_REPLY} times the timeout over one reply"
+                )
         try:
             return loads(body.decode(response.charset_encoding or "utf-8").removeprefix("\ufeff"))
         except (ValueError, LookupError):
             if response.status_code == 200:
-                raise _Passing("gave a reply that is not JSON, or is cut off") from None
+                raise _RetryableFailure("gave a reply that is not JSON, or is cut off") from None
             return None
 
 
-def _retry_after(headers: httpx.Headers) -> float | None:
+def _parse_retry_after(headers: httpx.Headers) -> float | None:
     """Seconds, or a date. That is held against the server's own clock, where it shows it."""
-    given = headers.get("retry-after", "").strip()
-    if re.fullmatch(r"\d+(\.\d+)?", given, re.ASCII):
-        return float(given)
+    header = headers.get("retry-after", "").strip()
+    if re.fullmatch(r"\d+(\.\d+)?", header, re.ASCII):
+        return float(header)
     with suppress(ValueError, OverflowError):
         return max(
             0,
             (
-                _date(given) - (_date(headers["date"]) if "date" in headers else datetime.now(UTC))
+                _parse_date(header)
+                - (_parse_date(headers["date"]) if "date" in headers else datetime.now(UTC))
             ).total_seconds(),
         )
     return None
 
 
-def _date(text: str) -> datetime:
+def _parse_date(text: str) -> datetime:
     return parsedate_to_datetime(text).replace(tzinfo=UTC)  # HTTP knows only GMT
