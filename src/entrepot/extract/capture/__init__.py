@@ -1,4 +1,4 @@
-"""Change logs as deliveries: PostgreSQL's logical decoding, the binlog, and Debezium's events."""
+"""Change data capture from PostgreSQL's logical decoding, MySQL's binlog, and Debezium events."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,12 +17,15 @@ _MODULES = {"postgresql": "postgres", "mysql": "mysql"}
 
 
 class _LogModule(Protocol):
+    """The functions that the `postgres` and `mysql` modules both provide."""
+
     def deliveries(self, url: str, request: Request) -> Iterator[Delivery]: ...
 
     def measure_retention(self, url: str, position: Position) -> Retention: ...
 
 
 def deliveries(request: Request) -> Iterator[Delivery]:
+    """Yield the source's new changes from Kafka, from event files, or from its database's log."""
     if request.source.kafka:
         from entrepot.extract.capture import kafka
 
@@ -38,7 +41,7 @@ def deliveries(request: Request) -> Iterator[Delivery]:
 
 
 def acknowledge(request: Request) -> None:
-    """Only a slot needs telling: the other logs do not wait for their readers."""
+    """Advance a PostgreSQL slot to the committed position. No other log waits for its readers."""
     if request.source.capture and request.position and "slot" in request.position and not request.dry_run:
         from entrepot.extract.capture import postgres
 
@@ -46,7 +49,7 @@ def acknowledge(request: Request) -> None:
 
 
 def retention(workspace: Workspace, source: Source, position: Position | None) -> Retention:
-    """Never fails, and does not wait long for a server."""
+    """Return how much log the server holds for a source. Never fails, and gives up on a slow server."""
     try:
         (kind, url), position = _resolve_database(source), _keep_log_position(position)
         if kind == "postgres":
@@ -59,7 +62,7 @@ def retention(workspace: Workspace, source: Source, position: Position | None) -
 
 
 def release(workspace: Workspace, source: Source, position: Position | None) -> list[str]:
-    """Drop the source's slot and publication. Gives what was done, and what is left to do."""
+    """Drop the source's slot and publication. Return messages on what was done and what is left to do."""
     kind, url = (
         _resolve_database(source)
         if source.capture or (source.database and _keep_log_position(position))
@@ -73,11 +76,12 @@ def release(workspace: Workspace, source: Source, position: Position | None) -> 
 
 
 def _keep_log_position(position: Position | None) -> Position | None:
-    """The source may have been read in another way before."""
+    """Return the position if it is one in a log. The source may have been read in another way before."""
     return position if position and "place" in position else None
 
 
 def _resolve_database(source: Source) -> tuple[str, str]:
+    """Return the name of the module that captures the source's database, and the expanded URL."""
     url = expand(source.database or "")
     kind = _MODULES.get(detect_scheme(url))
     if kind is None:

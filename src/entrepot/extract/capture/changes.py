@@ -1,4 +1,4 @@
-"""Changes on their way to becoming `Rows`."""
+"""The building of `Rows` from the changes in a log, and the size limits of chunks and batches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,25 +9,27 @@ import pyarrow.compute as pc
 
 from entrepot.extract.delivery import AT, DELETED, MOVED, SEQUENCE, UNSENT, Rows
 
-Cells = list[Any]  # each a text, its UTF-8, None, or `...` for a value that the log left out
-CHUNK_CELLS = 100_000  # few, as Python's collector walks over all that are held
-BATCH_ROWS, BATCH_BYTES = 500_000, 256 * 2**20  # past either, a batch ends with its transaction
+Cells = list[Any]  # each is a str, UTF-8 bytes, None, or `...` for a value that the log left out
+CHUNK_CELLS = 100_000  # small, because Python's garbage collector scans every cell that is held
+# Once past either limit, a batch ends at the end of the current transaction.
+BATCH_ROWS, BATCH_BYTES = 500_000, 256 * 2**20
 
 
 @dataclass
 class Marks:
-    """What the log says of each row of a chunk, besides its values."""
+    """What the log says about each row of a chunk besides its values: time, sequence, deletion and so on."""
 
     times: list[int | None] = field(default_factory=list)  # microseconds since 1970
     sequences: list[int | None] = field(default_factory=list)
-    sparse: dict[str, dict[int, str]] = field(default_factory=dict)  # by mark and row
+    sparse: dict[str, dict[int, str]] = field(default_factory=dict)  # by mark, then by row
 
     def add(self, time: int | None, sequence: int | None) -> None:
+        """Start the marks of the next row."""
         self.times.append(time)
         self.sequences.append(sequence)
 
     def set(self, mark: str, value: str) -> None:
-        """Of the row added last."""
+        """Set a mark on the row that was added last."""
         self.sparse.setdefault(mark, {})[len(self.times) - 1] = value
 
     def mark_deleted(self) -> None:
@@ -42,6 +44,7 @@ class Marks:
     def build_rows(
         self, headers: Sequence[str], columns: Sequence[Sequence[Any]], lines: Sequence[int]
     ) -> Rows:
+        """Return the given columns and these marks as one chunk."""
         timestamps = pa.array(self.times, pa.timestamp("us")).cast(pa.string())
         marks = {
             AT: pc.binary_join_element_wise(timestamps, "Z", ""),

@@ -1,4 +1,4 @@
-"""Debezium's change events, in JSON with or without their schema, as rows."""
+"""The conversion of Debezium's JSON change events, with or without their schema, into rows."""
 
 import json
 import re
@@ -25,23 +25,27 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 
 
 class Message(NamedTuple):
+    """The text of one event, with its line or ordinal in the delivery."""
+
     line: int
     text: str
-    key: bytes | None = None  # Kafka's
+    key: bytes | None = None  # the Kafka message's key
 
 
 class _Malformed(Exception):
+    """An event that cannot be used, and becomes a row error."""
+
     pass
 
 
 class EventReader:
-    """The events of one delivery. `position` is brought up to date as they are read."""
+    """Reads the events of one delivery, and updates `position` as it goes."""
 
     def __init__(self, source: Source, position: Position) -> None:
         self.source, self.positions, self.values = source, LogPositions(position), ValueDecoder(source)
-        self._truncations: dict[int, int] = {}  # the time of each, by place
+        self._truncations: dict[int, int] = {}  # inscription times, by log position
         self._table: str | None = None
-        self._keys: dict[tuple[str, ...], list[str]] = {}  # by the fields of a record
+        self._keys: dict[tuple[str, ...], list[str]] = {}  # the key fields, by a record's field names
         self._records: list[Record] = []
         self._marks = Marks()
         self._lines: list[int] = []
@@ -49,6 +53,7 @@ class EventReader:
         self._has_rows = False
 
     def read_rows(self, messages: Iterable[Message]) -> Iterator[Rows]:
+        """Yield the events as chunks of rows. A malformed one becomes a row marked with its problem."""
         size = 0
         for message in messages:
             try:
@@ -63,14 +68,14 @@ class EventReader:
                 size = 0
         if self._records:
             yield self._build_chunk()
-        if not self._has_rows:  # deletions and bad lines do not show the table's columns
+        if not self._has_rows:  # deletions and malformed lines do not show the table's columns
             key_fields = set(chain.from_iterable(self._keys.values()))
             yield of_columns(
                 [n for n in self.source.columns if not find_headers(self.source, n, key_fields)], [], []
             )
 
     def deliver_truncations(self, name: str) -> Iterator[Delivery]:
-        """Asked once the rows have been read."""
+        """Yield an empty snapshot for each TRUNCATE. Call it after the rows have been read."""
         for place, time in self._truncations.items():
             empty = [of_columns(list(self.source.columns), [], [])]
             yield Delivery(f"{name} (TRUNCATE)", to_datetime(time), "snapshot", empty, stamp=str(place))
@@ -109,11 +114,12 @@ class EventReader:
             self._add(after, message, time, place + (READ if op == "r" else CHANGE))
             if unsent := self._resolve_unsent(after, before, message):
                 self._marks.mark_unsent(unsent)
-            # A connector sends a change of the primary key as a deletion and a creation, at one place.
+            # Debezium sends a change of primary key as a deletion and a creation at one log position.
             if moved or (op == "c" and (unsent or self.positions.is_unique_place(place))):
                 self._marks.mark_moved()
 
     def _resolve_unsent(self, after: Record, before: Record, message: Message) -> list[str]:
+        """Fill in unchanged values from `before`, and return the fields that are still unknown."""
         if not may_have_placeholder(message.text):
             return []
         unsent = [name for name, value in after.items() if is_placeholder(value)]
@@ -169,7 +175,7 @@ class EventReader:
 
 
 def _parse_envelope(text: str) -> tuple[Record | None, Record | None]:
-    """The payload and its schema. A tombstone has neither."""
+    """Return an event's payload and its schema. A tombstone has neither."""
     try:
         value = _decode(text)
         if ("\\u" in text or not text.isascii()) and _SURROGATE.search(text):
@@ -185,6 +191,6 @@ def _parse_envelope(text: str) -> tuple[Record | None, Record | None]:
 
 
 def _is_control_event(event: Record) -> bool:
-    """A heartbeat, the start or end of a transaction, or a change of schema."""
+    """True for a heartbeat, the start or end of a transaction, or a schema change."""
     marks_transaction = event.get("status") in ("BEGIN", "END") and "event_count" in event
     return event.keys() == {"ts_ms"} or marks_transaction or ("ddl" in event and "source" in event)

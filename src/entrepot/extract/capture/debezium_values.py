@@ -1,6 +1,7 @@
-"""Debezium's ways of sending decimals, dates and times, as plain text.
+"""The decoding of Debezium's decimals, dates and times into plain text.
 
-An event's schema says which is used. With none, the declared type does where it can, and `encoded` where not.
+An event's schema says how a value is encoded. With no schema, the source's `encoded` setting says so, or else
+it is inferred from the column's declared type and its values.
 """
 
 import re
@@ -27,20 +28,23 @@ _PLACEHOLDERS = (
 )
 _BASE64 = re.compile(r"(?:[\w+/]{4})*(?:[\w+/]{4}|[\w+/]{3}=|[\w+/]{2}==)", re.A)
 _NANOSECONDS = {"milliseconds": 10**6, "microseconds": 10**3, "nanoseconds": 1}
-_1980, _2200 = 315 * 10**15, 7258 * 10**15  # in nanoseconds: no number lies between them in two units
+# In nanoseconds; no count falls in this range in two different units.
+_1980, _2200 = 315 * 10**15, 7258 * 10**15
 
 
 class _SchemaString(str):
-    """Text that a schema has vouched for."""
+    """Text that the event's schema declares a string, so that no encoding is inferred for it."""
 
     __slots__ = ()
 
 
 def may_have_placeholder(event: str) -> bool:
+    """True if the event's text may contain a placeholder. This is a quick test that spares a full search."""
     return _PLACEHOLDER in event or _AS_BYTES in event or "[95," in event
 
 
 def is_placeholder(value: Any) -> bool:
+    """True if the value is what Debezium sends in place of an unchanged value that the log left out."""
     return value in _PLACEHOLDERS
 
 
@@ -59,7 +63,7 @@ def _decode_date(days: int) -> date:
 
 
 def _decode_timestamp(unit: str, count: int) -> datetime:
-    """It is the database's wall clock, with no zone."""
+    """Convert a count since 1970 to a naive time, which is the database's local time."""
     return datetime.min.replace(year=1970) + timedelta(microseconds=count * _NANOSECONDS[unit] // 1000)  # noqa: DTZ901
 
 
@@ -79,6 +83,8 @@ for _prefix, _infer_unit in zip(("", "Micro", "Nano"), _NANOSECONDS, strict=True
 
 
 class ValueDecoder:
+    """Decodes the values of one source's events, and remembers the encodings that it has inferred."""
+
     def __init__(self, source: Source) -> None:
         self.source, self.expected, self.kinds = source, Expected(source), Kinds()
         self._schema: Any = None
@@ -86,7 +92,10 @@ class ValueDecoder:
         self._inferred: dict[str, Encoding] = {}
 
     def decode_record(self, row: Any, schema: dict[str, Any] | None, part: str) -> dict[str, Any]:
-        """A row of an event, with the values that its schema describes decoded."""
+        """Return a row of an event, with the values that its schema describes decoded.
+
+        `part` is "before", "after" or "key".
+        """
         if type(row) is not dict:
             return {}
         if schema is not None:
@@ -98,9 +107,10 @@ class ValueDecoder:
         return row
 
     def convert_to_text(self, header: str, values: list[Any]) -> list[Any]:
+        """Return a column's values as text, decoding those that no schema described."""
         types = set(map(type, values))
         name = self.expected.column(header)
-        if name and Number in types and self.source.columns[name].kind in MOMENTS:  # as 19783.0
+        if name and Number in types and self.source.columns[name].kind in MOMENTS:  # such as 19783.0
             values = [
                 _try_decode(lambda n: int(n.removesuffix(".0")), v) if type(v) is Number else v
                 for v in values
@@ -116,6 +126,7 @@ class ValueDecoder:
         return list(map(str if types == {int} else spelled, values))
 
     def _choose_decoder(self, name: str, values: list[Any], types: set[type]) -> Callable[[Any], Any] | None:
+        """Return the decoder for a column, from `encoded` or by inference, or None if it needs none."""
         column, encoding = self.source.columns[name], self.source.encoded.get(name)
         if encoding is None:
             if column.kind in NUMBERS and str in types:
@@ -131,7 +142,10 @@ class ValueDecoder:
         return _decode_date if encoding == "days" else None
 
     def _infer_scale(self, name: str, texts: list[str]) -> Encoding:
-        """Digits alone, four or eight of them, are both a number and base64."""
+        """Return the scale of a numeric column that is sent in base64, or "plain" if it is sent in digits.
+
+        Fail if that is unclear: a text of four or eight digits is both a number and valid base64.
+        """
         column = self.source.columns[name]
         if name not in self._inferred:
             encoded = [text for text in texts if _BASE64.fullmatch(text)]
@@ -148,6 +162,7 @@ class ValueDecoder:
         return self._inferred[name]
 
     def _infer_unit(self, name: str, counts: list[int]) -> Encoding:
+        """Return the unit of a count since 1970: the one that puts a value between 1980 and 2200."""
         if name not in self._inferred:
             units: list[Any] = [
                 unit for unit, size in _NANOSECONDS.items() if any(_1980 <= n * size < _2200 for n in counts)
@@ -159,12 +174,13 @@ class ValueDecoder:
                     f"{name} is a count since 1970, and the events have no schema to give its unit. Write "
                     f'encoded = {{ {name} = "milliseconds" }}, or "microseconds", "nanoseconds" or "days".'
                 )
-            self._inferred[name] = units[-1]  # an early time in a fine unit looks like a coarser one
+            # The finest, as an early time in a fine unit also fits a coarser one.
+            self._inferred[name] = units[-1]
         return self._inferred[name]
 
 
 def _try_decode(decode: Callable[[Any], Any], value: Any) -> Any:
-    """What cannot be decoded stays as it came, for its column's type to refuse."""
+    """Return the decoded value, or the value unchanged if it cannot be decoded. Staging then refuses it."""
     try:
         return decode(value)
     except (ValueError, TypeError, KeyError, ArithmeticError):
@@ -172,10 +188,10 @@ def _try_decode(decode: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _make_decoders(schema: dict[str, Any]) -> dict[str, dict[str, Callable[[Any], Any]]]:
+    """Return the decoders that a schema calls for, by part of the event and then by field."""
     found: dict[str, dict[str, Callable[[Any], Any]]] = {}
-    with suppress(
-        AttributeError, TypeError, KeyError, ValueError
-    ):  # what it fails to say is left to be declared
+    # Whatever a malformed schema does not describe is decoded as if there were no schema.
+    with suppress(AttributeError, TypeError, KeyError, ValueError):
         for part in schema["fields"]:
             decoders = found[part["field"]] = {}
             for field in part.get("fields", ()):

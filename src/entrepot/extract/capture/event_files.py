@@ -1,4 +1,4 @@
-"""Files of Debezium events, one event a line."""
+"""Files of Debezium events, with one event per line."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,6 +12,7 @@ from entrepot.extract.files.unpacking import unpacked
 
 
 def deliveries(request: Request) -> Iterator[Delivery]:
+    """Yield a delivery for each new file, followed by an empty snapshot for each TRUNCATE in it."""
     position = dict(request.position or {})
     for arrival in arrivals(request):
         reader, finished = EventReader(request.source, dict(position)), list[bool]()
@@ -27,7 +28,7 @@ def deliveries(request: Request) -> Iterator[Delivery]:
 def _read_rows(
     request: Request, arrival: Arrival, reader: EventReader, finished: list[bool]
 ) -> Iterator[Rows]:
-    """`read` gains an item once the file has proved whole."""
+    """Yield the file's rows, and append to `finished` once the whole file has been read without an error."""
     source, name = request.source, arrival.delivery.name
     with arrival.open() as file, unpacked(file, name, source.member, request.scratch) as (stream, _):
         yield from reader.read_rows(Message(*line) for line in lines_of(utf8(stream, source.encoding)))

@@ -1,4 +1,4 @@
-"""Debezium events from a Kafka topic. Offsets are kept in the warehouse, and none on the broker."""
+"""Debezium events from a Kafka topic. Offsets are stored in the warehouse, and never on the broker."""
 
 import time
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ _FIXED |= {"allow.auto.create.topics": False}
 
 
 def deliveries(request: Request) -> Iterator[Delivery]:
+    """Yield the topic's new events in batches, up to where each partition ended when the run began."""
     kafka, source = import_driver("kafka", "confluent_kafka"), request.source
     options = {name: expand(value) for name, value in source.kafka_options.items()}
     for name in options:
@@ -73,11 +74,13 @@ def _read_rows(
 
     try:
         yield from reader.read_rows(take_one_batch())
-    except UnreadableDelivery as error:  # a rejected batch would pass these offsets with no raw copy
+    except UnreadableDelivery as error:  # rejecting the batch would skip these offsets with no raw copy
         raise SourceError(f"The topic {topic} is left unread. {error}") from None
 
 
 class _Topic:
+    """A topic that is being read, with the offset reached in each partition."""
+
     def __init__(self, kafka: Any, consumer: Any, name: str, settings: dict[str, Any]) -> None:
         self.kafka, self.consumer, self.name = kafka, consumer, name
         topics = consumer.list_topics(timeout=TIMEOUT).topics
@@ -87,11 +90,15 @@ class _Topic:
         admin = import_driver("kafka", "confluent_kafka.admin").AdminClient(settings)
         described = admin.describe_topics(kafka.TopicCollection([name]), request_timeout=TIMEOUT)
         self.identity = str(described[name].result().topic_id)
-        self.offsets: dict[str, int] = {}  # the next to read, by partition
-        self.ends: dict[int, int] = {}  # as the run began, of the partitions that have yet to reach theirs
+        self.offsets: dict[str, int] = {}  # the next offset to read, by partition
+        self.ends: dict[int, int] = {}  # the end offset at the run's start, for each unfinished partition
 
     def start(self, position: Position, full: bool) -> None:
-        """A topic that was made anew is read from its start: an event that comes twice does no harm."""
+        """Assign each partition at its stored offset. Fail if unread events have expired.
+
+        A topic that was recreated is read from its start, which is safe because a repeated event does no
+        harm.
+        """
         saved_offsets = (
             position.get("offsets", {})
             if position.get("topic") == [self.name, self.identity] and not full
@@ -115,7 +122,11 @@ class _Topic:
         self.consumer.assign(starts)
 
     def read_messages(self) -> Iterator[tuple[str, bytes | None]]:
-        """Each value with its key. Offsets may have gaps, so a partition may end with no last message."""
+        """Yield each message's value and key, until every partition has reached its end.
+
+        Offsets may have gaps, so there may be no message just before the end. The end-of-partition event
+        covers that.
+        """
         last_message = time.monotonic()
         while self.ends:
             for message in self.consumer.consume(1000, 0.05):
@@ -126,7 +137,7 @@ class _Topic:
                     self.offsets[str(number)] = offset = message.offset() + (not error)
                     if error or offset >= self.ends[number]:
                         del self.ends[number]
-                    if not error and (value := message.value()):  # or it is a tombstone
+                    if not error and (value := message.value()):  # an empty value is a tombstone
                         yield _decode_value(value), message.key()
                     last_message = time.monotonic()
             if time.monotonic() - last_message > TIMEOUT:

@@ -1,26 +1,33 @@
-"""Where a Debezium event stands in its database's log, as one whole number."""
+"""The position of a Debezium event in its database's log, as one integer (a "place") that orders events."""
 
 import re
 from typing import Any
 
 from entrepot.extract.delivery import Position
 
-# Added to a place, which is a multiple of 4. A snapshot's row comes before a change at its position, and
-# a deletion just before the creation with which it makes a change of key.
+# A place is a multiple of 4, and these offsets order the rows at one place. A snapshot's row comes before a
+# change. In a change of key, the deletion comes just before the creation.
 READ, DELETION, CHANGE = 0, 1, 2
-_FILE_SHIFT = 42  # bits below a binlog file's number
+_FILE_SHIFT = 42  # a binlog file's number is stored above this many bits
 _YEAR_10000 = 253_402_300_800_000_000
 _HALF_A_MILLISECOND = 500
 
 
 def read_time(block: dict[str, Any]) -> int | None:
-    """In microseconds. Snapshots of older connectors say 0."""
+    """Return the time in an event or its `source` block, in microseconds, or None.
+
+    Older connectors give 0 for the rows of a snapshot.
+    """
     time = _parse_whole_number(block.get("ts_us")) or _parse_whole_number(block.get("ts_ms")) * 1000
     return time if 0 < time < _YEAR_10000 else None
 
 
 class LogPositions:
-    """Keeps in `position` the `furthest` place and the `latest` time so far, and the log's landmarks."""
+    """Assigns places to events, and keeps what it needs for that in `position`.
+
+    That is the `furthest` place and the `latest` time so far, the last `snapshot` and truncation, and any
+    `restarts` of the binlog's numbering.
+    """
 
     def __init__(self, position: Position) -> None:
         self.position = position
@@ -29,20 +36,21 @@ class LogPositions:
         self._files: dict[Any, int] = {}
 
     def locate(self, origin: dict[str, Any], is_snapshot_row: bool, time: int | None) -> int:
+        """Return the place of an event, given its `source` block."""
         position = self.position
         if "lsn" in origin and (lsn := _parse_whole_number(origin["lsn"])):
             place = self._order_after_snapshot(lsn << 2, origin, time or 0, is_snapshot_row)
         elif offset := _parse_whole_number(origin.get("pos")):
-            # An event is far longer than a byte for each 256 of its rows.
+            # Each byte of offset leaves room for 256 rows, far more than an event can hold.
             place = (
                 (self._parse_file_number(origin.get("file")) << _FILE_SHIFT)
                 + (offset << 10)
                 + (_parse_whole_number(origin.get("row")) << 2)
             )
             place = self._shift_after_failover(place, time or 0, is_snapshot_row)
-        elif position["furthest"]:  # an incremental snapshot reads between two changes
+        elif position["furthest"]:  # a row of an incremental snapshot, which is read between two changes
             return int(position["furthest"] + 4)
-        else:  # a log whose positions are not known here: by time if there is one, then as they come
+        else:  # an unknown kind of log: order by time if there is one, then by arrival
             position["count"] = count = int(position.get("count", 0)) + 1
             return (time // 1000 % 2**42 << 19 | count % 2**19 if time else count) << 2
         if place > position["furthest"]:
@@ -52,11 +60,11 @@ class LogPositions:
         return place % 2**63
 
     def is_unique_place(self, place: int) -> bool:
-        """False for those that `of` may give to unrelated events."""
+        """False for a place that `locate` may give to several unrelated events."""
         return place not in (self.position["furthest"] + 4, self.position.get("snapshot", (0,))[0])
 
     def assign_truncation_time(self, place: int, time: int) -> int:
-        """When to inscribe it: with room on both sides for the events that share its time."""
+        """Return a TRUNCATE's inscription time, with room on both sides for events that share its time."""
         last_place, last_time = self.position.get("truncated", (-1, 0))
         if place > last_place:
             self.position["truncated"] = [place, max(time, last_time) + _HALF_A_MILLISECOND]
@@ -73,7 +81,11 @@ class LogPositions:
     def _order_after_snapshot(
         self, place: int, origin: dict[str, Any], time: int, is_snapshot_row: bool
     ) -> int:
-        """PostgreSQL logs a change when it is made: perhaps before a snapshot that its commit follows."""
+        """Return the place, moved up to the snapshot's if the change was committed after the snapshot.
+
+        PostgreSQL logs a change when it is made. Its place may so be before a snapshot that does not include
+        it.
+        """
         snapshot_place, snapshot_time = self.position.get("snapshot", (0, 0))
         if place > snapshot_place and is_snapshot_row:
             self.position["snapshot"] = [place, time]
@@ -84,7 +96,10 @@ class LogPositions:
         return place
 
     def _shift_after_failover(self, place: int, time: int, is_snapshot_row: bool) -> int:
-        """After a failover, binlog files are numbered anew: a newer event is in an older file."""
+        """Return the place, shifted so that it still increases after a failover.
+
+        A new server numbers its binlog files afresh, so a newer event may be in a file with a lower number.
+        """
         position = self.position
         shift = max((shift for since, shift in position.get("restarts", ()) if time > since), default=0)
         behind = (position["furthest"] >> _FILE_SHIFT) - (place + shift >> _FILE_SHIFT)
@@ -95,7 +110,10 @@ class LogPositions:
 
 
 def _parse_whole_number(value: Any) -> int:
-    """Tools that events pass through may write a long number as text, or with a point."""
+    """Return a positive integer, or 0 if the value is not one.
+
+    Tools that events pass through may rewrite a long number as text, or with a decimal point.
+    """
     if isinstance(value, str) and (digits := re.fullmatch(r"(\d{1,19})(\.0*)?", value)):
         value = int(digits[1])
     return value if type(value) is int and 0 < value < 2**61 else 0

@@ -1,7 +1,8 @@
-"""A database's log as deliveries, whatever the database.
+"""The conversion of a database's log events into deliveries, shared by PostgreSQL and MySQL.
 
-Each transaction is inscribed at its commit time, or just after the one before where times tie or go back. So
-history, which shows the last statement of each instant, holds every committed version in log order.
+A transaction's inscription time is its commit time. If that is not later than the previous transaction's, it
+is moved to just after it. History shows only the last statement of each instant, so this keeps every
+committed version, in log order.
 """
 
 from collections.abc import Iterator
@@ -19,44 +20,54 @@ from entrepot.extract.remote.tables import Table
 
 
 class Boundary(NamedTuple):
-    """All before it is committed, and reading can resume from `place`."""
+    """A point between transactions. All before it is committed, and reading can resume at `place`."""
 
-    place: Any  # JSON
+    place: Any  # a position in the log, as JSON
     time: int = 0  # when the next transaction committed, in microseconds since 1970; 0 at the end
 
 
 class Truncation:
-    """Every row is gone."""
+    """A TRUNCATE of the table."""
 
 
 class ResnapshotNeeded(NamedTuple):
-    """The table may have changed in a way that the log does not spell out."""
+    """A sign that the table may have changed in a way that the log does not show."""
 
     reason: str
 
 
-Change = tuple[Cells | None, Cells | None, int]  # the selected columns before and after, and about their size
+# The selected columns before and after the change, and its approximate size in bytes.
+Change = tuple[Cells | None, Cells | None, int]
 Event = Change | Boundary | Truncation | ResnapshotNeeded
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def find_key_headers(table: Table) -> list[str]:
+    """Return the source's key columns, as the database names them."""
     return [find_headers(table.source, name, table.selected)[0] for name in table.source.key_columns]
 
 
 class LogReader:
-    """Its position has `place`, the `clock` and `count` of the last change, and the reader's own facts."""
+    """Turns the log events of one table into deliveries, and keeps the position reached.
+
+    The position has the `place` in the log, the `clock` (inscription time) and `count` (sequence number) of
+    the last change, and whatever the database's own module adds. Its `doubt`, if set, is the reason why a new
+    snapshot is needed.
+    """
 
     def __init__(self, request: Request, table: Table, is_unique: bool) -> None:
-        """Unless the key `is_unique`, two rows may share it until their transaction ends."""
+        """`is_unique` is False if two rows may share the source's key until their transaction ends."""
         self.request, self.table, self.name = request, table, request.source.table or ""
         self.position: Position = {"clock": 0, "count": 0, **(request.position or {})}
         self._clock, self._count = self.position["clock"], self.position["count"]
         self._stopped_at: Event | None = None
-        self._written_keys: set[Any] | None = None if is_unique else set()  # the keys, in this transaction
+        self._written_keys: set[Any] | None = None if is_unique else set()  # keys of the current transaction
 
     def read_changes(self, events: Iterator[Event]) -> Iterator[Delivery]:
-        """The events start and end with a boundary."""
+        """Yield the events as deliveries of changes, with an empty snapshot for each TRUNCATE.
+
+        The events must start and end with a `Boundary`.
+        """
         while True:
             now, rows = self.request.workspace.now(), self._read_chunks(events)
             yield Delivery(
@@ -65,13 +76,18 @@ class LogReader:
             if self._stopped_at is None:
                 return
             if isinstance(self._stopped_at, Truncation):
-                # Within a transaction, so it has no position. Read again, it gives the same statements.
+                # A TRUNCATE is inside a transaction, so it has no position. Reading it again gives the same
+                # statements.
                 empty = [of_columns(self.table.selected, [], [])]
                 yield Delivery(f"{self.name} (TRUNCATE)", to_datetime(self._clock + 1), "snapshot", empty)
                 self._clock += 2
 
     def take_snapshot(self, time: int, place: Any, reason: str | None, **extra: Any) -> Delivery:
-        """The table as its open transaction sees it, which is as the log has it at `place`."""
+        """Return a snapshot of the table, and restart the position at `place`.
+
+        The table's open transaction must see it exactly as the log has it at `place`. `reason` is shown to
+        the user, and `extra` is stored in the position.
+        """
         if reason:
             self.request.workspace.progress.note(
                 f"{self.request.source.name}: {reason} Taking a new snapshot."
@@ -88,6 +104,10 @@ class LogReader:
         )
 
     def _read_chunks(self, events: Iterator[Event]) -> Iterator[Rows]:
+        """Yield the chunks of one delivery, up to a TRUNCATE, a full batch or the end of the events.
+
+        An update that changes the key becomes a deletion of the old key and a row for the new one.
+        """
         headers = self.table.selected
         key_indexes = [headers.index(header) for header in find_key_headers(self.table)]
         key, max_rows = itemgetter(*key_indexes), changes.CHUNK_CELLS // max(len(headers), 10)
@@ -141,7 +161,7 @@ class LogReader:
                         self._stopped_at = event
                         break
             elif type(event) is ResnapshotNeeded:
-                self.position["doubt"] = event.reason  # it outlasts a run that fails before its snapshot
+                self.position["doubt"] = event.reason  # stored, in case the run fails before its snapshot
             else:
                 self._stopped_at = event
                 break
@@ -150,4 +170,5 @@ class LogReader:
 
 
 def to_datetime(microseconds: int) -> datetime:
+    """Convert microseconds since 1970 to a UTC time."""
     return _EPOCH + timedelta(microseconds=microseconds)

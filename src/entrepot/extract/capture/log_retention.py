@@ -4,5 +4,5 @@ from typing import NamedTuple
 
 
 class Retention(NamedTuple):
-    size: int | None = None  # bytes of log that have yet to be read, or that the source keeps for us
+    size: int | None = None  # bytes of log that are unread, or that the server keeps for this source
     note: str | None = None

@@ -1,4 +1,4 @@
-"""Capturing a table of MariaDB or MySQL. The server keeps its binlog by its own rules."""
+"""Capture of a MariaDB or MySQL table from the binlog. The server purges that log, read or not."""
 
 import re
 from collections.abc import Iterator
@@ -23,10 +23,11 @@ from entrepot.extract.remote.tables import import_driver
 
 _REQUIRED_SETTINGS = {"binlog_format": "ROW", "binlog_row_metadata": "FULL"}
 _DENIED = (1044, 1045, 1142, 1227)
-_LOCK_TIMEOUT = 5  # seconds: writers queue behind a lock that waits
+_LOCK_TIMEOUT = 5  # seconds; short, because writers queue behind a lock that is waiting
 
 
 def deliveries(url: str, request: Request) -> Iterator[Delivery]:
+    """Yield the changes since the last run, and then a snapshot if one is needed or asked for."""
     position = request.position or {}
     with connect(url) as connection:
         server = _Server(url, connection)
@@ -56,6 +57,7 @@ def deliveries(url: str, request: Request) -> Iterator[Delivery]:
 
 
 def measure_retention(url: str, position: Position) -> Retention:
+    """Return how many bytes of binlog lie after the position."""
     pymysql = import_driver("mysql", "pymysql")
     settings = parse_address(url) | {"connect_timeout": 3, "read_timeout": 3}
     with translate_errors(), pymysql.connect(**settings) as connection:
@@ -67,6 +69,8 @@ def measure_retention(url: str, position: Position) -> Retention:
 
 
 class _Server:
+    """The queries that capture makes of a MariaDB or MySQL server."""
+
     def __init__(self, url: str, connection: Any) -> None:
         self.url, self.connection = url, connection
         self.is_mariadb = "MariaDB" in connection.get_server_info()
@@ -78,12 +82,15 @@ class _Server:
             return [[v.decode() if isinstance(v, bytes) else v for v in row] for row in cursor.fetchall()]
 
     def read_clock(self) -> int:
+        """Return the server's time, in microseconds since 1970."""
         return int(self.query("SELECT CAST(unix_timestamp(now(6)) * 1000000 AS SIGNED)")[0][0])
 
     def list_files(self) -> dict[str, int]:
+        """Return the size of each binlog file, by name, oldest first."""
         return {name: int(size) for name, size, *_ in self.query("SHOW BINARY LOGS")}
 
     def find_end(self) -> Place:
+        """Return the file and offset at which the binlog now ends."""
         file, offset, *_ = self._read_status()
         return [file, int(offset)]
 
@@ -98,6 +105,7 @@ class _Server:
             return next(identify_file(event) for event in events if event[4] == stream.FORMAT_DESCRIPTION)
 
     def require_setup(self) -> None:
+        """Fail, listing what to change, unless the server's settings and the user's rights allow capture."""
         names = ", ".join(f"'{name}'" for name in ("log_bin", *_REQUIRED_SETTINGS))
         settings = dict(self.query(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({names})"))
         if "binlog_row_metadata" not in settings:
@@ -131,7 +139,7 @@ class _Server:
         return f"{self.connection.escape(user)}@{self.connection.escape(host)}"
 
     def find_gap(self, position: Position) -> str | None:
-        """Why the binlog cannot go on from the position."""
+        """Return the reason why the binlog cannot be resumed from the position, or None if it can."""
         if "slot" in position:
             return "It was a PostgreSQL table before."
         file, offset, file_id = position["place"]
@@ -140,6 +148,7 @@ class _Server:
         return None
 
     def make_decoder(self, table: MySQLTable) -> BinlogDecoder:
+        """Return a decoder for the table's events. Fail if the table cannot be captured."""
         selected, parts = table.selected, table.source.table_parts
         wanted = [self.query("SELECT database()")[0][0] or "", *parts][-2:]
         where = "WHERE table_schema = %s AND table_name = %s"
@@ -169,6 +178,7 @@ class _Server:
         )
 
     def is_unique(self, table: MySQLTable) -> bool:
+        """True if a unique index guarantees that the source's key is unique."""
         indexes: dict[str, set[str]] = {}
         for _, non_unique, index, _, column, *_ in self.query(f"SHOW INDEX FROM {table.relation}"):
             if non_unique == "0":
@@ -184,7 +194,7 @@ class _Server:
         return {int(number): charset for number, charset in found}
 
     def _find_parents(self, table: TableName) -> dict[TableName, Parent]:
-        """Those of its parents too, as a cascade goes on from table to table."""
+        """Return the tables whose changes cascade into this one, directly or through other tables."""
         parents: dict[TableName, Parent] = {}
         queue = [table]
         for child in queue:
@@ -196,7 +206,11 @@ class _Server:
         return parents
 
     def _find_cascades(self, child: TableName) -> Iterator[tuple[TableName, list[str], bool, bool]]:
-        """From the table's definition, as information_schema hides the rules from a user who only reads."""
+        """Yield each cascading foreign key: the parent, its columns, and whether deletes and updates cascade.
+
+        They are parsed from SHOW CREATE TABLE, because information_schema hides the rules from a read-only
+        user.
+        """
         try:
             name = ".".join("`" + part.replace("`", "``") + "`" for part in child)
             definition = self.query(f"SHOW CREATE TABLE {name}")[0][1]
@@ -223,13 +237,16 @@ class _Server:
             yield from decoder.decode(stream.dump(connection, *start[:2]), start, end)
 
     def begin_snapshot(self, table: MySQLTable, dry_run: bool) -> Place:
-        """MariaDB says where a snapshot stands in the binlog. On MySQL, writers pause meanwhile."""
+        """Begin a transaction with a consistent snapshot, and return its position in the binlog.
+
+        MariaDB reports that position. MySQL does not, so writers are locked out while it is read.
+        """
         self.connection.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         with ExitStack() as locks:
             if not self.is_mariadb and not dry_run:
                 self._lock(locks.enter_context(connect(self.url)), table)
             self.connection.query("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
-            self.query(f"SELECT 1 FROM {table.relation} LIMIT 1")  # nobody may alter it from here on
+            self.query(f"SELECT 1 FROM {table.relation} LIMIT 1")  # blocks ALTER TABLE from here on
             if not self.is_mariadb:
                 return self.find_end()
         status = {name.lower(): value for name, value in self.query("SHOW STATUS LIKE 'binlog_snapshot_%'")}

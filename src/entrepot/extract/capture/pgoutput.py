@@ -1,4 +1,4 @@
-"""The messages of PostgreSQL's pgoutput, in version 1 of its protocol, with values as text."""
+"""A decoder for PostgreSQL's pgoutput messages, in version 1 of the protocol, with values as text."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,15 +17,15 @@ _unpack_begin = Struct(">xQq").unpack_from
 
 
 class Decoder:
-    """Of one table, by its oid."""
+    """Decodes the messages about one table, which is identified by its oid."""
 
     def __init__(self, oid: int, selected: Sequence[str], money_scale: int) -> None:
         self.oid, self.selected, self.money_scale = oid.to_bytes(4), selected, money_scale
-        self.indexes: list[int] = []  # of each column that is sent, among the selected; -1 if it is not
+        self.indexes: list[int] = []  # for each column sent, its index among the selected columns, or -1
         self.money_indexes: list[int] = []
 
     def decode(self, messages: Iterable[bytes], start: int, end: int) -> Iterator[Event]:
-        """Of the transactions whose commit lies from `start` to before `end`."""
+        """Yield the events of the transactions that committed at or after `start` and before `end`."""
         wanted, oid = False, self.oid
         for message in messages:
             kind = message[0]
@@ -42,7 +42,8 @@ class Decoder:
                 self._read_relation(message)
             elif wanted and kind in (_INSERT, _UPDATE, _DELETE):
                 old, at = None, 5
-                if message[at] != _NEW:  # here, a null also stands for a column outside the key
+                # In an old row, a null may also mean that the column is not in the key.
+                if message[at] != _NEW:
                     old, at = self._read_tuple(message, at, null=...)
                 yield (
                     old,
@@ -52,7 +53,9 @@ class Decoder:
         yield Boundary(max(start, end))
 
     def _read_relation(self, message: bytes) -> None:
-        at = message.index(0, message.index(0, 5) + 1) + 4  # past the names, the identity and the count
+        """Read a Relation message, which lists the columns that later rows will have."""
+        # Skip the names, the replica identity and the column count.
+        at = message.index(0, message.index(0, 5) + 1) + 4
         self.indexes, self.money_indexes = [], []
         while at < len(message):
             end = message.index(0, at + 1)
@@ -63,8 +66,8 @@ class Decoder:
             at = end + 9
 
     def _read_tuple(self, message: bytes, at: int, null: object) -> tuple[Cells, int]:
-        """A column that the table lacked at the time counts as left out."""
-        cells: Cells = [...] * (len(self.selected) + 1)  # the last takes those that are not selected
+        """Return a row's cells and the offset after them. A column that the table lacked then is `...`."""
+        cells: Cells = [...] * (len(self.selected) + 1)  # the extra cell absorbs unselected columns
         at += 3
         for index in self.indexes:
             kind = message[at]
@@ -83,6 +86,6 @@ class Decoder:
         return cells, at
 
     def _parse_money(self, money: bytes) -> str:
-        """Money is sent as the server's locale prints it."""
+        """Return a `money` value as a plain decimal. The server sends it formatted for its locale."""
         amount = Decimal(re.sub(rb"\D", b"", money).decode()).scaleb(-self.money_scale)
         return format(-amount if re.search(rb"[-(]", money) else amount, "f")

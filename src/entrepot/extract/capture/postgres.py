@@ -1,4 +1,7 @@
-"""Capturing a PostgreSQL table. The slot is only peeked at, and moves when the warehouse has committed."""
+"""Capture of a PostgreSQL table by logical decoding.
+
+Reading only peeks at the replication slot. The slot advances after the warehouse has committed the changes.
+"""
 
 from __future__ import annotations
 
@@ -24,10 +27,11 @@ _MISSED = "Changes may have been missed."
 
 
 def deliveries(url: str, request: Request) -> Iterator[Delivery]:
+    """Yield the changes since the last run, and then a snapshot if one is needed or asked for."""
     position = request.position or {}
     name = slots.choose_slot_name(request.workspace, request.source, position)
     with connect(url) as connection:
-        # The log has every row, so a policy must not hide some from the snapshot.
+        # The log has every row, so row-level security must not hide any from the snapshot.
         connection.execute("SET row_security = off; SET idle_in_transaction_session_timeout = 0")
         table = PostgresTable(connection, request.source)
         published = publish(table, name, dry_run=request.dry_run)
@@ -64,12 +68,14 @@ def deliveries(url: str, request: Request) -> Iterator[Delivery]:
 
 
 def acknowledge(url: str, position: Position) -> None:
+    """Advance the slot to the position, so that the server can remove the log before it."""
     with connect(url) as connection:
         if slot := slots.wait_until_idle(connection, position["slot"]):
             slots.advance(connection, position["slot"], slot, position["place"])
 
 
 def measure_retention(url: str, position: Position) -> Retention:
+    """Return how much log the server keeps for the position's slot."""
     name = position["slot"]
     with connect(slots.add_option(url, "connect_timeout=3")) as connection:
         slot = slots.find(connection, name)
@@ -80,6 +86,7 @@ def measure_retention(url: str, position: Position) -> Retention:
 
 
 def release(url: str, name: str) -> list[str]:
+    """Drop the slot and the publication of this name. Return messages for the user."""
     done = []
     with connect(url) as connection:
         if slots.wait_until_idle(connection, name):
@@ -99,7 +106,7 @@ def release(url: str, name: str) -> list[str]:
 def _find_gap(
     name: str, slot: slots.Slot | None, position: Position, published: Published, end: int
 ) -> str | None:
-    """Why the slot cannot go on from the position."""
+    """Return the reason why the slot cannot resume from the position, or None if it can."""
     if position.get("slot", name) != name:
         return f"Its slot was {position['slot']}. Drop that one on the server, where it holds the log back."
     if slot is None:
@@ -114,6 +121,7 @@ def _find_gap(
 
 
 def _read_events(table: PostgresTable, name: str, oid: int, start: int, end: int) -> Iterator[Event]:
+    """Yield the table's events between two log positions, without advancing the slot."""
     decoder = Decoder(oid, table.selected, _query_int(table.connection, "SELECT scale(0::money::numeric)"))
     options = f"'proto_version', '1', 'publication_names', {text(quote(name))}"
     peek = (
@@ -125,7 +133,10 @@ def _read_events(table: PostgresTable, name: str, oid: int, start: int, end: int
 
 
 def _import_snapshot(table: PostgresTable, oid: int, snapshot: str) -> None:
-    """A table that was rewritten since the snapshot would look empty in it."""
+    """Begin a transaction that sees an exported snapshot.
+
+    Fail if the table was rewritten after the snapshot was taken, because it would look empty.
+    """
     table.connection.execute(
         f"BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET TRANSACTION SNAPSHOT {text(snapshot)};"
         f"LOCK TABLE {table.relation} IN ACCESS SHARE MODE"

@@ -1,4 +1,4 @@
-"""What a PostgreSQL server must allow before a table is captured, and the table's publication."""
+"""The checks that a PostgreSQL server and table can be captured, and the table's publication."""
 
 from __future__ import annotations
 
@@ -16,14 +16,16 @@ if TYPE_CHECKING:
 LEAF_TABLES = """(
     SELECT relid::oid FROM pg_partition_tree(%(oid)s::oid) WHERE isleaf
     UNION SELECT oid FROM pg_class WHERE oid = %(oid)s AND relkind = 'r')"""
-"""The tables that hold the rows: the table itself, or its partitions."""
+"""SQL for the oids of the tables that hold the rows: the table itself, or its partitions."""
 _OPTIONS = "publish = 'insert, update, delete, truncate', publish_via_partition_root = true"
 
 
 class Published(NamedTuple):
+    """The facts about a published table that are compared between runs, or needed to read its log."""
+
     oid: int
-    publication: str | None  # differs if the publication has been touched, and so may have missed changes
-    shape: str  # differs if the rows may have changed with no word in the log
+    publication: str | None  # changes when the publication is altered, which may have lost changes
+    shape: str  # changes when rows may have changed without showing in the log
     is_unique: bool  # an index keeps the source's key unique at every step of a transaction
 
 
@@ -38,7 +40,10 @@ class _TableInfo(NamedTuple):
 
 
 def publish(table: PostgresTable, name: str, *, dry_run: bool) -> Published:
-    """Make the publication if need be. What the role cannot do is asked of the administrator, all at once."""
+    """Check that the table can be captured, and create or correct its publication if needed.
+
+    If the role lacks a right, the error lists every SQL statement that an administrator must run.
+    """
     connection, info = table.connection, _describe_table(table)
     if problem := _find_identity_problem(connection, info, find_key_headers(table) if info.may_read else []):
         raise SourceError(problem + ("" if dry_run else _unpublish(connection, name, info)))
@@ -65,6 +70,7 @@ def publish(table: PostgresTable, name: str, *, dry_run: bool) -> Published:
 
 
 def _describe_table(table: PostgresTable) -> _TableInfo:
+    """Look the table up in the catalog. Fail if it is missing, or if the log does not have its rows."""
     row = table.connection.execute(
         """SELECT c.oid, format('%%I.%%I', n.nspname, c.relname), c.relkind, c.relpersistence = 'p',
             c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
@@ -85,7 +91,11 @@ def _describe_table(table: PostgresTable) -> _TableInfo:
 
 
 def _find_identity_problem(connection: Connection[Any], table: _TableInfo, key: list[str]) -> str | None:
-    """A deletion carries only the replica identity. With none, a published table refuses to be updated."""
+    """Return a message if the table's replica identity is missing or does not cover the key, else None.
+
+    The log identifies a deleted row only by its replica identity. A published table that has none refuses
+    updates and deletes.
+    """
     for name, is_full, columns in connection.execute(
         f"""SELECT c.oid::regclass::text, c.relreplident = 'f', ARRAY(
             SELECT a.attname::text FROM pg_index i JOIN pg_attribute a
@@ -110,7 +120,10 @@ def _find_identity_problem(connection: Connection[Any], table: _TableInfo, key: 
 
 
 def _unpublish(connection: Connection[Any], name: str, table: _TableInfo) -> str:
-    """A table that has lost its key since it was published cannot be updated until it is taken out."""
+    """Take a table that has lost its replica identity out of the publication, so that it can be updated.
+
+    Return a sentence to append to the error: what was done, or what the owner must do.
+    """
     if not _is_published(connection, name, table) or not _find_identity_problem(connection, table, []):
         return ""
     statement = f"ALTER PUBLICATION {quote(name)} DROP TABLE {table.name}"
@@ -128,6 +141,7 @@ def _is_published(connection: Connection[Any], name: str, table: _TableInfo) -> 
 
 
 def _list_server_setup(connection: Connection[Any], table: _TableInfo) -> list[str]:
+    """Return the SQL statements that a superuser must run before this role can capture the table."""
     level, role, replicates, is_standby = connection.execute(
         """SELECT current_setting('wal_level'), quote_ident(rolname), rolsuper OR rolreplication OR EXISTS (
             SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')
@@ -144,6 +158,7 @@ def _list_server_setup(connection: Connection[Any], table: _TableInfo) -> list[s
 
 
 def _list_publication_setup(connection: Connection[Any], name: str, table: _TableInfo) -> list[str]:
+    """Return the SQL statements that make the publication cover every change to the table."""
     found = connection.execute(
         """SELECT pubinsert AND pubupdate AND pubdelete AND pubtruncate AND (pubviaroot OR %s), EXISTS (
             SELECT FROM pg_publication_rel r WHERE prpubid = p.oid AND prrelid = %s
@@ -163,7 +178,11 @@ def _list_publication_setup(connection: Connection[Any], name: str, table: _Tabl
 
 
 def _digest_shape(table: PostgresTable, info: _TableInfo) -> str:
-    """The log says nothing of an altered column, nor of a partition that is emptied, attached or dropped."""
+    """Return a digest of the selected columns' definitions and the table's partitions.
+
+    The log does not show an altered column, nor a partition that is truncated, attached or dropped. A changed
+    digest reveals them.
+    """
     columns = table.connection.execute(
         """SELECT attname, attgenerated <> '', xmin::text FROM pg_attribute
         WHERE attrelid = %s AND attname = ANY (%s) ORDER BY attnum""",

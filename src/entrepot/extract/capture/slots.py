@@ -1,4 +1,4 @@
-"""PostgreSQL's replication slots, which make the server keep its log until we have committed it."""
+"""PostgreSQL's replication slots, which make the server keep its log until the warehouse has committed it."""
 
 from __future__ import annotations
 
@@ -22,20 +22,28 @@ if TYPE_CHECKING:
     from psycopg import Connection
 
 WAIT_TIMEOUT = (
-    60  # seconds to wait for a slot in use, or for the open transactions that a new slot must outlast
+    # Seconds to wait for a slot that is in use, or for open transactions to end so that a slot can be
+    # created.
+    60
 )
 
 
 class Slot(NamedTuple):
+    """The state of a slot, from `pg_replication_slots`."""
+
     confirmed: int
-    retained: int  # bytes
+    retained: int  # bytes of log
     is_lost: bool
-    is_ours: bool  # of this database, and for pgoutput
-    active_pid: int | None  # the server's process
+    is_ours: bool  # it belongs to this database and uses pgoutput
+    active_pid: int | None  # the server process that is using it
 
 
 def choose_slot_name(workspace: Workspace, source: Source, position: Position | None) -> str:
-    """Two projects get two names, and one that starts over finds its old slot rather than leave it behind."""
+    """Return the slot's name: from the settings, from the position, or else derived from the project.
+
+    A derived name differs between projects. It stays the same when a project starts over, so that the old
+    slot is reused and not left behind.
+    """
     if name := source.slot or (position or {}).get("slot"):
         return str(name)
     database = expand(source.database or "").partition("?")[0].rpartition("/")[2]
@@ -44,10 +52,12 @@ def choose_slot_name(workspace: Workspace, source: Source, position: Position | 
 
 
 def format_lsn(place: int) -> str:
+    """Format a log position as PostgreSQL writes it, such as `16/B374D848`."""
     return f"{place >> 32:X}/{place & 0xFFFFFFFF:X}"
 
 
 def find(connection: Connection[Any], name: str) -> Slot | None:
+    """Return the slot of this name, or None."""
     row = connection.execute(
         """SELECT coalesce(confirmed_flush_lsn - '0/0', 0)::bigint,
             coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint, wal_status = 'lost',
@@ -59,7 +69,10 @@ def find(connection: Connection[Any], name: str) -> Slot | None:
 
 
 def wait_until_idle(connection: Connection[Any], name: str) -> Slot | None:
-    """The server may still be working for a run that was killed."""
+    """Return the slot once no process is using it, or None if it does not exist.
+
+    The server may still be working for a run that was killed.
+    """
     deadline = time.monotonic() + WAIT_TIMEOUT
     while (slot := find(connection, name)) and slot.active_pid:
         if time.monotonic() > deadline:
@@ -76,6 +89,7 @@ def wait_until_idle(connection: Connection[Any], name: str) -> Slot | None:
 
 
 def advance(connection: Connection[Any], name: str, slot: Slot, place: int) -> None:
+    """Move the slot forward to `place`, unless it is there already or is lost."""
     if slot.confirmed < place and not slot.is_lost:
         connection.execute("SELECT pg_replication_slot_advance(%s, %s::pg_lsn)", [name, format_lsn(place)])
 
@@ -86,7 +100,10 @@ def drop(connection: Connection[Any], name: str) -> None:
 
 @contextmanager
 def export_snapshot(url: str, name: str | None) -> Iterator[tuple[int, str]]:
-    """Make a slot, a passing one if it has no name. Gives its place, and a snapshot of just that place."""
+    """Create a slot, and yield its log position and the name of a snapshot at exactly that position.
+
+    With no name, the slot is temporary.
+    """
     with connect(add_option(url, "replication=database")) as connection:
         from psycopg import errors
 
@@ -113,4 +130,5 @@ def export_snapshot(url: str, name: str | None) -> Iterator[tuple[int, str]]:
 
 
 def add_option(url: str, option: str) -> str:
+    """Append an option such as `connect_timeout=3` to a database URL."""
     return f"{url}{'&' if '?' in url.rpartition('@')[2] else '?'}{option}"

@@ -1,4 +1,4 @@
-"""Sources that are asked for their rows: HTTP APIs, databases, Singer taps and Python generators."""
+"""Sources that are queried for their rows: HTTP APIs, databases, Singer taps and Python generators."""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from entrepot.secrets import expand
 
 
 def deliveries(request: Request) -> Iterator[Delivery]:
+    """Read the source in the way that its settings ask for, and yield what is new."""
     from entrepot.extract.remote import cursors, full_reads, programs
 
     source = request.source
@@ -21,7 +22,7 @@ def deliveries(request: Request) -> Iterator[Delivery]:
         from entrepot.extract.remote.http.api import read
     else:
         from entrepot.extract.remote.database import read
-    # As the project file writes it, so with no secret from the environment.
+    # Use the URL before `${NAME}` is expanded, so that no secret gets into the delivery's name.
     name = re.sub(r"(?<=://)[^/]*@|[?#].*", "", source.url or "") or source.table or "query"
     if source.cursor:
         yield from cursors.deliveries(request, source.cursor, name, read)
@@ -30,7 +31,11 @@ def deliveries(request: Request) -> Iterator[Delivery]:
 
 
 def _require_slot_released(request: Request, slot: str) -> None:
-    """The next position forgets the slot, for which the server would keep log until its disk is full."""
+    """Fail if a source that is no longer captured still has a PostgreSQL replication slot.
+
+    The next position will not mention the slot, and the server would keep log for it until its disk is full.
+    If the source is no longer on PostgreSQL, the slot cannot be checked, so the user only gets a note.
+    """
     from entrepot.extract.remote import addresses, postgres
 
     name, url = request.source.name, expand(request.source.database or "")

@@ -1,4 +1,4 @@
-"""What a database's address says of its kind, and whether it can be read at all."""
+"""Checks on a database URL: which kind of database it names, and whether it is safe to parse."""
 
 from typing import Literal
 
@@ -11,7 +11,11 @@ _SCHEMES |= {"mysql": "mysql", "mariadb": "mysql"}
 
 
 def detect_scheme(url: str) -> Scheme:
-    """PostgreSQL and MySQL are read with Entrepot's own drivers, whichever the address names."""
+    """Return the kind of database that the URL names.
+
+    A driver in the scheme, as in `mysql+mysqldb://`, is ignored for PostgreSQL and MySQL: Entrepot reads
+    those with its own choice of driver.
+    """
     name, found, _ = url.partition("://")
     if not found:
         raise SourceError("Its database is no address. Write one such as postgresql://user@host/database.")
@@ -19,7 +23,7 @@ def detect_scheme(url: str) -> Scheme:
 
 
 def make_address_error(name: str) -> SourceError:
-    """In place of a driver's message, which may quote a piece of the password."""
+    """Return the error for a malformed URL. The driver's own message might quote part of the password."""
     return SourceError(
         f"Its address cannot be read. Write {name}://user:password@host:port/database, "
         "with signs such as @ / % in the password percent-encoded."
@@ -27,6 +31,7 @@ def make_address_error(name: str) -> SourceError:
 
 
 def require_encoded_password(url: str) -> str:
+    """Return the URL, or fail if its password has a `/` or `@` that is not percent-encoded."""
     if has_bare_signs(url):
         raise make_address_error(detect_scheme(url))
     return url

@@ -1,4 +1,7 @@
-"""How the values of a cursor are ordered, and how to step back from one without changing its spelling."""
+"""The formats of cursor values: how to order them, and how to subtract the overlap from one.
+
+The result keeps the source's own format, because it is sent back to the source as a filter.
+"""
 
 import re
 from contextlib import suppress
@@ -26,21 +29,23 @@ _TIME_OVERLAP, _NUMBER_OVERLAP = timedelta(minutes=5), 1000
 
 @dataclass(frozen=True)
 class Bound:
-    """The least value to read."""
+    """The lowest cursor value that a read should include."""
 
-    text: str  # spelled as the source spells it
-    time: datetime | None = None  # with no zone if the source gives none
+    text: str  # in the source's own format
+    time: datetime | None = None  # naive if the source gives no offset
 
 
 @dataclass(frozen=True)
 class CursorFormat:
+    """How a source writes its cursor values: as numbers, ISO times, Unix times or by a date pattern."""
+
     cursor: Cursor
     zone: ZoneInfo
-    notation: str  # "number", "iso", a key of PER_SECOND, or a pattern
+    notation: str  # "number", "iso", a key of PER_SECOND, or a strptime pattern
 
     @classmethod
     def detect(cls, source: Source, cursor: Cursor, sample: str) -> "CursorFormat | None":
-        """The scale on which this value lies, if it can be read."""
+        """Return the first format that can parse the sample value, or None."""
         column = source.columns.get(cursor.column)
         is_time = column.kind in MOMENTS if column else cursor.column == source.inscribed_at
         formats = ((column and column.date_format) or source.date_format or ()) if is_time else ()
@@ -53,8 +58,10 @@ class CursorFormat:
         return None
 
     def sort_key(self, value: str) -> str:
-        """SQL for a number that orders the values, null for one that cannot be read. It needs the session's
-        time zone to be the scale's."""
+        """Return SQL for a number that orders the values, or null for a value that cannot be parsed.
+
+        The DuckDB session's time zone must be set to `zone`.
+        """
         if self.notation == "iso":
             instant = f"epoch_us(TRY_CAST({value} AS TIMESTAMPTZ))"
             sort_key = f"CASE WHEN regexp_full_match({value}, '{ISO}') THEN {instant} END"
@@ -65,7 +72,10 @@ class CursorFormat:
         return f"TRY_CAST({sort_key} AS DECIMAL(38, 6))"
 
     def is_not_future(self, sort_key: str, now: datetime) -> str:
-        """SQL: its time has come. A cursor that went further would pass rows that are not yet written."""
+        """Return a SQL condition that the sort key is not later than `now`. Any plain number passes.
+
+        A cursor that moved into the future would skip rows that have not been written yet.
+        """
         if self.notation == "number":
             return f"{sort_key} IS NOT NULL"
         return (
@@ -73,6 +83,7 @@ class CursorFormat:
         )
 
     def subtract_overlap(self, value: str) -> Bound:
+        """Return where the next read starts: the value less the cursor's overlap, in the same format."""
         overlap, time = self.cursor.overlap, self._parse_time(value)
         if overlap is not None and overlap and isinstance(overlap, int) != (time is None):
             raise SourceError(
@@ -87,7 +98,7 @@ class CursorFormat:
             return Bound(_subtract(value, overlap if isinstance(overlap, int) else _NUMBER_OVERLAP))
         seconds = ceil((overlap if isinstance(overlap, timedelta) else _TIME_OVERLAP).total_seconds())
         earlier = time - timedelta(seconds=seconds)
-        if time.tzinfo is None:  # around a change of the clocks, a later row may show an earlier time
+        if time.tzinfo is None:  # when the clocks go back, a later row may have an earlier time
             earlier -= max(self._measure_clock_change(time), self._measure_clock_change(earlier))
         if self.notation in PER_SECOND:
             return Bound(_subtract(value, seconds * PER_SECOND[self.notation]), earlier)
@@ -97,11 +108,12 @@ class CursorFormat:
         return Bound(earlier.isoformat(value[10:11] or "T")[:prefix_length] + value[prefix_length:], earlier)
 
     def _measure_clock_change(self, local_time: datetime) -> timedelta:
+        """Return how far the clocks jump at this local time, which is zero except at a change of offset."""
         first, second = (local_time.replace(tzinfo=self.zone, fold=fold).utcoffset() for fold in (0, 1))
         return abs((first or timedelta()) - (second or timedelta()))
 
     def _parse_time(self, value: str) -> datetime | None:
-        """Raises ValueError if the value is not spelled so."""
+        """Return the value as a time, or None for a plain number. Raise ValueError for another format."""
         if "%" in self.notation:
             return datetime.strptime(value, self.notation)  # noqa: DTZ007
         if not re.fullmatch(ISO if self.notation == "iso" else NUMBER, value, re.ASCII):
@@ -114,7 +126,7 @@ class CursorFormat:
 
 
 def _subtract(number: str, amount: int) -> str:
-    """A count that starts at nought stays there: an API may refuse a negative one."""
+    """Subtract from a number given as text. Do not cross zero, as an API may refuse a negative value."""
     whole, point, fraction = number.partition(".")
     difference = int(whole) - amount
     return "0" if difference < 0 and not number.startswith("-") else f"{difference}{point}{fraction}"

@@ -1,7 +1,11 @@
-"""Reading a source from where the last run stopped, less an overlap for ties and late commits.
+"""Incremental reads: each starts at the last run's cursor value, less an overlap for ties and late commits.
 
-The position holds the `cursor`, the `scope` and `columns` for which it stands, when reading `began`, and
-the fingerprints of what was `seen`: in the last read, and in the part of it that the next read will repeat.
+The stored position has these keys:
+
+- `cursor`: the greatest value read so far.
+- `scope` and `columns`: a digest of the query, and the columns, for which that value is valid.
+- `began`: when the source was first read.
+- `seen`: the fingerprints of the rows that the next read will repeat, and of the whole last read.
 """
 
 import re
@@ -23,19 +27,22 @@ from entrepot.words import count
 
 ReadFunction = Callable[[Request, Bound | None], ReadResult]
 _SAMPLE_SIZE = 100
-_CLOCK_SKEW = timedelta(minutes=5)  # between two clocks, and not worth a word
+_CLOCK_SKEW = timedelta(minutes=5)  # a difference between two clocks that is too small to warn about
 
 
 def deliveries(request: Request, cursor: Cursor, name: str, read: ReadFunction) -> Iterator[Delivery]:
-    """The changes come first even when a snapshot is due: only they give each row its own time."""
+    """Yield the rows that changed since the last run, and then a snapshot if one is due.
+
+    The changes are read even when a snapshot is due, because only they give each row its own time.
+    """
     source, now = request.source, request.workspace.now
     position = _resume_position(request, cursor)
     with open_spool(request) as spool:
         tracker = _CursorTracker(request, cursor, spool, position["cursor"])
         result = read(request, tracker.lower_bound())
-        # A database is asked for more than is wanted where it keeps its times as text.
+        # A database that stores times as text returns rows from before the bound too, so filter here.
         tracker.consume(tracker.filter_from_bound(result.rows) if source.database else result.rows)
-        first = not (position["cursor"] or position["seen"])  # it is large, and like no other read
+        first = not (position["cursor"] or position["seen"])  # a first read is large and will not recur
         fingerprint = None if first else spool.fingerprint(spool)
         rows: Iterable[Rows] = () if fingerprint and fingerprint in position["seen"] else spool
         if rows and tracker.future_rows:
@@ -57,8 +64,8 @@ def deliveries(request: Request, cursor: Cursor, name: str, read: ReadFunction) 
         from_start.consume(result.rows)
         tracker = _CursorTracker(request, cursor, spool, tracker.value)
         if spool.fingerprint(tracker.filter_from_bound(spool)) != position["seen"][0]:
-            position["seen"] = []  # rows changed between the two reads, and may change back
-        if tracker.is_past(from_start.value):  # as when a table's ids have started over
+            position["seen"] = []  # rows changed between the two reads, and might change back
+        if tracker.is_past(from_start.value):  # for example, when a table's ids have been reset
             position |= {"cursor": from_start.value, "seen": []}
         yield Delivery(
             name, now(), "snapshot", spool, live=True, position=position.copy, columns=result.columns
@@ -66,9 +73,10 @@ def deliveries(request: Request, cursor: Cursor, name: str, read: ReadFunction) 
 
 
 def _resume_position(request: Request, cursor: Cursor) -> Position:
-    """What was read with another query, or without a column, is read again from the start."""
+    """Return the position to resume from. It starts over if the query changed or a column was added."""
     source, previous = request.source, request.position or {}
-    # A variable may come to name another server. A new password changes nothing.
+    # Include the server, as a variable may be pointed at another. Leave out the login: a new password must
+    # not restart the read.
     address = re.sub(r"(?<=://).*@|[?#].*", "", expand(source.url or source.database or ""))
     scope = short_digest(source.url, source.params, source.body, address, source.table, source.query)
     scope = short_digest(scope, cursor.column, cursor.start)
@@ -88,12 +96,15 @@ def _resume_position(request: Request, cursor: Cursor) -> Position:
 
 
 def _round_down(number: str) -> str:
-    """Down to a hundred. The position outlives an erasure, so it must not be the newest person's key."""
+    """Round a whole number down to a multiple of 100.
+
+    The position is kept after an erasure, so it must not hold the exact key of the newest person.
+    """
     return (number[:-2] + "00" if number[2:] else "0") if number.isdigit() else number
 
 
 class _CursorTracker:
-    """Where a cursor stands, and how the rows of one read move it."""
+    """A cursor's current value, which advances as the rows of one read are consumed."""
 
     def __init__(self, request: Request, cursor: Cursor, spool: Spool, value: str | None) -> None:
         self.source, self.cursor, self.spool = request.source, cursor, spool
@@ -109,10 +120,11 @@ class _CursorTracker:
         self.value = value if value and self._detect_format([value]) else None
 
     def lower_bound(self) -> Bound | None:
+        """Return the value from which to read, or None to read everything."""
         return self.format.subtract_overlap(self.value) if self.format and self.value else None
 
     def filter_from_bound(self, chunks: Iterable[Rows]) -> Iterator[Rows]:
-        """The rows from the bound on, with all whose cursor is null or cannot be read."""
+        """Yield the rows at or after the lower bound, and those whose cursor is null or cannot be parsed."""
         bound = self.lower_bound()
         for chunk in chunks:
             values = self._get_cursor_values(chunk)
@@ -125,7 +137,7 @@ class _CursorTracker:
             yield chunk
 
     def consume(self, chunks: Iterable[Rows]) -> None:
-        """Spool the rows, and move to their greatest value that is no later than the start of the read."""
+        """Spool the rows, and advance to their greatest cursor value that is not after the read's start."""
         now, value, rows, has_column, has_values = self.now(), self.value, 0, False, False
         for chunk in chunks:
             self.spool.add(chunk)
@@ -143,7 +155,8 @@ class _CursorTracker:
                 f"Its cursor {self.cursor.column} is neither a number nor an ISO 8601 time. "
                 "Choose another column, or declare this one a timestamp with its date_format."
             )
-        # An API with no paging may give only the next few rows, and would never get past a rounded position.
+        # An API with no paging may return only the next few rows, and would never advance from a rounded
+        # value.
         reads_to_the_end = self.source.database or self.source.paging
         if (
             self.is_personal
@@ -156,14 +169,16 @@ class _CursorTracker:
         self.value = value
 
     def is_past(self, value: str | None) -> bool:
+        """True if the cursor is already beyond this value."""
         both = pa.chunked_array([[self.value, value]], pa.string())
         return bool(self.value) and self._find_greatest(both, self.now()) != value
 
     def _find_greatest(self, values: pa.ChunkedArray, now: datetime) -> str | None:
+        """Return the greatest value that is not after `now`, and add to the count of future rows."""
         assert self.format
         rows = self.spool.local.from_arrow(pa.table({"value": values}))
         keyed = rows.select(f"value, {self.format.sort_key('value')} AS place")
-        # Digits past the microsecond count only as text.
+        # The sort key stops at microseconds, so the text breaks ties.
         best, future_rows = keyed.aggregate(
             f"arg_max(value, (place, value)) FILTER ({self.format.is_not_future('place', now)}), "
             f"count(place) FILTER (NOT {self.format.is_not_future('place', self.now() + _CLOCK_SKEW)})"
@@ -172,6 +187,7 @@ class _CursorTracker:
         return str(best) if best else None
 
     def _detect_format(self, samples: list[str]) -> bool:
+        """Adopt the format that fits the most samples. Return False if none fits any."""
         formats = [
             found for sample in samples if (found := CursorFormat.detect(self.source, self.cursor, sample))
         ]

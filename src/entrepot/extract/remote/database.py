@@ -1,4 +1,4 @@
-"""One consistent, read-only read of a table or a query."""
+"""A consistent, read-only read of a table or query in a source database."""
 
 import re
 from collections.abc import Iterator
@@ -15,10 +15,11 @@ from entrepot.extract.remote.selection import find_headers
 from entrepot.extract.remote.tables import CursorFilter, Table
 from entrepot.secrets import expand
 
-_OFFSET_MARGIN = timedelta(days=2)  # more than any two offsets differ
+_OFFSET_MARGIN = timedelta(days=2)  # more than the difference between any two UTC offsets
 
 
 def read(request: Request, bound: Bound | None) -> ReadResult:
+    """Return the rows from the bound on, or all rows. The database is opened when they are first iterated."""
     columns: dict[str, str] = {}
 
     def read_rows() -> Iterator[Rows]:
@@ -43,7 +44,11 @@ def _open_table(request: Request) -> AbstractContextManager[Table]:
 
 
 def _make_filter(table: Table, bound: Bound) -> CursorFilter | None:
-    """Texts do not sort as the times or numbers that they spell, so the database then gives more rows."""
+    """Return a filter for the rows from the bound on, or None if the database cannot compare the cursor.
+
+    Numbers and times that are stored as text do not sort by value. The filter is then wider or absent, and
+    the caller drops the extra rows.
+    """
     assert table.source.cursor
     column = find_headers(table.source, table.source.cursor.column, table.selected)[0]
     kind = table.find_comparison_kind(column)

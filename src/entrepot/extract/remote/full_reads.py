@@ -1,4 +1,4 @@
-"""A source that is read whole. A read that only repeats the last one makes no batch."""
+"""Sources with no cursor or state, which are read in full each time."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -8,6 +8,7 @@ from entrepot.extract.remote.reads import ReadResult, open_spool, short_digest
 
 
 def deliveries(request: Request, name: str, result: ReadResult) -> Iterator[Delivery]:
+    """Yield the read as one delivery, or nothing if it only repeats the last read."""
     source, at, previous = request.source, request.workspace.now(), request.position or {}
     with open_spool(request) as spool:
         for chunk in result.rows:
@@ -22,7 +23,11 @@ def deliveries(request: Request, name: str, result: ReadResult) -> Iterator[Deli
 
 
 def _is_last_batch_enough(request: Request, previous: Position, now: datetime) -> bool:
-    """Not if the source would turn stale, nor if the last snapshot was rejected or withdrawn."""
+    """True if a read that repeats the last one needs no new batch.
+
+    It does need one under `--full`, if the source would otherwise become stale, or if the last snapshot was
+    rejected or withdrawn.
+    """
     source, last_read = request.source, datetime.fromisoformat(previous["at"])
     if request.full or (source.freshness and now - last_read > source.freshness / 2):
         return False

@@ -1,4 +1,4 @@
-"""A Python function of the user's that yields records."""
+"""Sources that are a Python function of the user's, which yields records."""
 
 import json
 import sys
@@ -15,10 +15,11 @@ from entrepot.extract.delivery import Request
 from entrepot.extract.remote.reads import short_digest
 from entrepot.extract.remote.variables import expand_nested
 
-_CODE_ERRORS = (ImportError, SyntaxError, NameError, AttributeError)  # these name code, and no value
+_CODE_ERRORS = (ImportError, SyntaxError, NameError, AttributeError)  # their messages quote code, not data
 
 
 def read_records(request: Request, state: str | None) -> Generator[Any, None, str | None]:
+    """Call the user's function and yield its records. Return its new state as JSON, if it keeps any."""
     name, folder = request.source.python or "", request.workspace.folder.resolve()
     available = {"state": json.loads(state or "{}"), "config": expand_nested(request.source.config)}
     available["dry_run"] = request.dry_run
@@ -53,16 +54,17 @@ def read_records(request: Request, state: str | None) -> Generator[Any, None, st
 
 
 def _deep_copy(value: Any) -> Any:
-    """Records wait to be flattened, and meanwhile the function may fill the same dict anew."""
+    """Copy a record, because the function may reuse the same dict before the record is flattened."""
     if isinstance(value, Mapping):
         return {key: _deep_copy(inner) for key, inner in value.items()}
     return list(map(_deep_copy, value)) if isinstance(value, list) else value
 
 
 def _load_function(name: str, folder: Path) -> Callable[..., Any]:
+    """Import the function that `file.py:function` or `package.module:function` names."""
     module_name, _, function_name = name.rpartition(":")
     if str(folder) not in sys.path:
-        sys.path.append(str(folder))  # last, so that no file of the project can stand in for a library
+        sys.path.append(str(folder))  # last, so that no file of the project shadows a library
     if module_name.endswith(".py"):
         file = folder / module_name
         if not file.is_file():

@@ -20,13 +20,13 @@ _FLOAT, _TIMESTAMP, _BIT = 4, 7, 16
 KINDS = {_TIMESTAMP: "timestamp", 10: "date", 12: "timestamp", 14: "date"}  # by the protocol's type code
 KINDS |= dict.fromkeys((0, 1, 2, 3, _FLOAT, 5, 8, 9, 13, _BIT, 246), "number")
 _OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_verify_identity", "ssl_disabled", "charset")
-# The errors whose messages name only objects and settings, as do the client's own. Others may quote a value.
+# Server errors whose messages name only objects and settings, as client errors do. Others may quote a value.
 _SAFE_TO_QUOTE = {1040, 1044, 1045, 1046, 1049, 1054, 1060, 1064, 1130, 1142, 1143, 1146, 1227, 1305, 1792}
 _CLIENT_ERRORS = range(2000, 3000)
 
 
 def parse_address(url: str) -> dict[str, Any]:
-    """What `pymysql.connect` takes."""
+    """Return the arguments of `pymysql.connect` for a database URL."""
     try:
         parts = urlsplit(require_encoded_password(url))
         settings: dict[str, Any] = {"host": parts.hostname, "port": parts.port or 3306}
@@ -41,14 +41,17 @@ def parse_address(url: str) -> dict[str, Any]:
     for name in ("ssl_ca", "ssl_cert", "ssl_key"):
         if name in settings and not Path(settings[name]).is_file():
             raise SourceError(f"The file that its address gives as {name} is not there. Give its whole path.")
-    if "ssl_ca" in settings:  # or the driver would take any certificate
+    if "ssl_ca" in settings:  # otherwise the driver accepts any certificate
         settings = {"ssl_verify_cert": True, "ssl_verify_identity": True} | settings
     return settings | {"charset": "utf8mb4"}
 
 
 @contextmanager
 def connect(url: str) -> Iterator[Any]:
-    """In autocommit and UTC; every value comes as text or bytes. The driver's errors become `SourceError`."""
+    """Yield a connection in autocommit mode and UTC, which returns every value as text or bytes.
+
+    The driver's errors become `SourceError`.
+    """
     pymysql = import_driver("mysql", "pymysql")
     settings = {"autocommit": True, "conv": pymysql.converters.encoders, "read_timeout": READ_TIMEOUT}
     settings["init_command"] = f"SET time_zone = '+00:00', net_write_timeout = {READ_TIMEOUT}"
@@ -58,6 +61,7 @@ def connect(url: str) -> Iterator[Any]:
 
 @contextmanager
 def translate_errors() -> Iterator[None]:
+    """Turn the driver's errors into `SourceError`, leaving out any message that might quote a value."""
     try:
         yield
     except import_driver("mysql", "pymysql").MySQLError as error:
@@ -68,6 +72,7 @@ def translate_errors() -> Iterator[None]:
 
 @contextmanager
 def open_table(url: str, source: Source) -> Iterator[Table]:
+    """Yield the source's table, inside a read-only transaction with a consistent snapshot."""
     with connect(url) as connection:
         connection.query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         connection.query("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
@@ -92,7 +97,8 @@ class MySQLTable(Table):
         return "`" + name.replace("`", "``") + "`"
 
     def value_sql(self, column: str) -> str:
-        # The server would print a FLOAT with six digits, a BIT as bytes, and an instant with no offset.
+        # By default the server prints a FLOAT with six digits, a BIT as bytes, and a TIMESTAMP with no
+        # offset.
         forms = {_FLOAT: "{} + 0e0", _BIT: "{} + 0", _TIMESTAMP: "concat({}, '+00:00')"}
         return forms.get(dict(self._types)[column], "{}").format(self.quote(column))
 
@@ -111,4 +117,5 @@ class MySQLTable(Table):
 
 
 def _shorten_floats(texts: pa.Array) -> pa.Array:
+    """Rewrite FLOAT values, which were fetched as doubles, with the fewest digits that keep their value."""
     return texts.cast(pa.float64()).cast(pa.float32()).cast(pa.string())

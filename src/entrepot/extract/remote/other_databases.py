@@ -1,4 +1,4 @@
-"""SQLite, and any database that SQLAlchemy knows: there, only its values tell a column's type."""
+"""SQLite, and any database that SQLAlchemy supports. For these, column types are inferred from the values."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,10 @@ _MAY_QUOTE_A_VALUE = ("JSON path", "bad JSON path")
 
 @contextmanager
 def open_sqlite(url: str, source: Source, folder: Path) -> Iterator[Table]:
-    """Three slashes start a path from the project's folder, and four an absolute one."""
+    """Open a SQLite file read-only, and yield the source's table.
+
+    `sqlite:///shop.db` is relative to the project's folder, and `sqlite:////data/shop.db` is absolute.
+    """
     path = folder / unquote(url.removeprefix("sqlite://").removeprefix("/").partition("?")[0])
     if not path.is_file():
         raise SourceError(
@@ -42,7 +45,7 @@ def open_sqlite(url: str, source: Source, folder: Path) -> Iterator[Table]:
 
 @contextmanager
 def open_sqlalchemy(url: str, source: Source) -> Iterator[Table]:
-    """One SELECT, in a transaction that is rolled back."""
+    """Connect with SQLAlchemy, and yield the source's table. The transaction is rolled back afterwards."""
     sqlalchemy = import_driver("sqlalchemy", "sqlalchemy")
     try:
         engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
@@ -52,7 +55,7 @@ def open_sqlalchemy(url: str, source: Source) -> Iterator[Table]:
         raise SourceError(
             "SQLAlchemy does not know its address. Check how it starts, and install that database's dialect."
         ) from None
-    is_reading_rows = False  # from then on, a driver's message may quote a value
+    is_reading_rows = False  # once rows are read, a driver's message may quote a value
     try:
         with engine.connect() as connection:
             table = AlchemyTable(connection, source)
@@ -74,7 +77,7 @@ class SQLiteTable(Table):
         return [(column[0], None) for column in described]
 
     def find_comparison_kind(self, column: str) -> str | None:
-        # Any text sorts after every number.
+        # SQLite sorts text after numbers, so the maximum is a number only if no value is text.
         select = f"SELECT max({self.quote(column)}) FROM {self.relation}"
         return _infer_kind(self.connection.execute(select).fetchone()[0])
 
@@ -104,7 +107,10 @@ class AlchemyTable(Table):
         return self.fetch_in_chunks(self._execute(self.build_select(since), since and since.bound).fetchmany)
 
     def _execute(self, select: str, bound: FilterValue | None = None) -> Any:
-        """Databases write times in many ways, so one is bound where `literal` left its mark."""
+        """Run a SELECT, with `bound` as a parameter where `format_literal` left a NUL character.
+
+        Times are passed as parameters because each database has its own syntax for them.
+        """
         statement = import_driver("sqlalchemy", "sqlalchemy").text(
             select.replace(":", "\\:").replace("\0", ":bound")
         )

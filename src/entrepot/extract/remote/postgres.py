@@ -26,13 +26,16 @@ _TIMEOUTS = {"connect_timeout": 30, "keepalives_idle": 60, "keepalives_interval"
 _MONEY = 790
 KINDS = {16: "boolean", 1082: "date", 1114: "timestamp", 1184: "timestamp"}  # by the type's oid
 KINDS |= dict.fromkeys((20, 21, 23, 26, 700, 701, _MONEY, 1700), "number")
-# The classes of error whose messages name only objects and settings. Others may quote a value.
+# SQLSTATE classes whose messages name only objects and settings. Others may quote a value.
 _SAFE_TO_QUOTE = ("08", "0A", "25", "28", "3D", "3F", "40", "42", "53", "55", "57", "58")
 
 
 @contextmanager
 def connect(url: str) -> Iterator[Connection[Any]]:
-    """In autocommit, and spelling values alike on every server. The driver's errors become `SourceError`."""
+    """Yield a connection in autocommit mode, set to print values the same way on every server.
+
+    The driver's errors become `SourceError`.
+    """
     psycopg = import_driver("postgres", "psycopg")
     try:
         given = psycopg.conninfo.conninfo_to_dict(
@@ -51,6 +54,7 @@ def connect(url: str) -> Iterator[Connection[Any]]:
 
 @contextmanager
 def translate_errors() -> Iterator[None]:
+    """Turn the driver's errors into `SourceError`, leaving out any message that might quote a value."""
     try:
         yield
     except import_driver("postgres", "psycopg").Error as error:
@@ -63,6 +67,7 @@ def translate_errors() -> Iterator[None]:
 
 @contextmanager
 def open_table(url: str, source: Source) -> Iterator[Table]:
+    """Yield the source's table, inside a read-only transaction with a consistent snapshot."""
     with connect(url) as connection:
         connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         yield PostgresTable(connection, source)
@@ -75,7 +80,7 @@ class PostgresTable(Table):
 
     @cached_property
     def relation(self) -> str:
-        """A table's name is taken as it is written or, if there is none such, as SQL would fold it."""
+        """The SQL that follows FROM. A table's name is tried as written, and then in lower case."""
         exact = super().relation
         if self.source.query or self.connection.execute("SELECT to_regclass(%s)", [exact]).fetchall()[0][0]:
             return exact

@@ -1,4 +1,4 @@
-"""Sources that are the user's own programs, taps and generators, and their state between runs."""
+"""Sources that are the user's own programs (Singer taps and Python generators), and their stored state."""
 
 import json
 import os
@@ -15,12 +15,14 @@ from entrepot.extract.remote.reads import ReadResult, is_snapshot_due, open_spoo
 from entrepot.project import Source
 
 Program = Callable[[Request, str | None], Generator[Any, None, str | None]]
-"""Given its state as JSON, it yields records, and returns its new state if it ends well."""
+"""Takes its state as JSON, yields records, and returns its new state if it finishes without an error."""
 _SHORTEST_SECRET = 4
 
 
 @dataclass
 class _ProgramRun:
+    """One run of a program. Once its rows have been read, `state` is the state that it ended with."""
+
     request: Request
     state: str | None = None
     flattener: Flattener = field(init=False)
@@ -37,6 +39,10 @@ class _ProgramRun:
 
 
 def deliveries(request: Request) -> Iterator[Delivery]:
+    """Run the program and yield its changes. If a snapshot is due, run it again with no state for that.
+
+    A source that is declared to deliver snapshots is simply read in full.
+    """
     source, now, previous = request.source, request.workspace.now, request.position or {}
     name = source.python or source.stream or PurePath((source.singer or ("",))[0]).name
     from_start = _ProgramRun(request)
@@ -57,7 +63,8 @@ def deliveries(request: Request) -> Iterator[Delivery]:
         yield Delivery(
             name, now(), "changes", rows, live=True, position=position.copy, columns=run.flattener.columns
         )
-    # One that keeps no state has said all that it will, and that may not be everything.
+    # Without state there is no snapshot: a second run would return the same rows, which may not be all of
+    # them.
     if run.state and is_snapshot_due(request):
         after = position | {"seen": None}
         yield Delivery(
@@ -72,7 +79,7 @@ def deliveries(request: Request) -> Iterator[Delivery]:
 
 
 def _find_secrets(source: Source) -> dict[str, str]:
-    """Each `${NAME}` of its settings, with its value as JSON spells it. The longest first."""
+    """Map each `${NAME}` in the program's settings to its JSON-escaped value, longest value first."""
     names = re.findall(r"\$\{(\w+)\}", repr((source.singer, source.config)))
     values = {
         f"${{{name}}}": json.dumps(os.environ.get(name, ""), ensure_ascii=False)[1:-1] for name in names
@@ -82,7 +89,10 @@ def _find_secrets(source: Source) -> dict[str, str]:
 
 
 def _store_state(source: Source, state: str | None) -> Position:
-    """A program may copy a secret into its state. In the warehouse, only its name stands there."""
+    """Return the state as part of a position, with each secret in it replaced by its `${NAME}`.
+
+    A program may copy a secret into its state, and secrets must not be stored in the warehouse.
+    """
     if state is None:
         return {}
     names = {value: name for name, value in _find_secrets(source).items()}
@@ -91,7 +101,10 @@ def _store_state(source: Source, state: str | None) -> Position:
 
 
 def _restore_state(source: Source, position: Position) -> str | None:
-    """If a variable in it has changed since, the state might skip rows, and so is dropped."""
+    """Return the stored state with its secrets put back.
+
+    Return None if one of those variables has changed since, because the state might then skip rows.
+    """
     if "check" not in position:
         return position.get("state")
     values = _find_secrets(source)

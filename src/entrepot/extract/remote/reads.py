@@ -1,4 +1,7 @@
-"""One read of a source, and its copy on disk while it is judged whether it brings anything new."""
+"""What remote sources share: the result of one read, and a temporary copy of it on disk.
+
+The copy (a spool) lets a reader check whether the read brought anything new before it delivers the rows.
+"""
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -21,18 +24,23 @@ from entrepot.sql import text
 
 
 class ReadResult(NamedTuple):
-    rows: Iterable[Rows]  # nothing is asked of the source until they are iterated
+    """The rows of one read of a source, and a function for `Delivery.columns`."""
+
+    rows: Iterable[Rows]  # lazy: the source is not contacted until they are iterated
     columns: Callable[[], Mapping[str, str]]
 
 
 def short_digest(*parts: object) -> str:
+    """Return 16 hex digits of the SHA-256 of the parts' `repr`. Positions store these digests."""
     return sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
 class Spool:
+    """The chunks of one read in a temporary file, which can be iterated more than once."""
+
     source: Source
-    file: BufferedRandom  # it has no name, so not even a crash leaves it behind
+    file: BufferedRandom  # anonymous, so that not even a crash leaves it behind
     local: DuckDBPyConnection
 
     def add(self, chunk: Rows) -> None:
@@ -45,12 +53,15 @@ class Spool:
             yield pickle.load(self.file)
 
     def content_digest(self) -> bytes:
-        """A digest of all that was read, in its order: far quicker than a fingerprint."""
+        """Return a digest of everything that was read, in order. This is much faster than `fingerprint`."""
         self.file.seek(0)
         return file_digest(self.file, "sha256").digest()
 
     def fingerprint(self, chunks: Iterable[Rows]) -> str:
-        """Of the declared values, whatever the order of rows and fields. It gives none of them away."""
+        """Return a digest of the declared columns' values that ignores the order of rows and fields.
+
+        It reveals none of the values.
+        """
         total = 0
         for chunk in filter(lambda chunk: len(chunk.lines), chunks):
             headers = chunk.values.schema.names
@@ -70,6 +81,7 @@ class Spool:
 
 @contextmanager
 def open_spool(request: Request) -> Iterator[Spool]:
+    """Yield an empty spool, with an embedded DuckDB for computing on its chunks."""
     with (
         TemporaryFile(dir=request.scratch) as file,
         embedded(request.workspace.project, request.scratch) as local,
@@ -79,7 +91,10 @@ def open_spool(request: Request) -> Iterator[Spool]:
 
 
 def is_snapshot_due(request: Request) -> bool:
-    """Whether to take a snapshot. Until there is one, the period counts from the first read."""
+    """True if `--full` was given or `full_every` has passed.
+
+    The period counts from the last snapshot or, if there is none yet, from the source's first read.
+    """
     began = (request.position or {}).get("began")
     last = request.last_snapshot or (began and datetime.fromisoformat(began))
     period = request.source.full_every

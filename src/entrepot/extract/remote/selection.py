@@ -1,4 +1,4 @@
-"""Which of a table's or a record's fields a source reads."""
+"""The choice of which fields to read from a table or a record."""
 
 from collections.abc import Collection, Sequence
 
@@ -7,8 +7,11 @@ from entrepot.project import Source
 
 
 def find_headers(source: Source, name: str, headers: Collection[str]) -> list[str]:
-    """The headers that serve a column, declared or not: by its `header` before its name, and exactly before
-    loosely. Several make the column unclear, which staging reports."""
+    """Return the headers that match a column, which need not be a declared one.
+
+    The column's `header` setting is tried before its name, and an exact match before a normalised one.
+    Several matches make the column ambiguous, which staging reports.
+    """
     for names in (source.columns[name].header if name in source.columns else (), (name,)):
         normalised = set(map(normal, names))
         if found := [h for h in headers if h in names] or [h for h in headers if normal(h) in normalised]:
@@ -17,7 +20,7 @@ def find_headers(source: Source, name: str, headers: Collection[str]) -> list[st
 
 
 def list_required_columns(source: Source) -> list[str]:
-    """The declared columns, and those that steer the load or the extraction."""
+    """Return the declared columns, and those that `inscribed_at`, `sequence`, `deleted` and `cursor` name."""
     control_columns = [setting.column for setting in (source.deleted, source.cursor) if setting]
     return list(
         dict.fromkeys(
@@ -27,6 +30,7 @@ def list_required_columns(source: Source) -> list[str]:
 
 
 def select_headers(source: Source, headers: Sequence[str]) -> list[str]:
+    """Return the headers that match a required column, in their own order."""
     wanted = {
         header for name in list_required_columns(source) for header in find_headers(source, name, headers)
     }

@@ -1,4 +1,4 @@
-"""A Singer tap: a process that writes one JSON message on each line."""
+"""Singer taps as sources. A tap is a process that writes one JSON message per line."""
 
 import json
 import signal
@@ -31,6 +31,7 @@ _RUN_BY_HAND = "Its own messages may hold secrets and are not shown: run it by h
 
 
 def read_records(request: Request, state: str | None) -> Generator[Any, None, str | None]:
+    """Run the tap and yield the records of the source's stream. Return the last state that it sent."""
     wanted, streams = request.source.stream, dict[str, None]()
     with _run_tap(request, state) as lines:
         for number, line in enumerate(lines, start=1):
@@ -48,7 +49,7 @@ def read_records(request: Request, state: str | None) -> Generator[Any, None, st
                     raise SourceError("The tap sends BATCH messages. Remove batch_config from its config.")
                 if kind == "RECORD" and wanted in (None, message["stream"]):
                     yield message["record"]
-    # A stream that it did not even describe is no empty stream.
+    # A stream that the tap never mentioned is missing, not empty.
     if wanted and streams and wanted not in streams:
         raise SourceError(f'The tap has no stream "{wanted}". {nearest(wanted, streams)}')
     if not streams and request.source.delivery == "snapshot":
@@ -77,7 +78,7 @@ def _parse_message(line: bytes, number: int) -> dict[str, Any]:
 
 @contextmanager
 def _run_tap(request: Request, state: str | None) -> Iterator[Iterator[bytes]]:
-    """Its lines. Leaving the block raises unless it has ended well."""
+    """Start the tap and yield its output lines. On leaving the block, fail unless it exited with status 0."""
     source = request.source
     timeout = source.timeout.total_seconds() if "timeout" in source.model_fields_set else _DEFAULT_TIMEOUT
     with TemporaryDirectory(dir=request.scratch) as private_folder:
@@ -104,15 +105,17 @@ def _run_tap(request: Request, state: str | None) -> Iterator[Iterator[bytes]]:
 
 
 def _start_tap(command: list[str], folder: Path) -> subprocess.Popen[bytes]:
-    """A tap that is told to stop may end with status 0 and half of its rows. So a signal that this process
-    would outlive, as under `--watch`, is kept from it."""
+    """Start the tap, shielded from the signals that this process handles and survives, as under `--watch`.
+
+    A tap that gets such a signal may exit with status 0 after sending only some of its rows.
+    """
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     handled = [
         n
         for n, handler in handlers.items()
         if callable(handler) and handler is not signal.default_int_handler
     ]
-    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, handled)  # which a child inherits
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, handled)  # the child inherits the mask
     try:
         return subprocess.Popen(
             command,
@@ -127,7 +130,7 @@ def _start_tap(command: list[str], folder: Path) -> subprocess.Popen[bytes]:
 
 
 class _Watchdog:
-    """Ends a tap that has gone silent, or that is no longer listened to."""
+    """Kills a tap that writes nothing for `timeout` seconds, or that is still running when the block ends."""
 
     def __init__(self, tap: subprocess.Popen[bytes], timeout: float) -> None:
         self.tap, self.timeout = tap, timeout

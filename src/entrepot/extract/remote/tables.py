@@ -1,4 +1,4 @@
-"""A table or a query of a source database, read as text. Each kind of database says only how it differs."""
+"""The base class that reads a table or query as text. Each kind of database overrides only what differs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -20,16 +20,19 @@ from entrepot.project import Source
 from entrepot.project.settings import nearest
 from entrepot.sql import quote, text
 
-FilterValue = date | Decimal | str  # a text is the ISO day from which to read times that are kept as text
-READ_TIMEOUT = 3600  # seconds after which a server that says nothing is taken for lost
+FilterValue = date | Decimal | str  # a str is an ISO date, for a column that stores times as text
+READ_TIMEOUT = 3600  # seconds of silence after which a connection counts as lost
 
 
 class CursorFilter(NamedTuple):
+    """A filter for the rows whose cursor column is at least `bound`, or null."""
+
     column: str
     bound: FilterValue
 
 
 def import_driver(extra: str, module: str) -> ModuleType:
+    """Import an optional driver, or fail with the name of the extra that installs it."""
     try:
         return import_module(module)
     except ImportError:
@@ -37,29 +40,29 @@ def import_driver(extra: str, module: str) -> ModuleType:
 
 
 class Table(ABC):
-    """Works within its connection's open transaction, and neither starts nor ends one."""
+    """A table or query of a source database. It neither starts nor ends a transaction on its connection."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._inferred_kinds = Kinds()  # of columns whose type only their values tell
+        self._inferred_kinds = Kinds()  # for columns whose type shows only in their values
 
     @abstractmethod
     def describe(self) -> list[tuple[str, str | None]]:
-        """Every column, with "number", "date", "timestamp" or "boolean" where its type is one."""
+        """Return each column's name and kind: "number", "date", "timestamp", "boolean", or else None."""
 
     @abstractmethod
     def fetch(self, since: CursorFilter | None) -> Iterator[Sequence[pa.Array]]:
-        """The selected columns, in pieces of bounded size."""
+        """Yield the selected columns as text, in chunks of bounded size."""
 
     def quote(self, name: str) -> str:
         return quote(name)
 
     def value_sql(self, column: str) -> str:
-        """SQL for a column's value."""
+        """Return the SQL expression that selects a column's value."""
         return self.quote(column)
 
     def find_comparison_kind(self, column: str) -> str | None:
-        """The kind of value that a column can be compared with."""
+        """Return the kind of value that the database can compare the column with, or None for text."""
         return self.kinds[column]
 
     def format_literal(self, bound: FilterValue) -> str:
@@ -67,13 +70,14 @@ class Table(ABC):
 
     @cached_property
     def relation(self) -> str:
-        """What to select from."""
+        """The SQL that follows FROM."""
         if self.source.query:
             return f"(\n{self.source.query.strip().rstrip(';')}\n) q"
         return ".".join(map(self.quote, self.source.table_parts))
 
     @cached_property
     def kinds(self) -> dict[str, str | None]:
+        """The kind of every column, by name, as `describe` gives it."""
         described = self.describe()
         names = select_headers(self.source, [name for name, _ in described])
         if repeated := [name for name in names if names.count(name) > 1]:
@@ -82,7 +86,7 @@ class Table(ABC):
 
     @cached_property
     def selected(self) -> list[str]:
-        """The columns that are read, as the database names them."""
+        """The columns to read, as the database names them. Fails if a required one is missing."""
         for name in list_required_columns(self.source):
             optional = name in self.source.columns and self.source.columns[name].optional
             optional &= not (self.source.cursor and self.source.cursor.column == name)
@@ -95,7 +99,7 @@ class Table(ABC):
         return select_headers(self.source, list(self.kinds))
 
     def column_kinds(self) -> dict[str, str]:
-        """For `Delivery.columns`."""
+        """Return the kinds of the typed columns, for `Delivery.columns`."""
         return self._inferred_kinds() | {name: kind for name in self.selected if (kind := self.kinds[name])}
 
     def build_select(self, since: CursorFilter | None) -> str:
@@ -107,7 +111,7 @@ class Table(ABC):
         return f"{select} WHERE {column} >= {self.format_literal(since.bound)} OR {column} IS NULL{not_iso}"
 
     def read_rows(self, since: CursorFilter | None = None) -> Iterator[Rows]:
-        """With no row, one empty chunk."""
+        """Yield the rows in numbered chunks, or one empty chunk if there are none."""
         line = 1
         for columns in self.fetch(since):
             values = pa.record_batch(list(columns), self.selected)
@@ -120,7 +124,7 @@ class Table(ABC):
     def fetch_in_chunks(
         self, fetchmany: Callable[[int], Sequence[Sequence[Any]]]
     ) -> Iterator[list[pa.Array]]:
-        """For drivers that give Python values. Wide rows are fetched few at a time."""
+        """Yield text columns from a driver that returns Python values. Wider rows make shorter chunks."""
         size = 16
         while rows := fetchmany(size):
             columns = list(map(self._convert_to_text, self.selected, zip(*rows, strict=True)))

@@ -1,4 +1,4 @@
-"""`${NAME}` inside nested settings."""
+"""Expansion of `${NAME}` environment variables inside nested settings."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from entrepot.secrets import expand
 
 
 def expand_nested(setting: Any) -> Any:
-    """As JSON: TOML's dates and times become ISO 8601 texts."""
+    """Return the setting with its variables expanded, and TOML dates and times as ISO text for JSON."""
     if isinstance(setting, dict):
         return {name: expand_nested(inner) for name, inner in setting.items()}
     if isinstance(setting, list | tuple):

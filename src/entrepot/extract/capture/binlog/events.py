@@ -1,4 +1,7 @@
-"""What a binlog's events say of one table. Where they do not say enough, the answer is a `Doubt`."""
+"""The changes to one table in a stream of binlog events.
+
+Where the events may not show every change, the decoder yields `ResnapshotNeeded`.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -12,7 +15,7 @@ from entrepot.extract.capture.binlog.values import Undecodable
 from entrepot.extract.capture.log_reader import Boundary, Event, ResnapshotNeeded, Truncation
 
 TableName = tuple[str, str]  # a database and a table
-Place = list[Any]  # a file, an offset, and the file's `birth`
+Place = list[Any]  # a file, an offset, and the file's id from `identify_file`
 
 _MYSQL_GTIDS, _MARIADB_GTID, _IS_XA = (33, 34, 42), 162, 64
 _LOAD, _INCIDENT, _PARTIAL_UPDATE = 18, 26, 39
@@ -34,31 +37,35 @@ _XA_OR_ROLLBACK = re.compile(r"\s*(XA\s+COMMIT|ROLLBACK)\b", re.I)
 
 @dataclass
 class Parent:
-    """A table whose changes cascade into ours. The binlog has only its own."""
+    """A table whose changes cascade into the captured one. The binlog does not show the cascaded changes."""
 
     on_delete: bool = False
-    on_update: set[str] = field(default_factory=set)  # the columns
+    on_update: set[str] = field(default_factory=set)  # the referenced columns whose updates cascade
 
 
 @dataclass
 class BinlogDecoder:
+    """Decodes the binlog events that concern one table."""
+
     table: TableName
     selected: Mapping[str, str]  # the columns, with their types in SQL
     key: list[str]
     parents: Mapping[TableName, Parent]
-    charsets: Mapping[int, str]  # by collation
+    charsets: Mapping[int, str]  # by collation id
     is_mariadb: bool
-    now: int  # the server's clock, in microseconds. A session can set any time on its events.
+    # The server's clock in microseconds. It caps commit times, as a session can set any time on its events.
+    now: int
     _maps: dict[bytes, tuple[bytes, TableName, Layout | None]] = field(default_factory=dict)  # by table id
 
     def decode(self, events: Iterator[bytes], start: Place, end: Place) -> Iterator[Event]:
+        """Yield the table's changes from `start` to `end`, with a `Boundary` between transactions."""
         file, file_id, is_last, in_xa = start[0], start[2], start[0] == end[0], False
         for event in events:
             kind = event[4]
             if kind in _ROW_EVENTS:
                 if (
                     event[HEADER_SIZE : HEADER_SIZE + 6] in self._maps and not in_xa
-                ):  # which may yet be rolled back
+                ):  # an XA transaction may still be rolled back
                     yield from self._read_rows(event, *_ROW_EVENTS[kind])
             elif kind == stream.TABLE_MAP:
                 yield from self._read_table_map(event)
@@ -90,7 +97,10 @@ class BinlogDecoder:
         yield Boundary([end[0], end[1], file_id])
 
     def _read_table_map(self, event: bytes) -> Iterator[ResnapshotNeeded]:
-        """It comes before each statement's rows, and is seldom new."""
+        """Remember the layout of the captured table or of a parent.
+
+        A table map precedes the rows of every SQL statement, and usually repeats the last one.
+        """
         table_id, body = event[HEADER_SIZE : HEADER_SIZE + 6], event[HEADER_SIZE + 8 :]
         if table_id in self._maps and self._maps[table_id][0] == body:
             return
@@ -121,7 +131,7 @@ class BinlogDecoder:
             + 8
             + (int.from_bytes(event[HEADER_SIZE + 8 : HEADER_SIZE + 10], "little") if has_extra_header else 0)
         )
-        at += 1 if event[at] < 251 else 3  # the count of columns
+        at += 1 if event[at] < 251 else 3  # skip the column count
         if is_compressed:
             rows = at + layout.bitmap_size * (has_old + has_new)
             event = event[:rows] + stream.decompress(event, rows)
@@ -140,6 +150,7 @@ class BinlogDecoder:
             yield ResnapshotNeeded("The binlog has text that is not valid in its character set.")
 
     def _may_cascade(self, name: TableName, layout: Layout, event: bytes, at: int, is_update: bool) -> bool:
+        """True if this update or deletion in a parent table may have changed rows of the captured table."""
         parent = self.parents[name]
         if not is_update:
             return parent.on_delete
@@ -153,6 +164,7 @@ class BinlogDecoder:
         return any(old and new and new[i] not in (..., old[i]) for old, new, _ in changes for i in indexes)
 
     def _inspect_statement(self, database: str, statement: str) -> Iterator[Event]:
+        """Yield an event if a SQL statement, logged as text, truncates the table or may have changed it."""
         ours = tuple(part.lower() for part in self.table)
         if match := _TRUNCATE.match(statement):
             name = (_unquote(match[1]) if match[1] else database, _unquote(match[2]))
@@ -171,19 +183,23 @@ class BinlogDecoder:
 
 
 def identify_file(description: bytes) -> str:
-    """Tells a binlog file from one of the same name, after a reset or on another server."""
+    """Return an id for a binlog file, from its format description event.
+
+    The name is not enough: another server, or the same one after a reset, may have a file of that name.
+    """
     time, _, server, _, _ = unpack_header(description)
     return f"{server}/{time}"
 
 
 def _read_commit_time(event: bytes) -> int:
-    """MySQL 8 gives the microsecond, and MariaDB only the second."""
+    """Return a GTID event's commit time in microseconds. MySQL 8 is that precise; MariaDB gives seconds."""
     if event[4] in (33, 34) and len(event) >= HEADER_SIZE + 49:
         return int.from_bytes(event[HEADER_SIZE + 42 : HEADER_SIZE + 49], "little") % 2**55
     return int(unpack_header(event)[0] * 1_000_000)
 
 
 def _read_statement(event: bytes) -> tuple[str, str]:
+    """Return the default database and the SQL text of a query event."""
     start = (
         HEADER_SIZE
         + (26 if event[4] == _LOAD else 13)
@@ -195,6 +211,7 @@ def _read_statement(event: bytes) -> tuple[str, str]:
 
 
 def find_identifiers(sql: str) -> list[str]:
+    """Return every word and quoted name in the SQL, without quotes."""
     return [_unquote(word) for word in re.findall(_IDENTIFIER, sql)]
 
 

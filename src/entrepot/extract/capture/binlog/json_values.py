@@ -1,4 +1,4 @@
-"""MySQL's binary JSON, as the text that the server prints. MariaDB keeps JSON as text."""
+"""MySQL's binary JSON, formatted as the server prints it. MariaDB stores JSON as plain text."""
 
 import json
 from base64 import b64encode
@@ -31,7 +31,11 @@ def _format_value(data: bytes, kind: int, at: int) -> str:
 
 
 def _format_container(data: bytes, start: int, is_object: bool, is_large: bool) -> str:
-    """A count and a size, an entry for each key, one for each value, then what the entries point to."""
+    """Format an object or an array.
+
+    The layout is a count and a size, an entry per key, an entry per value, and then the data that the entries
+    point to.
+    """
     code, width = ("<I", 4) if is_large else ("<H", 2)
     count, keys = unpack_from(code, data, start)[0], start + 2 * width
     entries, items = keys + is_object * count * (width + 2), []
@@ -50,6 +54,7 @@ def _format_container(data: bytes, start: int, is_object: bool, is_large: bool) 
 
 
 def _read_counted(data: bytes, at: int) -> bytes:
+    """Return the bytes that follow a length, which is written seven bits to a byte."""
     length = shift = 0
     while True:
         length |= (data[at] & 127) << shift
@@ -72,6 +77,7 @@ def _format_double(number: float) -> str:
 
 
 def _format_opaque(kind: int, data: bytes) -> str:
+    """Format a value of a SQL type that JSON lacks, such as a decimal or a date."""
     if kind == DECIMAL:
         return str(make_decimal_formatter(data[0], data[1])[1](data[2:]))
     if kind not in (DATE, _TIME, _DATETIME, _TIMESTAMP):

@@ -9,7 +9,10 @@ _DIGITS_SIZE = (0, 1, 1, 2, 2, 3, 3, 4, 4, 4)
 
 
 def make_decimal_formatter(precision: int, scale: int) -> tuple[int, Formatter]:
-    """Digits go in groups of nine, outward from the point. A negative number has every bit inverted."""
+    """Return the size of a packed DECIMAL, and a function that formats it.
+
+    Digits are stored in groups of nine, outward from the point. A negative number has every bit inverted.
+    """
     whole = precision - scale
     groups = [n for n in (whole % 9, *[9] * (whole // 9), *[9] * (scale // 9), scale % 9) if n]
     size = sum(_DIGITS_SIZE[digits] for digits in groups)
@@ -35,7 +38,7 @@ def format_fraction(microseconds: int, digits: int) -> str:
 
 
 def format_datetime(packed: int, digits: int) -> str:
-    """A zero date stays one, for its column to refuse or to call missing."""
+    """Format a packed DATETIME. A zero date is kept, for staging to refuse or to treat as missing."""
     n = packed >> 24
     year, month = divmod(n >> 22, 13)
     day = f"{year:04}-{month:02}-{n >> 17 & 31:02}"
@@ -43,6 +46,7 @@ def format_datetime(packed: int, digits: int) -> str:
 
 
 def format_time(packed: int, digits: int) -> str:
+    """Format a packed TIME, which may be negative or longer than a day."""
     n, microseconds = divmod(abs(packed), 1 << 24)
     fraction = format_fraction(microseconds, digits)
     return f"{'-' * (packed < 0)}{n >> 12:02}:{n >> 6 & 63:02}:{n & 63:02}{fraction}"

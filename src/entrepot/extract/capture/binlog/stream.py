@@ -1,4 +1,4 @@
-"""A server's binlog as a stream of events, unpacked and with no checksums."""
+"""A server's binlog as a stream of events, decompressed and without checksums."""
 
 import zlib
 from collections.abc import Iterator
@@ -11,14 +11,17 @@ from entrepot.extract.remote.tables import import_driver
 QUERY, ROTATE, FORMAT_DESCRIPTION, TABLE_MAP, PAYLOAD, COMPRESSED_QUERY = 2, 4, 15, 19, 40, 165
 HEADER_SIZE = 19
 unpack_header = Struct("<IBIII").unpack_from
-"""An event's time in seconds, type, server, size, and the offset of its end."""
+"""Returns an event's time in seconds, its type, the server id, its size, and the offset of its end."""
 _DUMP, _STOP_AT_END = 18, 1
 _FULL_PACKET = 0xFFFFFF
 _PAYLOAD_UNPACKED_SIZE = 3
 
 
 def dump(connection: Any, file: str, offset: int) -> Iterator[bytes]:
-    """Starts with the file's description, whatever the offset. It uses the connection up."""
+    """Yield the binlog's events from this file and offset to the end of the log.
+
+    The file's format description comes first, whatever the offset. The connection cannot be used afterwards.
+    """
     with connection.cursor() as cursor:
         cursor.execute(
             "SET @master_binlog_checksum = @@global.binlog_checksum, "
@@ -26,7 +29,7 @@ def dump(connection: Any, file: str, offset: int) -> Iterator[bytes]:
         )
         cursor.execute("SELECT @master_binlog_checksum")
         end = None if cursor.fetchone()[0] == "NONE" else -4
-    # With no server id, no replica is taken for a former self of ours and cut off.
+    # Send server id 0. With a real id, the server would disconnect a replica that has the same one.
     connection._execute_command(_DUMP, pack("<IHI", offset, _STOP_AT_END, 0) + file.encode())
     for packet in _read_packets(connection):
         kind = packet[5]
@@ -39,12 +42,12 @@ def dump(connection: Any, file: str, offset: int) -> Iterator[bytes]:
 
 
 def decompress(data: bytes, at: int) -> bytes:
-    """MariaDB's compression: a byte that tells the width of a length, the length, then zlib."""
+    """Undo MariaDB's compression: a byte that gives the width of a length, the length, and then zlib data."""
     return zlib.decompress(data[at + 1 + (data[at] & 7) :])
 
 
 def _read_packets(connection: Any) -> Iterator[bytes]:
-    """The driver's own reader takes longer over a packet than we do over its rows."""
+    """Yield the packets straight from the socket. The driver's reader takes longer than decoding the rows."""
     errors, read, pieces = import_driver("mysql", "pymysql.err"), connection._rfile.read, list[bytes]()
     while True:
         try:
@@ -68,7 +71,7 @@ def _read_packets(connection: Any) -> Iterator[bytes]:
 
 
 def _unpack_transaction(event: bytes) -> Iterator[bytes]:
-    """MySQL's compression: a whole transaction's events, in zstd."""
+    """Yield the events in a MySQL transaction payload, which is a whole transaction in zstd."""
     import pyarrow as pa
 
     body, fields = ByteReader(event, HEADER_SIZE), {}

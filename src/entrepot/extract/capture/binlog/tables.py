@@ -1,4 +1,4 @@
-"""A binlog's table maps, and the row events that they describe."""
+"""The decoding of a binlog's table maps, and of the row events that they describe."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 
@@ -13,11 +13,12 @@ _ONE_BYTE_BLOBS = (types.BLOB, types.GEOMETRY, types.JSON, types.VECTOR)
 _NUMBERS = (*types.INTEGERS, types.FLOAT, types.DOUBLE, types.DECIMAL, types.YEAR)
 _SIGNEDNESS, _DEFAULT_CHARSET, _CHARSETS, _NAMES, _SETS, _ENUMS = 1, 2, 3, 4, 5, 6
 _DEFAULT_MEMBER_CHARSET, _MEMBER_CHARSETS = 10, 11
-_Image = list[tuple[int, Read | int]]  # for each column that is sent, its place and its reader
+# For each column sent, its index among the selected columns, and its reader.
+_Image = list[tuple[int, Read | int]]
 
 
 class ByteReader:
-    """Read from front to back."""
+    """Reads bytes and MySQL's length-encoded integers from front to back. It is true while bytes remain."""
 
     def __init__(self, data: bytes, at: int = 0) -> None:
         self.data, self.at = data, at
@@ -34,6 +35,7 @@ class ByteReader:
         return first if first < 251 else int.from_bytes(self.take({252: 2, 253: 3}.get(first, 8)), "little")
 
     def read_counted(self) -> bytes:
+        """Read a length, and return that many bytes."""
         return self.take(self.read_number())
 
     def read_numbers(self) -> Iterator[int]:
@@ -42,7 +44,7 @@ class ByteReader:
 
 
 def read_fields(table_map: ByteReader, charsets: Mapping[int, str], is_mariadb: bool) -> list[Field]:
-    """Reads on from just past the table's name."""
+    """Return the columns that a table map describes. The reader must be just past the table's name."""
     kinds, sizes = table_map.read_counted(), ByteReader(table_map.read_counted())
     fields = [_read_field(kind, sizes) for kind in kinds]
     table_map.take((len(fields) + 7) // 8)
@@ -64,7 +66,7 @@ def read_fields(table_map: ByteReader, charsets: Mapping[int, str], is_mariadb: 
     ):
         group_fields = [field for field in fields if field.type in group]
         collations = list(ByteReader(metadata.get(per_column) or metadata.get(default, b"")).read_numbers())
-        if default in metadata:  # the usual one, then the places and collations of the others
+        if default in metadata:  # the default collation, then an index and a collation for each exception
             others = dict(zip(collations[1::2], collations[2::2], strict=True))
             collations = [others.get(index, collations[0]) for index in range(len(group_fields))]
         for field, collation in zip(group_fields, collations, strict=True):
@@ -77,6 +79,7 @@ def read_fields(table_map: ByteReader, charsets: Mapping[int, str], is_mariadb: 
 
 
 def _read_field(kind: int, sizes: ByteReader) -> Field:
+    """Return a column of this type, with its size read from the table map's metadata."""
     if kind in _ONE_BYTE or kind in _ONE_BYTE_BLOBS:
         return Field(kind, sizes.take(1)[0])
     if kind in (*types.INTEGERS, types.DATE, types.YEAR):
@@ -84,7 +87,7 @@ def _read_field(kind: int, sizes: ByteReader) -> Field:
     if kind not in (types.VARCHAR, types.DECIMAL, types.BIT, types.STRING):
         raise Undecodable("a compressed column, or a time in the format of MySQL 5.5")
     first, second = sizes.take(2)
-    if kind == types.STRING:  # its true type, with two more bits of the length hidden in it
+    if kind == types.STRING:  # the first byte has the real type, and two more bits of the length
         return Field(first | 0x30, second | (first & 0x30 ^ 0x30) << 4)
     if kind == types.DECIMAL:
         return Field(kind, first, second)
@@ -92,11 +95,14 @@ def _read_field(kind: int, sizes: ByteReader) -> Field:
 
 
 class Layout:
-    """Reads some of a table's columns from its row events."""
+    """Decodes the selected columns of a table from its row events."""
 
     def __init__(self, fields: Sequence[Field], selected: Mapping[str, str], keys: Container[str]) -> None:
-        """`selected` has the columns' types in SQL. One that the table lacked at the time is left out,
-        and so are all but the `keys` of a row as it was before."""
+        """`selected` maps the columns to their SQL types.
+
+        A column that the table lacked at the time is left out of the rows. Of an old row, only the `keys` are
+        decoded.
+        """
         self.width, self.bitmap_size = len(selected), (len(fields) + 7) // 8
         indexes = {name: index for index, name in enumerate(selected)}
         skipped: _Image = [(-1, values.make_reader(field, None)) for field in fields]
@@ -109,7 +115,7 @@ class Layout:
         self._images: dict[tuple[bytes, bool], _Image] = {}
 
     def read_changes(self, data: bytes, at: int, has_old: bool, has_new: bool) -> Iterator[Change]:
-        """From the bitmaps of the columns that are sent, at `at`, to the end of the data."""
+        """Yield the changes in a row event. `at` is the offset of its column bitmaps."""
         first = second = self._get_image(data, at, has_old)
         at += self.bitmap_size
         if has_old and has_new:
@@ -125,10 +131,11 @@ class Layout:
             yield old, new, at - start
 
     def has_all_columns(self, data: bytes, at: int) -> bool:
-        """Whether the bitmap has every selected column that the table has."""
+        """True if the bitmap at `at` includes every selected column that the table has."""
         return not self._selected_bits & ~int.from_bytes(data[at : at + self.bitmap_size], "little")
 
     def _get_image(self, data: bytes, at: int, is_old: bool) -> _Image:
+        """Return the readers of the columns that the bitmap at `at` includes."""
         bitmap = data[at : at + self.bitmap_size]
         if (bitmap, is_old) not in self._images:
             sent, readers = int.from_bytes(bitmap, "little"), self._old if is_old else self._new
@@ -138,7 +145,7 @@ class Layout:
     def _read_row(self, image: _Image, data: bytes, start: int) -> tuple[Cells, int]:
         at = start + (len(image) + 7) // 8
         nulls = int.from_bytes(data[start:at], "little")
-        cells: Cells = [...] * (self.width + 1)  # the last takes those that are not selected
+        cells: Cells = [...] * (self.width + 1)  # the extra cell absorbs unselected columns
         for index, read in image:
             if nulls & 1:
                 cells[index] = None

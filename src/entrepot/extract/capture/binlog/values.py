@@ -1,4 +1,4 @@
-"""A binlog row's values, each spelled as a snapshot of its table spells it."""
+"""The decoding of the values in a binlog row, each to the same text as a snapshot of the table gives."""
 
 import codecs
 from base64 import b64encode
@@ -20,7 +20,7 @@ from entrepot.extract.capture.binlog.packed_values import (
     make_decimal_formatter,
 )
 
-Read = Callable[[bytes, int], tuple[Any, int]]  # a value, and where the next one starts
+Read = Callable[[bytes, int], tuple[Any, int]]  # returns a value and the offset of the next
 
 _CODECS = {
     "utf16": "utf-16-be",
@@ -39,7 +39,7 @@ _BINARY_TYPES: dict[str, Formatter] = {  # MariaDB logs these as plain bytes
 
 
 class Undecodable(Exception):
-    """The log has changes that cannot be spelled out. Its text ends the sentence "The binlog has..."."""
+    """The log has changes that cannot be decoded. The message completes the sentence "The binlog has ..."."""
 
 
 @dataclass
@@ -47,7 +47,8 @@ class Field:
     """A column, as a table map describes it."""
 
     type: int
-    size: int = 0  # a length, or that of a length; the digits of a decimal; the decimals of a time
+    # By type: a length, the width of a length prefix, a decimal's precision, or a time's fractional digits.
+    size: int = 0
     scale: int = 0
     unsigned: bool = False
     charset: str = "binary"
@@ -56,9 +57,12 @@ class Field:
 
 
 def make_reader(field: Field, declared: str | None) -> Read | int:
-    """`declared` is the column's type in SQL, or None if its values are only to be passed over.
+    """Return a function that reads one value of the column.
 
-    Text that needs no decoding is most of a log. For it, the answer is just the width of its length.
+    `declared` is the column's SQL type, or None if its values are only to be skipped.
+
+    Most of a log is text that needs no decoding. For that, the result is just the width of its length prefix,
+    so that the caller can slice the value out itself.
     """
     if field.type in (types.VARCHAR, types.STRING):
         return _make_counted_reader(
@@ -87,6 +91,7 @@ def _make_integer_reader(size: int, signed: bool) -> Read:
 
 
 def _make_counted_reader(width: int, formatter: Any) -> Read | int:
+    """Return a reader for values that follow a length of `width` bytes."""
     if not formatter and width <= 2:
         return width
 
@@ -99,7 +104,7 @@ def _make_counted_reader(width: int, formatter: Any) -> Read | int:
 
 
 def _make_text_formatter(field: Field, declared: str) -> Formatter | None:
-    """None where the bytes are UTF-8 already."""
+    """Return a function that converts the column's bytes to text, or None if they are UTF-8 already."""
     if field.charset.startswith("utf8") or field.charset == "ascii":
         return None
     if field.charset == "latin1":
@@ -118,6 +123,7 @@ def _make_text_formatter(field: Field, declared: str) -> Formatter | None:
 
 
 def _make_fixed_formatter(field: Field, declared: str) -> tuple[int, Formatter]:
+    """Return the size of a fixed-size value, and a function that formats it."""
     kind, digits, fraction = field.type, field.size, (field.size + 1) // 2
     if kind in types.INTEGERS:
         width = int(declared.partition("(")[2].partition(")")[0] or 0)
@@ -160,7 +166,7 @@ def _format_date(data: bytes) -> str:
 
 
 def _format_float(data: bytes) -> str:
-    """With the fewest digits that give the same float."""
+    """Format a 32-bit float with the fewest digits that give the same float back."""
     (number,) = unpack("<f", data)
     for digits in range(6, 9):
         shorter = f"{number:.{digits}g}"
@@ -170,7 +176,7 @@ def _format_float(data: bytes) -> str:
 
 
 def _unpack_time(data: bytes, whole_size: int) -> int:
-    """A signed time: its fields, then 24 bits of microseconds."""
+    """Return a stored time as one signed integer: its fields, and then 24 bits of microseconds."""
     number, rest = int.from_bytes(data) - (1 << 8 * len(data) - 1), len(data) - whole_size
     fields, fraction = divmod(abs(number), 1 << 8 * rest)
     return ((fields << 24) + fraction * int(100 ** (3 - rest))) * (-1 if number < 0 else 1)

@@ -1,1 +1,1 @@
-"""HTTP APIs that answer in JSON."""
+"""Sources that are HTTP APIs with JSON replies."""

@@ -1,4 +1,4 @@
-"""One read of an API. It fails unless it is whole: a part of a snapshot would delete the rest."""
+"""One read of an API. An incomplete read fails, because a partial snapshot would delete the missing rows."""
 
 import re
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ _TOTAL_ADVICE = "If the API's counts do not mean that, set total = false."
 
 
 def read(request: Request, bound: Bound | None) -> ReadResult:
+    """Return the records from the bound on, or all records. The API is called as they are iterated."""
     source, kinds = request.source, Kinds()
 
     def read_rows() -> Iterator[Rows]:
@@ -29,13 +30,14 @@ def read(request: Request, bound: Bound | None) -> ReadResult:
             flattener = Flattener(source, kinds=kinds)
             try:
                 yield from flattener.chunks(_read_items(pager, flattener))
-            except UnreadableDelivery as error:  # nobody can send it again, so it is no batch to reject
+            except UnreadableDelivery as error:  # fail the source: nobody could resend a rejected batch
                 raise SourceError(f"The API's reply cannot be read. {error}") from None
 
     return ReadResult(read_rows(), kinds)
 
 
 def _apply_cursor(page_request: PageRequest, source: Source, bound: Bound | None) -> PageRequest:
+    """Add the cursor's parameter to the request, set to the bound or else to `cursor.start`."""
     cursor = source.cursor
     if not cursor or not (bound or cursor.start):
         return page_request
@@ -55,6 +57,7 @@ def _format_time(time: datetime, pattern: str, zone: ZoneInfo) -> str:
 
 
 def _read_items(pager: Pager, flattener: Flattener) -> Iterator[Item]:
+    """Yield the records of every page, and then check that none is missing."""
     source = pager.source
     keys: set[int] = set()
     repeats = 0  # records whose key an earlier page had
@@ -71,13 +74,15 @@ def _read_items(pager: Pager, flattener: Flattener) -> Iterator[Item]:
 
 
 def _hash_key(fields: dict[str, Any], key: set[str]) -> int:
-    """A hash of an object's key, or of all of it where it has not the whole key."""
+    """Return a hash of a record's key, or of all its fields if part of the key is missing."""
     return hash(repr([fields[name] for name in key] if fields.keys() >= key else fields))
 
 
 def _require_all_records(pager: Pager, read_count: int, repeats: int) -> None:
+    """Fail if the API's total, repeated records or a promised next page show that the read is incomplete."""
     source, paging = pager.source, pager.source.paging
-    # A token keeps its place when rows come and go. Other ways may count rows, and then skip some.
+    # Paging by token is safe when rows come and go, so the lowest total will do. Paging by row count may then
+    # skip rows, so it must reach the highest.
     total = (min if paging and paging.token else max)(pager.totals, default=None)
     total = max(pager.totals) if pager.is_unfinished and pager.totals else total
     is_short = total is not None and read_count < total
@@ -111,7 +116,10 @@ def _require_all_records(pager: Pager, read_count: int, repeats: int) -> None:
 
 
 def _has_stable_pages(pager: Pager) -> bool:
-    """Whether a second read gives the same pages. Then a key repeats because it has several versions."""
+    """True if a second read returns the same pages.
+
+    A key that appeared twice then has several versions, and is no sign that rows moved between pages.
+    """
     second = Pager(pager.source, pager.session, pager.first)
     for _ in second:
         pass

@@ -1,4 +1,4 @@
-"""What proves to an API who is asking."""
+"""Authentication to an API: API keys, basic authentication, bearer tokens and OAuth client credentials."""
 
 from base64 import b64encode
 from contextlib import suppress
@@ -24,6 +24,7 @@ _OAUTH_ERRORS = (
 
 
 def parse_url(setting: str, name: str) -> httpx.URL:
+    """Expand and parse a setting that must be an HTTP or HTTPS URL. `name` is for the error message."""
     with suppress(httpx.InvalidURL, ValueError):
         url = httpx.URL(expand(setting).strip())
         if url.scheme in ("http", "https") and url.host:
@@ -32,15 +33,18 @@ def parse_url(setting: str, name: str) -> httpx.URL:
 
 
 def encode_basic_auth(user: str, password: str) -> str:
+    """Return an Authorization header's value, and register it as a secret to hide from messages."""
     hide(encoded := b64encode(f"{user}:{password}".encode()).decode())
     return f"Basic {encoded}"
 
 
 def _read_setting(setting: str | None) -> str:
-    return expand(setting or "").strip("\r\n")  # a secret read from a file often ends with its line
+    return expand(setting or "").strip("\r\n")  # a secret read from a file often ends with a newline
 
 
 class Credentials:
+    """The query parameters and headers that authenticate a request. Fetches OAuth tokens as needed."""
+
     def __init__(self, auth: Auth | None, transport: Transport) -> None:
         self.auth, self.transport = auth, transport
         self._token, self._expires_at = "", -inf
@@ -67,12 +71,15 @@ class Credentials:
         return {"Authorization": f"Bearer {self._token or _read_setting(auth.bearer)}"}
 
     def expire_token(self) -> bool:
-        """After a refusal: whether a fresh token is worth a try."""
+        """Make the next request fetch a new OAuth token. Return True if a retry with it may help."""
         self._expires_at = -inf
         return bool(self._token)
 
     def _fetch_token(self, auth: Auth) -> None:
-        """RFC 6749, section 4.4. A redirect is not followed, as the secret would go with it."""
+        """Fetch a token with the client credentials grant (RFC 6749, section 4.4).
+
+        A redirect is not followed, because the client secret would be sent along.
+        """
         form = {
             "grant_type": "client_credentials",
             "scope": _read_setting(auth.scope),

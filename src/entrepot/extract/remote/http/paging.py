@@ -1,4 +1,4 @@
-"""Walking through an API's pages, to an end that is no break."""
+"""Paging through an API, and detecting whether the last page was really the end."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from entrepot.extract.remote.reads import short_digest
 from entrepot.project import Source
 from entrepot.project.remote import Paging
 
-# How many pages in a row may bring nothing before they are taken for the end.
+# Paging stops after this many pages in a row with no new records.
 MAX_REPEATS, MAX_EMPTY, MAX_EMPTY_WITH_FLAG = 3, 20, 1000
 _PAST_THE_END = (400, 404, 416, 422)
 _ADVICE = {401: "Check auth.", 403: "Check auth.", 404: "Check url."}
@@ -24,7 +24,10 @@ _ADVICE = {401: "Check auth.", 403: "Check auth.", 404: "Check url."}
 
 @dataclass
 class Pager:
-    """Iterate it for the pages that have records, each once. Then it tells what the API said of the whole."""
+    """An iterable of an API's pages that have records, each page once.
+
+    After the iteration, its fields hold what is needed to check that the read was complete.
+    """
 
     source: Source
     session: Session
@@ -33,8 +36,8 @@ class Pager:
     record_count: int = 0
     totals: list[int] = field(default_factory=list)
     pages: dict[str, None] = field(default_factory=dict)  # their digests, in order
-    has_repeated_page: bool = False  # a page came twice, and new ones after it
-    is_unfinished: bool = False  # the last reply said that more follows
+    has_repeated_page: bool = False  # a page came twice, and new pages came after it
+    is_unfinished: bool = False  # the last reply said that there are more records
 
     def __iter__(self) -> Iterator[Page]:
         paging, page_request = self.source.paging, self.first
@@ -45,7 +48,7 @@ class Pager:
             requested.add(short_digest(str(page_request.url), page_request.body))
             page = self._parse_page(self.session.fetch(page_request), number)
             if page is None:
-                self.is_unfinished = more_promised  # the count may have been that of one page
+                self.is_unfinished = more_promised  # the API's total may have counted only one page
                 return
             listed = page.listed or []
             repeated = (content := short_digest(page.declared)) in self.pages
@@ -67,7 +70,7 @@ class Pager:
                 or idle_pages >= max_idle
                 or short_digest(str(next_request.url), next_request.body) in requested
             ):
-                # A lone page that repeats and points on tells of a parameter that the API does not know.
+                # If the only page repeats and points to a next one, the API is ignoring the paging parameter.
                 is_paging_ignored = (
                     repeated
                     and len(self.pages) == 1
@@ -82,7 +85,7 @@ class Pager:
             page_request, more_promised = next_request, bool(has_more or (listed and page.points_to_next))
 
     def _parse_page(self, reply: Reply, number: int) -> Page | None:
-        """None where the API has nothing more to give, and its own count bears that out."""
+        """Return the reply as a page, or None if it is past the end and the API's total confirms that."""
         page_label = f" for page {number}" if number > 1 else ""
         if reply.status not in (200, 204):
             if reply.status in _PAST_THE_END and self._has_all_records():
@@ -123,6 +126,7 @@ class Pager:
         return bool(self.totals) and self.record_count == max(self.totals)
 
     def _read_more_flag(self, page: Page) -> bool | None:
+        """Return the reply's "has more" flag, from `paging.more` or a usual name, or None if it has none."""
         paging = self.source.paging
         if not (paging and paging.more):
             return page.more_flag
@@ -139,6 +143,7 @@ class Pager:
     def _build_next_request(
         self, paging: Paging, page: Page, page_request: PageRequest, pages: int, records: int
     ) -> PageRequest | None:
+        """Return the request for the next page, or None if there is none."""
         if paging.page or paging.offset:
             return (
                 self._build_numbered_request(paging, pages, records)

@@ -1,4 +1,4 @@
-"""What a reply says besides its records: how many there are in all, and whether more follow."""
+"""The parts of an API's reply: its records, their total, and whether there is a next page."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from entrepot.extract.remote.http.transport import Reply
 
 _LINK = re.compile(r'<([^>]*)>((?:[^,"]|"(?:[^"\\]|\\.)*")*)')
 _LINK_PARAMETER = re.compile(r';\s*([^\s=;]+)\s*=\s*("(?:[^"\\]|\\.)*"|[^\s;]*)')
-# The usual names, as `normal` spells them.
+# The names that APIs commonly use, normalised like headers.
 _METADATA_OBJECTS = (
     "meta",
     "metadata",
@@ -33,7 +33,7 @@ _FLAGS = ("hasmore", "hasnext", "hasnextpage", "more")
 
 
 def get_path(document: Any, path: str) -> Any:
-    """The value at a dotted path, or None. A number picks from a list, and a name may itself have dots."""
+    """Return the value at a dotted path, or None. A number indexes a list, and a name may contain dots."""
     if not path:
         return document
     if isinstance(document, list):
@@ -52,13 +52,15 @@ def is_true(flag: Any) -> bool:
 
 @dataclass(frozen=True)
 class Page:
+    """One reply of an API, with the path to its records."""
+
     reply: Reply
     path: Steps  # to the records
     expected: Expected
 
     @property
     def listed(self) -> list[Any] | None:
-        """What the API pages through: the first list on the way to the records. None if there is none."""
+        """The items that the API pages through: the first list on the path to the records, or None."""
         if self.reply.status == 204:
             return []
         value = self._trace_path()[-1]
@@ -66,8 +68,11 @@ class Page:
 
     @cached_property
     def declared(self) -> list[dict[str, Any]]:
-        """The declared fields of each listed object: others, such as signed links, may differ in every reply.
-        An object that has none, or that only holds the records, counts whole."""
+        """The declared fields of each listed item, for comparing pages and records.
+
+        Other fields, such as signed links, may differ in every reply. An item that has no declared field, or
+        that only wraps the records, is taken whole.
+        """
         only_wraps_records = len(self._trace_path()) <= len(self.path)
         return [
             dict(() if only_wraps_records else self._find_declared_fields(item, "")) or {"": item}
@@ -76,13 +81,13 @@ class Page:
 
     @property
     def has_errors(self) -> bool:
-        """As GraphQL reports them: with status 200, beside some of the data."""
+        """True if the reply lists errors as GraphQL does: with status 200, beside partial data."""
         errors = get_path(self.reply.document, "errors")
         return self.path[:1] not in ((), ("errors",)) and isinstance(errors, list) and bool(errors)
 
     @property
     def is_failure(self) -> bool:
-        """Its list is empty because the request failed, and not because the records have ended."""
+        """True if the list is empty because the request failed, and not because the records have ended."""
         document = self.reply.document
         if self.listed != [] or not isinstance(document, dict):
             return False
@@ -91,7 +96,11 @@ class Page:
 
     @property
     def next_link(self) -> str | None:
-        """RFC 8288: a link may have several relations, in any case, and only its first `rel` counts."""
+        """The "next" target of the Link header, or None.
+
+        By RFC 8288, a link may have several relations, in upper or lower case, and only its first `rel`
+        counts.
+        """
         for target, parameters in _LINK.findall(self.reply.headers.get("link", "")):
             relations = [
                 value for name, value in _LINK_PARAMETER.findall(parameters) if name.lower() == "rel"
@@ -101,6 +110,7 @@ class Page:
         return None
 
     def find_total(self, path: str | None) -> int | None:
+        """Return the number of records that the API reports: at `path` or in a usual field or header."""
         candidates = (
             [get_path(self.reply.document, path)]
             if path
@@ -111,11 +121,12 @@ class Page:
 
     @property
     def more_flag(self) -> bool | None:
-        """Whether more follows, by a flag of a usual name."""
+        """The value of a flag with a usual name, such as `has_more`, or None if there is none."""
         return next((flag for flag in self._find_metadata(*_FLAGS) if isinstance(flag, bool)), None)
 
     @property
     def points_to_next(self) -> bool:
+        """True if the reply has a link or a token for a next page."""
         pointers = (
             value not in (None, False, "", "0", "-1", {})
             for value in self._find_metadata(*_NEXT, *_NEXT_TOKENS)
@@ -130,6 +141,7 @@ class Page:
                 yield from self._find_declared_fields(value, f"{prefix}{name}.")
 
     def _trace_path(self) -> list[Any]:
+        """Return the values on the path from the document to the records, up to the first list."""
         values = [self.reply.document]
         for step in self.path:
             if isinstance(values[-1], list):
@@ -138,8 +150,9 @@ class Page:
         return values
 
     def _find_metadata(self, *names: str) -> Iterator[Any]:
+        """Yield the values of fields with these names, beside the records or in objects such as `meta`."""
         objects = [parent for parent in self._trace_path()[:-1] if isinstance(parent, dict)]
-        for parent in objects:  # which grows
+        for parent in objects:  # the list grows as nested objects are found
             for name, value in parent.items():
                 if normal(name) in names:
                     yield value

@@ -1,4 +1,4 @@
-"""Who is asked, and with what. Credentials, headers and the body go to the source's own server alone."""
+"""Requests to one API. Only the source's own server gets credentials, headers and the body."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,10 +19,13 @@ _MAX_REDIRECTS = 10
 
 
 class PageRequest(NamedTuple):
+    """The URL of a request and, for a POST, its JSON body."""
+
     url: httpx.URL
     body: dict[str, Any] | None
 
     def with_parameter(self, parameter: str, value: Any) -> "PageRequest":
+        """Return a copy with the parameter set: in the body if there is one, and otherwise in the URL."""
         if self.body is not None:
             return PageRequest(self.url, _set_nested(self.body, parameter.split("."), value))
         try:
@@ -49,6 +52,8 @@ def open_session(source: Source) -> Iterator["Session"]:
 
 
 class Session:
+    """A source's first request, its credentials, and the servers that it may call."""
+
     def __init__(self, source: Source, transport: Transport) -> None:
         self.transport, self.credentials = transport, Credentials(source.auth, transport)
         url = parse_url(source.url or "", "url")
@@ -65,7 +70,7 @@ class Session:
         self.other_origins = {format_origin(parse_url(host, "hosts")) for host in source.hosts}
 
     def resolve_link(self, reply: Reply, link: str) -> httpx.URL:
-        """Where a link or a redirect leads, if the user has named that server."""
+        """Return the URL that a link or redirect leads to. Fail if its server is not in the settings."""
         with suppress(httpx.InvalidURL, ValueError):
             url = reply.url.join(link).copy_with(userinfo=b"")
             if format_origin(url) in self.own_origins | self.other_origins:
@@ -78,6 +83,7 @@ class Session:
         raise SourceError("A reply points to something that is no HTTP address. Check paging.")
 
     def fetch(self, page_request: PageRequest) -> Reply:
+        """Send the request and return the reply, following redirects and renewing a refused token."""
         for _ in range(_MAX_REDIRECTS):
             reply = self.transport.send(partial(self._build_request, page_request))
             if (
@@ -93,7 +99,7 @@ class Session:
         raise SourceError(f"The API redirected {_MAX_REDIRECTS} times in a row. Check url.")
 
     def _build_request(self, page_request: PageRequest) -> httpx.Request:
-        """Made without the client, which would add cookies."""
+        """Build the request without the client, which would add cookies."""
         url, headers = page_request.url, httpx.Headers(self.transport.client.headers)
         keys = self.credentials.build_parameters()
         if format_origin(url) not in self.own_origins:

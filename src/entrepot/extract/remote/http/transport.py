@@ -1,4 +1,4 @@
-"""One request, asked as often as need be and no faster than is allowed."""
+"""The sending of one HTTP request, with retries, a rate limit, and limits on the reply's size and time."""
 
 import logging
 import random
@@ -30,11 +30,11 @@ class Reply(NamedTuple):
     url: httpx.URL
     status: int
     headers: httpx.Headers
-    document: Any  # None unless it is JSON
+    document: Any  # None unless the body is JSON
 
 
 class _RetryableFailure(Exception):
-    """A failure that another try may not meet."""
+    """A failure that may not happen again on a retry."""
 
     def __init__(self, what: str, wait: float | None = None) -> None:
         self.what, self.wait = what, wait
@@ -45,16 +45,16 @@ def _redact_log_record(record: logging.LogRecord) -> bool:
     return True
 
 
-logging.getLogger("httpx").addFilter(_redact_log_record)  # it logs each address, where a key may stand
+logging.getLogger("httpx").addFilter(_redact_log_record)  # httpx logs URLs, which may hold API keys
 
 
 def format_origin(url: httpx.URL) -> str:
-    """All that a message may show of an address that a reply gave."""
+    """Return the scheme, host and port. A message may show no more than that of a URL from a reply."""
     return f"{url.scheme}://{url.netloc.decode()}"
 
 
 def describe_status(status: int) -> str:
-    """In the standard's words: the server's own might hold anything."""
+    """Return a phrase such as "answered 404 Not Found". The server's own reason might contain anything."""
     return f"answered {status} {next((s.phrase for s in HTTPStatus if s == status), '')}".rstrip()
 
 
@@ -65,7 +65,10 @@ class Transport:
         self._next_request_at = 0.0
 
     def send(self, build: Callable[[], httpx.Request]) -> Reply:
-        """Gives any reply that is final, be it a refusal. Each try is built anew, as tokens run out."""
+        """Send a request, retry temporary failures, and return the final reply, even with an error status.
+
+        `build` is called again for each try, because a token may have expired meanwhile.
+        """
         tries = 0
         while True:
             request, tries = build(), tries + 1
@@ -130,7 +133,10 @@ class Transport:
 
 
 def _parse_retry_after(headers: httpx.Headers) -> float | None:
-    """Seconds, or a date. That is held against the server's own clock, where it shows it."""
+    """Return the seconds that Retry-After asks to wait, or None.
+
+    If it is a date, it is compared with the server's Date header where there is one.
+    """
     header = headers.get("retry-after", "").strip()
     if re.fullmatch(r"\d+(\.\d+)?", header, re.ASCII):
         return float(header)
@@ -146,4 +152,4 @@ def _parse_retry_after(headers: httpx.Headers) -> float | None:
 
 
 def _parse_date(text: str) -> datetime:
-    return parsedate_to_datetime(text).replace(tzinfo=UTC)  # HTTP knows only GMT
+    return parsedate_to_datetime(text).replace(tzinfo=UTC)  # HTTP dates are always in GMT
