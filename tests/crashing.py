@@ -15,7 +15,7 @@ from entrepot.errors import EntrepotError, WarehouseError
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    ["crashing", "entrepot.api", "entrepot.flow.decisions", "entrepot.marts.refresh"]
+    ["crashing", "entrepot.api", "entrepot.commands.review", "entrepot.marts.refresh"]
 )
 _WRITING = re.compile(
     r"\s*(INSERT INTO \"|UPDATE|DELETE|CREATE TABLE|DROP \w+ \"|COMMIT|CHECKPOINT|DETACH|COPY|VACUUM)"

@@ -6,17 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from entrepot.commands import heartbeat
+from entrepot.commands.sessions import open_for_read, open_for_write
 from entrepot.console import read_only_workspace
 from entrepot.console.app_state import AppState
 from entrepot.errors import BusyError
-from entrepot.flow import heartbeat
-from entrepot.flow.people.erasing import PRIVACY
-from entrepot.flow.session import reading, writing
+from entrepot.ledger import state
 
 WRITER = """
 import sys, entrepot
-from entrepot.flow.session import writing
-with writing(entrepot.open(".").workspace) as session:
+from entrepot.commands.sessions import open_for_write
+with open_for_write(entrepot.open(".").workspace) as session:
     session.workspace.progress.step("Loading big.csv", 2, 5)
     print(flush=True)
     sys.stdin.read()
@@ -70,7 +70,7 @@ def test_a_long_query_gives_way_to_a_run(shop, monkeypatch):
     begun, workspace = threading.Event(), shop.warehouse.workspace
 
     def endless():
-        with reading(AppState(shop.warehouse.workspace).make_read_only_workspace()) as session:
+        with open_for_read(AppState(shop.warehouse.workspace).make_read_only_workspace()) as session:
             begun.set()
             session.engine.value("SELECT sum(hash(range)) FROM range(20_000_000_000)")
 
@@ -84,8 +84,8 @@ def test_a_long_query_gives_way_to_a_run(shop, monkeypatch):
 def test_a_page_does_not_finish_an_erasure_but_asks_for_a_run(web, shop):
     shop.customers(1, "K1,Ada,Metz,1")
     shop.run()
-    with writing(shop.warehouse.workspace) as session:
-        session.ledger.put(PRIVACY, "unfinished", {"scrub": True})
+    with open_for_write(shop.warehouse.workspace) as session:
+        session.ledger.put(state.UNFINISHED_ERASURE, {"scrub": True})
     assert "An erasure is unfinished" in web.words(web.get("/"))
     web.act("/run")
     assert "Nothing needs you" in web.read("/")

@@ -1,8 +1,8 @@
 import re
 
+from entrepot.commands import key_history
 from entrepot.console.app_state import Api
 from entrepot.console.timelines import draw
-from entrepot.flow.answers import story
 
 
 def test_each_frame_is_what_history_gives_as_known_then(shop):
@@ -43,8 +43,8 @@ def test_a_pseudonymised_key_is_found_as_it_was_delivered(web, shop):
 
 
 def test_a_long_history_comes_a_few_loads_at_a_time(web, shop, monkeypatch):
-    monkeypatch.setattr(story, "_MOST_LOADS", 2)
-    monkeypatch.setattr(story, "_MOST_INSTANTS", 3)
+    monkeypatch.setattr(key_history, "_MOST_LOADS", 2)
+    monkeypatch.setattr(key_history, "_MOST_INSTANTS", 3)
     for day in (1, 2, 3, 4):
         shop.customers(day, f"K1,Ada,Town{day},1")
     shop.run()

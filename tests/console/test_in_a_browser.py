@@ -4,7 +4,7 @@ import pytest
 from kit import need
 from playwright.sync_api import expect, sync_playwright
 
-from entrepot.flow.session import writing
+from entrepot.commands.sessions import open_for_write
 
 QUIET = "gpu quic background-networking component-update sync"
 expect.set_options(timeout=30_000)
@@ -76,7 +76,7 @@ def test_a_rejected_batch_is_corrected_and_a_held_one_discarded(page, shop):
 def test_a_page_that_waits_for_a_run_comes_by_itself(page, shop, engine):
     if engine != "duckdb":
         pytest.skip("only DuckDB's writer shuts readers out")
-    with writing(shop.warehouse.workspace) as session:
+    with open_for_write(shop.warehouse.workspace) as session:
         page.goto("/batches")
         session.workspace.progress.step("Loading big.csv")
         expect(page.locator("#waiting")).to_contain_text("Loading big.csv")

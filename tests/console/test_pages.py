@@ -3,8 +3,8 @@ from dataclasses import replace
 from datetime import date
 
 from entrepot.console.charts import draw_volume
-from entrepot.flow.answers.overview import Day
-from entrepot.flow.session import writing
+from entrepot.commands.overview import Day
+from entrepot.commands.sessions import open_for_write
 
 
 def logged(shop):
@@ -64,8 +64,8 @@ def test_faults_stay_masked_once_the_raw_copy_has_expired(web, shop):
     shop.edit("personal = true }", "personal = true, max_length = 4 }")
     shop.customers(1, "K1,Name-one,Metz,many")
     shop.run()
-    with writing(shop.warehouse.workspace) as session:
-        session.ledger.change(session.ledger.batch(1), raw=None)
+    with open_for_write(shop.warehouse.workspace) as session:
+        session.ledger.update_batch(session.ledger.batch(1), raw=None)
     page = web.read("/batches/1")
     assert "many" in page and "Name-one" not in page
     assert "Name-one" in web.post("/batches/1").text
@@ -77,8 +77,8 @@ def test_bad_rows_and_batches_come_a_page_at_a_time(web, shop):
     pages = [re.findall(r"bad(\d+)x", web.read(f"/batches/1?page={page}")) for page in (1, 2, 3)]
     assert [len(page) for page in pages] == [25, 5, 0]
     assert [int(n) for page in pages for n in page] == list(range(30))
-    with writing(shop.warehouse.workspace) as session:
-        session.ledger.receive([replace(batch, batch=n, status="discarded") for n in range(2, 61)])
+    with open_for_write(shop.warehouse.workspace) as session:
+        session.ledger.add_batches([replace(batch, batch=n, status="discarded") for n in range(2, 61)])
 
     def listed(query):
         return [int(n) for n in re.findall(r'href="/batches/(\d+)"', web.get(f"/batches?{query}").text)]

@@ -5,9 +5,9 @@ from documents.document_kit import O1, O2, ORDERS, SOURCES, deliver, faults, in_
 from kit import Site
 from traces import traces
 
-from entrepot import documents
+from entrepot.commands.registry import list_outputs
+from entrepot.commands.sessions import open_for_read
 from entrepot.documents.keyspace import Keyspace
-from entrepot.flow.session import reading
 from entrepot.ledger import Ledger
 
 O3 = "o3,cust-bob,2026-08-02,"
@@ -15,8 +15,9 @@ STEP = "orders documents in Redis"
 
 
 def beyond_reach(site):
-    with reading(site.warehouse.workspace) as session:
-        return " ".join(documents.beyond_reach(session.ledger))
+    with open_for_read(site.warehouse.workspace) as session:
+        outputs = list_outputs(session.project, session.ledger)
+        return " ".join(words for output in outputs for words in output.describe_out_of_reach(session.ledger))
 
 
 def test_verify_catches_damage_and_a_load_writes_only_what_it_touches(site, redis):

@@ -50,7 +50,7 @@ entrepot.open(sys.argv[1]).run()
     ],
 )
 def test_history_is_what_the_standing_deliveries_state(site, flavour, monkeypatch):
-    monkeypatch.setattr("entrepot.vault.claims.LARGE", 2)  # so that some batches go the way of large ones
+    monkeypatch.setattr("entrepot.vault.incoming.LARGE", 2)  # so that some batches go the way of large ones
     scenario = Scenario(site, flavour, seed=SEED)
     for _ in range(5):
         scenario.step()

@@ -74,7 +74,7 @@ def snapshot(site, day, rows):
 
 def test_a_large_snapshot_changes_only_what_differs(site, monkeypatch):
     fetched, fetch = [], Postgres.fetch
-    monkeypatch.setattr("entrepot.vault.claims.LARGE", 2)
+    monkeypatch.setattr("entrepot.vault.incoming.LARGE", 2)
     monkeypatch.setattr(Postgres, "fetch", lambda *given: fetched.append(given[1]) or fetch(*given))
     site.project(PROJECT)
     assert snapshot(site, 1, ROWS) == (4, 4, 0, 0)
@@ -89,7 +89,7 @@ def test_a_large_snapshot_changes_only_what_differs(site, monkeypatch):
 
 def test_a_dry_run_of_a_large_snapshot_shows_its_changes_without_sending_it(site, monkeypatch):
     sent, receive = [], Postgres.receive
-    monkeypatch.setattr("entrepot.vault.claims.LARGE", 2)
+    monkeypatch.setattr("entrepot.vault.incoming.LARGE", 2)
     monkeypatch.setattr(Postgres, "receive", lambda *given: sent.append(given[1]) or receive(*given))
     snapshot(site.project(PROJECT), 1, ROWS)
     deliver(site, 2, ROWS)
@@ -106,7 +106,7 @@ def test_the_server_compares_a_snapshot_that_the_client_has_no_room_for(site, mo
         held.append(name)
         engine.local.execute("SELECT list(range) FROM range(10000000000)").fetchall()
 
-    monkeypatch.setattr("entrepot.vault.claims.LARGE", 2)
+    monkeypatch.setattr("entrepot.vault.incoming.LARGE", 2)
     monkeypatch.setattr(Postgres, "_store_locally", short)
     snapshot(site.project('memory = "64MB"' + PROJECT), 1, ROWS)
     assert snapshot(site, 2, [[1, "other", *ROWS[0][2:]], *ROWS[1:3]]) == (3, 0, 1, 1)
@@ -117,10 +117,10 @@ def test_a_client_that_runs_short_of_memory_leaves_the_marts_to_the_next_run(sit
     def short(members, *rest):
         members.reader.engine.local.execute("SET memory_limit = '1kB'; FROM range(9999999) ORDER BY -range")
 
-    monkeypatch.setattr("entrepot.vault.claims.LARGE", 2)
+    monkeypatch.setattr("entrepot.vault.incoming.LARGE", 2)
     deliver(site.project(PROJECT), 1, ROWS)
     with monkeypatch.context() as patch:
-        patch.setattr("entrepot.marts.nearby.numbered", short)
+        patch.setattr("entrepot.marts.local_build.numbered", short)
         assert "Raise `memory`" in site.warehouse.run().failures["marts"]
     site.run()
     assert site.value("SELECT count(*) FROM mart.dim_thing WHERE member = 'known'") == 4

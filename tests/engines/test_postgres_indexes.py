@@ -14,11 +14,11 @@ from entrepot.engines import Lookup
 TABLE = '"vault"."a"'
 KILLED = """
 import os, sys, entrepot
-from entrepot.flow import following
-from entrepot.vault import claims
+from entrepot.marts.star import Star
+from entrepot.vault import incoming
 
-following.IN_WAREHOUSE["marts"] = lambda *arguments, **options: os._exit(9)
-claims.LARGE = 2
+Star.refresh = lambda *arguments, **options: os._exit(9)
+incoming.LARGE = 2
 entrepot.open(sys.argv[1]).run()
 """
 

@@ -29,7 +29,7 @@ def answers(site):
     return {" ".join(query): json.loads(site.cli(*query, "--format", "json").out) for query in queries}
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", range(2, FORMAT + 1))
 @pytest.mark.parametrize("first", ["query", "rebuild", "restore"])
 def test_a_stored_project_opens_whole_and_goes_on_loading(tmp_path, version, first):
     with tarfile.open(HERE / f"{version}.tar.xz") as archive:

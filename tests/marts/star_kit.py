@@ -2,8 +2,8 @@
 
 import shutil
 
-from entrepot import marts
-from entrepot.flow.session import reading, writing
+from entrepot.commands.sessions import open_for_read, open_for_write
+from entrepot.marts.star import Star
 
 SOURCES = """
 timezone = "Europe/Paris"
@@ -90,15 +90,13 @@ def keys(site):
 
 
 def tamper(site, *statements):
-    with writing(site.warehouse.workspace) as session, session.transaction():
+    with open_for_write(site.warehouse.workspace) as session, session.transaction():
         for statement in statements:
             session.engine.execute(statement)
 
 
 def faults(site):
-    with reading(site.warehouse.workspace) as session:
+    with open_for_read(site.warehouse.workspace) as session:
         return {
-            (check, relation)
-            for check, relation, count in marts.verify(session.ledger, session.project)
-            if count
+            (check, relation) for check, relation, count in Star(session.project).verify(session) if count
         }

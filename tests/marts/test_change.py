@@ -3,9 +3,10 @@
 import pytest
 from marts.star_kit import SHOP, SOURCES, customers, faults, keys, opened, pointed, tamper
 
-from entrepot import marts
+from entrepot.commands.sessions import open_for_write
 from entrepot.errors import WarehouseError
-from entrepot.flow.session import writing
+from entrepot.marts.star import Star
+from entrepot.outputs import runner
 
 FINANCE = '\n[marts.finance]\nfacts = ["sales"]\n'
 
@@ -131,20 +132,16 @@ DAMAGE = [
 
 def test_verify_catches_each_damage_and_a_rebuild_mends_it_with_the_same_keys(site):
     before = keys(opened(site))
-    with writing(site.warehouse.workspace) as session:
+    with open_for_write(site.warehouse.workspace) as session:
 
         def failing():
-            return {
-                (check, table)
-                for check, table, count in marts.verify(session.ledger, session.project)
-                if count
-            }
+            return {(check, table) for check, table, count in Star(session.project).verify(session) if count}
 
         for statement, check, relation in DAMAGE:
             session.engine.execute(statement)
             assert (check, relation) in failing(), statement
             with session.transaction():
-                marts.update(session.ledger, session.project, whole=True)
+                runner.refresh(session, Star(session.project), rebuild=True)
         assert failing() == set()
     assert keys(site) == before
 

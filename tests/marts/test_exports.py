@@ -10,8 +10,9 @@ import pytest
 from kit import Site
 from marts.star_kit import SHOP, SOURCES, customers, keys, opened, sales, tamper
 
-from entrepot import marts
-from entrepot.flow.session import writing
+from entrepot.commands.sessions import open_for_write
+from entrepot.exports.files import Exports
+from entrepot.ledger import state
 
 TABLES = ["dim_customer", "dim_date", "fact_sales"]
 
@@ -37,8 +38,10 @@ def ask(file, query):
 
 
 def again(site):
-    with writing(site.warehouse.workspace) as session:
-        return marts.export_again(session.ledger, session.workspace)
+    """Rewrites the exports as an erasure does, and gives the paths that are still recorded."""
+    with open_for_write(site.warehouse.workspace) as session:
+        Exports(session.project).purge(session, stale=False)
+        return {site.folder / name for name in session.ledger.all(state.EXPORTS)}
 
 
 def test_parquet_files_hold_the_marts_and_those_of_dropped_tables_go(site, tmp_path):
@@ -93,7 +96,7 @@ def test_an_export_never_replaces_a_file_that_is_not_its_own(site, tmp_path):
     assert (blocked.code, "cannot be written" in blocked.err) == (1, True)
     assert (tmp_path / "mine.duckdb").read_text() == "mine"
     assert keys(site) == before
-    assert again(site) == []
+    assert again(site) == set()
 
 
 def test_an_export_of_marts_that_are_behind_or_unknown_is_refused(site, tmp_path):
@@ -113,7 +116,7 @@ def test_recorded_exports_are_written_again_even_after_the_project_has_moved(sit
     moved = Site(shutil.move(site.folder, tmp_path / "moved"), site.preamble)
     tamper(moved, "UPDATE vault.sat_customers SET name = NULL")
     moved.warehouse.rebuild()
-    assert set(again(moved)) == {moved.folder / "now.duckdb", tmp_path / "then"}
+    assert again(moved) == {moved.folder / "now.duckdb", tmp_path / "then"}
     assert ask(moved.folder / "now.duckdb", "SELECT count(name) FROM mart.dim_customer") == [(0,)]
     assert parquet(tmp_path / "then") == stored(moved)
     moved.project(SOURCES).run()

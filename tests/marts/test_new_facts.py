@@ -8,7 +8,7 @@ from kit import utc
 from marts.star_kit import SHOP, SOURCES, customers, faults, opened, pointed, sales
 
 from entrepot.engines.postgres.connection import reach
-from entrepot.marts import nearby
+from entrepot.marts import local_build
 from entrepot.marts.store import StoredFact
 
 SEEDS = range(int(os.environ.get("ENTREPOT_SEEDS", "1")))
@@ -80,14 +80,14 @@ def engine(request):
 @pytest.fixture
 def ways(monkeypatch):
     """Gains a word for each time that facts are revised, or that the client derives rows."""
-    monkeypatch.setattr("entrepot.vault.claims.LARGE", 2)
+    monkeypatch.setattr("entrepot.vault.incoming.LARGE", 2)
     taken = []
 
     def noting(real):
         return lambda *arguments: taken.append(real.__name__) or real(*arguments)
 
-    monkeypatch.setattr(nearby, "resolved", noting(nearby.resolved))
-    monkeypatch.setattr(nearby, "numbered", noting(nearby.numbered))
+    monkeypatch.setattr(local_build, "resolved", noting(local_build.resolved))
+    monkeypatch.setattr(local_build, "numbered", noting(local_build.numbered))
     monkeypatch.setattr(StoredFact, "revise", noting(StoredFact.revise))
     return taken
 

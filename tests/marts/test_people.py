@@ -4,8 +4,9 @@ from contextlib import contextmanager
 
 from marts.star_kit import SHOP, customers, faults, keys, opened, pointed, sales
 
-from entrepot import marts
-from entrepot.flow.session import writing
+from entrepot.commands.sessions import open_for_write
+from entrepot.marts.star import Star
+from entrepot.outputs import runner
 
 SHOWN = 'degenerate = ["customer_id", "note", "customer_id.name"]\n'
 FLAT = '[dimensions.buyer]\nfrom = "sales"\nkey = "customer_id"\n'
@@ -27,11 +28,11 @@ def start(site):
 
 @contextmanager
 def rewriting(site, *sources):
-    with writing(site.warehouse.workspace) as session, session.transaction():
+    with open_for_write(site.warehouse.workspace) as session, session.transaction():
         yield session
         for source in sources:
-            session.ledger.rewritten(source)
-        marts.update(session.ledger, session.project)
+            session.ledger.invalidate(source)
+        runner.refresh(session, Star(session.project))
 
 
 def restrict(site, subject=ANN, source="customers"):
@@ -71,7 +72,7 @@ def test_an_erased_person_leaves_dimensions_and_registries_and_their_facts_point
             "UPDATE vault.sat_sales SET customer_id = NULL, note = NULL, _erased = ',customer_id,note,' "
             "WHERE customer_id = 'ann'"
         )
-        marts.forget(session.ledger, session.project, "customers", erased)
+        Star(session.project).forget(session, "customers", erased)
         assert engine.value("SELECT count(*) FROM audit.keys_customer WHERE _k1 = 'ann'") == 0
     assert_ann_is_out(site, "audit.keys_customer", "audit.keys_buyer")
 

@@ -10,7 +10,7 @@ from marts.star_kit import SHOP, SOURCES, customers, opened, sales
 from entrepot.engines import Dialect
 from entrepot.engines.duckdb import DIALECT
 from entrepot.errors import ProjectError
-from entrepot.marts.paths import Walk
+from entrepot.outputs.joins import JoinPlan
 
 RULES = """
 [rules.is_local]
@@ -204,9 +204,11 @@ def test_the_documented_functions_give_the_same_results_on_any_engine(site):
 def test_what_sqlglot_would_mistranslate_for_postgresql_is_refused(site):
     project = site.project(SOURCES + rule("TRY_CAST(note AS INTEGER)", "integer")).warehouse.project
     path = project.path("sales", "tried")
-    assert sqlglot.parse_one(Walk(DIALECT, project, "sales").value(path), "duckdb").find(sqlglot.exp.TryCast)
+    assert sqlglot.parse_one(JoinPlan(DIALECT, project, "sales").value(path), "duckdb").find(
+        sqlglot.exp.TryCast
+    )
     with pytest.raises(ProjectError, match="PostgreSQL has no TRY_CAST"):
-        Walk(Dialect("postgres", DIALECT.types), project, "sales").value(path)
+        JoinPlan(Dialect("postgres", DIALECT.types), project, "sales").value(path)
 
 
 def test_every_half_cent_of_a_quotient_is_rounded_up(site):

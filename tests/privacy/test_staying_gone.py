@@ -5,12 +5,13 @@ import pytest
 from kit import utc
 from traces import places, traces
 
+from entrepot.commands import steps
 from entrepot.engines.duckdb import DuckDB
 from entrepot.errors import ProjectError, UsageError, WarehouseError
-from entrepot.flow.people import sweeping
+from entrepot.exports.files import Exports
 from entrepot.marts.refresh import Refresh
-from entrepot.privacy import copies
-from entrepot.privacy.sweep import Sweep
+from entrepot.privacy import erasure, raw_files
+from entrepot.privacy.erasure_plan import ErasurePlan
 
 
 class Crash(BaseException):
@@ -20,11 +21,11 @@ class Crash(BaseException):
 @pytest.mark.parametrize(
     ("owner", "step", "survived", "command"),
     [
-        (sweeping, "carry_out", 0, ["status"]),
-        (copies, "rewrite", 1, ["run"]),
-        (Sweep, "rewrite_warehouse", 0, ["sql", "SELECT 1"]),
-        (sweeping, "follow", 0, ["batches"]),
-        (sweeping.marts, "export_again", 0, ["rebuild"]),
+        (erasure, "apply_plan", 0, ["status"]),
+        (raw_files, "rewrite", 1, ["run"]),
+        (ErasurePlan, "rewrite_warehouse", 0, ["sql", "SELECT 1"]),
+        (steps, "refresh_outputs", 0, ["batches"]),
+        (Exports, "purge", 0, ["rebuild"]),
         (DuckDB, "scrub", 0, ["history", "customers"]),
     ],
 )

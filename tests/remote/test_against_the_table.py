@@ -88,7 +88,7 @@ def test_batches_are_held_and_approved_in_any_order_while_times_mislead(site, sq
         table, full, hold = sqlite.execute(ROWS.format("customers")), dice.random() < 0.4, dice.random() < 0.4
         with monkeypatch.context() as patch:
             patch.setattr(
-                "entrepot.flow.intake.judging.Trial.hold",
+                "entrepot.load.pending.PendingLoad.find_hold_reason",
                 lambda t, h=hold: "?" if h or t.batch.status == "held" else None,
             )
             held = [batch.batch for batch in site.run(full=full).stopped]

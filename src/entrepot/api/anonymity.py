@@ -8,10 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from entrepot.api.operations import Operations
-from entrepot.errors import UsageError
-from entrepot.flow.people.erasing import before_handing_out
-from entrepot.flow.session import reading, writing
-from entrepot.project.settings import nearest
+from entrepot.commands.sessions import open_for_read
 
 if TYPE_CHECKING:
     from entrepot.privacy.anonymity.release import Anonymized
@@ -40,34 +37,11 @@ class Anonymity(Operations):
         asked = Question(quasi_identifiers, sensitive, person)
         if not isinstance(target, str) or Path(name).is_file():
             return file_risk(project, Path(name), asked)
-        with reading(self.workspace) as session:
+        with open_for_read(self.workspace) as session:
             return relation_risk(session.engine, project, name, asked)
 
     def anonymize(self, name: str, output: str | PathLike[str]) -> Anonymized:
         """Write a declared release as .csv or .parquet, generalised no more than its criteria need."""
-        from entrepot.privacy.anonymity.output import check_output, write_release
-        from entrepot.privacy.anonymity.release import RELEASED, anonymize
-        from entrepot.privacy.log import record
+        from entrepot.commands.release import publish_release
 
-        if name not in self.project.releases:
-            raise UsageError(f'There is no release "{name}". {nearest(name, self.project.releases)}')
-        path = Path(output).resolve()
-        check_output(self.workspace, path)
-        with reading(self.workspace):  # which finishes an erasure, and cleans an older warehouse
-            pass
-        # As the writer, so that nobody is erased or restricted between the reading and the file.
-        with writing(self.workspace, adapt=False) as session:
-            before_handing_out(session)
-            record(self.workspace, "anonymize", name)  # even a refusal may show values
-            made = anonymize(self.workspace, session.engine, name, path)
-            folder = self.workspace.folder
-            noted = str(path.relative_to(folder) if path.is_relative_to(folder) else path)
-            with session.transaction():  # first: a file that the ledger does not know of could not be traced
-                files = session.ledger.get("release", name) or {}
-                written = {
-                    "at": self.workspace.now().isoformat(),
-                    "from": self.project.releases[name].relation,
-                }
-                session.ledger.put("release", name, {**files, noted: written})
-            write_release(session.engine.local, RELEASED, path)
-        return made
+        return publish_release(self.workspace, name, Path(output).resolve())

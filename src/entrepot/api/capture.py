@@ -9,14 +9,15 @@ class Capture(Operations):
 
         Changes that were not read are gone: a later run starts with a new snapshot. Gives what was done.
         """
+        from entrepot.commands.sessions import NothingLoaded, open_for_read
         from entrepot.extract import capture
-        from entrepot.flow.session import NothingLoaded, reading
+        from entrepot.ledger import state
 
         captured = self.project.source(source)
         with self.workspace.lock():
             try:
-                with reading(self.workspace) as session:
-                    position = session.ledger.get("position", source)
+                with open_for_read(self.workspace) as session:
+                    position = session.ledger.get(state.POSITION[source])
             except NothingLoaded:
                 position = None
             return capture.release(self.workspace, captured, position)

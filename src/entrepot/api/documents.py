@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Any
 
 from entrepot.api.operations import Operations
+from entrepot.commands.sessions import open_for_read
 from entrepot.errors import UsageError
-from entrepot.flow.session import reading
 from entrepot.privacy.log import record
 from entrepot.project.settings import nearest
 
@@ -23,13 +23,13 @@ class Documents(Operations):
 
     def document_text(self, name: str, key: object) -> str:
         """One document as JSON, exactly as it is stored."""
-        from entrepot.documents.reading import document
+        from entrepot.documents.lookup import document
 
         sets = self.project.document_sets
         if name not in sets:
             raise UsageError(f'There are no documents "{name}". {nearest(name, sets)}')
         parts = key if isinstance(key, Sequence) and not isinstance(key, str) else [key]
-        with reading(self.workspace) as session:
+        with open_for_read(self.workspace) as session:
             found = document(session.ledger, self.project, sets[name], list(map(str, parts)))
         record(self.workspace, "document", name)
         return found

@@ -7,15 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from entrepot.api.operations import Operations
-from entrepot.errors import UsageError
-from entrepot.flow.people.erasing import before_handing_out
-from entrepot.flow.session import reading, writing
-from entrepot.project.settings import nearest
+from entrepot.commands.sessions import open_for_export
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from entrepot.flow.answers.history import Instant
+    from entrepot.commands.history import Instant
 
 
 class Marts(Operations):
@@ -23,33 +20,13 @@ class Marts(Operations):
         """Try rules (default: all) on their examples, and on the rows that marts and documents give them."""
         import pyarrow as pa
 
-        from entrepot.documents import trials as document_trials
-        from entrepot.flow.upkeep.migration import layout
-        from entrepot.ledger import Ledger
-        from entrepot.ledger.ledger import FORMAT
-        from entrepot.marts import trials
+        from entrepot.commands.rules import run_rule_tests
 
-        project = self.project
-        for name in names:
-            if name not in project.rules:
-                raise UsageError(f'There is no rule "{name}". {nearest(name, project.rules)}')
-        chosen = list(names or project.rules)
-        with self.workspace.connect() as engine:
-            found = [trial for name in chosen for trial in trials.on_examples(engine, project, name)]
-            ledger = Ledger(engine)
-            if (
-                ledger.exists()
-                and ledger.format == FORMAT
-                and all(ledger.get("layout", n) == layout(s) for n, s in project.sources.items())
-            ):
-                sound = set(chosen) - {trial.rule for trial in found if trial.problem}
-                found += trials.on_rows(engine, project, sound)
-                found += document_trials.on_rows(engine, project, sound)
-        found = sorted(dict.fromkeys(found), key=lambda trial: chosen.index(trial.rule))
+        found = run_rule_tests(self.workspace, names)
         schema = pa.schema(
             {"rule": pa.string(), "case": pa.string(), "passed": pa.bool_(), "problem": pa.string()}
         )
-        return pa.Table.from_pylist([{**vars(trial), "passed": not trial.problem} for trial in found], schema)
+        return pa.Table.from_pylist([{**vars(test), "passed": not test.problem} for test in found], schema)
 
     def export(
         self, path: str | PathLike[str], *, mart: str | None = None, known_at: Instant | None = None
@@ -60,15 +37,12 @@ class Marts(Operations):
         """
         import pyarrow as pa
 
-        from entrepot import marts
-        from entrepot.flow.answers.history import instant
+        from entrepot.commands.history import instant
+        from entrepot.exports.files import export
 
         then = None if known_at is None else instant(known_at, self.project.zone)
-        with reading(self.workspace):  # refuses a project that has never run
-            pass
-        with writing(self.workspace, adapt=False) as session:
-            before_handing_out(session)
-            rows = marts.export(session.ledger, self.workspace, Path(path).expanduser(), mart, then)
+        with open_for_export(self.workspace) as session:
+            rows = export(session, Path(path).expanduser(), mart, then)
         return pa.table({"table": list(rows), "rows": list(rows.values())})
 
     def lineage(self) -> pa.Table:

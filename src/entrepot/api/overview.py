@@ -5,9 +5,8 @@ from datetime import datetime
 from typing import IO
 
 from entrepot.api.operations import Operations
-from entrepot.flow.answers import inspection, overview, story
-from entrepot.flow.intake import uploading
-from entrepot.flow.session import NothingLoaded, reading
+from entrepot.commands import batch_detail, key_history, overview, uploads
+from entrepot.commands.sessions import NothingLoaded, open_for_read
 from entrepot.ledger import Batch
 from entrepot.privacy.log import record
 
@@ -18,50 +17,50 @@ class Overview(Operations):
         record(self.workspace, f"console: {action}", about, outcome, always=True)
         self.workspace.progress.note(" ".join(filter(None, [f"Console: {action}", about, outcome])))
 
-    def glance(self) -> overview.Glance:
+    def glance(self) -> overview.ProjectSummary:
         try:
-            with reading(self.workspace) as session:
+            with open_for_read(self.workspace) as session:
                 return overview.glance(session)
         except NothingLoaded:
-            return overview.Glance([overview.Pulse(name) for name in self.project.sources])
+            return overview.ProjectSummary([overview.SourceSummary(name) for name in self.project.sources])
 
     def listing(self, source: str, status: str, before: int | None) -> tuple[list[Batch], bool]:
         """A page of batches, the latest first, and whether there are older ones."""
         try:
-            with reading(self.workspace) as session:
+            with open_for_read(self.workspace) as session:
                 return overview.listing(session.ledger, source, status, before)
         except NothingLoaded:
             return [], False
 
-    def inspect(self, batch: int, page: int = 1, *, reveal: bool = False) -> tuple[Batch, inspection.Sheet]:
+    def inspect(self, batch: int, page: int = 1, *, reveal: bool = False) -> tuple[Batch, batch_detail.Sheet]:
         """A batch, and a page of its bad rows."""
-        with reading(self.workspace) as session:
+        with open_for_read(self.workspace) as session:
             found = session.ledger.batch(batch)
             if reveal:
                 self.log("show bad rows", f"batch {batch}")
-            return found, inspection.bad_rows(session, found, page, reveal=reveal)
+            return found, batch_detail.bad_rows(session, found, page, reveal=reveal)
 
-    def changes(self, batch: int, *, reveal: bool = False) -> inspection.Sheet:
+    def changes(self, batch: int, *, reveal: bool = False) -> batch_detail.Sheet:
         """A sample of what a held batch would add, change and delete."""
-        sample = inspection.changes(self.workspace, batch, reveal=reveal)
+        sample = batch_detail.changes(self.workspace, batch, reveal=reveal)
         if reveal:
             self.log("show changes", f"batch {batch}")
         return sample
 
     def story(
         self, source: str, key: Sequence[str], until: datetime | None = None, *, reveal: bool = False
-    ) -> story.Story:
+    ) -> key_history.Story:
         """A key's versions, as known after each of the latest loads that touched it."""
-        with reading(self.workspace) as session:
-            found = story.story(session, source, key, until, reveal=reveal)
+        with open_for_read(self.workspace) as session:
+            found = key_history.story(session, source, key, until, reveal=reveal)
         if reveal:
             self.log("show history", source)
         return found
 
     def upload(self, source: str, name: str, content: IO[bytes]) -> None:
         """Put a file in a source's inbox, for the next run."""
-        uploading.upload(self.workspace, self.project.source(source), name, content)
+        uploads.upload(self.workspace, self.project.source(source), name, content)
 
     def correct(self, batch: int, content: IO[bytes]) -> str:
         """Put a file in the inbox in place of a batch's. Gives the source."""
-        return uploading.correct(self.workspace, batch, content)
+        return uploads.correct(self.workspace, batch, content)

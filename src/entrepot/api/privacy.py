@@ -22,7 +22,7 @@ class Privacy(Operations):
     def erase(self, source: str, *keys: Key, confirm: bool | Callable[[Receipt], bool] = True) -> Receipt:
         """Remove people from every copy, for good. With `confirm=False`, only tell what that would touch;
         a function is given that preview, and decides."""
-        from entrepot.flow.people.rights import erase
+        from entrepot.commands.privacy import erase
 
         return erase(
             self.workspace, source, keys, confirm=confirm if callable(confirm) else lambda _: confirm
@@ -30,21 +30,21 @@ class Privacy(Operations):
 
     def readmit(self, source: str, *keys: Key) -> int:
         """Let new deliveries carry erased people again. Gives the number of those who were kept out."""
-        from entrepot.flow.people.rights import change_standing
+        from entrepot.commands.privacy import change_status
 
-        return change_standing(self.workspace, "readmit", source, keys)
+        return change_status(self.workspace, "readmit", source, keys)
 
     def restrict(self, source: str, *keys: Key, lift: bool = False) -> int:
         """Keep people out of marts, documents and releases, or let them back. Counts those it changed."""
-        from entrepot.flow.people.rights import change_standing
+        from entrepot.commands.privacy import change_status
 
-        return change_standing(self.workspace, "lift" if lift else "restrict", source, keys)
+        return change_status(self.workspace, "lift" if lift else "restrict", source, keys)
 
     def subject(self, source: str, key: Key) -> Dossier:
         """All that is held on a person, with its origin."""
-        from entrepot.flow.people.rights import subject
+        from entrepot.commands.privacy import show_subject
 
-        return subject(self.workspace, source, key)
+        return show_subject(self.workspace, source, key)
 
     def requests(self) -> pa.Table:
         """The log of requests, and of commands that showed personal values."""
@@ -58,15 +58,15 @@ class Privacy(Operations):
 
     def register(self) -> Register:
         """The record of processing activities (Article 30), with its gaps."""
-        from entrepot.flow.people.rights import headcount
+        from entrepot.commands.privacy import count_people
         from entrepot.privacy.register import register
 
-        return register(self.workspace, headcount(self.workspace))
+        return register(self.workspace, count_people(self.workspace))
 
     def journal(self, *, lost: bool = False) -> dict[str, object]:
         """Where the journal is, and how many people it lists. With `lost`, first give up one that is."""
-        from entrepot.flow.people.rights import give_up_journal, journal_summary
+        from entrepot.commands.privacy import give_up_journal, summarise_journal
 
         if lost:
             give_up_journal(self.workspace)
-        return journal_summary(self.workspace)
+        return summarise_journal(self.workspace)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from entrepot.api.operations import Operations
+from entrepot.commands.sessions import open_for_read
 from entrepot.errors import UsageError
-from entrepot.flow.session import reading
 
 if TYPE_CHECKING:
     from entrepot.quality.report import Profile
@@ -19,7 +19,7 @@ class Profiling(Operations):
         self, source: str, *, batch: int | None = None, output: str | PathLike[str] | None = None
     ) -> Profile:
         """How good a source's live rows are, or one of its batches. `output` is an HTML page to write."""
-        from entrepot.flow.answers.story import insist_on_layout
+        from entrepot.commands.key_history import require_layout
         from entrepot.quality.profile import profile_batch, profile_source
 
         declared = self.project.source(source)
@@ -27,13 +27,13 @@ class Profiling(Operations):
             raise UsageError(
                 f"The report is a web page, so it cannot be {Path(output).name}. Name an .html file."
             )
-        with reading(self.workspace) as session:
+        with open_for_read(self.workspace) as session:
             parents = [link.target for link in self.project.shapes[source].references.values()]
-            insist_on_layout(session, source, *parents)
+            require_layout(session, source, *parents)
             if batch is None:
                 found = profile_source(self.workspace, session.ledger, declared)
             elif (chosen := session.ledger.batch(batch)).source == source:
-                found = profile_batch(self.workspace, session.ledger, chosen, session.raw(chosen))
+                found = profile_batch(self.workspace, session.ledger, chosen, session.raw.open(chosen))
             else:
                 raise UsageError(
                     f"Batch {batch} is of {chosen.source}. `entrepot batches {source}` lists the right ones."

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from entrepot.api.operations import Operations
-from entrepot.flow.session import NothingLoaded, reading
+from entrepot.commands.sessions import NothingLoaded, open_for_read
 from entrepot.privacy.log import record
 from entrepot.sql import names
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from entrepot.flow.answers.history import Instant
-    from entrepot.flow.answers.status import Status
+    from entrepot.commands.history import Instant
+    from entrepot.commands.status import Status
 
 _BATCH_COLUMNS = (
     *("batch", "source", "delivery", "status", "rows", "new", "changed", "deleted", "errors", "reason"),
@@ -27,10 +27,10 @@ _BATCH_COLUMNS = (
 class Reading(Operations):
     def status(self) -> Status:
         """What needs a person, and how each source is doing."""
-        from entrepot.flow.answers.status import SourceStatus, Status, status
+        from entrepot.commands.status import SourceStatus, Status, status
 
         try:
-            with reading(self.workspace) as session:
+            with open_for_read(self.workspace) as session:
                 return status(session)
         except NothingLoaded as nothing:
             return Status(sources=[SourceStatus(name) for name in self.project.sources], notes=[str(nothing)])
@@ -41,7 +41,7 @@ class Reading(Operations):
 
         own = self.project.source(source).name if source else None
         try:
-            with reading(self.workspace) as session:
+            with open_for_read(self.workspace) as session:
                 where = f"WHERE source = {session.ledger.literal(own)}" if own else ""
                 table = session.ledger.table("batches")
                 return session.engine.arrow(
@@ -54,16 +54,16 @@ class Reading(Operations):
 
     def errors(self, batch: int, *, output: str | PathLike[str] | None = None) -> pa.Table:
         """Each bad value of a batch. `output` is a workbook to write, with the faults marked."""
-        from entrepot.flow.intake.faults import SHOWN
+        from entrepot.load.quarantine import SHOWN_COLUMNS
 
-        with reading(self.workspace) as session:
+        with open_for_read(self.workspace) as session:
             found = session.ledger.batch(batch)
             record(self.workspace, "errors", f"batch {found.batch}")
             faults = session.engine.arrow(
-                f"SELECT {names(SHOWN)} FROM {session.ledger.table('errors')} "
+                f"SELECT {names(SHOWN_COLUMNS)} FROM {session.ledger.table('errors')} "
                 f'WHERE batch = {found.batch} AND released_by IS NULL ORDER BY line, "column", problem'
             )
-            raw = session.raw(found) if output else None
+            raw = session.raw.open(found) if output else None
         if raw and output:
             from entrepot.staging.marked import write_marked
 
@@ -74,15 +74,15 @@ class Reading(Operations):
         """A batch as it was delivered: every field as text, after the row's `_line`."""
         from entrepot.staging.raw import LINE
 
-        with reading(self.workspace) as session:
-            raw = session.raw(session.ledger.batch(batch))
+        with open_for_read(self.workspace) as session:
+            raw = session.raw.open(session.ledger.batch(batch))
             record(self.workspace, "raw", f"batch {batch}")
             local, columns = session.engine.local, names([LINE, *raw.header, *raw.marks])
             return local.sql(f"SELECT {columns} FROM {raw.scan(local)} ORDER BY {LINE}").to_arrow_table()
 
     def preview(self, batch: int) -> pa.Table:
         """Some of the rows that a held batch would add, change and delete."""
-        from entrepot.flow.decisions import preview
+        from entrepot.commands.review import preview
 
         record(self.workspace, "preview", f"batch {batch}")
         return preview(self.workspace, batch)
@@ -102,13 +102,13 @@ class Reading(Operations):
         `key` is one value, or a sequence for a composite key. `changes` adds the columns that each version
         changed, and the batch and line that it came from.
         """
-        from entrepot.flow.answers.history import history
+        from entrepot.commands.history import history
 
         self.project.shape(source)
         parts = (
             key if isinstance(key, Sequence) and not isinstance(key, str) else [] if key is None else [key]
         )
-        with reading(self.workspace) as session:
+        with open_for_read(self.workspace) as session:
             select = history(
                 session,
                 source,
@@ -128,9 +128,9 @@ class Reading(Operations):
         """
         import pyarrow as pa
 
-        from entrepot.flow.answers.verifying import against_replay, verify
+        from entrepot.commands.verification import against_replay, verify
 
-        with reading(self.workspace) as session:
+        with open_for_read(self.workspace) as session:
             findings = verify(session)
         if deep and not any(finding.offending for finding in findings):
             findings += against_replay(self.workspace)
@@ -158,6 +158,6 @@ class Reading(Operations):
 
     def sql(self, query: str) -> pa.Table:
         """A read-only query, in the warehouse's own dialect."""
-        with reading(self.workspace) as session:
+        with open_for_read(self.workspace) as session:
             record(self.workspace, "sql")
             return session.engine.ask(query)

@@ -18,7 +18,7 @@ from entrepot.cli.summary import format_stopped_batches
 from entrepot.words import count
 
 if TYPE_CHECKING:
-    from entrepot.flow.answers.status import Status
+    from entrepot.commands.status import Status
 
 _BATCH_COLUMNS = [
     "batch",
@@ -168,7 +168,7 @@ def verify(
     format: FormatOption = Format.table,
 ) -> None:
     """Check the promises on this warehouse."""
-    from entrepot.flow.answers.verifying import remedy
+    from entrepot.commands.verification import remedy
 
     findings = open_warehouse().verify(deep=deep)
     failed = findings.filter([offending > 0 for offending in findings["offending"].to_pylist()])

@@ -15,7 +15,7 @@ from entrepot.errors import ProjectError, UsageError
 from entrepot.project import FILE_NAME, find_project
 
 if TYPE_CHECKING:
-    from entrepot.flow.report import Report
+    from entrepot.report import Report
 
 BatchNumber = Annotated[int, typer.Argument(metavar="BATCH", help="Its number, from `entrepot batches`.")]
 

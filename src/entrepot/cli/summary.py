@@ -10,8 +10,8 @@ from entrepot.cli.output import format_table, iter_rows
 from entrepot.words import count
 
 if TYPE_CHECKING:
-    from entrepot.flow.report import Report
     from entrepot.ledger import Batch
+    from entrepot.report import Report
 
 _MAX_LISTED = 10
 

@@ -9,9 +9,10 @@ from starlette.responses import Response
 
 from entrepot.console.app_state import Api
 from entrepot.console.pages import PageRequest, make_route, send_file
-from entrepot.flow.answers.inspection import PAGE
-from entrepot.flow.report import Report
+from entrepot.commands.batch_detail import PAGE
+from entrepot.report import Report
 from entrepot.ledger.batches import Status
+from entrepot.report import Report
 
 _XLSX_MEDIA_TYPE = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
 
-from entrepot.flow.answers.overview import Day
+from entrepot.commands.overview import Day
 
 _WIDTH = 300
 _MIN_SLOTS = 10

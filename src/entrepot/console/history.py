@@ -2,10 +2,10 @@
 
 from starlette.responses import RedirectResponse, Response
 
+from entrepot.commands.history import instant
 from entrepot.console import timelines
 from entrepot.console.app_state import Lookup
 from entrepot.console.pages import PageRequest, make_route
-from entrepot.flow.answers.history import instant
 
 
 def show_search_form(request: PageRequest) -> Response:

@@ -16,11 +16,11 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
+from entrepot.commands import heartbeat
+from entrepot.commands.uploads import takes_uploads
 from entrepot.console import filters
 from entrepot.console.app_state import Api, AppState, describe_error
 from entrepot.errors import BusyError, UsageError
-from entrepot.flow import heartbeat
-from entrepot.flow.intake.uploading import takes_uploads
 from entrepot.privacy.masking import Masked
 
 MAX_UPLOAD_BYTES = 512 * 2**20

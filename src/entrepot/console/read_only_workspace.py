@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from entrepot.engines import Engine, Mode
 from entrepot.errors import BusyError, UsageError
-from entrepot.flow import heartbeat
+from entrepot.commands import heartbeat
 from entrepot.secrets import expand
 from entrepot.workspace import Workspace
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 
-from entrepot.flow.answers.story import Frame, Story, Version
+from entrepot.commands.key_history import Frame, Story, Version
 
 
 @dataclass(frozen=True)

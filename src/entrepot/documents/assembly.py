@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 import duckdb
 
+from entrepot.documents.formatting import json_value
 from entrepot.documents.rows import Rows
-from entrepot.documents.spelling import json_value
 from entrepot.engines.embedded import explain
 from entrepot.errors import WarehouseError
+from entrepot.fingerprint import fingerprint
 from entrepot.ledger import Lag, Ledger
-from entrepot.marts.freshness import digest
-from entrepot.marts.reader import Reader
-from entrepot.marts.refresh import FEW, is_operational
+from entrepot.outputs.output import FEW
+from entrepot.outputs.reader import VaultReader
+from entrepot.outputs.rule_errors import explain_rule_errors
 from entrepot.project import Project
 from entrepot.project.documents import TEXT, DocumentSet
 from entrepot.sql import quote, text
@@ -35,7 +36,7 @@ class Assembly:
 
     def __init__(self, ledger: Ledger, project: Project, documents: DocumentSet) -> None:
         self.ledger, self.engine, self.project, self.documents = ledger, ledger.engine, project, documents
-        self.reader = Reader.open(self.engine, project, self.engine.relations(), "document")
+        self.reader = VaultReader.open(self.engine, project, self.engine.relations(), "document")
         self.root = Rows(self.reader, documents.root)
         self.walks = [rows.walk for rows in self.root.levels()]
         self.sources = sorted({source for walk in self.walks for source in walk.sources})
@@ -43,7 +44,7 @@ class Assembly:
 
     @property
     def definition(self) -> str:
-        return digest([self.documents, [walk.definition for walk in self.walks]])
+        return fingerprint([self.documents, [walk.definition for walk in self.walks]])
 
     def lag(self, place: str = "") -> Lag | None:
         restriction = "".join(walk.restriction(self.reader) for walk in self.walks)
@@ -51,9 +52,9 @@ class Assembly:
 
     def test_rules(self) -> None:
         if any(walk.rules for walk in self.walks):
-            from entrepot.marts.trials import insist_on_examples
+            from entrepot.outputs.rule_tests import require_examples
 
-            insist_on_examples(self.engine, self.project)
+            require_examples(self.engine, self.project)
 
     def changes(self, lag: Lag | None, *, whole: bool) -> Built | None:
         """What brings a store up to date; None if no document is touched."""
@@ -101,21 +102,13 @@ class Assembly:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """An engine's own words on a rule that fails quote the value, which may be personal."""
-        failed = f"{self.documents.label} cannot be derived"
-        rules = ", ".join(dict.fromkeys(rule for walk in self.walks for rule in walk.rules))
+        """Turn a failure while the documents are built into a message that quotes no value."""
+        label, rules = self.documents.label, dict.fromkeys(rule for walk in self.walks for rule in walk.rules)
         try:
-            yield
+            with explain_rule_errors(label, rules, "documents"):
+                yield
         except duckdb.Error as error:
-            raise WarehouseError(f"{failed}: {explain(error)}") from None
-        except WarehouseError as error:
-            if not rules or is_operational(error):
-                raise
-            raise WarehouseError(
-                f"{failed}: a rule fails on one of the rows ({rules}). The vault is loaded, and the "
-                "documents are as they were. `entrepot rules` tells which row; correct it or the rule, and "
-                "run again."
-            ) from None
+            raise WarehouseError(f"{label} cannot be derived: {explain(error)}") from None
 
 
 def _numbered(group: str, size: int) -> list[str]:

@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from entrepot.documents.places import Place
 from entrepot.errors import EntrepotError, ProjectError
-from entrepot.ledger import Ledger
+from entrepot.ledger import Ledger, state
 from entrepot.secrets import expand
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ def opened(ledger: Ledger, place: Place, store: str) -> Iterator[Keyspace]:
         raise ProjectError(f"documents.{place.name}.store has a wrong option. Correct the URL.") from None
     try:
         with client:
-            yield Keyspace(client, place, f"{ledger.get('warehouse', 'id')}/{place.name}")
+            yield Keyspace(client, place, f"{ledger.get(state.WAREHOUSE_ID)}/{place.name}")
     except redis.AuthenticationError:
         raise LoginRefused(f"{where} refuses the user or the password. Correct them in `store`.") from None
     except (redis.ConnectionError, redis.TimeoutError):

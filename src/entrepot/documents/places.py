@@ -5,10 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import parse_qs, urlsplit
 
-from entrepot.documents.notes import PLACES
 from entrepot.errors import ProjectError
-from entrepot.ledger import Ledger
-from entrepot.marts.freshness import digest
+from entrepot.fingerprint import fingerprint
+from entrepot.ledger import Ledger, state
 from entrepot.project import Project
 from entrepot.project.documents import REDIS, DocumentSet
 from entrepot.secrets import expand, hide
@@ -36,7 +35,7 @@ class Place:
 
     @property
     def id(self) -> str:
-        return digest([self.name, self.prefix, self.server])
+        return fingerprint([self.name, self.prefix, self.server])
 
     @property
     def address(self) -> str:
@@ -59,7 +58,7 @@ def server(name: str, store: str) -> str:
         if parts.scheme == "unix":
             host, database = parts.path, "0"
         if url.startswith(REDIS) and host and database.isdecimal():
-            return digest([host, parts.port or 6379, options.get("db", [database])[0]])
+            return fingerprint([host, parts.port or 6379, options.get("db", [database])[0]])
     raise ProjectError(
         f"documents.{name}.store is not a Redis URL. Write it like redis://user:${{PASSWORD}}@host:6379/0, "
         "with any / ? # or @ of a password percent-encoded."
@@ -69,7 +68,7 @@ def server(name: str, store: str) -> str:
 def former(ledger: Ledger, project: Project) -> list[Place]:
     """The places that were written to, and that the project file no longer names."""
     found = []
-    for note in ledger.all(PLACES).values():
+    for note in ledger.all(state.REDIS_PLACES).values():
         place = Place(**note["place"])
         documents = project.document_sets.get(place.name)
         with suppress(ProjectError):  # a store that cannot be read just now has not moved

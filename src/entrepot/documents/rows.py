@@ -5,14 +5,14 @@ from dataclasses import replace
 from datetime import datetime
 
 from entrepot.errors import ProjectError
-from entrepot.marts.paths import Hop, Walk, Way
-from entrepot.marts.reader import Reader
+from entrepot.outputs.joins import Hop, JoinPlan, Way
+from entrepot.outputs.reader import VaultReader
 from entrepot.project.documents import Level
 from entrepot.project.paths import Path
 from entrepot.sql import names, quote, union
 
 
-class DatedWalk(Walk):
+class DatedJoinPlan(JoinPlan):
     """A walk that can read a path, and the paths inside its rules, as of one time of its root."""
 
     time: Path | None = None
@@ -51,9 +51,9 @@ class DatedWalk(Walk):
 class Rows:
     """Of one level. A `scope` is a work table of `hash_key` and the key of some of its rows."""
 
-    def __init__(self, reader: Reader, level: Level) -> None:
+    def __init__(self, reader: VaultReader, level: Level) -> None:
         self.reader, self.level = reader, level
-        self.walk = walk = DatedWalk(reader.dialect, reader.project, level.origin)
+        self.walk = walk = DatedJoinPlan(reader.dialect, reader.project, level.origin)
         walk.time = level.at
         self.tie = [path.name for path in level.tie.key] if level.tie else []
         values = [self._shown(path, walk.dated(path)) for path in level.dated.values()]

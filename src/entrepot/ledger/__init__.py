@@ -1,4 +1,4 @@
-"""The `audit` schema: what was received, what became of it, and how far everything has got."""
+"""The `audit` schema: what was received, what became of it, and how far each output has got."""
 
 from entrepot.ledger.batches import Batch
 from entrepot.ledger.ledger import Lag, Ledger

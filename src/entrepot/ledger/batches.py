@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NewType
 
 from entrepot.project.sources import DeliveryKind
 
@@ -39,8 +39,8 @@ class Batch:
     stamp: str | None = None
     live: bool = False
     position: str | None = None  # JSON; it becomes the source's when the batch leaves `staged`
-    definition: str | None = None  # the fingerprint of the source when the batch was last judged
-    judged_after: int = 0  # the last load that could bear on that judgement
+    definition: str | None = None  # the fingerprint of the source when the batch last went through the gates
+    judged_after: int = 0  # the last load that could have changed that verdict
     waived: bool = False  # a person has let it pass a gap in the numbering
 
     @property
@@ -51,6 +51,10 @@ class Batch:
     def label(self) -> str:
         return f"batch {self.batch} ({self.delivery})"
 
+
+ScreenedBatches = NewType("ScreenedBatches", list[Batch])
+"""New batches from which erased people have been removed. Only `privacy.screening` makes these, and the
+ledger is given no others."""
 
 COLUMNS = {
     **{"batch": "int32", "source": "text", "delivery": "text", "status": "text"},
@@ -73,6 +77,6 @@ ERROR_COLUMNS = {
     **dict.fromkeys(["column", "value", "problem", "severity"], "text"),
     "hash_key": "hash",
     "released_by": "int32",  # the load that took the row in after all
-    "settled": "boolean",  # a later version of the key has come, or a person has set the row aside
+    "settled": "boolean",  # a later version of the key has come, or a person has discarded the row
 }
 NEEDS_A_PERSON = f"(status IN {STOPPED} OR (status = 'loaded' AND pending > 0))"

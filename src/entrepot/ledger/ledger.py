@@ -1,50 +1,57 @@
-"""Reading and writing the audit tables."""
+"""The ledger: reads and writes the audit tables."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 from entrepot.engines import Engine, Lookup
 from entrepot.errors import UsageError, WarehouseError
-from entrepot.ledger import batches, loads
+from entrepot.ledger import batches, loads, state
 from entrepot.ledger.batches import Batch
 from entrepot.ledger.loads import Load
 from entrepot.sql import names, quote
 
 FORMAT = 2
-"""Of all that is stored. Raise it with any change that older releases could not read, and add its step to
-flow/upkeep/upgrading.py."""
+"""The version of everything that is stored. Raise it with any change that older releases could not read, and
+add the step to commands/upgrade.py."""
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Lag:
-    """How far something that is derived from the vault is behind it."""
+    """How far an output, or one of its tables, is behind the vault."""
 
-    follower: str
-    since: datetime | None  # the last load that it has seen; None when it must be derived whole
-    head: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class KeptRows:
-    """The rows of a load, each the first of its key, while the embedded DuckDB still has them."""
-
-    select: str  # the stored columns, `inscribed_at` and `_erased`
-    size: int
-    since: datetime | None  # the source's load before it
+    name: str
+    since: datetime | None  # the last load that it has seen; None when it must be rebuilt
+    checkpoint: state.Checkpoint  # the one to save once it is up to date
 
 
 class Ledger:
-    """Lives no longer than its engine's connection. After a rollback, make a new one."""
+    """The audit tables of one open connection. It caches the notes, and each source's last load."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.literal = engine.dialect.literal
-        self.kept: dict[str, KeptRows] = {}  # by source, until anything else changes its vault
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Open a transaction of the engine. A rollback also drops the caches, which may then be wrong."""
+        try:
+            with self.engine.transaction():
+                yield
+        except BaseException:
+            self.drop_caches()
+            raise
+
+    def drop_caches(self) -> None:
+        for cached in ("_notes", "_last_loads"):
+            vars(self).pop(cached, None)
 
     def table(self, name: str) -> str:
         return self.engine.dialect.table("audit", name)
@@ -52,7 +59,7 @@ class Ledger:
     # The format
 
     def exists(self) -> bool:
-        """Also refuses a warehouse that this release cannot read."""
+        """True if the audit tables are there. Raises if a newer release wrote them."""
         if ("audit", "state") not in self.engine.relations():
             return False
         if (found := self.format) > FORMAT:
@@ -64,7 +71,7 @@ class Ledger:
 
     @property
     def format(self) -> int:
-        return int(self.get("format", ""))
+        return self.get(state.FORMAT) or 0
 
     def create(self) -> None:
         create = self.engine.create_table
@@ -72,37 +79,39 @@ class Ledger:
         create("audit", "batches", batches.COLUMNS, [Lookup(["batch"]), Lookup(["source", "status"])])
         create("audit", "loads", loads.COLUMNS, [Lookup(["load"])])
         create("audit", "errors", batches.ERROR_COLUMNS, [Lookup(["batch"], rising=True)])
-        self.put("format", "", FORMAT)
-        self.put("warehouse", "id", uuid4().hex)
+        self.put(state.FORMAT, FORMAT)
+        self.put(state.WAREHOUSE_ID, uuid4().hex)
 
-    # Small facts, as JSON under a kind and a name
+    # Notes: small JSON values, all declared in state.py
 
     @cached_property
-    def _state(self) -> dict[tuple[str, str], str]:
+    def _notes(self) -> dict[tuple[str, str], str]:
         found = self.engine.rows(f"SELECT kind, name, value FROM {self.table('state')}")
         return {(kind, name): value for kind, name, value in found}
 
-    def get(self, kind: str, name: str) -> Any:
-        return json.loads(self._state.get((kind, name), "null"))
+    def get(self, note: state.Note[T]) -> T | None:
+        value: T | None = json.loads(self._notes.get((note.kind, note.name), "null"))
+        return value
 
-    def all(self, kind: str) -> dict[str, Any]:
-        return {name: json.loads(value) for (of, name), value in self._state.items() if of == kind}
+    def all(self, notes: state.Notes[T]) -> dict[str, T]:
+        """Return every note of a kind, by name."""
+        return {name: json.loads(value) for (kind, name), value in self._notes.items() if kind == notes.kind}
 
-    def put(self, kind: str, name: str, value: Any) -> None:
-        """None removes the fact."""
-        table, encoded = self.table("state"), json.dumps(value, sort_keys=True)
-        where = f"WHERE kind = {self.literal(kind)} AND name = {self.literal(name)}"
-        if encoded == self._state.get((kind, name), "null"):
+    def put(self, note: state.Note[T], value: T | None) -> None:
+        """Write a note, unless it has that value already. None removes it."""
+        table, key, encoded = self.table("state"), (note.kind, note.name), json.dumps(value, sort_keys=True)
+        where = f"WHERE kind = {self.literal(note.kind)} AND name = {self.literal(note.name)}"
+        if encoded == self._notes.get(key, "null"):
             return
         if value is None:
             self.engine.execute(f"DELETE FROM {table} {where}")
-        elif self.get(kind, name) is None:
-            self.engine.insert(table, [{"kind": kind, "name": name, "value": encoded}])
-        else:
+            del self._notes[key]
+            return
+        if key in self._notes:
             self.engine.execute(f"UPDATE {table} SET value = {self.literal(encoded)} {where}")
-        self._state[kind, name] = encoded
-        if value is None:
-            del self._state[kind, name]
+        else:
+            self.engine.insert(table, [{"kind": note.kind, "name": note.name, "value": encoded}])
+        self._notes[key] = encoded
 
     # Batches
 
@@ -118,7 +127,10 @@ class Ledger:
             yield dict(zip(columns, row, strict=True))
 
     def batches(self, where: str = "TRUE", **equal: object) -> list[Batch]:
-        """In the order received. A keyword gives a column's value, or a tuple of values."""
+        """Return batches in the order received.
+
+        A keyword filters a column by a value or a tuple of values.
+        """
         return [Batch(**row) for row in self._select("batches", batches.COLUMNS, where, equal)]
 
     def batch(self, number: int) -> Batch:
@@ -129,10 +141,11 @@ class Ledger:
     def last_batch(self) -> int:
         return int(self.engine.value(f"SELECT max(batch) FROM {self.table('batches')}") or 0)
 
-    def receive(self, received: Sequence[Batch]) -> None:
+    def add_batches(self, received: Sequence[Batch]) -> None:
         self.engine.insert(self.table("batches"), [vars(batch) for batch in received])
 
-    def change(self, batch: Batch, **changes: Any) -> Batch:
+    def update_batch(self, batch: Batch, **changes: Any) -> Batch:
+        """Write the changed columns, and return the batch as it now is."""
         changes = {column: value for column, value in changes.items() if getattr(batch, column) != value}
         if changes:
             settings = ", ".join(
@@ -147,40 +160,50 @@ class Ledger:
         return [Load(**row) for row in self._select("loads", loads.COLUMNS, where, equal)]
 
     @cached_property
-    def _heads(self) -> dict[str, tuple[int, datetime]]:
+    def _last_loads(self) -> dict[str, tuple[int, datetime]]:
         select = f'SELECT source, max("load"), max(loaded_at) FROM {self.table("loads")} GROUP BY source'
         return {source: (load, loaded_at) for source, load, loaded_at in self.engine.rows(select)}
 
     def last_load(self, sources: Iterable[str] | None = None) -> datetime | None:
-        among = self._heads if sources is None else sources
-        return max((self._heads[source][1] for source in among if source in self._heads), default=None)
+        among = self._last_loads if sources is None else sources
+        return max(
+            (self._last_loads[source][1] for source in among if source in self._last_loads), default=None
+        )
+
+    def last_delivery_time(self, now: datetime) -> datetime:
+        """Return the latest delivery time or inscription time so far, but no later than `now`."""
+        last = [
+            self.engine.value(f"SELECT max({column}) FROM {self.table(table)}")
+            for table, column in (("batches", "delivered_at"), ("loads", '"until"'))
+        ]
+        return min(max(filter(None, last), default=now), now)
 
     def last_load_number(self, sources: Iterable[str]) -> int:
-        return max((self._heads[source][0] for source in sources if source in self._heads), default=0)
+        return max(
+            (self._last_loads[source][0] for source in sources if source in self._last_loads), default=0
+        )
 
     def next_load(self, now: datetime, source: str, **facts: Any) -> Load:
-        """A load that comes after all others, even if the clock has gone back. `record` makes it count."""
-        number, latest = max(self._heads.values(), default=(0, None))
+        """Return a load that comes after all others, even if the clock has gone back.
+
+        `add_load` stores it.
+        """
+        number, latest = max(self._last_loads.values(), default=(0, None))
         loaded_at = now if latest is None else max(now, latest + timedelta(microseconds=1))
         return Load(load=number + 1, loaded_at=loaded_at, source=source, **facts)
 
-    def record(self, load: Load) -> None:
+    def add_load(self, load: Load) -> None:
+        """Store a load, and update `stands` on the loads that it withdraws or restores."""
         self.engine.insert(self.table("loads"), [vars(load)])
         for other, stands in ((load.withdraws, "FALSE"), (load.restores, "TRUE")):
             if other:
                 self.engine.execute(
                     f'UPDATE {self.table("loads")} SET stands = {stands} WHERE "load" = {other}'
                 )
-        self._heads[load.source] = (load.load, load.loaded_at)
-        self.kept.pop(load.source, None)
+        self._last_loads[load.source] = (load.load, load.loaded_at)
 
-    def kept_rows(self, source: str, since: datetime | None) -> KeptRows | None:
-        """If they are all that the source has gained after `since`."""
-        found = self.kept.get(source)
-        return found if found and found.since == since else None
-
-    def forget(self, source: str) -> None:
-        """A source has left the project. Its batches stay, so that their numbers are never given again."""
+    def remove_source(self, source: str) -> None:
+        """Forget a source that has left the project. Its batches stay, so that no number is used twice."""
         own = f"source = {self.literal(source)}"
         batches = self.table("batches")
         self.engine.execute(
@@ -191,35 +214,52 @@ class Ledger:
             f"UPDATE {batches} SET status = 'discarded', reason = 'Its source was removed.', raw = NULL, "
             f"digest = NULL, number = NULL, loaded_at = NULL, position = NULL WHERE {own}"
         )
-        self._heads.pop(source, None)
-        self.put("position", source, None)
-        self.put("contact", source, None)
-        self.rewritten(source)
+        self._last_loads.pop(source, None)
+        self.put(state.POSITION[source], None)
+        self.put(state.LAST_CONTACT[source], None)
+        self.invalidate(source)
 
-    # Followers: marts, documents, exports and all else that is derived from the vault
+    # Checkpoints: how far each output has read the vault
 
-    def rewritten(self, source: str, mended: Iterable[str] = ()) -> None:
-        """The source's vault changed other than by a load, so its followers must be derived whole, but for
-        those that were `mended` along with it."""
-        old, new = self.get("generation", source), uuid4().hex
-        self.put("generation", source, new)
-        self.kept.pop(source, None)
-        for follower in mended:
-            seen = self.get("follower", follower)
-            if seen and seen["generations"].get(source, "") == old:
-                self.put("follower", follower, {**seen, "generations": {**seen["generations"], source: new}})
+    def invalidate(self, source: str, except_for: Iterable[str] = ()) -> None:
+        """Make the outputs of a source rebuild, because its vault was changed other than by a load.
 
-    def lag(self, follower: str, definition: str, sources: Iterable[str]) -> Lag | None:
-        """None when the follower has seen every load of its sources, under this definition."""
-        generations = {source: self.get("generation", source) for source in sources}
+        `except_for` names the checkpoints of tables that were corrected along with the vault.
+        """
+        old, new = self.get(state.GENERATION[source]), uuid4().hex
+        self.put(state.GENERATION[source], new)
+        for name in except_for:
+            saved = self.get(state.CHECKPOINT[name])
+            if saved and saved["generations"].get(source, "") == old:
+                saved["generations"][source] = new
+                self.put(state.CHECKPOINT[name], saved)
+
+    def lag(self, name: str, definition: str, sources: Iterable[str]) -> Lag | None:
+        """Compare a checkpoint with the vault.
+
+        Return None if it has seen every load, under this definition.
+        """
+        generations = {source: self.get(state.GENERATION[source]) for source in sources}
         latest = self.last_load(generations)
-        head = {"definition": definition, "generations": generations, "seen": latest and latest.isoformat()}
-        seen = self.get("follower", follower) or {}
-        if seen == head:
+        current = state.Checkpoint(
+            definition=definition, generations=generations, seen=latest.isoformat() if latest else None
+        )
+        saved = self.get(state.CHECKPOINT[name])
+        if saved == current:
             return None
-        same = seen.get("seen") and {**seen, "seen": head["seen"]} == head
-        return Lag(follower, datetime.fromisoformat(seen["seen"]) if same else None, head)
+        if (
+            saved
+            and saved["seen"]
+            and (saved["definition"], saved["generations"]) == (definition, generations)
+        ):
+            return Lag(name, datetime.fromisoformat(saved["seen"]), current)
+        return Lag(name, None, current)
 
-    def caught_up(self, lag: Lag) -> None:
-        """Call it in the transaction that brought the follower up to date."""
-        self.put("follower", lag.follower, lag.head)
+    def save_checkpoint(self, lag: Lag) -> None:
+        """Record that the lag is made up. Call it in the transaction that did so."""
+        self.put(state.CHECKPOINT[lag.name], lag.checkpoint)
+
+    def checkpoint_definition(self, name: str) -> str:
+        """Return the definition under which a checkpoint was saved, or "" if there is none."""
+        saved = self.get(state.CHECKPOINT[name])
+        return saved["definition"] if saved else ""

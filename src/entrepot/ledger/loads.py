@@ -1,4 +1,4 @@
-"""A load: one change to the vault. It makes a batch's statements, withdraws another load's, or both."""
+"""A load: one change to the vault. It writes a batch's statements, withdraws an earlier load's, or both."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,12 +9,12 @@ class Load:
     load: int
     loaded_at: datetime  # strictly increasing
     source: str
-    batch: int | None = None  # whose statements it makes
+    batch: int | None = None  # whose statements it writes
     withdraws: int | None = None  # the load whose statements it takes back
-    restores: int | None = None  # a withdrawn load whose statements stand again
+    restores: int | None = None  # a withdrawn load whose statements count again
     stands: bool = False  # its statements count now
     part: str = ""
-    covers: datetime | None = None  # the instant at which every key that it lacks did not exist
+    covers: datetime | None = None  # for a snapshot: its time, at which every missing key was absent
     until: datetime | None = None  # its latest inscription time
     definition: str | None = None  # the fingerprint of the source that read the batch
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from entrepot.marts.keys import code_of
-from entrepot.marts.paths import Joined, Walk
-from entrepot.marts.reader import Reader
-from entrepot.marts.spans import instant
+from entrepot.outputs.joins import Joined, JoinPlan
+from entrepot.outputs.reader import VaultReader
+from entrepot.outputs.spans import instant
 from entrepot.project.star import DimensionTable
 from entrepot.sql import names, quote
 
@@ -14,10 +14,10 @@ from entrepot.sql import names, quote
 class Members:
     """Its selects give the code, the attributes, `_from`, `_to` and `_member`."""
 
-    def __init__(self, reader: Reader, table: DimensionTable) -> None:
+    def __init__(self, reader: VaultReader, table: DimensionTable) -> None:
         self.reader, self.table = reader, table
         self.code = code_of(reader.dialect, table)
-        self.walk = walk = Walk(reader.dialect, reader.project, table.origin)
+        self.walk = walk = JoinPlan(reader.dialect, reader.project, table.origin)
         self.key = [walk.value(path) for path in table.key.values()]
         values = [f"{walk.value(path)} AS {quote(name)}" for name, path in table.attributes.items()]
         self.shown = ", ".join([self.code.named(self.key), *values])
@@ -46,7 +46,7 @@ class Members:
             roots = f"SELECT * FROM ({every}) AS t WHERE {code.among(own, codes)}"
         return reader.work(f"SELECT hash_key, {code.named(own)} FROM ({roots}) AS t")
 
-    def rows(self, scope: str | None = None, reader: Reader | None = None) -> str:
+    def rows(self, scope: str | None = None, reader: VaultReader | None = None) -> str:
         """Of every code, or of those in the work table from `affected`."""
         known = f"SELECT r.*, 'known' AS _member FROM ({self._rows(reader or self.reader, scope)}) AS r"
         if not self.walk.restriction(self.reader):
@@ -56,12 +56,12 @@ class Members:
         others = self.code.without(f"({self._rows(self.reader.unrestricted(), scope)})", known)
         return f"SELECT * FROM {known} AS k UNION ALL SELECT r.*, 'withheld' FROM {others} AS r"
 
-    def _joined(self, reader: Reader, keys: str | None) -> Joined:
+    def _joined(self, reader: VaultReader, keys: str | None) -> Joined:
         if self.by_validity:
             return self.walk.validity(reader, keys)
         return self.walk.latest(reader, keys, timed=True) if self.at else self.walk.history(reader, keys)
 
-    def _rows(self, reader: Reader, scope: str | None) -> str:
+    def _rows(self, reader: VaultReader, scope: str | None) -> str:
         if self.table.flat:
             return self._merged(self._flat_periods(reader, scope))
         joined = self._joined(reader, scope)
@@ -88,7 +88,7 @@ class Members:
         plain = not (table.overwrite or table.where or self.walk.rules or self.reader.restricted)
         return own and plain and bool(table.track)
 
-    def _flat_periods(self, reader: Reader, scope: str | None) -> str:
+    def _flat_periods(self, reader: VaultReader, scope: str | None) -> str:
         """Each row of a flat export describes its member from its time on."""
         code, key, joined = self.code, names(self.code.columns), self._joined(reader, None)
         origin = reader.project.shapes[self.table.origin]

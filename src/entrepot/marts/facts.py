@@ -6,9 +6,9 @@ from datetime import timedelta
 from entrepot.engines import Dialect
 from entrepot.marts import keys
 from entrepot.marts.calendar import date_key
-from entrepot.marts.paths import Walk
-from entrepot.marts.reader import Reader
-from entrepot.marts.spans import DAWN, LAST, moment
+from entrepot.outputs.joins import JoinPlan
+from entrepot.outputs.reader import VaultReader
+from entrepot.outputs.spans import DAWN, LAST, moment
 from entrepot.project.star import FactTable
 from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME
@@ -20,9 +20,9 @@ def unresolved(table: FactTable) -> str:
 
 
 class Facts:
-    def __init__(self, reader: Reader, table: FactTable, dialect: Dialect | None = None) -> None:
+    def __init__(self, reader: VaultReader, table: FactTable, dialect: Dialect | None = None) -> None:
         self.reader, self.table, self.dialect = reader, table, dialect or reader.dialect
-        self.walk = walk = Walk(self.dialect, reader.project, table.origin)
+        self.walk = walk = JoinPlan(self.dialect, reader.project, table.origin)
         dimensions = reader.project.dimension_tables
         self.codes = {
             sk: keys.code_of(self.dialect, dimensions[p.dimension]) for sk, p in table.pointers.items()
@@ -38,7 +38,7 @@ class Facts:
             )
         self.admitted = walk.admitted(table.where)
 
-    def rows(self, scope: str | None = None, reader: Reader | None = None) -> str:
+    def rows(self, scope: str | None = None, reader: VaultReader | None = None) -> str:
         """The facts with their codes; of every key that the reader has, or of the hash keys in `scope`."""
         return self.of(self.walk.latest(reader or self.reader, scope).clause)
 

@@ -1,7 +1,7 @@
 """Durable surrogate keys. Each dimension has a registry, from which facts are also resolved."""
 
 from entrepot.engines import Dialect
-from entrepot.marts.spans import DAWN, Code, for_ever, reaching
+from entrepot.outputs.spans import DAWN, NaturalKey, for_ever, reaching
 from entrepot.project.star import DimensionTable
 from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME
@@ -10,16 +10,16 @@ NONE, ERASED = -1, -2
 _NOTED = ("_sk", "_from", "_to", "_member")
 
 
-def code_of(dialect: Dialect, table: DimensionTable) -> Code:
+def code_of(dialect: Dialect, table: DimensionTable) -> NaturalKey:
     types = tuple(path.type for path in table.key.values())
-    return Code(dialect, types, partial=table.flat and len(types) > 1)
+    return NaturalKey(dialect, types, partial=table.flat and len(types) > 1)
 
 
 def registry_name(table: DimensionTable) -> str:
     return f"keys_{table.name}"
 
 
-def registry_columns(code: Code) -> dict[str, str]:
+def registry_columns(code: NaturalKey) -> dict[str, str]:
     """`_member` is known, inferred or withheld. Facts from `_since` until `_until` point at the row."""
     times = dict.fromkeys(["_from", "_to"], "timestamp")
     reach = dict.fromkeys(["_since", "_until"], "timestamp")
@@ -32,27 +32,27 @@ def registry_columns(code: Code) -> dict[str, str]:
     }
 
 
-def sought_by(code: Code) -> list[str]:
+def sought_by(code: NaturalKey) -> list[str]:
     """The columns of the registry's index. None could serve a code with null parts."""
     return ["_sk"] if code.partial else code.columns
 
 
-def entry_key(code: Code) -> list[str]:
+def entry_key(code: NaturalKey) -> list[str]:
     """Tells a registry's rows apart, and can be found by its index."""
     return sorted({*sought_by(code), "_sk"})
 
 
-def registered(code: Code, numbered: str) -> str:
+def registered(code: NaturalKey, numbered: str) -> str:
     """The registry's rows for a relation of numbered members."""
     return reaching(code, numbered, _NOTED)
 
 
-def registered_alone(code: Code, numbered: str) -> str:
+def registered_alone(code: NaturalKey, numbered: str) -> str:
     """Like `registered`, where no code has more than one row."""
     return f"SELECT {names([*code.columns, *_NOTED])}, {for_ever(code.dialect)} FROM {numbered} AS r"
 
 
-def inferred(code: Code, table: DimensionTable, cited: str, known: str) -> str:
+def inferred(code: NaturalKey, table: DimensionTable, cited: str, known: str) -> str:
     """A member for each code of the relation `cited` that `known` lacks."""
     null = code.dialect.null
     blanks = [f"{null(path.type)} AS {quote(name)}" for name, path in table.attributes.items()]
@@ -62,13 +62,13 @@ def inferred(code: Code, table: DimensionTable, cited: str, known: str) -> str:
         FROM (SELECT DISTINCT {names(code.columns)} FROM {code.without(cited, known)} AS c) AS lacking"""
 
 
-def numbered(code: Code, members: str, last: int) -> str:
+def numbered(code: NaturalKey, members: str, last: int) -> str:
     """Give each row of a select a new key."""
     order = ", ".join([names(code.columns), "_from"])
     return f"SELECT m.*, {last} + row_number() OVER (ORDER BY {order}) AS _sk FROM ({members}) AS m"
 
 
-def renumbered(code: Code, table: DimensionTable, members: str, old: str, last: int) -> str:
+def renumbered(code: NaturalKey, table: DimensionTable, members: str, old: str, last: int) -> str:
     """Give each row of a select the key that it had in the registry rows `old`, or inherits, or a new one.
 
     A row that starts when an old one did is that row. Any other inherits from the earliest old row that it
@@ -110,7 +110,7 @@ def renumbered(code: Code, table: DimensionTable, members: str, old: str, last: 
         ) FROM others AS o"""
 
 
-def moves(code: Code, old: str, new: str) -> str:
+def moves(code: NaturalKey, old: str, new: str) -> str:
     """Where the facts of the registry rows `old` belong among `new`: from `_was` to `_sk`, by their time."""
     return f"""
         SELECT o._sk AS _was, {pointed("r")} AS _sk, r._since, r._until
@@ -123,7 +123,7 @@ def pointed(row: str) -> str:
     return f"CASE WHEN {row}._member = 'withheld' THEN {ERASED} ELSE {row}._sk END"
 
 
-def shown(code: Code, table: DimensionTable, members: str) -> str:
+def shown(code: NaturalKey, table: DimensionTable, members: str) -> str:
     """The dimension's rows for a relation of numbered members."""
     own = [f"{part} AS {quote(name)}" for part, name in zip(code.columns, table.key, strict=True)]
     return f"""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from entrepot.engines.duckdb import DIALECT
-from entrepot.marts.paths import Walk, Way
+from entrepot.outputs.joins import JoinPlan, Way
 from entrepot.project import Project
 from entrepot.project.paths import Path
 
@@ -43,7 +43,7 @@ def lineage(project: Project) -> list[Lineage]:
 def _trace(
     project: Project, origin: str, relation: str, column: str, paths: list[Path], *, copied: bool
 ) -> Lineage:
-    walk = Walk(DIALECT, project, origin)
+    walk = JoinPlan(DIALECT, project, origin)
     for path in paths:
         walk.value(path)
     sources = dict.fromkeys(
@@ -54,7 +54,7 @@ def _trace(
     return Lineage(relation, column, tuple(sources), tuple(walk.rules), tuple(through), copied)
 
 
-def _origins(walk: Walk, reads: Iterable[tuple[Way, str]]) -> Iterator[Origin]:
+def _origins(walk: JoinPlan, reads: Iterable[tuple[Way, str]]) -> Iterator[Origin]:
     """An entity's column comes from each of its sources that has it."""
     for way, column in reads:
         shape = walk.project.shapes[walk.hops[way].shape]

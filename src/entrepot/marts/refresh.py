@@ -1,42 +1,41 @@
 """Bringing the marts up to date: dimensions, then facts, then the calendar."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from datetime import datetime
-from uuid import uuid4
 
-from entrepot.errors import WarehouseError
-from entrepot.ledger import Lag, Ledger
+from entrepot.fingerprint import fingerprint
+from entrepot.ledger import Lag, Ledger, state
 from entrepot.marts import calendar, keys, layout
 from entrepot.marts.dimensions import Members
 from entrepot.marts.facts import Facts
-from entrepot.marts.freshness import EDITION, digest
-from entrepot.marts.paths import Walk
-from entrepot.marts.reader import Reader
 from entrepot.marts.store import StoredDimension, StoredFact
-from entrepot.project import Project
-
-FEW = 100_000  # affected rows; past this and half of its table, deriving a mart whole is quicker
+from entrepot.outputs.joins import JoinPlan
+from entrepot.outputs.output import FEW, Output
+from entrepot.outputs.reader import VaultReader
+from entrepot.outputs.rule_errors import explain_rule_errors
+from entrepot.outputs.tables import sync_tables
+from entrepot.vault.new_rows import NewRows
 
 
 class Refresh:
-    def __init__(self, ledger: Ledger, project: Project) -> None:
-        self.ledger, self.engine, self.project = ledger, ledger.engine, project
-        self.present = self.engine.relations()
-        self.reader = reader = Reader.open(self.engine, project, self.present)
+    def __init__(self, ledger: Ledger, star: Output, new_rows: Mapping[str, NewRows]) -> None:
+        project = star.project
+        self.ledger, self.engine, self.project, self.star = ledger, ledger.engine, project, star
+        self.reader = reader = VaultReader.open(self.engine, project, self.engine.relations())
         self.dimensions = {
-            name: StoredDimension(ledger, Members(reader, table))
+            name: StoredDimension(ledger, Members(reader, table), new_rows.get(table.origin))
             for name, table in project.dimension_tables.items()
         }
         self.facts = [
-            StoredFact(ledger, Facts(reader, table), self.dimensions)
+            StoredFact(Facts(reader, table), self.dimensions, new_rows.get(table.origin))
             for table in project.fact_tables.values()
         ]
         self.updated: set[str] = set()
         self.only_added = True  # no fact has gone, so the calendar can only grow
 
     def definition(self, mart: Members | Facts) -> str:
-        return digest([mart.table, mart.walk.definition])
+        return fingerprint([mart.table, mart.walk.definition])
 
     def lag(self, mart: Members | Facts) -> Lag | None:
         definition = self.definition(mart) + mart.walk.restriction(self.reader)
@@ -44,34 +43,33 @@ class Refresh:
 
     def run(self, *, whole: bool) -> list[str]:
         self._test_rules()
-        changes = layout.alterations(self.ledger, self.project, self.present)
-        self.only_added = not (changes.dropped or changes.made)
-        layout.alter(self.ledger, changes)
-        made = {relation.name for relation in changes.made if not relation.is_view}
+        changes = sync_tables(
+            self.ledger, self.star, layout.relations(self.engine.dialect, self.project).values()
+        )
+        self.only_added = not (changes.dropped or changes.created)
+        made = {relation.name for relation in changes.created if not relation.view_of}
         moved: dict[str, str | None] = {}  # by dimension: `keys.moves`, or None if derived whole
         for dimension in self.dimensions.values():
-            with blaming(dimension.members):
+            with guard_rules(dimension.members):
                 self._dimension(dimension, moved, whole or keys.registry_name(dimension.table) in made)
         for fact in self.facts:
-            with blaming(fact.facts):
+            with guard_rules(fact.facts):
                 self._fact(fact, moved, whole)
         facts_changed = bool(changes.dropped) or any(f.table.relation in self.updated for f in self.facts)
         if facts_changed or moved or whole:
             self._prune()
         if self.facts and (facts_changed or calendar.RELATION in made):
             self._calendar(anew=whole or calendar.RELATION in made)
-        if self.updated or changes.dropped or changes.made or changes.described:
-            self.ledger.put(*EDITION, uuid4().hex)
         return [f"mart.{name}" for name in self.project.mart_relations() if name in self.updated]
 
     def _test_rules(self) -> None:
         """No mart is derived through a rule that fails its own examples."""
-        tested = digest([self.project.rules, self.project.zone.key]) if self.project.rules else None
-        if tested and tested != self.ledger.get("rules", "tested"):
-            from entrepot.marts.trials import insist_on_examples
+        tested = fingerprint([self.project.rules, self.project.zone.key]) if self.project.rules else None
+        if tested and tested != self.ledger.get(state.RULES_TESTED):
+            from entrepot.outputs.rule_tests import require_examples
 
-            insist_on_examples(self.engine, self.project)
-        self.ledger.put("rules", "tested", tested)
+            require_examples(self.engine, self.project)
+        self.ledger.put(state.RULES_TESTED, tested)
 
     def _dimension(self, stored: StoredDimension, moved: dict[str, str | None], whole: bool) -> None:
         members, lag = stored.members, self.lag(stored.members)
@@ -88,7 +86,7 @@ class Refresh:
         if stored.table.name in moved:
             self.updated.add(stored.table.relation)
         if lag:
-            self.ledger.caught_up(lag)
+            self.ledger.save_checkpoint(lag)
 
     def _fact(self, stored: StoredFact, moved: dict[str, str | None], whole: bool) -> None:
         walk, lag = stored.facts.walk, self.lag(stored.facts)
@@ -115,9 +113,9 @@ class Refresh:
         if changed:
             self.updated.add(stored.table.relation)
         if lag:
-            self.ledger.caught_up(lag)
+            self.ledger.save_checkpoint(lag)
 
-    def _loaded(self, walk: Walk, since: datetime) -> list[str]:
+    def _loaded(self, walk: JoinPlan, since: datetime) -> list[str]:
         return [source for source in walk.sources if (self.ledger.last_load([source]) or since) > since]
 
     def _is_most(self, size: int, relation: str) -> bool:
@@ -143,30 +141,15 @@ class Refresh:
                 dates = fact.added_dates()
                 cited += [(dates, sk) for sk in fact.table.dates]
         held = calendar.extent(self.engine, cited)
-        if anew or digest(held) != self.ledger.get("calendar", "extent"):
+        if anew or fingerprint(held) != self.ledger.get(state.CALENDAR_EXTENT):
             self.engine.execute(f"DELETE FROM {table}")
             self.engine.append(
                 table, list(calendar.COLUMNS), f"SELECT * FROM {calendar.days(self.engine, held)} AS d"
             )
-            self.ledger.put("calendar", "extent", digest(held))
+            self.ledger.put(state.CALENDAR_EXTENT, fingerprint(held))
             self.updated.add(calendar.RELATION)
 
 
-@contextmanager
-def blaming(mart: Members | Facts) -> Iterator[None]:
-    """An engine's own words on a rule that fails quote the value, which may be personal."""
-    try:
-        yield
-    except WarehouseError as error:
-        if not mart.walk.rules or is_operational(error):
-            raise
-        raise WarehouseError(
-            f"mart.{mart.table.relation} cannot be derived: a rule fails on one of the rows "
-            f"({', '.join(mart.walk.rules)}). The vault is loaded, and the marts are as they were. "
-            "`entrepot rules` tells which rule; correct it or the row, and run again."
-        ) from None
-
-
-def is_operational(error: WarehouseError) -> bool:
-    """The fault is the engine's, such as a full disk, and not that of the statement (PEP 249)."""
-    return any(kind.__name__ == "OperationalError" for kind in type(error.__cause__).__mro__)
+def guard_rules(mart: Members | Facts) -> AbstractContextManager[None]:
+    """Keep the values of a row on which one of the mart's rules fails out of the error message."""
+    return explain_rule_errors(f"mart.{mart.table.relation}", mart.walk.rules, "marts")

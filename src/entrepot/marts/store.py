@@ -3,18 +3,18 @@
 from datetime import datetime
 
 from entrepot.engines.duckdb import DIALECT as LOCAL
-from entrepot.ledger import Ledger
-from entrepot.marts import keys, nearby
+from entrepot.ledger import Ledger, state
+from entrepot.marts import keys, local_build
 from entrepot.marts.dimensions import Members
 from entrepot.marts.facts import Facts, unresolved
-from entrepot.marts.reader import Reader
+from entrepot.outputs.reader import VaultReader
 from entrepot.sql import names, quote
-
-LAST_KEY = "surrogate"  # the kind of the ledger's notes on the highest key that each dimension ever gave
+from entrepot.vault.new_rows import NewRows
 
 
 class StoredDimension:
-    def __init__(self, ledger: Ledger, members: Members) -> None:
+    def __init__(self, ledger: Ledger, members: Members, new_rows: NewRows | None = None) -> None:
+        self.first_load = new_rows if new_rows and new_rows.since is None else None
         self.ledger, self.engine, self.members = ledger, ledger.engine, members
         self.reader, self.table, self.code = members.reader, members.table, members.code
         self.relation = self.engine.dialect.table("mart", self.table.relation)
@@ -22,15 +22,15 @@ class StoredDimension:
 
     @property
     def last_key(self) -> int:
-        return int(self.ledger.get(LAST_KEY, self.table.name) or 0)
+        return int(self.ledger.get(state.LAST_SURROGATE_KEY[self.table.name]) or 0)
 
     def derive(self) -> None:
         """Every row, with the keys that the registry remembers."""
         self.engine.execute(f"DELETE FROM {self.relation}")
         self._append(keys.standing_members(self.engine.dialect, self.table))
-        remembered, kept = self.reader.count(self.registry), self.ledger.kept_rows(self.table.origin, None)
-        if kept and not remembered and nearby.can_number(self.members):
-            self._copy(nearby.numbered(self.members, kept.select, self.last_key))
+        remembered, kept = self.reader.count(self.registry), self.first_load
+        if kept and not remembered and local_build.can_number(self.members):
+            self._copy(local_build.numbered(self.members, kept.select, self.last_key))
             return
         rows = self.members.rows(reader=self.reader.first_rows(self.table.origin))
         if remembered or self.reader.restricted:
@@ -123,14 +123,16 @@ class StoredDimension:
 
     def _note_highest(self, relation: str, sk: str) -> None:
         highest = self.engine.value(f"SELECT max({quote(sk)}) FROM {relation} AS n") or 0
-        self.ledger.put(LAST_KEY, self.table.name, max(self.last_key, highest))
+        self.ledger.put(state.LAST_SURROGATE_KEY[self.table.name], max(self.last_key, highest))
 
 
 class StoredFact:
     """Its methods give the dimensions that gained inferred members."""
 
-    def __init__(self, ledger: Ledger, facts: Facts, dimensions: dict[str, StoredDimension]) -> None:
-        self.ledger, self.facts, self.dimensions = ledger, facts, dimensions
+    def __init__(
+        self, facts: Facts, dimensions: dict[str, StoredDimension], new_rows: NewRows | None
+    ) -> None:
+        self.facts, self.dimensions, self.new_rows = facts, dimensions, new_rows
         self.registries = {
             p.dimension: dimensions[p.dimension].registry for p in facts.table.pointers.values()
         }
@@ -145,18 +147,22 @@ class StoredFact:
         self.is_derived = True
         return self.extend(self.first_rows(None) or self.reader, many=True)
 
-    def first_rows(self, since: datetime | None) -> Reader | None:
-        kept = self.ledger.kept_rows(self.table.origin, since)
+    def first_rows(self, since: datetime | None) -> VaultReader | None:
+        kept = self._get_new_rows(since)
         return self.reader.first_rows(self.table.origin, since, certain=bool(kept))
 
-    def extend(self, reader: Reader, *, many: bool) -> set[str]:
+    def _get_new_rows(self, since: datetime | None) -> NewRows | None:
+        """Return the rows that are still in memory, if they are all that the source gained after `since`."""
+        return self.new_rows if self.new_rows and self.new_rows.since == since else None
+
+    def extend(self, reader: VaultReader, *, many: bool) -> set[str]:
         """Add the facts of a reader, none of whose keys the table has."""
         rows = self.facts.rows(reader=reader)
         self.added = f"({rows})"
-        kept = reader.firsts and self.ledger.kept_rows(self.table.origin, reader.firsts.since)
+        kept = reader.firsts and self._get_new_rows(reader.firsts.since)
         members = sum(self.dimensions[name].last_key for name in self.registries)
-        if kept and kept.size >= members and nearby.can_resolve(self.facts, kept.select):
-            self.copied, select = kept.select, nearby.resolved(self.facts, kept.select, self.registries)
+        if kept and kept.size >= members and local_build.can_resolve(self.facts, kept.select):
+            self.copied, select = kept.select, local_build.resolved(self.facts, kept.select, self.registries)
             self.engine.load(self.relation, list(self.table.columns), select)
         else:
             self._append(self.added, many=many)
@@ -165,7 +171,7 @@ class StoredFact:
     def added_dates(self) -> str:
         """A relation with the date keys of the facts that this refresh has added."""
         if self.copied:
-            return self.engine.receive(f"dates_{self.table.name}", nearby.dates(self.facts, self.copied))
+            return self.engine.receive(f"dates_{self.table.name}", local_build.dates(self.facts, self.copied))
         return self.relation if self.is_derived else self.reader.work(self.facts.dates(self.added))
 
     def revise(self, scope: str) -> set[str]:

@@ -5,23 +5,22 @@ from collections.abc import Iterator
 from entrepot.engines import Dialect
 from entrepot.ledger import Ledger
 from entrepot.marts import calendar, layout
-from entrepot.marts.freshness import behind
-from entrepot.marts.rehearsal import rehearse
+from entrepot.marts.temp_build import build_in_temp_tables
+from entrepot.outputs.output import Finding, Output
 from entrepot.project import Project
 from entrepot.project.star import DimensionTable, FactTable
 from entrepot.sql import names, quote
 
-Check = tuple[str, str, int]
 
-
-def checks(ledger: Ledger, project: Project) -> Iterator[Check]:
+def run_checks(ledger: Ledger, star: Output) -> Iterator[Finding]:
+    project, owned = star.project, ledger.all(star.table_notes)
     engine, dialect = ledger.engine, ledger.engine.dialect
     present, wanted = engine.relations(), layout.relations(dialect, project)
     if not wanted:
         return
-    fitting = {label: relation.fits(ledger, present) for label, relation in wanted.items()}
+    fitting = {label: relation.fits(owned, present) for label, relation in wanted.items()}
     for label, fits in fitting.items():
-        yield "is as the project file declares", label, int(not fits)
+        yield Finding("is as the project file declares", label, int(not fits))
     if not all(fitting.values()):
         return
 
@@ -30,13 +29,13 @@ def checks(ledger: Ledger, project: Project) -> Iterator[Check]:
 
     for dimension in project.dimension_tables.values():
         for check, select in _of_dimension(dialect, dimension).items():
-            yield check, f"mart.{dimension.relation}", count(select)
+            yield Finding(check, f"mart.{dimension.relation}", count(select))
     for fact in project.fact_tables.values():
         for check, select in _of_fact(dialect, project, fact).items():
-            yield check, f"mart.{fact.relation}", count(select)
-    late = behind(ledger, project) is not None
-    yield "has seen every load and edit", "mart", int(late)
-    for label, select in () if late else rehearse(ledger, project).items():
+            yield Finding(check, f"mart.{fact.relation}", count(select))
+    late = star.lag(ledger) is not None
+    yield Finding("has seen every load and edit", "mart", int(late))
+    for label, select in () if late else build_in_temp_tables(ledger, project).items():
         relation = wanted[label]
         columns = names(relation.columns)
         differences = f"""
@@ -45,7 +44,7 @@ def checks(ledger: Ledger, project: Project) -> Iterator[Check]:
                 UNION ALL
                 SELECT {columns}, -1 FROM ({select}) AS rebuilt
             ) AS sides GROUP BY {columns} HAVING sum(_side) <> 0"""
-        yield "equals a rebuild", label, count(differences)
+        yield Finding("equals a rebuild", label, count(differences))
 
 
 def _of_dimension(dialect: Dialect, dimension: DimensionTable) -> dict[str, str]:

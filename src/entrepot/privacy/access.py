@@ -8,11 +8,11 @@ from typing import Any, Literal
 from entrepot.extract.delivery import TEXT
 from entrepot.ledger import Batch, Ledger
 from entrepot.privacy import satellites
-from entrepot.privacy.copies import Edits
+from entrepot.privacy.erasure_plan import ErasurePlan
+from entrepot.privacy.raw_files import Edits
 from entrepot.privacy.register import Activity, activities
 from entrepot.privacy.satellites import Held
 from entrepot.privacy.search import Search
-from entrepot.privacy.sweep import Sweep
 from entrepot.project import Source
 from entrepot.project.people import Kind
 from entrepot.sql import equal, names
@@ -52,7 +52,7 @@ class Dossier:
     processing: list[Activity]  # of the sources that have a record
 
 
-def dossier(ledger: Ledger, kind: Kind, sweep: Sweep) -> Dossier:
+def dossier(ledger: Ledger, kind: Kind, sweep: ErasurePlan) -> Dossier:
     search = sweep.search
     batches = {batch.batch: batch for batch in ledger.batches()}
     loads = {load.load: batches[load.batch] for load in ledger.loads() if load.batch}
@@ -69,7 +69,7 @@ def dossier(ledger: Ledger, kind: Kind, sweep: Sweep) -> Dossier:
 
 
 def _standing(search: Search, kind: Kind) -> Iterator[str]:
-    if standing := search.journal.standings.get((kind.name, next(iter(search.people(kind))))):
+    if standing := search.journal.statuses.get((kind.name, next(iter(search.people(kind))))):
         if standing.erased:
             yield "Erased. A keyed hash of their key is kept, so that they stay gone."
         elif standing.before:

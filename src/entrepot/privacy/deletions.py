@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from entrepot.extract.delivery import ERASED
 from entrepot.ledger import Ledger
-from entrepot.privacy.copies import Copy
+from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search, hashed
 from entrepot.project import Source
 from entrepot.sql import lacking, names, text, union
@@ -14,7 +14,7 @@ from entrepot.staging.stage import typed_rows
 from entrepot.vault.layout import TRACKING_COLUMNS, satellites, tracking_table
 
 
-def follow_lines(search: Search, ledger: Ledger, source: Source, files: Sequence[Copy]) -> bool:
+def follow_lines(search: Search, ledger: Ledger, source: Source, files: Sequence[RawBatchFile]) -> bool:
     """In the caller's transaction. True if any went, or took a stand-in's hash."""
     rewritten = {
         copy.batch.batch: copy

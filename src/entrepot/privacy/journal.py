@@ -15,19 +15,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from entrepot.atomic import write_atomically
 from entrepot.errors import ProjectError, WarehouseError
+from entrepot.ledger.state import JournalSeal
 from entrepot.project.people import Kind
 from entrepot.secrets import expand
 from entrepot.workspace import Workspace
 
 Action = Literal["erase", "expire", "readmit", "hold", "restrict", "lift"]
 Entry = dict[str, Any]
-Seal = dict[str, Any]  # what a warehouse remembers of the journal
 _FIELDS = {"action", "at", "of", "spelling", "people"}
 
 
 @dataclass
-class Standing:
+class SubjectStatus:
     """What holds for one person now."""
 
     erased: bool = False  # every statement is suppressed
@@ -89,18 +90,18 @@ class Journal:
             if self.content:
                 self.workspace.progress.note(f"{self.folder} was lost. It listed nobody, and is made again.")
             self.make()
-            _store(self.folder / "secret.new", secret + b"\n")
+            write_atomically(self.folder / "secret.new", secret + b"\n")
             self._write(self.content or _first_line(secret))
         self._keep_spare(secret if self.is_blank and self._is_at_home else b"")
 
     def _keep_spare(self, secret: bytes) -> None:
         if secret != (self._spare_file.read_bytes() if self._spare_file.exists() else b""):
-            _store(self._spare_file, secret)
+            write_atomically(self._spare_file, secret)
 
     def make(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (self.folder / ".gitignore").exists():
-            _store(self.folder / ".gitignore", b"*\n")
+            write_atomically(self.folder / ".gitignore", b"*\n")
 
     def _settle(self) -> None:
         """The secret takes its name after the journal has, so that one with no journal means a loss."""
@@ -115,25 +116,25 @@ class Journal:
         self._write(self.content + json.dumps(entry, default=datetime.isoformat).encode() + b"\n")
 
     def _write(self, content: bytes) -> None:
-        _store(self.file, content)
+        write_atomically(self.file, content)
         self.content = content
         self._settle()
-        self.__dict__.pop("standings", None)
+        self.__dict__.pop("statuses", None)
 
     @property
     def is_blank(self) -> bool:
         return self.content.count(b"\n") <= 1
 
-    def seal(self, size: int | None = None) -> Seal:
+    def seal(self, size: int | None = None) -> JournalSeal:
         content = self.content[:size]
         entries = content.count(b"\n") - 1
         return {"entries": entries, "size": len(content), "digest": hashlib.sha256(content).hexdigest()}
 
-    def blank_seal(self) -> Seal:
+    def blank_seal(self) -> JournalSeal:
         """That of a warehouse which knows this journal, and has applied none of it."""
         return self.seal(self.content.index(b"\n") + 1)
 
-    def insist_on(self, seal: Seal) -> None:
+    def require_entries(self, seal: JournalSeal) -> None:
         """Refuse a journal that lacks what a warehouse has seen in it."""
         if self.seal(seal["size"]) != seal:
             state = "is older than this warehouse, or another project's" if self.content else "is missing"
@@ -150,10 +151,10 @@ class Journal:
                 f"`entrepot journal --lost`.{'' if seal['entries'] else free}"
             )
 
-    def is_sound(self, seal: Seal | None) -> bool:
+    def is_sound(self, seal: JournalSeal | None) -> bool:
         """It is there with its secret, and has all that a warehouse with this seal has seen."""
         try:
-            self.insist_on(seal or self.seal())
+            self.require_entries(seal or self.seal())
             return bool(self.secret and self.entries() is not None)
         except WarehouseError:
             return False
@@ -180,17 +181,17 @@ class Journal:
         raise WarehouseError(f"{self.file} is damaged. Put it back from your copy of it.")
 
     @cached_property
-    def standings(self) -> dict[tuple[str, str], Standing]:
+    def statuses(self) -> dict[tuple[str, str], SubjectStatus]:
         """By kind of person and token."""
-        found: dict[tuple[str, str], Standing] = {}
+        found: dict[tuple[str, str], SubjectStatus] = {}
         for entry in self.entries():
             if kind := self._kind(entry):
                 for token, parts in entry["people"].items():
-                    _apply(found.setdefault((kind.name, token), Standing()), entry, tuple(parts))
+                    _apply(found.setdefault((kind.name, token), SubjectStatus()), entry, tuple(parts))
         return found
 
     def summary(self) -> dict[str, object]:
-        people = self.standings.values()
+        people = self.statuses.values()
         return {
             "folder": str(self.folder),
             "erased": sum(standing.erased for standing in people),
@@ -218,7 +219,7 @@ class Journal:
         return kind
 
 
-def _apply(standing: Standing, entry: Entry, parts: tuple[str, ...]) -> None:
+def _apply(standing: SubjectStatus, entry: Entry, parts: tuple[str, ...]) -> None:
     standing.parts = parts or standing.parts
     time = datetime.fromisoformat(entry["before"]) if "before" in entry else None
     if entry["action"] in ("erase", "hold", "restrict"):
@@ -239,16 +240,3 @@ def _apply(standing: Standing, entry: Entry, parts: tuple[str, ...]) -> None:
 
 def _first_line(secret: bytes) -> bytes:
     return b'{"format": 1, "secret_check": "%s"}\n' % hmac.digest(secret, b"check", "sha256").hex().encode()
-
-
-def _store(path: Path, content: bytes) -> None:
-    fresh = path.with_name(path.name + ".partial")
-    with open(fresh, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    fresh.replace(path)
-    if os.name == "posix":
-        folder = os.open(path.parent, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)

@@ -7,7 +7,7 @@ from uuid import UUID
 import pyarrow as pa
 
 from entrepot.errors import UsageError
-from entrepot.privacy.minimising import Minimiser
+from entrepot.privacy.minimiser import Minimiser
 from entrepot.privacy.search import Search
 from entrepot.project.people import Kind
 from entrepot.sql import names, quote

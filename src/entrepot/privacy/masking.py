@@ -1,8 +1,13 @@
 """Which values are kept from the eye until someone asks for them."""
 
-from typing import Final
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Final
 
 from entrepot.project import Project
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class Masked:
@@ -27,3 +32,14 @@ def masked_columns(project: Project, name: str) -> set[str]:
 
 def mask(value: object, hidden: bool) -> object:
     return MASKED if hidden and value not in (None, "") else value
+
+
+def mask_sample(project: Project, source: str, sample: pa.Table) -> pa.Table:
+    """Return a sample of changes with its personal columns masked. The first column is the kind of change."""
+    import pyarrow as pa
+
+    personal = masked_columns(project, source)
+    for place, name in enumerate(sample.column_names):
+        if place and name in personal:
+            sample = sample.set_column(place, name, pa.repeat("(personal)", len(sample)))
+    return sample

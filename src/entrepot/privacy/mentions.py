@@ -14,7 +14,7 @@ from entrepot.staging.raw import LINE
 from entrepot.staging.readings import normalised, sql_type
 
 if TYPE_CHECKING:
-    from entrepot.privacy.copies import Copy, Traces
+    from entrepot.privacy.raw_files import RawBatchFile, Traces
 
 # A key may hold any of these characters, so a text is cut in each way, from coarse to fine.
 _CUTS = (
@@ -29,20 +29,20 @@ _CUTS = (
 _DAY = re.compile(r"(?<!\d)(\d{4}[-_.]\d\d[-_.]\d\d|\d\d[-_.]\d\d[-_.]\d{4})(?!\d)")
 
 
-def lines_naming(search: Search, copy: Copy, suspects: str, traces: Traces) -> str:
+def lines_naming(search: Search, copy: RawBatchFile, suspects: str, traces: Traces) -> str:
     """A local table of the `_line`s, among the suspects, where a word is a sought key or a trace."""
     cells = ", ".join(["''", *map(quote, [*copy.raw.header, *({TEXT} & set(copy.raw.marks))])])
     texts = f"SELECT {LINE}, unnest([{cells}]) AS said FROM {copy.raw.scan(search.local)} WHERE {suspects}"
     return _mentions(search, copy, texts, traces)
 
 
-def is_named(search: Search, copy: Copy, texts: list[str], traces: Traces) -> bool:
+def is_named(search: Search, copy: RawBatchFile, texts: list[str], traces: Traces) -> bool:
     """The same, for texts that go together: a file's name, or its headers."""
     select = f"SELECT 0 AS {LINE}, unnest([{', '.join(map(text, ['', *texts]))}]) AS said"
     return search.size(_mentions(search, copy, select, traces)) > 0
 
 
-def is_named_after(search: Search, copy: Copy) -> bool:
+def is_named_after(search: Search, copy: RawBatchFile) -> bool:
     """Only a wildcard lets a key into a delivery's name. The 02 of a date is not customer 2."""
     source = copy.source
     if source and not re.search(r"\*|\{part\}", f"{source.files} {source.delta_files}"):
@@ -50,7 +50,7 @@ def is_named_after(search: Search, copy: Copy) -> bool:
     return is_named(search, copy, [_DAY.sub(" ", copy.name)], lambda: None)
 
 
-def _mentions(search: Search, copy: Copy, texts: str, traces: Traces) -> str:
+def _mentions(search: Search, copy: RawBatchFile, texts: str, traces: Traces) -> str:
     pieces = ", ".join(["[said]", *(f"regexp_split_to_array(said, {text(cut)})" for cut in _CUTS)])
     words = search.table(f"""
         SELECT {LINE}, trim(word) AS word FROM (
@@ -64,7 +64,7 @@ def _mentions(search: Search, copy: Copy, texts: str, traces: Traces) -> str:
     return search.table(f"SELECT DISTINCT {LINE} FROM ({union([f'SELECT 0 AS {LINE} WHERE false', *found])})")
 
 
-def _keys(search: Search, copy: Copy) -> dict[str, list[Column]]:
+def _keys(search: Search, copy: RawBatchFile) -> dict[str, list[Column]]:
     """What a row of this file could name, each with the columns of its key."""
     kinds = search.project.kinds
     every = {name: [kind.source.columns[part] for part in kind.key] for name, kind in kinds.items()}
@@ -77,7 +77,7 @@ def _keys(search: Search, copy: Copy) -> dict[str, list[Column]]:
     }
 
 
-def _naming(search: Search, copy: Copy, words: str, among: str, key: list[Column]) -> str:
+def _naming(search: Search, copy: RawBatchFile, words: str, among: str, key: list[Column]) -> str:
     """The lines that have every part of a sought key."""
     parts = []
     for place, column in enumerate(key, start=1):

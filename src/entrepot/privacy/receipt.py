@@ -1,15 +1,16 @@
 """What an erasure will touch, or has, and what is out of its reach. It names no key and no value."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from entrepot import documents
 from entrepot.extract.files import inbox_path
-from entrepot.ledger import Ledger
-from entrepot.marts.exports import RECORDED
-from entrepot.privacy.sweep import Sweep, Touch
+from entrepot.ledger import Ledger, state
+from entrepot.outputs.output import Output
+from entrepot.privacy.erasure_plan import ErasurePlan, Touch
 from entrepot.project.people import Kind
+from entrepot.session import Session
 from entrepot.workspace import Workspace
 
 
@@ -34,9 +35,16 @@ class Receipt:
     done_at: datetime | None = None  # None for a preview
 
 
-def receipt(
-    workspace: Workspace, ledger: Ledger, kind: Kind, sweep: Sweep, erased: int, held: int, holds: list[Hold]
+def draft_receipt(
+    session: Session,
+    outputs: Sequence[Output],
+    kind: Kind,
+    sweep: ErasurePlan,
+    erased: int,
+    held: int,
+    holds: list[Hold],
 ) -> Receipt:
+    workspace, ledger = session.workspace, session.ledger
     project, touched = workspace.project, sweep.touches()
     files, systems = [], {source.name for source in project.shapes[kind.source.hub].sources}
     for copy in (edits.copy for edits in sweep.edits if edits and edits.copy.source):
@@ -59,18 +67,21 @@ def receipt(
         "Backups made before now. Each is cleaned when it is restored, as long as the journal is kept.",
         "What people have queried, downloaded or copied elsewhere, and free blocks of the disk itself.",
     ]
-    beyond += documents.beyond_reach(ledger)
+    beyond += dict.fromkeys(words for output in outputs for words in output.describe_out_of_reach(ledger))
     if unread:
         beyond.append(f"Files of which no raw copy is left to look in: {', '.join(dict.fromkeys(unread))}.")
-    if released := sorted(path for paths in ledger.all("release").values() for path in paths):
+    if released := sorted(path for paths in ledger.all(state.RELEASES).values() for path in paths):
         beyond.append(f"Anonymised releases, which are not written again: {', '.join(released)}.")
-    derived = _derived(ledger) if held or any(t.place.startswith("vault") for t in touched) else []
+    derived = (
+        _list_derived(ledger, outputs) if held or any(t.place.startswith("vault") for t in touched) else []
+    )
     return Receipt(kind.name, erased, held, holds, touched, derived, list(dict.fromkeys(files)), beyond)
 
 
-def _derived(ledger: Ledger) -> list[str]:
-    followers = [name for name in ledger.all("follower") if name not in ("marts", "audit.restricted")]
-    return [*sorted(followers), *sorted(ledger.all(RECORDED))]
+def _list_derived(ledger: Ledger, outputs: Sequence[Output]) -> list[str]:
+    """Return the outputs' tables by name, and then what they keep outside the warehouse."""
+    found = [(not output.in_warehouse, name) for output in outputs for name in output.list_contents(ledger)]
+    return [name for _, name in sorted(found)]
 
 
 def _shown(workspace: Workspace, path: Path) -> str:

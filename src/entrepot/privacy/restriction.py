@@ -1,22 +1,25 @@
-"""Keeping people, but out of use: on request, or because the law forbids erasing them yet."""
+"""Restriction: keeping people's rows in the vault, but out of every output."""
 
-from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from entrepot.privacy import satellites
-from entrepot.privacy.search import Probe, Search, hashed
-from entrepot.project import Source
-from entrepot.project.people import Kind
-from entrepot.sql import names, quote, text
+from entrepot.privacy.journal import Journal
+from entrepot.privacy.search import Probe, Search, open_search
+from entrepot.session import Session
+from entrepot.sql import quote, text
 from entrepot.vault.layout import hub_name
-from entrepot.vault.timeline import Timeline
 
 RESTRICTED = "restricted"  # audit.restricted(source, hash_key), which marts, documents and releases obey
-_MONTH = timedelta(days=365.2425) / 12  # as the project file reads one
 
 
-def list_rows(search: Search, since: datetime | None) -> None:
-    """List the rows of the sought people: all anew, or those loaded `since`. In the caller's transaction."""
+def list_restricted_rows(session: Session, journal: Journal, since: datetime | None) -> None:
+    """Fill `audit.restricted` anew, or add the rows loaded after `since`, in the caller's transaction."""
+    with open_search(session, journal, by_token=True) as search:
+        search.add_listed(lambda status: status.restricted or status.hold)
+        _list_rows(search, since)
+
+
+def _list_rows(search: Search, since: datetime | None) -> None:
     engine, project = search.engine, search.project
     table = engine.dialect.table("audit", RESTRICTED)
     if ("audit", RESTRICTED) not in engine.relations():
@@ -46,42 +49,3 @@ def _is_inferred(search: Search, probe: Probe) -> str:
     )
     hub = search.engine.dialect.table("vault", hub_name(shape.sources[0]))
     return f"NOT EXISTS (SELECT 1 FROM {hub} AS h WHERE {same})"
-
-
-def holds(search: Search, kind: Kind, now: datetime) -> str:
-    """A local table of the sought people whom a legal hold keeps: `id`, `reason`, and `until` when."""
-    selects = ["SELECT '' AS id, '' AS reason, now() AS until WHERE false", *_holds(search, kind)]
-    return search.table(f"""
-        SELECT id, reason, max(until) AS until FROM ({" UNION ALL ".join(selects)})
-        WHERE until > TIMESTAMPTZ {text(now.isoformat())} GROUP BY ALL""")
-
-
-def _holds(search: Search, kind: Kind) -> Iterator[str]:
-    for source in search.project.sources.values():
-        if hold := source.legal_hold:
-            for probe in search.probes(source):
-                if probe.among == kind.name and (rows := _versions(search, source, probe, hold.start)):
-                    start = f"CAST(r.{quote(hold.start or 'inscribed_from')} AS TIMESTAMPTZ)"
-                    yield f"""
-                        SELECT s.id, {text(hold.reason)},
-                            coalesce({start}, r.inscribed_from) + {_interval(hold.period)}
-                        FROM {rows} AS r JOIN {search.sought} AS s
-                        ON s.among = {text(kind.name)}
-                        AND s.id = {search.ident(hashed(source, probe.columns, "r"))}"""
-
-
-def _interval(period: timedelta) -> str:
-    """The law counts by the calendar. Ten mean years could end a day early."""
-    months, rest = divmod(period, _MONTH)
-    return f"to_seconds({period.total_seconds()})" if rest else f"to_months({months})"
-
-
-def _versions(search: Search, source: Source, probe: Probe, start: str | None) -> str | None:
-    engine, columns = search.engine, list(dict.fromkeys([*probe.columns, *filter(None, [start])]))
-    if not (keys := satellites.matching(search, source, probe)):
-        return None
-    with engine.transaction():
-        timeline = Timeline(engine.dialect, search.project, engine.receive("keys", f"FROM {keys}"))
-        return search.fetch(
-            f"SELECT {names(columns)}, inscribed_from FROM ({timeline.versions(source.name, columns)}) AS v"
-        )

@@ -1,146 +1,208 @@
-"""What has been kept long enough: undeclared columns, closed versions, and inactive people."""
+"""Retention, which `run` applies and `run --dry-run` previews. With nothing due, it imports nothing heavy."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from datetime import datetime
+from __future__ import annotations
 
-import pyarrow as pa
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
 
-from entrepot.engines import Dialect
-from entrepot.extract.delivery import TEXT, Rows
-from entrepot.privacy import satellites
-from entrepot.privacy.copies import Copy
-from entrepot.privacy.search import Search
+from entrepot.errors import UsageError
+from entrepot.ledger import Batch, state
+from entrepot.ledger.batches import NEEDS_A_PERSON
+from entrepot.outputs.output import Output
+from entrepot.privacy.pending import mark_unfinished, open_journal
 from entrepot.project import Project, Source
 from entrepot.project.people import Kind
-from entrepot.sql import equal, names, quote, union
-from entrepot.staging.raw import write_raw
-from entrepot.vault import layout
-from entrepot.vault.layout import ERASED, TRACKING_COLUMNS, tracking_table
-from entrepot.vault.timeline import Timeline
+from entrepot.session import Session
+from entrepot.vault.statements import Statements
+from entrepot.words import count
+
+_SETTLED = f"raw IS NOT NULL AND status <> 'staged' AND NOT {NEEDS_A_PERSON}"
 
 
-def expire_undeclared(copy: Copy) -> None:
-    """The columns stay, so that the others keep their positions. A malformed line holds them too."""
-    raw, undeclared = copy.raw, set(copy.undeclared)
+def apply_retention(session: Session, outputs: Sequence[Output]) -> list[str]:
+    """Remove what has expired, and return sentences on it; in a dry run, on what would be removed."""
+    project, done = session.project, list[str]()
+    for source in project.sources.values():
+        if source.retention.raw:
+            done += _raw(session, source, source.retention.raw)
+    done += _undeclared(session)
+    for kind in project.kinds.values():
+        if period := project.inactivity(kind):
+            done += _inactive(session, outputs, kind, period)
+    for source in project.sources.values():
+        if source.retention.versions:
+            done += _versions(session, source, source.retention.versions)
+    verb = "would remove" if session.dry_run else "removed"
+    return [f"Retention {verb} {what}." for what in done]
 
-    def emptied() -> Iterator[Rows]:
-        for chunk in raw.chunks():
-            nothing = pa.nulls(len(chunk.lines), pa.string())
-            arrays = [
-                nothing if n in undeclared else a
-                for n, a in zip(raw.header, chunk.values.columns, strict=True)
-            ]
-            marks = {mark: nothing if mark == TEXT else values for mark, values in chunk.marks.items()}
-            yield replace(
-                chunk, values=pa.RecordBatch.from_arrays(arrays, chunk.values.schema.names), marks=marks
+
+def notes(session: Session) -> list[str]:
+    """For `status`: when undeclared columns expire next, and how far back history goes."""
+    found, project = [], session.project
+    for name, source in project.sources.items():
+        if period := project.undeclared_period(source):
+            trimmed = _get_expired_columns(session, name)["through"]
+            where = f"batch > {trimmed} AND {_SETTLED}" + (
+                "" if source.ignore else " AND notes LIKE '%Not declared%'"
+            )
+            if kept := session.ledger.batches(where, source=name):
+                day = _day(project, kept[0].received_at + period)
+                found.append(
+                    f"The undeclared columns of {name} expire from {day} on, starting with {kept[0].label}. "
+                    "Declare those that you need before then."
+                )
+        if since := horizon(session, name):
+            found.append(
+                f"The history of {name} is complete from {_day(project, since)}; older versions have expired."
+            )
+    return found
+
+
+def horizon(session: Session, source: str) -> datetime | None:
+    """Versions that had ended by then are gone, so answers about earlier times are incomplete."""
+    noted = session.ledger.get(state.HISTORY_HORIZON[source])
+    return datetime.fromisoformat(noted) if noted else None
+
+
+def require_undo(session: Session, batch: Batch) -> None:
+    """Undoing a batch brings back what held before it, so that must still be there."""
+    if limit := horizon(session, batch.source):
+        load = session.ledger.loads(batch=batch.batch)[-1]
+        noted = Statements(session.engine.dialect, session.project.sources[batch.source], load.part).noted(
+            f"_load = {load.load}"
+        )
+        earliest = load.covers or session.engine.value(f"SELECT min(inscribed_at) FROM ({noted}) AS noted")
+        if earliest and earliest <= limit:
+            raise UsageError(
+                f"Batch {batch.batch} cannot be undone: the versions that it replaced have expired. "
+                "Deliver a correction instead."
             )
 
-    expired = [raw.header[name] for name in copy.undeclared]
-    write_raw(raw.path, emptied(), lambda: {**raw.about, "expired": expired}, raw.key)
+
+def _get_expired_columns(session: Session, source: str) -> state.ExpiredColumns:
+    return session.ledger.get(state.EXPIRED_COLUMNS[source]) or {"through": 0, "but": []}
 
 
-class ClosedVersions:
-    """The rows of a source's satellites that tell only of versions which had ended by `limit`."""
-
-    def __init__(self, search: Search, source: Source, limit: datetime) -> None:
-        self.search, self.source = search, source
-        dialect, every = search.engine.dialect, layout.satellites(source)
-        old = union(
-            f"""SELECT hash_key FROM {satellite.table(dialect)} WHERE inscribed_at <= {dialect.literal(limit)}
-            GROUP BY {names(satellite.identity)} HAVING count(*) > 1"""
-            for satellite in every
-        )
-        self.rows = satellites.rows_of(
-            search, source, search.fetch(f"SELECT DISTINCT hash_key FROM ({old}) AS old")
-        )
-        identity = every[0].identity
-        said = f"row(_state, {names([*source.value_columns, ERASED])})"
-        # The version that held at the limit stays whole. If it is
-        # a deletion, it keeps late rows from reviving the key.
-        self.dropped = search.table(f"""
-            WITH standing AS (
-                FROM {self.rows}
-                WHERE _state NOT LIKE 'overruled%' AND inscribed_at <= {dialect.literal(limit)}
-                QUALIFY row_number() OVER (
-                    PARTITION BY {names(identity)}, inscribed_at, _sequence ORDER BY loaded_at DESC
-                ) = 1
-            ),
-            starts AS (
-                FROM standing WHERE _state <> 'void'
-                QUALIFY {said} IS DISTINCT FROM lag({said})
-                    OVER (PARTITION BY {names(identity)} ORDER BY inscribed_at, _sequence)
-            ),
-            floors AS (
-                SELECT {names(identity)}, max(row(inscribed_at, _sequence)) AS _floor FROM starts GROUP BY ALL
-            )
-            SELECT r.* FROM {self.rows} AS r JOIN floors AS f ON {equal(identity, "f", "r")}
-            WHERE row(r.inscribed_at, r._sequence) < f._floor""")
-
-    def __len__(self) -> int:
-        return self.search.size(self.dropped)
-
-    def drop(self) -> None:
-        """In the caller's transaction. That a statement was made stays noted, without its values."""
-        search = self.search
-        keys = search.table(f"SELECT DISTINCT hash_key FROM {self.dropped}")
-        kept = f"(FROM {self.rows} SEMI JOIN {keys} USING (hash_key) ANTI JOIN {self.dropped} USING (_row))"
-        tracked = search.table(f"""
-            FROM {satellites.tracking(search, self.source, keys)} UNION
-            SELECT {names(TRACKING_COLUMNS)}
-            FROM (SELECT *, true AS _stated FROM {self.dropped} WHERE _state <> 'void')""")
-        satellites.replace(search, self.source, keys, kept, tracked)
+def _day(project: Project, time: datetime) -> str:
+    return time.astimezone(project.zone).date().isoformat()
 
 
-def inactive(dialect: Dialect, project: Project, kind: Kind, limit: datetime) -> str:
-    """Selects the people of whom nothing has been stated since `limit`, even through other rows."""
-    selects = []
-    for name, reach in project.reaches.items():
-        source = project.sources[name]
-        for tie in (tie for tie in [reach.person, *reach.ties] if tie and tie.kind == kind.name):
-            key = ", ".join(f"a.{quote(c)} AS {quote(k)}" for c, k in zip(tie.columns, kind.key, strict=True))
-            real = [f"a.{quote(c)} IS NOT NULL" for c in tie.columns]
-            real.append(f"position({dialect.literal(f',{tie.taken[-1]},')} IN coalesce(a.{ERASED}, '')) = 0")
-            activity = _activity(dialect, project, source, tie.columns, ())
-            selects.append(f"SELECT {key}, _at FROM ({activity}) AS a WHERE {' AND '.join(real)}")
-    return f"""
-        SELECT {names(kind.key)} FROM ({union(selects)}) AS activity
-        GROUP BY {names(kind.key)} HAVING max(_at) <= {dialect.literal(limit)}"""
+def _ago(session: Session, period: timedelta) -> datetime:
+    return session.workspace.now() - period
 
 
-def _activity(
-    dialect: Dialect, project: Project, source: Source, columns: tuple[str, ...], passed: tuple[str, ...]
-) -> str:
-    """The columns and `_erased`, with each time `_at` which their row or a child of it was stated."""
-    shown = names([*columns, ERASED], "v")
-    versions = Timeline(dialect, project).versions(source.name, [*columns, ERASED])
-    noted = [
-        *(s.table(dialect) for s in layout.satellites(source)),
-        tracking_table(dialect, source),
+def _raw(session: Session, source: Source, period: timedelta) -> Iterator[str]:
+    ledger, limit = session.ledger, _ago(session, period)
+    expired = ledger.batches(f"{_SETTLED} AND received_at <= {ledger.literal(limit)}", source=source.name)
+    if expired:
+        yield f"the raw copy of {count(len(expired), 'batch', 'batches')} of {source.name}"
+    if session.dry_run:
+        return
+    if expired:
+        with session.transaction():
+            _drop_values(session, expired)
+            for batch in expired:
+                session.ledger.update_batch(batch, raw=None)
+    # By age too, and not only by the ledger: a crash or an older warehouse may have left files that it lacks.
+    kept = {batch.raw for batch in session.ledger.batches("raw IS NOT NULL", source=source.name)}
+    numbers = {batch.batch for batch in session.ledger.batches(raw=None, source=source.name)}
+    for path in session.workspace.home("raw", source.name).glob("[0-9]*-*"):
+        named = int(path.name.partition("-")[0]) in numbers
+        if path.name not in kept and (named or path.stat().st_mtime <= limit.timestamp()):
+            path.unlink()
+
+
+def _drop_values(session: Session, batches: list[Batch], only: str = "TRUE") -> None:
+    """The values in error lists go with the raw ones that they copy."""
+    from entrepot.privacy.audit_cleanup import drop_values
+
+    if drop_values(session.ledger, [batch.batch for batch in batches], only):
+        mark_unfinished(session.ledger, scrub=True)
+
+
+def _undeclared(session: Session) -> Iterator[str]:
+    ledger, project, due = session.ledger, session.project, []
+    for name, source in project.sources.items():
+        if period := project.undeclared_period(source):
+            noted = _get_expired_columns(session, name)
+            new = f"(batch > {noted['through']} OR batch IN ({', '.join(map(str, [0, *noted['but']]))}))"
+            old = f"received_at <= {ledger.literal(_ago(session, period))}"
+            due.append(f"(source = {ledger.literal(name)} AND {new} AND {old})")
+    batches = ledger.batches(f"{_SETTLED} AND ({' OR '.join(due)})") if due else []
+    for name in dict.fromkeys(batch.source for batch in batches):
+        yield from _trim(session, name, [batch for batch in batches if batch.source == name])
+
+
+def _trim(session: Session, name: str, batches: list[Batch]) -> Iterator[str]:
+    from entrepot.privacy.expiry import expire_undeclared
+    from entrepot.privacy.raw_files import open_raw_file
+
+    there = [batch for batch in batches if session.raw.path(batch).exists()]
+    files = [
+        copy
+        for batch in there
+        if (copy := open_raw_file(session, session.raw.path(batch), name, batch)).undeclared
     ]
-    times = [f"SELECT hash_key, inscribed_at FROM {table}" for table in noted]
-    for name, reach in project.reaches.items() if source.name not in passed else ():
-        for parent in (parent for parent in reach.parents if parent.hub == source.hub and parent.owns):
-            child = _activity(dialect, project, project.sources[name], parent.columns, (*passed, source.name))
-            key = project.shapes[source.hub].key
-            on = " AND ".join(
-                f"h.{quote(k)} = c.{quote(c)}" for k, c in zip(key, parent.columns, strict=True)
-            )
-            hub = dialect.table("vault", layout.hub_name(source))
-            times.append(f"SELECT h.hash_key, c._at FROM ({child}) AS c JOIN {hub} AS h ON {on}")
-    # A snapshot states again every key that it lists, though no row says so.
-    listed = f"""
-        SELECT max(covers) AS _listed FROM {dialect.table("audit", "loads")}
-        WHERE stands AND source = {dialect.literal(source.name)}"""
-    satellite = next(s for s in layout.satellites(source) if set(columns) <= s.columns.keys())
-    withdrawn = f"""
-        UNION ALL SELECT {names(columns)}, {ERASED}, inscribed_at
-        FROM {satellite.table(dialect)} WHERE _state = 'live'"""
-    return f"""
-        SELECT {shown},
-            coalesce(v.inscribed_to, CASE WHEN l._listed > t._last THEN l._listed ELSE t._last END) AS _at
-        FROM ({versions}) AS v
-        JOIN (SELECT hash_key, max(inscribed_at) AS _last FROM ({union(times)}) AS t GROUP BY hash_key) AS t
-            ON t.hash_key = v.hash_key
-        CROSS JOIN ({listed}) AS l
-        {withdrawn if ERASED in satellite.values else ""}"""
+    if files:
+        yield f"the undeclared columns of {count(len(files), 'batch', 'batches')} of {name}"
+    if session.dry_run:
+        return
+    for copy in files:
+        expire_undeclared(copy)
+    noted = _get_expired_columns(session, name)
+    through, done = max(noted["through"], batches[-1].batch), {batch.batch for batch in batches}
+    passed = session.ledger.batches(
+        f"batch > {noted['through']} AND batch <= {through} AND raw IS NOT NULL", source=name
+    )
+    with session.transaction():
+        if files:
+            _drop_values(session, [copy.batch for copy in files if copy.batch], '"column" IS NULL')
+        but = sorted({*noted["but"], *(batch.batch for batch in passed)} - done)
+        session.ledger.put(state.EXPIRED_COLUMNS[name], state.ExpiredColumns(through=through, but=but))
+
+
+def _stamp(session: Session, sources: list[str], period: timedelta) -> list[object]:
+    """Rules that read the whole vault are applied once a day, and again when old statements come late."""
+    ledger, limit = session.ledger, _ago(session, period)
+    late = f'"until" <= {ledger.literal(limit)} AND source IN ({", ".join(map(ledger.literal, sources))})'
+    loads = session.engine.value(f"SELECT count(*) FROM {ledger.table('loads')} WHERE {late}")
+    return [_day(session.project, limit), loads, [ledger.get(state.GENERATION[source]) for source in sources]]
+
+
+def _versions(session: Session, source: Source, period: timedelta) -> Iterator[str]:
+    rule = f"versions of {source.name}"
+    if session.ledger.get(state.RETENTION_APPLIED[rule]) == _stamp(session, [source.name], period):
+        return
+    from entrepot.privacy.expiry import ClosedVersions
+    from entrepot.privacy.search import open_search
+
+    limit = _ago(session, period)
+    with open_search(session, open_journal(session.workspace, session.ledger), by_token=False) as search:
+        closed = ClosedVersions(search, source, limit)
+        rows = len(closed)
+        with session.transaction():
+            if rows:
+                closed.drop()
+                session.ledger.invalidate(source.name)
+                session.ledger.put(
+                    state.HISTORY_HORIZON[source.name],
+                    max(limit, horizon(session, source.name) or limit).isoformat(),
+                )
+                mark_unfinished(session.ledger, scrub=True)
+            session.ledger.put(state.RETENTION_APPLIED[rule], _stamp(session, [source.name], period))
+    if rows:
+        day = _day(session.project, limit)
+        yield f"{count(rows, 'row')} of versions of {source.name} that had ended by {day}"
+
+
+def _inactive(session: Session, outputs: Sequence[Output], kind: Kind, period: timedelta) -> Iterator[str]:
+    project, rule, sources = session.project, f"people of {kind.name}", list(session.project.reaches)
+    if session.ledger.get(state.RETENTION_APPLIED[rule]) == _stamp(session, sources, period):
+        return
+    from entrepot.privacy.rights import expire_inactive_people
+
+    limit = _ago(session, period)
+    if people := expire_inactive_people(session, outputs, kind, limit):
+        yield f"{count(people, 'person', 'people')} of {kind.name}, inactive since {_day(project, limit)}"
+    with session.transaction():
+        session.ledger.put(state.RETENTION_APPLIED[rule], _stamp(session, sources, period))

@@ -2,6 +2,7 @@
 so that a replay, or the next delivery of a row, gives what erasure left in the vault."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
@@ -10,9 +11,10 @@ import pyarrow as pa
 
 from entrepot.engines import Engine
 from entrepot.privacy.hashing import stand_in, token
-from entrepot.privacy.journal import Journal, Standing
+from entrepot.privacy.journal import Journal, SubjectStatus
 from entrepot.project import Project, Source
 from entrepot.project.people import Kind, Tie
+from entrepot.session import Session
 from entrepot.sql import equal, names, quote, text, union
 from entrepot.staging.keys import hash_key
 
@@ -85,7 +87,7 @@ class Search:
                     {time}, [{", ".join(map(self.ident, parts))}], false FROM {keys}
             ) ANTI JOIN {self.sought} USING (among, id)""")
 
-    def add_listed(self, wanted: Callable[[Standing], object], *, timed: bool = False) -> None:
+    def add_listed(self, wanted: Callable[[SubjectStatus], object], *, timed: bool = False) -> None:
         """Those of the journal. With `timed`, one who may come back counts only up to their time."""
         listed = [
             {
@@ -94,7 +96,7 @@ class Search:
                 "parts": s.parts,
                 "before": s.before if timed and not s.erased else None,
             }
-            for (kind, id_), s in self.journal.standings.items()
+            for (kind, id_), s in self.journal.statuses.items()
             if wanted(s)
         ]
         types = {"among": pa.string(), "id": pa.string(), "parts": pa.list_(pa.string())}
@@ -104,6 +106,11 @@ class Search:
             f"INSERT INTO {self.sought} SELECT among, id, coalesce(before, {_NEVER}), parts, true FROM listed"
         )
         self.local.unregister("listed")
+
+    def add_erased(self) -> None:
+        """Look for everyone whom the journal keeps out, and for the keys that are known to be about them."""
+        self.add_listed(lambda standing: standing.erased or standing.before, timed=True)
+        self.recall()
 
     def spare(self, tokens: Iterable[str]) -> None:
         if spared := list(tokens):
@@ -274,6 +281,10 @@ class Search:
         reach = self.project.reaches[source.name]
         taken = {c for tie in reach.ties for c in tie.taken} | {c for p in reach.parents for c in p.veiled}
         return sorted((taken | {*reach.veiled}) & reach.linking)
+
+
+def open_search(session: Session, journal: Journal, *, by_token: bool) -> closing[Search]:
+    return closing(Search(session.engine, session.project, journal, by_token=by_token))
 
 
 def substitute(column: str) -> str:

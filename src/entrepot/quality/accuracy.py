@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from entrepot.errors import ProjectError
 from entrepot.privacy.anonymity.rows import read_file
-from entrepot.privacy.minimising import Minimiser
+from entrepot.privacy.minimiser import Minimiser
 from entrepot.quality.dataset import Dataset
 from entrepot.quality.report import ColumnProfile, Measure, meets_threshold
 from entrepot.quality.significance import wilson_interval

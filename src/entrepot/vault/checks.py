@@ -1,18 +1,15 @@
 """What must hold of a vault. Each query gives the rows that offend."""
 
 from entrepot.engines import Dialect
-from entrepot.ledger import Ledger
 from entrepot.project import Project, Source
 from entrepot.sql import lacking, names, union
-from entrepot.vault import pit
 from entrepot.vault.layout import hub_name, satellites
 from entrepot.vault.statements import INSTANT, Statements
-from entrepot.vault.timeline import Timeline
 
 Queries = dict[tuple[str, str], str]  # by check and relation
 
 
-def queries(dialect: Dialect, project: Project, ledger: Ledger) -> Queries:
+def queries(dialect: Dialect, project: Project) -> Queries:
     found: Queries = {}
     for source in project.sources.values():
         found |= _of_source(dialect, source)
@@ -29,13 +26,6 @@ def queries(dialect: Dialect, project: Project, ledger: Ledger) -> Queries:
         found["each live key has one open version, which is its latest row", f"latest.{name}"] = unequal(
             f"SELECT {names(shape.columns)} FROM {history} WHERE inscribed_to IS NULL",
             f"SELECT {names(shape.columns)} FROM {dialect.table('latest', name)}",
-        )
-    for entity, joined in pit.pit_satellites(project).items():
-        stored = f"SELECT {names(pit.pit_columns(joined))} FROM {dialect.table('vault', f'pit_{entity}')}"
-        derived = pit.pit_rows(Timeline(dialect, project), joined)
-        made = ledger.get("follower", f"vault.pit_{entity}")
-        found["equals a rebuild", f"vault.pit_{entity}"] = (
-            unequal(stored, derived) if made else "SELECT 1 AS offends"
         )
     return found
 

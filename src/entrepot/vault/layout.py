@@ -1,9 +1,12 @@
 """Which tables a source has in the vault, and their columns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from entrepot.engines import Dialect
+from entrepot.ledger import Ledger, state
+from entrepot.ledger.state import Layout
 from entrepot.project import Source
 
 ERASED = "_erased"  # a hidden value: the columns that erasure emptied, as ",a,b,"
@@ -77,3 +80,45 @@ def tracking_table(dialect: Dialect, source: Source) -> str:
 
 def hub_name(source: Source) -> str:
     return f"hub_{source.hub}"
+
+
+def table_names(source: Source) -> list[str]:
+    return [*(satellite.name for satellite in satellites(source)), tracking_name(source)]
+
+
+class StoredColumn(NamedTuple):
+    """The settings of a column that decide which values the vault holds."""
+
+    type: str
+    case: str | None
+    pad: int | None
+    pseudonymise: bool
+
+
+def describe_layout(source: Source) -> Layout:
+    """Return all of a source's definition that decides what the vault stores, as the ledger notes it."""
+    return {
+        "key": list(source.key_columns),
+        "columns": {
+            name: list(StoredColumn(c.type, c.case, c.pad, c.pseudonymise))
+            for name, c in source.stored_columns.items()
+        },
+        "satellites": {s.name: sorted(s.values) for s in satellites(source)},
+        "tables": table_names(source),
+        "statements": {
+            "absent": source.absent == "kept",
+            "delivery": source.files and source.delivery,
+            "{part}": source.has_parts,
+            "inscribed_at": source.inscribed_at,
+            "sequence": source.sequence,
+            "deleted": source.deleted and source.deleted.model_dump(mode="json"),
+        },
+    }
+
+
+def is_layout_current(ledger: Ledger, sources: Iterable[Source]) -> bool:
+    """True if the vault's tables fit these sources.
+
+    An edit of the project file reaches them with the next run.
+    """
+    return all(ledger.get(state.LAYOUT[source.name]) == describe_layout(source) for source in sources)

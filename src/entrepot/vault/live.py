@@ -11,7 +11,7 @@ from entrepot.engines import Engine
 from entrepot.ledger import Batch
 from entrepot.project import Project
 from entrepot.sql import differ, names, union
-from entrepot.vault.claims import Claims
+from entrepot.vault.incoming import IncomingRows
 from entrepot.vault.layout import ERASED
 from entrepot.vault.periods import holds_at
 from entrepot.vault.statements import INSTANT, Statements
@@ -24,19 +24,19 @@ class LiveRead:
     project: Project
     batch: Batch
 
-    def adjust(self, claims: Claims) -> None:
-        """Make the batch's claims what is to be stated."""
+    def adjust(self, incoming: IncomingRows) -> None:
+        """Make the batch's incoming what is to be stated."""
         newest, last_batch = self.engine.rows(
             f'SELECT max("until"), max(batch) FROM {self._statements.loads} AS l WHERE stands'
         )[0]
         overtaken = (last_batch or 0) > self.batch.batch
         if self.batch.kind == "snapshot":
-            self._of_snapshot(claims, overtaken)
+            self._of_snapshot(incoming, overtaken)
             return
-        first, last = claims.span()
+        first, last = incoming.span()
         doubtful = first and last and (last > self.batch.delivered_at or (newest and first <= newest))
         if overtaken or doubtful:
-            claims.alter(self._retimed(claims.rows))
+            incoming.alter(self._retimed(incoming.rows))
 
     @property
     def _statements(self) -> Statements:
@@ -50,7 +50,7 @@ class LiveRead:
             JOIN {self._statements.loads} AS l ON l."load" = n._load
             WHERE l.stands"""
 
-    def _of_snapshot(self, claims: Claims, overtaken: bool) -> None:
+    def _of_snapshot(self, incoming: IncomingRows, overtaken: bool) -> None:
         """It lacks the rows marked as deleted. Approved late, it says nothing of keys read since."""
         kept = "NOT _deleted" if self._statements.source.deleted else ""
         if overtaken:
@@ -58,10 +58,12 @@ class LiveRead:
             since = f"SELECT DISTINCT hash_key FROM ({noted}) AS n WHERE batch > {self.batch.batch}"
             since = self.engine.work("read_since", since)
             kept = f"NOT _deleted AND NOT EXISTS (SELECT 1 FROM {since} AS s WHERE s.hash_key = r.hash_key)"
-            unspoken = union(f"SELECT hash_key FROM {keys}" for keys in (since, claims.silent) if keys)
-            claims.silent = self.engine.work("unspoken", unspoken)
+            unspoken = union(
+                f"SELECT hash_key FROM {keys}" for keys in (since, incoming.quarantined_keys) if keys
+            )
+            incoming.quarantined_keys = self.engine.work("unspoken", unspoken)
         if kept:
-            claims.alter(f"SELECT * FROM {claims.rows} AS r WHERE {kept}")
+            incoming.alter(f"SELECT * FROM {incoming.rows} AS r WHERE {kept}")
 
     def _snapshots(self) -> list[tuple[int, datetime]]:
         """The earlier snapshots, back to the last one that speaks of every key."""

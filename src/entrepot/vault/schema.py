@@ -11,10 +11,6 @@ from entrepot.vault.timeline import Timeline
 ViewName = tuple[str, str]
 
 
-def table_names(source: Source) -> list[str]:
-    return [*(satellite.name for satellite in satellites(source)), tracking_name(source)]
-
-
 def create_tables(engine: Engine, source: Source) -> None:
     by_key = Lookup(["hash_key"])
     lookups = [by_key, Lookup(["loaded_at", "_load"], rising=True), Lookup(["_in_order"], where="NOT _first")]

@@ -11,9 +11,9 @@ from entrepot.engines import Engine
 from entrepot.errors import SourceError, UnreadableDelivery, UsageError
 from entrepot.extract.delivery import PROBLEM
 from entrepot.extract.files import sample
-from entrepot.marts.reader import Reader
+from entrepot.outputs.reader import VaultReader
 from entrepot.privacy.anonymity.people import Relation, Route
-from entrepot.privacy.minimising import Minimiser
+from entrepot.privacy.minimiser import Minimiser
 from entrepot.project import Project
 from entrepot.project.releases import SCHEMAS
 from entrepot.project.settings import nearest
@@ -74,7 +74,7 @@ def download_rows(
 
     conditions = ["member = 'known'"] if relation.table.startswith("dim_") and "member" in known else []
     if relation.shape and not include_restricted:
-        reader = Reader.open(engine, project, engine.relations(), "release")
+        reader = VaultReader.open(engine, project, engine.relations(), "release")
         if restricted_keys := reader.concealed(relation.shape):
             key_columns = (
                 column for column in project.shapes[relation.shape].key if column in relation.column_names

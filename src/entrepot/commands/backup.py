@@ -1,0 +1,113 @@
+"""`backup`: one archive with every table as Parquet, the raw batches, and the project file.
+
+It holds none of an engine's own files, so a backup of one engine can be restored on another.
+"""
+
+import hashlib
+import json
+import os
+import tarfile
+from pathlib import Path
+
+from entrepot.commands import steps
+from entrepot.commands.registry import list_outputs
+from entrepot.commands.sessions import open_for_backup
+from entrepot.engines.engine import Relations
+from entrepot.errors import UsageError, WarehouseError
+from entrepot.ledger import Ledger, state
+from entrepot.ledger.ledger import FORMAT
+from entrepot.privacy import encryption
+from entrepot.privacy.log import record
+from entrepot.privacy.restriction import RESTRICTED
+from entrepot.privacy.search import EMPTIED
+from entrepot.project import FILE_NAME, Project
+from entrepot.report import Report
+from entrepot.session import Session
+from entrepot.sql import text
+from entrepot.workspace import Workspace
+
+MANIFEST = "manifest.json"
+_AUDIT_TABLES = ("state", "batches", "loads", "errors", EMPTIED, RESTRICTED)
+
+
+def backup(workspace: Workspace, path: Path) -> Path:
+    """Write a backup to a new file, or to a dated one in a folder. Return its path."""
+    if path.is_dir():
+        path /= f"entrepot-{workspace.now():%Y-%m-%dT%H%M%S}.backup"
+    if path.exists():
+        raise UsageError(f"{path} exists, and a backup never overwrites. Give a new name, or a folder.")
+    with open_for_backup(workspace) as session, workspace.scratch() as scratch:
+        steps.refresh_outputs(session, report := Report())
+        for output in list_outputs(session.project, session.ledger):
+            if (
+                output.in_warehouse and output.name in report.failures
+            ):  # a restore derives it from this project file
+                why = report.failures[output.name]
+                raise WarehouseError(f"No backup was made, as the {output.name} cannot be derived. {why}")
+        record(workspace, "backup")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(path.name + ".partial")
+        encrypting = bool(workspace.project.privacy.encryption_key)
+        try:
+            _write_archive(session, scratch, scratch / "plain" if encrypting else partial)
+            with partial.open("ab" if not encrypting else "wb") as written:
+                if encrypting:
+                    with (scratch / "plain").open("rb") as plain:
+                        encryption.encrypt(workspace.project, plain, written)
+                written.flush()
+                os.fsync(written.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    return path
+
+
+def _write_archive(session: Session, scratch: Path, archive_path: Path) -> None:
+    engine, ledger, workspace = session.engine, session.ledger, session.workspace
+    tables = [
+        relation
+        for relation, kind in list_owned_relations(session.project, ledger).items()
+        if kind == "table"
+    ]
+    digests = {}
+    with tarfile.open(archive_path, "w") as archive:
+
+        def add(file: Path, name: str) -> None:
+            digests[name] = digest_file(file)
+            archive.add(file, name)
+
+        add(workspace.folder / workspace.file_name, FILE_NAME)
+        for number, table in enumerate(tables):
+            workspace.progress.step(f"Copying {'.'.join(table)}", number, len(tables))
+            with session.transaction():
+                rows = engine.fetch("copy", f"SELECT * FROM {engine.dialect.table(*table)}")
+                engine.local.execute(f"COPY (FROM {rows}) TO {text(str(scratch / 'table'))} (FORMAT parquet)")
+            add(scratch / "table", f"tables/{number}.parquet")
+        for batch in ledger.batches("raw IS NOT NULL"):
+            add(session.raw.open(batch).path, f"raw/{batch.source}/{batch.raw}")
+        manifest = {
+            "format": FORMAT,
+            "made_at": workspace.now().isoformat(),
+            "tables": tables,
+            "files": digests,
+            "journal": ledger.get(state.JOURNAL_APPLIED),
+        }
+        (scratch / MANIFEST).write_text(json.dumps(manifest))
+        archive.add(scratch / MANIFEST, MANIFEST)
+
+
+def list_owned_relations(project: Project, ledger: Ledger) -> Relations:
+    """Return the tables and views that Entrepot made. Users may keep their own beside them."""
+    views = ledger.get(state.VIEWS)
+    made = {
+        *(f"audit.{name}" for name in _AUDIT_TABLES),
+        *(f"vault.{name}" for layout in ledger.all(state.LAYOUT).values() for name in layout["tables"]),
+        *(views["digests"] if views else ()),
+        *(label for output in list_outputs(project, ledger) for label in output.list_tables(ledger)),
+    }
+    return {place: kind for place, kind in ledger.engine.relations().items() if ".".join(place) in made}
+
+
+def digest_file(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()

@@ -1,0 +1,130 @@
+"""One batch, for a person to decide on: its bad rows as they were delivered, and what it would change."""
+
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from entrepot.commands.review import preview
+from entrepot.commands.sessions import open_for_read
+from entrepot.extract.delivery import PROBLEM, TEXT
+from entrepot.ledger import Batch
+from entrepot.privacy.masking import mask, masked_columns
+from entrepot.project.columns import Column
+from entrepot.session import Session
+from entrepot.sql import names
+from entrepot.staging.headers import match_headers, steering_names
+from entrepot.staging.raw import LINE
+from entrepot.workspace import Workspace
+
+PAGE = 25  # rows
+
+
+class Cell(NamedTuple):
+    value: object
+    mark: str = ""  # "error", "warning" or "changed"
+
+
+class Fault(NamedTuple):
+    column: str | None  # several are parted by ", "
+    problem: str
+    severity: str
+    value: object
+
+
+@dataclass(frozen=True)
+class Row:
+    label: int | str  # its line, or the kind of change
+    cells: list[Cell]
+    faults: list[Fault] = field(default_factory=list)
+    text: object = None  # of a malformed record, as it came
+
+
+@dataclass(frozen=True)
+class Sheet:
+    headers: list[str]
+    rows: list[Row]
+    total: int
+    personal: bool  # some of its values are masked, unless they were asked for
+
+
+def bad_rows(session: Session, batch: Batch, page: int, *, reveal: bool) -> Sheet:
+    """In a project with people, nobody knows what undeclared columns and malformed records hold."""
+    project, local = session.project, session.engine.local
+    total, listed = _faults(session, batch, page)
+    source = project.sources.get(batch.source)
+    if not listed or source is None:
+        return Sheet([], [], 0, False)
+    declared = dict.fromkeys(steering_names(source), Column()) | source.columns
+    plain = declared.keys() - masked_columns(project, source.name)
+    hiding = bool(project.kinds) and not reveal
+    headers: dict[str, str] = {}
+    serves: dict[str, str] = {}  # by column of the raw batch, the declared one
+    delivered: dict[int, dict[str, Any]] = {}
+    if batch.raw:
+        raw = session.raw.open(batch)
+        headers = dict(raw.header)
+        for name, found in match_headers(source, raw, declared).found.items():
+            if serves.get(found, name) in plain:  # of two that share a header, the personal one counts
+                serves[found] = name
+        select = f"SELECT {names([LINE, *headers, *raw.marks])} FROM {raw.scan(local)}"
+        select += f" WHERE {LINE} IN ({', '.join(map(str, listed))})"
+        delivered = {row[LINE]: row for row in local.sql(select).to_arrow_table().to_pylist()}
+    rows, doubtful = [], False
+    for line, faults in listed.items():
+        record = delivered.get(line, {})
+        marks = {name: fault.severity for fault in faults for name in _blamed(fault)}
+        cells = [
+            Cell(
+                mask(record[column], hiding and bool(record.get(PROBLEM) or serves.get(column) not in plain)),
+                marks.get(serves.get(column, ""), ""),
+            )
+            for column in (headers if record and not record.get(TEXT) else ())
+        ]
+        unknown = [not fault.column or not plain.issuperset(_blamed(fault)) for fault in faults]
+        shown = [f._replace(value=mask(f.value, hiding and u)) for f, u in zip(faults, unknown, strict=True)]
+        rows.append(Row(line, cells, shown, mask(record.get(TEXT), hiding)))
+        doubtful |= any(unknown)
+    personal = bool(project.kinds) and (doubtful or any(serves.get(c) not in plain for c in headers))
+    return Sheet(list(headers.values()), rows, total, personal)
+
+
+def _blamed(fault: Fault) -> list[str]:
+    return fault.column.split(", ") if fault.column else []
+
+
+def _faults(session: Session, batch: Batch, page: int) -> tuple[int, dict[int, list[Fault]]]:
+    """How many lines have a fault, and those of one page. A line's errors come after its warnings."""
+    if not (batch.errors or batch.warnings or batch.status == "rejected"):
+        return 0, {}
+    open_faults = f"""
+        SELECT coalesce(line, 0) AS line, "column", problem, severity, value
+        FROM {session.ledger.table("errors")} WHERE batch = {batch.batch} AND released_by IS NULL"""
+    total = session.engine.value(f"SELECT count(DISTINCT line) FROM ({open_faults}) AS f")
+    lines = session.engine.rows(f"""
+        SELECT line FROM ({open_faults}) AS f GROUP BY line
+        ORDER BY min(severity), line LIMIT {PAGE} OFFSET {(page - 1) * PAGE}""")
+    if not lines:
+        return total, {}
+    found = session.engine.rows(f"""
+        SELECT * FROM ({open_faults}) AS f WHERE line IN ({", ".join(str(line) for (line,) in lines)})
+        ORDER BY line, severity DESC, "column", problem""")
+    by_line = {line: [Fault(*row[1:]) for row in rows] for line, rows in groupby(found, lambda row: row[0])}
+    return total, {line: by_line[line] for (line,) in lines}
+
+
+def changes(workspace: Workspace, number: int, *, reveal: bool) -> Sheet:
+    """A sample of what a held batch would do. A changed row follows the one that it would replace."""
+    with open_for_read(workspace) as session:
+        source = workspace.project.source(session.ledger.batch(number).source)
+    sample, personal = preview(workspace, number), masked_columns(workspace.project, source.name)
+    headers, rows = sample.column_names[1:], []
+    was: list[object] | None = None
+    for change, *values in zip(*(column.to_pylist() for column in sample.columns), strict=True):
+        before = was if was and change == "changed" else values
+        cells = [
+            Cell(mask(value, header in personal and not reveal), "changed" if value != old else "")
+            for header, value, old in zip(headers, values, before, strict=True)
+        ]
+        rows.append(Row(change, cells))
+        was = values if change == "was" else None
+    return Sheet(headers, rows, len(rows), bool(personal))

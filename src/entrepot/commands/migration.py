@@ -1,0 +1,135 @@
+"""Migrating the vault's tables and views to an edited project file."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+from entrepot.commands import applied_project
+from entrepot.commands.schema_changes import SchemaChange, find_changes
+from entrepot.errors import ProjectError
+from entrepot.ledger import state
+from entrepot.project import Project
+from entrepot.session import Session
+from entrepot.staging.past_settings import extract_parse_settings
+from entrepot.vault import schema
+from entrepot.vault.layout import describe_layout, satellites
+
+_VIEWS_VERSION = 2  # raise it when the SQL of the views changes, so that warehouses get the new ones
+
+
+@dataclass(frozen=True)
+class Options:
+    confirmed: bool = False  # a person has accepted what the edit loses
+    replay: bool = False  # rebuild the whole vault from the raw batches
+    reread: bool = False  # in a replay, parse numbers, dates and file names with today's settings
+
+
+def plan(session: Session, options: Options) -> list[SchemaChange]:
+    """Return the changes to make. Refuse an edit that loses history, unless it is confirmed."""
+    changes = {change.source: change for change in find_changes(session)}
+    if (lost := [loss for change in changes.values() for loss in change.losses]) and not options.confirmed:
+        advice = [
+            "Nothing was changed. Take the edit back, or confirm it: `entrepot migrate --yes`.",
+            "`entrepot backup` first keeps the warehouse as it is.",
+        ]
+        raise ProjectError("\n".join([*lost, *advice]))
+    for name, source in session.project.sources.items() if options.replay else ():
+        change = changes.setdefault(
+            name, SchemaChange(name, describe_layout(source), describe_layout(source))
+        )
+        change.replay = True
+        change.sentences.append(f"The vault of {name} is replayed from its raw batches.")
+    return list(changes.values())
+
+
+def apply(session: Session, changes: list[SchemaChange], options: Options) -> list[str]:
+    """Make the planned changes. Return what was done, in sentences."""
+    update_schema(session, changes, reread=options.reread)
+    if not session.dry_run:
+        for removed in (change.source for change in changes if change.new is None):
+            for file in session.workspace.home("raw", removed).glob("*"):
+                file.unlink()
+        applied_project.keep(session.workspace)
+    return [sentence for change in changes for sentence in [*change.losses, *change.sentences]]
+
+
+def update_schema(session: Session, changes: list[SchemaChange], *, reread: bool = False) -> None:
+    """Make the vault's tables and views what the project file says, in one transaction."""
+    ledger, engine, project = session.ledger, session.engine, session.project
+    edited = [s for s in project.sources.values() if ledger.get(state.PARSE_SETTINGS[s.fingerprint]) is None]
+    saved = ledger.get(state.VIEWS) or state.Views(model=None, digests={})
+    if not changes and not edited and saved["model"] == _fingerprint_views(project):
+        return
+    from entrepot.staging.checks import vet_checks
+
+    views = schema.views(engine.dialect, project)
+    digests = {".".join(name): _digest_text(select) for name, select in views.items()}
+    with session.transaction():
+        for source in edited:
+            vet_checks(source)
+            ledger.put(state.PARSE_SETTINGS[source.fingerprint], extract_parse_settings(source))
+        # A view that can stay does, with its grants and whatever users have built on it.
+        dropped = [engine.dialect.table("vault", table) for change in changes for table in change.dropped]
+        kept = set()
+        for name, select in views.items():  # each comes after those that it reads
+            unchanged = saved["digests"].get(".".join(name)) == digests[".".join(name)]
+            if unchanged and not any(relation in select for relation in dropped):
+                kept.add(name)
+            else:
+                dropped.append(engine.dialect.table(*name))
+        going = {
+            (where, name) for where, _, name in (label.partition(".") for label in saved["digests"])
+        } - kept
+        for name in schema.dropping_order(dict.fromkeys(going, "view")):
+            engine.drop(*name)
+        _alter_tables(session, changes, reread)
+        for name in (name for name in views if name not in kept):
+            engine.create_view(*name, views[name])
+        _comment_views(session)
+        ledger.put(state.VIEWS, state.Views(model=_fingerprint_views(project), digests=digests))
+
+
+def _alter_tables(session: Session, changes: list[SchemaChange], reread: bool) -> None:
+    engine, ledger, project = session.engine, session.ledger, session.project
+    recreated = []
+    for change in changes:
+        source = project.sources.get(change.source)
+        if source and change.added and not change.replay:
+            for satellite in satellites(source):
+                for column in (c for c in change.added if c in satellite.values):
+                    engine.add_column("vault", satellite.name, column, satellite.values[column])
+        else:
+            for table in change.dropped:
+                engine.drop("vault", table)
+            if source:
+                schema.create_tables(engine, source)
+                recreated.append(source)
+            else:
+                ledger.remove_source(change.source)
+        ledger.put(state.LAYOUT[change.source], change.new)
+    for source in (source for source in recreated if ledger.last_load([source.name])):
+        from entrepot.load.replay import replay
+
+        replay(session, source, reread=reread)
+        ledger.invalidate(source.name)
+
+
+def _comment_views(session: Session) -> None:
+    project = session.project
+    for name, shape in project.shapes.items():
+        described = project.sources.get(name) or project.entities.get(name)
+        columns = {n: column.description for n, column in shape.columns.items() if column.description}
+        for where in ("latest", "history"):
+            session.engine.describe(where, name, described.description if described else None, columns)
+
+
+def _fingerprint_views(project: Project) -> str:
+    """Return a fingerprint that changes whenever a view might."""
+    entities = {name: entity.model_dump(mode="json") for name, entity in project.entities.items()}
+    sources = [source.fingerprint for source in project.sources.values()]
+    return _digest_text(json.dumps([_VIEWS_VERSION, sources, entities]))
+
+
+def _digest_text(text: str) -> str:
+    """Unlike `fingerprint`, hash the bare text. If these digests changed, views would lose their grants."""
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

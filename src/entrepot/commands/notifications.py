@@ -1,0 +1,112 @@
+"""The end of a run: notifications and lineage events. One that cannot be sent fails no load."""
+
+import json
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from entrepot.commands.status import deliveries, is_stale
+from entrepot.errors import EntrepotError
+from entrepot.integrations import channels
+from entrepot.ledger import state
+from entrepot.project.integrations import Notify, OpenLineage
+from entrepot.report import Report
+from entrepot.secrets import redact
+from entrepot.session import Session
+from entrepot.words import count
+
+Event = dict[str, Any]
+
+
+def announce(session: Session, report: Report, started: datetime) -> None:
+    project = session.project
+    failures: dict[str, str] = {}
+    if project.openlineage:
+        failures |= _send(
+            session, "lineage events", partial(_emit, session, project.openlineage, report, started)
+        )
+    if project.notify:
+        failures |= _notify(session, project.notify, dict(_events(session, report)))
+    report.failures |= failures
+
+
+def _send(session: Session, what: str, sending: Callable[[], None]) -> dict[str, str]:
+    with session.engine.released():
+        try:
+            sending()
+        except (EntrepotError, OSError) as error:
+            return {what: redact(str(error))}
+    return {}
+
+
+def _events(session: Session, report: Report) -> Iterator[tuple[str, Event]]:
+    """All that is wrong now, each under a name that lasts as long as it does.
+
+    File names, reasons and servers' messages could name a person, so they stay in `entrepot status`.
+    """
+    for batch in report.stopped:
+        status = "quarantined" if batch.status == "loaded" else batch.status
+        what = f"has {count(batch.pending, 'bad row')}" if batch.status == "loaded" else f"is {batch.status}"
+        day = f"{batch.delivered_at.astimezone(session.project.zone):%Y-%m-%d}"
+        facts = {"source": batch.source, "batch": batch.batch, "rows": batch.rows, "errors": batch.errors}
+        yield (
+            f"{status} {batch.batch}",
+            {"event": status, **facts, "text": f"{batch.source}: batch {batch.batch}, of {day}, {what}."},
+        )
+    failed = [name for name, contact in session.ledger.all(state.LAST_CONTACT).items() if contact["failure"]]
+    for name in dict.fromkeys([*failed, *report.failures]):
+        yield (
+            f"failed {name}",
+            {"event": "failed", "source": name, "text": f"{name}: the last run failed on it."},
+        )
+    totals = deliveries(session)
+    for name, source in session.project.sources.items():
+        if is_stale(session, source, totals[name].last):
+            text = f"{name}: nothing has come within its declared freshness."
+            yield f"stale {name}", {"event": "stale", "source": name, "text": text}
+
+
+def _notify(session: Session, settings: Notify, events: dict[str, Event]) -> dict[str, str]:
+    """Each channel remembers what it has told, until that is over. The next run tells what it could not."""
+    name = settings.name or session.workspace.folder.name
+    failures: dict[str, str] = {}
+    for channel in ("email", "webhook"):
+        told = [key for key in session.ledger.get(state.NOTIFIED[channel]) or [] if key in events]
+        news = [event for key, event in events.items() if key not in told]
+        if news and getattr(settings, channel):
+            failure = _send(session, f"{channel} notification", partial(_tell, settings, channel, name, news))
+            told = told if failure else list(events)
+            failures |= failure
+        with session.transaction():
+            session.ledger.put(state.NOTIFIED[channel], told or None)
+    return failures
+
+
+def _tell(settings: Notify, channel: str, name: str, news: list[Event]) -> None:
+    lines = [event["text"] for event in news]
+    text = "\n".join([*lines, "", "`entrepot status` tells why, and what to do."])
+    if channel == "email" and settings.email:
+        subject = lines[0] if len(lines) == 1 else f"{len(lines)} things need you"
+        channels.mail(settings.email, f"[{name}] {subject}", text)
+    elif settings.webhook:
+        channels.post(settings.webhook, {"project": name, "text": f"[{name}] {text}", "events": news})
+
+
+def _emit(session: Session, settings: OpenLineage, report: Report, started: datetime) -> None:
+    from entrepot.integrations.openlineage import Events
+
+    workspace, ended = session.workspace, session.workspace.now()
+    builder = Events(workspace, settings.namespace)
+    events: list[Event] = []
+    for name, source in session.project.sources.items():
+        statuses = {batch.status for batch in report.batches if batch.source == name} - {"discarded"}
+        if statuses or name in report.failures:
+            failed = name in report.failures or not statuses & {"loaded", "replaced", "undone"}
+            events += builder.of_load(source, started, ended, failed=failed)
+    events += builder.of_derived(report.derived, started, ended)
+    if settings.file and events:
+        with (workspace.folder / settings.file).open("a", encoding="utf-8") as file:
+            file.writelines(json.dumps(event) + "\n" for event in events)
+    for event in events if settings.url else []:
+        channels.post(settings.url or "", event, settings.token)

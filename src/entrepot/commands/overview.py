@@ -1,0 +1,102 @@
+"""The state of the loads at a glance. It reads only the ledger, so its cost does not grow with the vault."""
+
+from dataclasses import dataclass, field
+from datetime import date, datetime
+
+from entrepot.commands import schema_changes
+from entrepot.commands.status import deliveries, get_last_failure, is_stale
+from entrepot.ledger import Batch, Ledger, state
+from entrepot.ledger.batches import NEEDS_A_PERSON, STOPPED
+from entrepot.session import Session
+
+_MOST_STOPPED = 10
+_MOST_DAYS = 30
+_PAGE = 50
+
+
+@dataclass(frozen=True)
+class Day:
+    day: date
+    loaded: int  # rows
+    stopped: int  # rows of batches that wait for a person
+    read: int  # rows, of batches since replaced or set aside too
+    errors: int
+
+
+@dataclass(frozen=True)
+class SourceSummary:
+    source: str
+    last_delivery: datetime | None = None  # of a loaded batch
+    stale: bool = False
+    stopped: int = 0
+    failure: str | None = None
+    days: list[Day] = field(default_factory=list)  # the latest that had a delivery
+
+
+@dataclass(frozen=True)
+class ProjectSummary:
+    sources: list[SourceSummary]
+    stopped: list[Batch] = field(default_factory=list)  # the latest of them
+    last_load: datetime | None = None
+    behind: dict[str, str] = field(default_factory=dict)  # marts, documents or exports, and why they failed
+    losses: list[str] = field(default_factory=list)  # of an edit that stops every run
+
+    @property
+    def all_stopped(self) -> int:
+        return sum(pulse.stopped for pulse in self.sources)
+
+
+def glance(session: Session) -> ProjectSummary:
+    ledger, totals, days, pulses = session.ledger, deliveries(session), _days(session.ledger), []
+    counts = f"SELECT source, count(*) FROM {ledger.table('batches')} WHERE {NEEDS_A_PERSON} GROUP BY source"
+    stopped = dict(session.engine.rows(counts))
+    for name, source in session.project.sources.items():
+        last, failure = totals[name].last, get_last_failure(session, name)
+        stale = is_stale(session, source, last)
+        pulses.append(SourceSummary(name, last, stale, stopped.get(name, 0), failure, days.get(name, [])))
+    latest = _latest(ledger, NEEDS_A_PERSON, _MOST_STOPPED)
+    return ProjectSummary(
+        pulses,
+        latest,
+        ledger.last_load(),
+        ledger.get(state.OUTPUT_FAILURES) or {},
+        schema_changes.list_losses(session),
+    )
+
+
+def _days(ledger: Ledger) -> dict[str, list[Day]]:
+    rows = ledger.engine.rows(f"""
+        WITH dated AS (
+            SELECT source, CAST(delivered_at AS DATE) AS on_day, status, "rows", errors
+            FROM {ledger.table("batches")}
+        ),
+        days AS (
+            SELECT source, on_day,
+                sum(CASE WHEN status = 'loaded' THEN "rows" ELSE 0 END) AS loaded,
+                sum(CASE WHEN status IN {STOPPED} THEN "rows" ELSE 0 END) AS stopped,
+                sum("rows") AS all_rows, sum(errors) AS errors,
+                row_number() OVER (PARTITION BY source ORDER BY on_day DESC) AS from_end
+            FROM dated GROUP BY source, on_day
+        )
+        SELECT source, on_day, loaded, stopped, all_rows, errors
+        FROM days WHERE from_end <= {_MOST_DAYS} ORDER BY on_day""")
+    found: dict[str, list[Day]] = {}
+    for source, day, *counts in rows:
+        found.setdefault(source, []).append(Day(day, *map(int, counts)))
+    return found
+
+
+def listing(ledger: Ledger, source: str, status: str, before: int | None) -> tuple[list[Batch], bool]:
+    """A page of batches, the latest first, and whether there are older ones. "stopped" counts as a status."""
+    tests = [f"source = {ledger.literal(source)}"] if source else ["TRUE"]
+    if status:
+        tests.append(NEEDS_A_PERSON if status == "stopped" else f"status = {ledger.literal(status)}")
+    if before:
+        tests.append(f"batch < {before}")
+    found = _latest(ledger, " AND ".join(tests), _PAGE + 1)
+    return found[:_PAGE], len(found) > _PAGE
+
+
+def _latest(ledger: Ledger, where: str, most: int) -> list[Batch]:
+    chosen = f"SELECT batch FROM {ledger.table('batches')} WHERE {where} ORDER BY batch DESC LIMIT {most}"
+    return ledger.batches(f"batch IN (SELECT batch FROM ({chosen}) AS chosen)")[::-1]

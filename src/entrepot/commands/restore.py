@@ -1,0 +1,163 @@
+"""`restore`: going back to a backup, and applying the erasures made since."""
+
+import json
+import shutil
+import tarfile
+import tempfile
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from entrepot.commands import applied_project, migration, schema_changes, steps
+from entrepot.commands.backup import MANIFEST, digest_file, list_owned_relations
+from entrepot.commands.privacy import give_up_journal
+from entrepot.commands.registry import list_outputs
+from entrepot.commands.sessions import open_for_restore, open_for_write
+from entrepot.engines import Engine
+from entrepot.errors import ProjectError, UsageError, WarehouseError
+from entrepot.ledger import Ledger, state
+from entrepot.ledger.ledger import FORMAT
+from entrepot.outputs import runner
+from entrepot.privacy import encryption
+from entrepot.privacy.journal import Journal
+from entrepot.privacy.log import record
+from entrepot.project import FILE_NAME, Project, read_project
+from entrepot.report import Report
+from entrepot.sql import file_name
+from entrepot.vault.schema import dropping_order
+from entrepot.workspace import Workspace
+
+_TYPES = {"VARCHAR": "text", "BIGINT": "integer", "INTEGER": "int32", "DOUBLE": "float", "UUID": "hash"}
+_TYPES |= {"TIMESTAMP WITH TIME ZONE": "timestamp"}
+
+
+def restore(
+    workspace: Workspace, path: Path, *, overwrite: bool = False, without_journal: bool = False
+) -> Report:
+    """Replace the warehouse by a backup. With `overwrite`, do so even if it holds data."""
+    with workspace.lock(), workspace.scratch() as scratch:
+        manifest = _unpack(workspace, path, scratch)
+        if from_nothing := not workspace.project.sources:
+            workspace.project = _adopt_project(workspace.project, read_project(scratch / FILE_NAME))
+        made_at = datetime.fromisoformat(manifest["made_at"]).astimezone(workspace.project.zone)
+        named, journal = f"the backup of {made_at.isoformat(' ', 'seconds')}", Journal(workspace)
+        seal = manifest["journal"]
+        journal_lost = bool(seal or workspace.project.kinds) and not journal.is_sound(seal)
+        if journal_lost and not without_journal:
+            raise UsageError(
+                f"The journal of erasures in {journal.folder} is missing or older than this "
+                "backup, so people who were erased could come back. Put the current journal there. "
+                "If it is lost for good, accept that with --without-journal. Nothing was changed."
+            )
+        with workspace.connect("write") as engine:
+            ledger = Ledger(engine)
+            if ledger.exists() and ledger.last_batch() and not (overwrite or ledger.get(state.RESTORING)):
+                raise UsageError(
+                    f"The warehouse holds data, which would give way to {named}. "
+                    "Confirm that with --yes. Nothing was changed."
+                )
+            if from_nothing:
+                shutil.copyfile(scratch / FILE_NAME, workspace.folder / workspace.file_name)
+            _restore_tables(workspace, engine, scratch, manifest)
+            for file in (scratch / "raw").glob("*/*"):
+                file.replace(workspace.make("raw", file.parent.name) / file.name)
+            with engine.transaction():
+                Ledger(engine).put(state.RESTORING, None)
+        record(workspace, "restore")
+    if journal_lost:
+        give_up_journal(workspace)
+    report = Report(alterations=[f"Restored {named}."])
+    with open_for_write(workspace) as session:  # which applies the erasures since, and today's project file
+        stale = steps.refresh_outputs(session, report)
+        runner.purge_all(session, list_outputs(session.project, session.ledger), report, stale)
+    return report
+
+
+def _adopt_project(given: Project, then: Project) -> Project:
+    """Return the backup's project in place of one with no sources, unless it names another warehouse."""
+    for setting in ("warehouse", "prefix", "catalog"):
+        if setting in given.model_fields_set and getattr(given, setting) != getattr(then, setting):
+            raise UsageError(
+                "The project file has no sources, so the backup's would replace it, and that has another "
+                f"`{setting}`. Write the whole project file, with the `{setting}` you want. "
+                "Nothing was changed."
+            )
+    return then
+
+
+def _unpack(workspace: Workspace, path: Path, scratch: Path) -> dict[str, Any]:
+    damaged = UsageError(f"{path} is not a whole backup of Entrepot's. Try another. Nothing was changed.")
+    if not path.is_file():
+        raise UsageError(f"There is no file {path}. Name one that `entrepot backup` wrote.")
+    with path.open("rb") as given, tempfile.TemporaryFile(dir=scratch) as plain:
+        encrypted = given.read(len(encryption.MAGIC)) == encryption.MAGIC
+        given.seek(0)
+        if encrypted:
+            encryption.decrypt(workspace.project, given, plain)
+            plain.seek(0)
+        try:
+            with tarfile.open(fileobj=plain if encrypted else given) as archive:
+                archive.extractall(scratch, filter="data")
+            manifest: dict[str, Any] = json.loads((scratch / MANIFEST).read_text())
+            if manifest["format"] > FORMAT:
+                raise WarehouseError(
+                    f"{path} was made by a newer Entrepot. Upgrade Entrepot. Nothing was changed."
+                )
+            if any(digest_file(scratch / name) != digest for name, digest in manifest["files"].items()):
+                raise damaged
+        except (tarfile.TarError, FileNotFoundError, ValueError, KeyError):
+            raise damaged from None
+    return manifest
+
+
+def _restore_tables(workspace: Workspace, engine: Engine, scratch: Path, manifest: dict[str, Any]) -> None:
+    """Create the tables of the backup's project, with this engine's types and indexes, and fill them."""
+    project = applied_project.stored_like(workspace.project, read_project(scratch / FILE_NAME))
+    then = replace(workspace, project=project)
+    with engine.transaction():
+        surviving = {}
+        if (old := Ledger(engine)).exists():
+            surviving = {
+                kind[name]: note for kind in state.SURVIVE_RESTORE for name, note in old.all(kind).items()
+            }
+            for relation in dropping_order(list_owned_relations(project, old)):
+                engine.drop(*relation)
+        session = open_for_restore(then, engine)
+        session.ledger.create()
+        migration.update_schema(session, schema_changes.find_changes(session))
+        for output in list_outputs(project, session.ledger):
+            if output.in_warehouse:
+                runner.refresh(session, output)
+        for number, (schema, name) in enumerate(manifest["tables"]):
+            present = engine.relations().get((schema, name))
+            workspace.progress.step(f"Restoring {schema}.{name}", number, len(manifest["tables"]))
+            select = f"SELECT * FROM read_parquet({file_name(scratch / 'tables' / f'{number}.parquet')})"
+            columns = {row[0]: row[1] for row in engine.local.execute(f"DESCRIBE {select}").fetchall()}
+            if present:
+                engine.execute(f"DELETE FROM {engine.dialect.table(schema, name)}")
+            else:
+                engine.create_table(
+                    schema, name, {c: _TYPES.get(kind, kind.lower()) for c, kind in columns.items()}
+                )
+            engine.append(
+                engine.dialect.table(schema, name),
+                list(columns),
+                f"SELECT * FROM {engine.receive('copy', select)}",
+            )
+        session = open_for_restore(workspace, engine)
+        ledger = session.ledger
+        if losses := schema_changes.list_losses(session):
+            advice = (
+                "Take that edit back, or move the project file away to get the backup's. Nothing was changed."
+            )
+            raise ProjectError(
+                "\n".join(["The project file has been edited since the backup.", *losses, advice])
+            )
+        for note, value in surviving.items():
+            ledger.put(note, value)
+        ledger.put(state.RESTORING, True)
+        if views := ledger.get(state.VIEWS):  # the backup may be of another engine, with other SQL
+            ledger.put(state.VIEWS, state.Views(model=None, digests=views["digests"]))
+        for source in ledger.all(state.LAYOUT):
+            ledger.invalidate(source)  # exports and Redis are now ahead of the vault

@@ -1,0 +1,124 @@
+"""How the project file differs from what the vault stores, and what following it would lose."""
+
+from dataclasses import dataclass, field
+
+from entrepot.ledger import state
+from entrepot.session import Session
+from entrepot.vault.layout import StoredColumn, describe_layout
+
+
+@dataclass
+class SchemaChange:
+    """The change of one source. It has no `old` layout if it is new, and no `new` one if it was removed."""
+
+    source: str
+    old: state.Layout | None
+    new: state.Layout | None
+    sentences: list[str] = field(default_factory=list)  # on the changes that lose nothing
+    losses: list[str] = field(default_factory=list)  # on those that a person must confirm
+    added: list[str] = field(default_factory=list)  # columns
+    replay: bool = False  # its vault must be rebuilt from the raw batches
+
+    @property
+    def dropped(self) -> list[str]:
+        """The tables that are dropped, for good or to be created again."""
+        return [] if not self.old or (self.added and not self.replay) else self.old["tables"]
+
+
+def find_changes(session: Session, *, read_raw: bool = True) -> list[SchemaChange]:
+    """Return a change for each source that differs.
+
+    With `read_raw`, look for new columns in the raw batches.
+    """
+    stored, sources = session.ledger.all(state.LAYOUT), session.project.sources
+    found = []
+    for name in dict.fromkeys([*stored, *sources]):
+        change = SchemaChange(
+            name, stored.get(name), describe_layout(sources[name]) if name in sources else None
+        )
+        if change.old == change.new:
+            continue
+        if change.old and change.new and session.ledger.last_load([name]):
+            _describe_edit(change, change.old, change.new)
+            if read_raw and change.added:
+                _describe_backfill(session, change)
+        elif not change.new and (
+            session.ledger.last_load([name]) or session.ledger.batches("raw IS NOT NULL", source=name)
+        ):
+            _describe_removal(session, change)
+        found.append(change)
+    return found
+
+
+def list_losses(session: Session) -> list[str]:
+    """Return what an edit of the project file would drop.
+
+    No run loads anything until a person confirms it.
+    """
+    return [loss for change in find_changes(session, read_raw=False) for loss in change.losses]
+
+
+def _describe_removal(session: Session, change: SchemaChange) -> None:
+    name = change.source
+    change.losses.append(f"The source {name} is gone: its history and raw batches would be dropped.")
+    if slot := (session.ledger.get(state.POSITION[name]) or {}).get("slot"):
+        change.losses.append(f"Its slot {slot} would go on holding log: first `entrepot release {name}`.")
+
+
+def _describe_edit(change: SchemaChange, old: state.Layout, new: state.Layout) -> None:
+    name = change.source
+    if old["key"] != new["key"]:
+        change.losses.append(
+            f"The key of {name} changes from {', '.join(old['key'])} to {', '.join(new['key'])}."
+        )
+    for column in old["columns"]:
+        if column not in new["columns"]:
+            change.losses.append(f"{name}.{column} is gone: its history would be dropped.")
+            continue
+        before, after = StoredColumn(*old["columns"][column]), StoredColumn(*new["columns"][column])
+        if after.pseudonymise != before.pseudonymise:
+            change.losses.append(f"pseudonymise changes on {name}.{column}, and with it all its past values.")
+        elif (after.case, after.pad) != (before.case, before.pad):
+            change.losses.append(
+                f"{name}.{column} is normalised differently, which may merge keys or versions."
+            )
+        elif after.type != before.type:
+            safe = column not in new["key"] and _is_widening(before.type, after.type)
+            sentence = f"{name}.{column} changes from {before.type} to {after.type}."
+            (change.sentences if safe else change.losses).append(sentence)
+    for setting, value in old["statements"].items():
+        if new["statements"][setting] != value:
+            change.losses.append(f"{setting} changes on {name}, and with it what past deliveries state.")
+    change.added = [column for column in new["columns"] if column not in old["columns"]]
+    kept = {
+        table: [c for c in columns if c not in change.added] for table, columns in new["satellites"].items()
+    }
+    if kept != old["satellites"] and not change.losses:
+        change.sentences.append(f"The columns of {name} are split over satellites differently.")
+    change.replay = bool(change.losses or change.sentences)
+
+
+def _describe_backfill(session: Session, change: SchemaChange) -> None:
+    from entrepot.load.replay import find_delivered_columns
+
+    delivered = find_delivered_columns(session, session.project.sources[change.source], change.added)
+    change.replay |= bool(delivered)
+    for column in change.added:
+        filled = (
+            "is filled from the raw batches that had it" if column in delivered else "no raw batch had it"
+        )
+        change.sentences.append(f"{change.source}.{column} is new, and {filled}.")
+
+
+def _is_widening(before: str, after: str) -> bool:
+    """True if every value of the type `before` is also one of the type `after`."""
+
+    def count_digits(kind: str) -> tuple[int, int]:
+        precision, scale = map(int, kind[len("decimal(") : -1].split(","))
+        return precision - scale, scale
+
+    if not after.startswith("decimal"):
+        return after == "text"
+    if before.startswith("decimal"):
+        return all(a >= b for a, b in zip(count_digits(after), count_digits(before), strict=True))
+    return before == "integer"

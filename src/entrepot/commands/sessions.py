@@ -1,0 +1,169 @@
+"""The ways to open the warehouse. Every command comes in through one of them.
+
+That makes this the place where erasure is enforced: no command reads or hands out rows while the journal
+lists someone whom the warehouse may still show. Each function here finishes that erasure first, or refuses.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from entrepot.commands import applied_project, migration, schema_changes, steps
+from entrepot.commands.heartbeat import beating
+from entrepot.commands.upgrade import upgrade
+from entrepot.engines import Engine
+from entrepot.errors import ProjectError, UsageError, WarehouseError
+from entrepot.ledger import Ledger, state
+from entrepot.ledger.ledger import FORMAT
+from entrepot.privacy import pending, storage
+from entrepot.privacy.encryption import raw_key
+from entrepot.report import Report
+from entrepot.session import Session
+from entrepot.staging.raw_store import RawStore
+from entrepot.workspace import Workspace
+
+
+class NothingLoaded(UsageError):
+    def __init__(self) -> None:
+        super().__init__("Nothing has been loaded yet. Start with `entrepot run`.")
+
+
+@contextmanager
+def open_for_read(workspace: Workspace) -> Iterator[Session]:
+    """Open without the lock. If an upgrade or an erasure is due, that is done first, as a writer."""
+    with workspace.connect() as engine:
+        session = _make_session(workspace, engine)
+        if not session.ledger.exists():
+            raise NothingLoaded
+        _require_usable(session)
+        if session.ledger.format == FORMAT and not pending.is_erasure_pending(session):
+            yield session
+            return
+    with open_for_write(workspace):
+        pass
+    with workspace.connect() as engine:
+        yield _make_session(workspace, engine)
+
+
+@contextmanager
+def open_for_write(
+    workspace: Workspace, report: Report | None = None, options: migration.Options | None = None
+) -> Iterator[Session]:
+    """Open as the only writer, with the vault migrated to the project file.
+
+    `report` is told what that took.
+    """
+    with _open_locked(workspace) as session:
+        _prepare(session, report or Report(), options)
+        yield session
+
+
+@contextmanager
+def open_dry_run(workspace: Workspace, report: Report | None = None) -> Iterator[Session]:
+    """Open so that nothing lasts. With a `report`, the vault is migrated as in `open_for_write`."""
+    with workspace.scratch() as scratch, workspace.connect("rehearse") as engine:
+        session = _make_session(workspace, engine, scratch)
+        _create_or_upgrade(session)
+        pending.require_journal_applied(session)
+        if report:
+            _prepare(session, report)
+        yield session
+
+
+@contextmanager
+def open_for_export(workspace: Workspace) -> Iterator[Session]:
+    """Open to write rows to a file, with the lock held so that nobody is erased meanwhile.
+
+    Nothing is migrated.
+    """
+    with open_for_read(workspace):  # which finishes an erasure, and refuses a project that has never run
+        pass
+    with _open_locked(workspace) as session:
+        if pending.is_erasure_pending(session):
+            raise WarehouseError(
+                "An erasure or a restriction is not finished, so nothing was written. "
+                "`entrepot run` finishes it, or says what is in the way."
+            )
+        pending.list_newly_restricted_rows(session)
+        yield session
+
+
+@contextmanager
+def open_for_backup(workspace: Workspace) -> Iterator[Session]:
+    """Open as `open_for_write` does.
+
+    If an edit awaits `migrate --yes`, use the project file from before it.
+    """
+    with _open_locked(workspace) as session:
+        if awaited := schema_changes.list_losses(session):
+            session = _make_session(applied_project.before_the_edit(workspace), session.engine)
+            if schema_changes.list_losses(session):
+                raise UsageError(
+                    "An edit of the project file awaits `migrate --yes`, and the file as it was is not at "
+                    "hand. Take the edit back while you make the backup."
+                )
+        _prepare(session, Report())
+        if awaited:
+            workspace.progress.note(
+                "An edit awaits `migrate --yes`, so the backup has the project file as it was before."
+            )
+        yield session
+
+
+def open_for_restore(workspace: Workspace, engine: Engine) -> Session:
+    """Return a session with no checks.
+
+    A restore leaves `state.RESTORING`, which shuts out all other commands.
+    """
+    return _make_session(workspace, engine)
+
+
+def _make_session(workspace: Workspace, engine: Engine, dry_run_folder: Path | None = None) -> Session:
+    raw = RawStore(workspace, partial(raw_key, workspace.project), dry_run_folder)
+    return Session(workspace, engine, Ledger(engine), raw, dry_run=dry_run_folder is not None)
+
+
+@contextmanager
+def _open_locked(workspace: Workspace) -> Iterator[Session]:
+    """Take the lock, connect, and recover from a crash."""
+    with workspace.lock(), beating(workspace), workspace.connect("write") as engine:
+        session = _make_session(workspace, engine)
+        _create_or_upgrade(session)
+        session.raw.promote(session.ledger)
+        steps.detect_older_warehouse(session)
+        yield session
+
+
+def _prepare(session: Session, report: Report, options: migration.Options | None = None) -> None:
+    """Bring what is stored in line with the project file and the journal."""
+    changes = migration.plan(session, options or migration.Options())
+    storage.apply_storage_rules(session)  # first, since a migration may replay the raw batches
+    report.alterations += migration.apply(session, changes, options or migration.Options())
+    steps.resume_erasure(session)
+
+
+def _create_or_upgrade(session: Session) -> None:
+    if not session.ledger.exists():
+        with session.transaction():
+            session.ledger.create()
+    _require_usable(session)
+    if session.ledger.format < FORMAT:
+        with session.transaction():
+            upgrade(session.ledger)
+
+
+def _require_usable(session: Session) -> None:
+    """Refuse a warehouse that is half restored, or another project's."""
+    if session.ledger.get(state.RESTORING):
+        raise WarehouseError("A restore was cut short. Give the same `entrepot restore` again.")
+    # Another project's sources would be taken for ones that were removed from this project file.
+    stored, ours = session.ledger.all(state.LAYOUT), session.project.sources
+    if not ours or any(name in ours or session.workspace.home("raw", name).exists() for name in stored):
+        return
+    if session.ledger.last_load(stored):
+        raise ProjectError(
+            f"This warehouse is another project's, with the sources {', '.join(sorted(stored))}. Give this "
+            'one its own `warehouse`, or on a server set a prefix, such as prefix = "dw_". '
+            "Nothing was changed."
+        )

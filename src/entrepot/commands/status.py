@@ -1,0 +1,131 @@
+"""What needs a person, and how each source is doing."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from entrepot.commands import schema_changes
+from entrepot.ledger import Batch, state
+from entrepot.ledger.batches import NEEDS_A_PERSON
+from entrepot.privacy import retention
+from entrepot.project import Source
+from entrepot.session import Session
+from entrepot.vault import links
+from entrepot.vault.layout import is_layout_current
+
+
+@dataclass(frozen=True)
+class SourceStatus:
+    source: str
+    batches: int = 0
+    last_delivery: datetime | None = None  # of a loaded batch
+    last_load: datetime | None = None
+    stale: bool = False  # nothing has come within its declared freshness
+    stopped: int = 0  # batches that need a person
+    quarantined: int = 0  # rows
+    incomplete: int = 0  # live rows whose parent has not come
+    deletions_checked: datetime | None = None  # a cursor source's last full read
+    retained_bytes: int | None = None  # of log that a captured database keeps for this source
+    failure: str | None = None  # of the last run
+
+
+@dataclass(frozen=True)
+class Status:
+    stopped: list[Batch] = field(default_factory=list)
+    sources: list[SourceStatus] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # what else needs a person
+
+    @property
+    def exit_code(self) -> int:
+        return 3 if self.stopped or self.problems else 0
+
+
+class Deliveries(NamedTuple):
+    batches: int = 0
+    last: datetime | None = None
+    quarantined: int = 0
+    last_snapshot: datetime | None = None
+
+
+def deliveries(session: Session) -> dict[str, Deliveries]:
+    totals = session.engine.rows(f"""
+        SELECT source, count(*), max(CASE WHEN status = 'loaded' THEN delivered_at END),
+            sum(CASE WHEN status = 'loaded' THEN errors ELSE 0 END),
+            max(CASE WHEN status = 'loaded' AND kind = 'snapshot' THEN delivered_at END)
+        FROM {session.ledger.table("batches")} GROUP BY source""")
+    return dict.fromkeys(session.project.sources, Deliveries()) | {
+        name: Deliveries(*rest) for name, *rest in totals
+    }
+
+
+def get_last_failure(session: Session, source: str) -> str | None:
+    contact = session.ledger.get(state.LAST_CONTACT[source])
+    return contact["failure"] if contact else None
+
+
+def is_stale(session: Session, source: Source, last: datetime | None) -> bool:
+    return bool(source.freshness and (last is None or session.workspace.now() - last > source.freshness))
+
+
+def status(session: Session) -> Status:
+    def local(time: datetime | None) -> datetime | None:
+        return time and time.astimezone(session.project.zone)
+
+    stopped, totals = session.ledger.batches(NEEDS_A_PERSON), deliveries(session)
+    sources, notes, problems = [], [], []
+    edited = [change.source for change in schema_changes.find_changes(session, read_raw=False)]
+    if edited and (lost := schema_changes.list_losses(session)):
+        problems.append(
+            f"No run can load, as the project file was edited. {' '.join(lost)} "
+            "Take the edit back, or confirm it: `entrepot migrate --yes`."
+        )
+    elif edited:
+        notes.append(f"The next run applies the edit of {', '.join(edited)} in the project file.")
+    for name, source in session.project.sources.items():
+        own, retained = totals[name], None
+        if source.capture:
+            from entrepot.extract import capture
+
+            kept = capture.retention(session.workspace, source, session.ledger.get(state.POSITION[name]))
+            retained = kept.size
+            notes += [f"{name}: {kept.note}"] if kept.note else []
+        if source.cursor and own.last and not own.last_snapshot:
+            notes.append(
+                f"{name}: deletions have never been looked for. Use `run --full`, or set full_every."
+            )
+        stale = is_stale(session, source, own.last)
+        if stale:
+            since = f"its latest loaded delivery is of {local(own.last):%Y-%m-%d %H:%M}" if own.last else ""
+            (problems if source.severity("freshness") == "error" else notes).append(
+                f"{name} is past its freshness: {since or 'no delivery is loaded'}."
+            )
+        if failure := get_last_failure(session, name):
+            problems.append(f"{name} failed in the last run. {failure}")
+        sources.append(
+            SourceStatus(
+                name,
+                own.batches,
+                local(own.last),
+                local(session.ledger.last_load([name])),
+                stale,
+                stopped=sum(batch.source == name for batch in stopped),
+                quarantined=int(own.quarantined),
+                incomplete=_incomplete(session, source),
+                deletions_checked=local(own.last_snapshot) if source.has_cursor else None,
+                retained_bytes=retained,
+                failure=failure,
+            )
+        )
+    behind = session.ledger.get(state.OUTPUT_FAILURES) or {}
+    problems += [f"The {name} are out of date. {why}" for name, why in behind.items()]
+    return Status(stopped, sources, notes + retention.notes(session), problems)
+
+
+def _incomplete(session: Session, source: Source) -> int:
+    project, ledger = session.project, session.ledger
+    references = list(project.shapes[source.name].references.values())
+    involved = [source, *(s for r in references for s in project.shapes[r.target].sources)]
+    if not references or not is_layout_current(ledger, involved):
+        return 0
+    return int(session.engine.value(links.incomplete(session.engine.dialect, project, source)))

@@ -1,0 +1,147 @@
+"""The steps that several commands share. `run.py` shows their order."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from datetime import datetime
+
+from entrepot.atomic import write_atomically
+from entrepot.commands.registry import list_outputs
+from entrepot.errors import WarehouseError
+from entrepot.ledger import state
+from entrepot.ledger.batches import NEEDS_A_PERSON
+from entrepot.load import extraction, registration
+from entrepot.load.queue import LoadQueue
+from entrepot.outputs import runner
+from entrepot.privacy import masking, pending, retention, screening, storage
+from entrepot.report import Report
+from entrepot.session import Session
+from entrepot.vault.new_rows import NewRows
+
+_LAST_REFRESH = "followed"  # a file in .entrepot/ with the time of the last load that the outputs were given
+_LOADS_PER_COMPACTION = 16
+
+
+class UnfinishedErasure(WarehouseError):
+    """The vault and the raw batches are clean, but an output is not."""
+
+
+def open_queue(session: Session, sources: Collection[str], report: Report) -> LoadQueue:
+    outputs = list_outputs(session.project, session.ledger) if session.engine.joins_slowly else []
+    keep_rows_of = {source for output in outputs for source in output.list_fast_sources(session.ledger)}
+    return LoadQueue(session, sources, report, keep_rows_of)
+
+
+def reextract_stopped_files(session: Session, queue: LoadQueue) -> None:
+    """Read stopped files again after an edit of their source, because a setting may have been the cause."""
+    for batch in queue.find_files_to_reextract():
+        from entrepot.load.file_names import reparse_file_name
+
+        with queue.keep_on_failure(batch):
+            with session.transaction():
+                batch = reparse_file_name(session, batch)
+            if found := extraction.reextract(session, batch, storage.write_minimised):
+                fresh, truncations = found
+                registration.replace_raw_file(session, batch, screening.screen(session, [fresh]))
+                registration.register(session, screening.screen(session, truncations))
+            session.raw.promote(session.ledger)
+
+
+def apply_retention(session: Session, report: Report) -> None:
+    """Remove what has been kept long enough, from every copy."""
+    resume_erasure(session)  # what has just arrived may show that rows stored earlier are an erased person's
+    if removed := retention.apply_retention(session, list_outputs(session.project, session.ledger)):
+        resume_erasure(session)
+        report.alterations += removed
+
+
+def refresh_outputs(
+    session: Session, report: Report, *, rebuild: bool = False, new_rows: Mapping[str, NewRows] | None = None
+) -> set[str]:
+    """Bring everything that is derived up to date. Return the names of the outputs that stay out of date."""
+    if session.dry_run:
+        return set()
+    pending.list_newly_restricted_rows(session)
+    mark, last = session.workspace.home(_LAST_REFRESH), session.ledger.last_load()
+    if last and not (mark.exists() and mark.read_text() == last.isoformat()):
+        write_atomically(mark, last.isoformat().encode())
+    outputs = list_outputs(session.project, session.ledger)
+    return runner.refresh_all(session, outputs, report, rebuild=rebuild, new_rows=new_rows)
+
+
+def detect_older_warehouse(session: Session) -> None:
+    """Make the outputs rebuild if an older copy of the warehouse was put back. Exports are ahead of it."""
+    ledger, mark = session.ledger, session.workspace.home(_LAST_REFRESH)
+    with suppress(FileNotFoundError, ValueError):
+        if ledger.loads(loaded_at=datetime.fromisoformat(mark.read_text())):
+            return
+        with session.transaction():
+            for source in ledger.all(state.LAYOUT):
+                ledger.invalidate(source)
+        mark.unlink()
+
+
+def resume_erasure(session: Session) -> None:
+    """Apply the entries of the journal that the warehouse lacks, and finish an erasure that was cut short."""
+    if not pending.is_work_due(session):
+        return
+    from entrepot.privacy.erasure import apply_journal
+
+    apply_journal(session, list_outputs(session.project, session.ledger))
+    try:
+        finish_erasure(session)
+    except UnfinishedErasure as error:  # this command may be the very one that mends the output
+        session.workspace.progress.note(str(error))
+
+
+def finish_erasure(session: Session) -> list[str]:
+    """Clean the outputs and the warehouse's storage, once the vault and the raw batches are clean.
+
+    An output that fails does not delay the others. Return what the engine says that it cannot clear.
+    """
+    ledger, report, out_of_reach = session.ledger, Report(), list[str]()
+    if not (unfinished := ledger.get(state.UNFINISHED_ERASURE)):
+        return []
+    stale = refresh_outputs(session, report)
+    if not stale or sorted(stale) != unfinished.get(
+        "failed"
+    ):  # or else the last attempt did all that can be done
+        runner.purge_all(session, list_outputs(session.project, ledger), report, stale)
+        if unfinished["scrub"]:
+            session.workspace.progress.step("Rewriting the warehouse's storage")
+            out_of_reach = session.engine.scrub() or []
+    unfinished["failed"] = sorted(stale | report.failures.keys())
+    with session.transaction():
+        ledger.put(state.UNFINISHED_ERASURE, unfinished if unfinished["failed"] else None)
+    for name, why in report.failures.items():
+        raise UnfinishedErasure(
+            f"The {name} may still show people who were erased or restricted, as they cannot be updated. "
+            f"{why} Every command tries again, until they are."
+        )
+    return out_of_reach
+
+
+def compact_if_due(session: Session) -> None:
+    round_number = session.ledger.last_load_number(session.project.sources) // _LOADS_PER_COMPACTION
+    if not session.dry_run and round_number > (session.ledger.get(state.COMPACTION_ROUND) or 0):
+        with session.transaction():
+            session.ledger.put(state.COMPACTION_ROUND, round_number)
+        session.engine.compact()
+
+
+def publish_report(session: Session, report: Report) -> None:
+    """Complete the report from the ledger, and send the notifications and lineage events."""
+    project = session.project
+    if len(report.handled) > 1:  # a later batch may have replaced an earlier one
+        fresh = session.ledger.batches(f"batch >= {min(report.handled)}")
+        report.handled = {batch.batch: batch for batch in fresh if batch.batch in report.handled}
+    report.stopped = session.ledger.batches(NEEDS_A_PERSON)
+    # What `run` prints ends up in logs. `preview` shows the values, and records that it did.
+    report.samples = {
+        number: masking.mask_sample(project, report.handled[number].source, sample)
+        for number, sample in report.samples.items()
+        if number in report.handled and (report.dry_run or report.handled[number].status == "held")
+    }
+    if (project.notify or project.openlineage) and not session.dry_run:
+        from entrepot.commands.notifications import announce
+
+        announce(session, report, report.started or session.workspace.now())

@@ -1,0 +1,77 @@
+"""A file that a person hands in. It lands whole, in its source's inbox and nowhere else."""
+
+import hashlib
+import os
+import shutil
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
+
+from entrepot.commands.sessions import NothingLoaded, open_for_read
+from entrepot.errors import UsageError
+from entrepot.extract.files import inbox_path
+from entrepot.extract.files.returned import unfit
+from entrepot.project import Source
+from entrepot.workspace import Workspace
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def takes_uploads(source: Source) -> bool:
+    return bool(source.files) and "://" not in (source.files or "")
+
+
+def correct(workspace: Workspace, number: int, content: IO[bytes]) -> str:
+    """Deliver a batch again, under its name and at its time, so that it is replaced. Gives its source."""
+    with open_for_read(workspace) as session:
+        batch = session.ledger.batch(number)
+    source = workspace.project.source(batch.source)
+    upload(
+        workspace,
+        source,
+        batch.delivery,
+        content,
+        None if source.is_dated(batch.kind) else batch.delivered_at,
+    )
+    return source.name
+
+
+def upload(
+    workspace: Workspace, source: Source, name: str, content: IO[bytes], at: datetime | None = None
+) -> None:
+    if not takes_uploads(source):
+        raise UsageError(f"{source.name} is not read from a folder of this machine, so it takes no upload.")
+    path = inbox_path(workspace, source, name)
+    if path is None or path == workspace.folder / workspace.file_name:
+        raise UsageError(f"{source.name} takes only files named like {source.files}. Rename the file.")
+    if path.exists() and not _is_taken(workspace, source, name, path):
+        raise UsageError(
+            "The inbox has a file of that name that no run has taken yet, and it would be lost. "
+            "Run now, or move it away; then upload again."
+        )
+    if why := unfit(content, source):
+        raise UsageError(why)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent, prefix=".upload-") as hidden:
+        partial = Path(hidden, "partial")
+        partial.touch(0o600)
+        with partial.open("wb") as file:
+            shutil.copyfileobj(content, file)
+            if not file.tell():
+                raise UsageError("The file is empty. Choose another.")
+            file.flush()
+            os.fsync(file.fileno())
+        if at:
+            exact = (at - _EPOCH) // timedelta(microseconds=1) * 1000
+            os.utime(partial, ns=(exact, exact))
+        partial.replace(path)
+
+
+def _is_taken(workspace: Workspace, source: Source, name: str, path: Path) -> bool:
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    with suppress(NothingLoaded), open_for_read(workspace) as session:
+        return bool(session.ledger.batches(source=source.name, delivery=name, digest=digest))
+    return False

@@ -1,0 +1,98 @@
+"""`verify`: the promises, checked on this warehouse. A check counts the rows that offend against it."""
+
+from collections.abc import Iterator
+
+from entrepot.commands import schema_changes
+from entrepot.commands.registry import list_outputs
+from entrepot.commands.sessions import open_dry_run
+from entrepot.errors import WarehouseError
+from entrepot.load.replay import replay
+from entrepot.outputs.output import Finding
+from entrepot.privacy import retention
+from entrepot.project import FILE_NAME
+from entrepot.session import Session
+from entrepot.vault import checks
+from entrepot.vault.layout import table_names
+from entrepot.vault.timeline import Timeline
+from entrepot.workspace import Workspace
+
+_RAW = ".entrepot/raw"
+
+
+def verify(session: Session) -> list[Finding]:
+    ledger, project = session.ledger, session.project
+    if schema_changes.find_changes(session):
+        return [Finding("the warehouse follows the project file", FILE_NAME, 1)]
+    queries = {**_ledger_checks(session), **checks.queries(session.engine.dialect, project)}
+    found = []
+    for done, ((check, relation), select) in enumerate(queries.items()):
+        session.workspace.progress.step(f"Checking {relation}", done, len(queries))
+        found.append(
+            Finding(check, relation, session.engine.value(f"SELECT count(*) FROM ({select}) AS offending"))
+        )
+    found.append(Finding("every raw batch is there, with all its rows", _RAW, sum(_lost_raw(session))))
+    return found + [finding for output in list_outputs(project, ledger) for finding in output.verify(session)]
+
+
+def remedy(relation: str) -> str:
+    """What to do about a finding."""
+    if relation == FILE_NAME:
+        return "The project file was edited: `entrepot run` applies that, and the other checks wait for it."
+    if relation == _RAW:
+        return "What is loaded stands, but cannot be replayed. `entrepot restore` brings raw batches back."
+    if relation in ("audit.batches", "audit.loads"):
+        return "The record of the loads cannot be derived again: `entrepot restore` a backup."
+    if relation.startswith(("vault", "history", "latest")):
+        return "`entrepot rebuild --vault` replays the vault from the raw batches."
+    return "`entrepot rebuild` derives the marts and documents again."
+
+
+def _ledger_checks(session: Session) -> dict[tuple[str, str], str]:
+    batches, errors, loads = map(session.ledger.table, ("batches", "errors", "loads"))
+    return {
+        ("rows read = loaded + repeated + erased + listed", "audit.batches"): f"""
+            SELECT b.batch FROM {batches} AS b
+            LEFT JOIN (
+                SELECT batch, count(DISTINCT line) AS listed FROM {errors}
+                WHERE severity = 'error' AND released_by IS NULL GROUP BY batch
+            ) AS e ON e.batch = b.batch
+            WHERE b.status = 'loaded'
+                AND b."rows" <> b.good + b.repeated + b.erased + coalesce(e.listed, 0)""",
+        ("a batch's statements stand exactly while it is loaded", "audit.loads"): f"""
+            SELECT b.batch FROM {batches} AS b LEFT JOIN {loads} AS l ON l.batch = b.batch AND l.stands
+            GROUP BY b.batch, b.status
+            HAVING count(l.batch) <> CASE WHEN b.status = 'loaded' THEN 1 ELSE 0 END""",
+        ("load times increase", "audit.loads"): f"""
+            SELECT 1 AS offends FROM (
+                SELECT loaded_at, lag(loaded_at) OVER (ORDER BY "load") AS earlier FROM {loads}
+            ) AS l WHERE loaded_at <= earlier""",
+    }
+
+
+def _lost_raw(session: Session) -> Iterator[bool]:
+    for batch in session.ledger.batches("raw IS NOT NULL"):
+        try:
+            yield session.raw.open(batch).rows != batch.rows - batch.erased
+        except WarehouseError:
+            yield True
+
+
+def against_replay(workspace: Workspace) -> list[Finding]:
+    """Replay the raw batches in a rehearsal, and compare. A source that retention has cut is passed over."""
+    with open_dry_run(workspace) as session, session.transaction():
+        engine, ledger, project = session.engine, session.ledger, session.project
+        found = []
+        for source in project.sources.values():
+            if retention.horizon(session, source.name) or ledger.batches(
+                "loaded_at IS NOT NULL", source=source.name, raw=None
+            ):
+                continue
+            history = Timeline(engine.dialect, project).versions(source.name)
+            stored = engine.work("stored", history)
+            for table in table_names(source):
+                engine.execute(f"DELETE FROM {engine.dialect.table('vault', table)}")
+            replay(session, source, reread=False)
+            unequal = checks.unequal(f"SELECT * FROM {stored}", history)
+            offending = engine.value(f"SELECT count(*) FROM ({unequal}) AS offending")
+            found.append(Finding("equals a replay of the raw batches", f"history.{source.name}", offending))
+        return found

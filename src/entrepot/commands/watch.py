@@ -1,0 +1,74 @@
+"""`run --watch`: one run after another, until stopped."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
+
+from entrepot.commands.run import run
+from entrepot.errors import EntrepotError, ProjectError, UsageError
+from entrepot.project import read_project
+from entrepot.report import Report
+from entrepot.secrets import redact
+from entrepot.workspace import Workspace
+
+_GLANCE = 0.1  # seconds between looks at whether a signal has come
+
+
+def watch(
+    workspace: Workspace,
+    names: Sequence[str],
+    every: timedelta,
+    on_report: Callable[[Report], None],
+    *,
+    full: bool = False,
+    stop: threading.Event | None = None,
+) -> None:
+    """Pauses for `every` between runs, with neither the lock nor the warehouse held.
+
+    SIGINT, SIGTERM or `stop` lets the run under way finish. `full` applies to the first run.
+    """
+    stop = stop or threading.Event()
+    with _signals() as received:
+        while not (received or stop.is_set()):
+            try:
+                report = run(_as_edited(workspace), names, full=full)
+                full = False
+            except UsageError:
+                raise  # no later run would do better
+            except EntrepotError as error:
+                report = Report(failures={"run": redact(str(error))})
+            on_report(report)
+            left = every.total_seconds()
+            while left > 0 and not received and not stop.wait(min(left, _GLANCE)):
+                left -= _GLANCE
+
+
+def _as_edited(workspace: Workspace) -> Workspace:
+    """With an older project file, a run would take back what another command has migrated since."""
+    try:
+        return replace(workspace, project=read_project(workspace.folder / workspace.file_name))
+    except (ProjectError, OSError) as error:  # it may be half written
+        raise EntrepotError(str(error)) from None
+
+
+@contextmanager
+def _signals() -> Iterator[list[int]]:
+    """Notes the first signal, and takes no lock to do so. A second one ends the process at once, which is
+    as safe as any crash."""
+    received: list[int] = []
+    heard = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        for other in heard:
+            signal.signal(other, signal.SIG_DFL)
+
+    before = {number: signal.signal(number, note) for number in heard}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,130 @@
+"""The outputs that hold documents: tables of the warehouse, and keys in Redis."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+from entrepot.documents.fingerprints import fingerprint_definitions
+from entrepot.ledger import Ledger, state
+from entrepot.outputs.output import Finding, Output, RefreshScope
+from entrepot.project import Project
+from entrepot.project.documents import DocumentSet
+from entrepot.session import Session
+
+if TYPE_CHECKING:
+    from entrepot.documents.places import Place
+
+
+class DocumentTables(Output):
+    """All the tables `document.<name>`."""
+
+    name = "documents"
+
+    @classmethod
+    def find(cls, project: Project, ledger: Ledger) -> list[Self]:
+        declared = any(not documents.in_redis for documents in project.document_sets.values())
+        return [cls(project)] if declared or ledger.all(state.DOCUMENT_TABLES) else []
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint_definitions(self.project)
+
+    @property
+    def table_notes(self) -> state.Notes[state.OwnedTable]:
+        return state.DOCUMENT_TABLES
+
+    def refresh(self, session: Session, scope: RefreshScope) -> list[str]:
+        from entrepot.documents import table_store
+
+        return table_store.refresh(session.ledger, self, whole=scope.rebuild)
+
+    def plan(self, session: Session) -> Iterable[str]:
+        from entrepot.documents.dry_run import describe_table_changes
+
+        return describe_table_changes(session.ledger, self.project)
+
+    def verify(self, session: Session) -> Iterable[Finding]:
+        from entrepot.documents.verification import run_checks
+
+        sets = [documents for documents in self.project.document_sets.values() if not documents.in_redis]
+        return [found for documents in sets for found in run_checks(session.ledger, self.project, documents)]
+
+
+class RedisDocuments(Output):
+    """One set of documents that is kept in Redis."""
+
+    in_warehouse = False
+
+    def __init__(self, project: Project, documents: DocumentSet) -> None:
+        super().__init__(project)
+        self.documents, self.name = documents, f"{documents.name} documents in Redis"
+
+    @classmethod
+    def find(cls, project: Project, ledger: Ledger) -> list[Self]:
+        return [cls(project, documents) for documents in project.document_sets.values() if documents.in_redis]
+
+    def refresh(self, session: Session, scope: RefreshScope) -> list[str]:
+        from entrepot.documents import redis_store
+
+        return redis_store.publish(session.ledger, self.project, self.documents, whole=scope.rebuild)
+
+    def plan(self, session: Session) -> Iterable[str]:
+        from entrepot.documents.dry_run import describe_set_changes
+
+        return describe_set_changes(session.ledger, self.project, self.documents)
+
+    def verify(self, session: Session) -> Iterable[Finding]:
+        from entrepot.documents.verification import run_checks
+
+        return run_checks(session.ledger, self.project, self.documents)
+
+    def list_contents(self, ledger: Ledger) -> Iterable[str]:
+        return [self.documents.label] if ledger.get(state.CHECKPOINT[self.documents.label]) else []
+
+    def describe_out_of_reach(self, ledger: Ledger) -> Iterable[str]:
+        return [_REDIS_FILES] if ledger.all(state.REDIS_PLACES) else []
+
+
+class FormerRedisDocuments(Output):
+    """Documents in a Redis, or under a prefix, that the project file no longer names.
+
+    A refresh deletes them.
+    """
+
+    in_warehouse = False
+
+    def __init__(self, project: Project, words: str, place: Place | None = None) -> None:
+        """With no `place`, deleting them has been given up, and only receipts still mention them."""
+        super().__init__(project)
+        self.words, self.place, self.name = words, place, f"former documents {words}"
+
+    @classmethod
+    def find(cls, project: Project, ledger: Ledger) -> list[Self]:
+        found = {words: cls(project, words) for words in ledger.all(state.REDIS_LEFTOVERS)}
+        if ledger.all(state.REDIS_PLACES):
+            from entrepot.documents.places import former
+
+            found |= {place.words: cls(project, place.words, place) for place in former(ledger, project)}
+        return list(found.values())
+
+    def refresh(self, session: Session, scope: RefreshScope) -> list[str]:
+        if self.place:
+            from entrepot.documents import redis_store
+
+            redis_store.clear(session.ledger, session.workspace, self.place, give_up=scope.rebuild)
+        return []
+
+    def plan(self, session: Session) -> Iterable[str]:
+        return [f"The documents {self.words} will be deleted."] if self.place else []
+
+    def describe_out_of_reach(self, ledger: Ledger) -> Iterable[str]:
+        left = f"Documents that were left {self.words}, unless they were deleted since."
+        return [_REDIS_FILES if self.place else left]
+
+
+_REDIS_FILES = (
+    "Redis's own RDB and AOF files, and copies of them. They keep the earlier documents until Redis "
+    "writes them anew (BGSAVE, BGREWRITEAOF)."
+)

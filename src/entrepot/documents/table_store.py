@@ -1,0 +1,75 @@
+"""The warehouse as a store: the table `document.<name>`, of the key and the text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from entrepot.documents.assembly import Assembly, Built
+from entrepot.engines import Lookup
+from entrepot.ledger import Ledger, state
+from entrepot.outputs.output import Output
+from entrepot.outputs.tables import TableSpec, sync_tables
+from entrepot.project.documents import TEXT, DocumentSet
+from entrepot.sql import equal, quote
+
+SCHEMA = "document"
+
+
+def fits(ledger: Ledger, documents: DocumentSet) -> bool:
+    """True if the documents' table exists, with the columns that they need."""
+    return _specify_table(documents).fits(ledger.all(state.DOCUMENT_TABLES), ledger.engine.relations())
+
+
+def refresh(ledger: Ledger, output: Output, *, whole: bool) -> list[str]:
+    """Bring all document tables up to date, in the caller's transaction. Return those that were written."""
+    sets = [documents for documents in output.project.document_sets.values() if not documents.in_redis]
+    created = {spec.label for spec in sync_tables(ledger, output, map(_specify_table, sets)).created}
+    written = []
+    for documents in sets:
+        assembly = Assembly(ledger, output.project, documents)
+        lag = assembly.lag()
+        with assembly.explained():
+            if built := assembly.changes(lag, whole=whole or documents.label in created):
+                _write(assembly, built)
+                written.append(documents.label)
+        if lag:
+            ledger.save_checkpoint(lag)
+    return written
+
+
+def _specify_table(documents: DocumentSet) -> TableSpec:
+    comment = documents.description or f"Derived from {documents.root.origin}."
+    return TableSpec(
+        SCHEMA, documents.name, documents.columns, comment, lookups=[Lookup(list(documents.root.key))]
+    )
+
+
+def _write(assembly: Assembly, built: Built) -> None:
+    engine, documents = assembly.engine, assembly.documents
+    table = engine.dialect.table(SCHEMA, documents.name)
+    if built.scope:
+        engine.delete(table, built.scope, list(documents.root.key))
+    else:
+        engine.execute(f"DELETE FROM {table}")
+    for select in built.slices:
+        received = engine.receive("documents", select)
+        engine.append(table, list(documents.columns), f"SELECT * FROM {received} AS d")
+
+
+def differences(assembly: Assembly, built: Built) -> int:
+    """How many documents are missing, altered, doubled, or not wanted."""
+    stored = assembly.numbered(assembly.engine.dialect.table(SCHEMA, assembly.documents.name), TEXT)
+    on = equal(assembly.key, "b", "s")
+    wrong = sum(
+        assembly.count(f"FROM ({select}) AS b ANTI JOIN {stored} AS s ON {on} AND b.{TEXT} = s.{TEXT}")
+        for select in built.slices
+    )
+    present = assembly.count(f"FROM ({built.keys}) AS b SEMI JOIN {stored} AS s ON {on}")
+    return wrong + assembly.count(f"FROM {stored}") - present
+
+
+def read(ledger: Ledger, documents: DocumentSet, key: Sequence[Any]) -> str | None:
+    parts = zip(documents.root.key, key, strict=True)
+    where = " AND ".join(f"{quote(column)} = {ledger.literal(value)}" for column, value in parts)
+    table = ledger.engine.dialect.table(SCHEMA, documents.name)
+    found: str | None = ledger.engine.value(f"SELECT {TEXT} FROM {table} WHERE {where}")
+    return found

@@ -1,1 +1,0 @@
-"""What a change log's batches need besides: values carried over, times that keep their order, and reloads."""

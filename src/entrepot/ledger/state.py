@@ -1,0 +1,174 @@
+"""Every note that `audit.state` holds, with the type of its JSON value.
+
+A note is a row with a kind, a name and a value. Read and write one through the ledger:
+
+    ledger.get(state.POSITION["orders"])        # None if there is none
+    ledger.put(state.POSITION["orders"], {...})  # None removes it
+    ledger.all(state.POSITION)                  # by name
+
+Kinds, names and JSON keys are part of the stored format.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Generic, NotRequired, TypedDict, TypeVar
+
+T = TypeVar("T")
+Time = str  # ISO 8601, with an offset
+
+
+@dataclass(frozen=True)
+class Note(Generic[T]):
+    """The address of one note."""
+
+    kind: str
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Notes(Generic[T]):
+    """A kind of note, of which there is one for each source, table or file."""
+
+    kind: str
+
+    def __getitem__(self, name: str) -> Note[T]:
+        return Note(self.kind, name)
+
+
+# The warehouse as a whole
+
+FORMAT = Note[int]("format")
+WAREHOUSE_ID = Note[str]("warehouse", "id")
+RESTORING = Note[bool]("restoring")  # a backup's tables are in, but not yet its raw batches
+COMPACTION_ROUND = Note[int]("compacted")
+NOTIFIED = Notes[list[str]]("notified")  # by channel: the open problems that it has been told of
+
+
+# Sources and their vault tables
+
+
+class Layout(TypedDict):
+    """The part of a source's definition that decides what the vault stores."""
+
+    key: list[str]
+    columns: dict[str, list[Any]]  # the fields of `vault.layout.StoredColumn`
+    satellites: dict[str, list[str]]
+    tables: list[str]
+    statements: dict[str, Any]  # the settings that decide what a delivery states
+
+
+class ParseSettings(TypedDict):
+    """How a source's values are found and parsed."""
+
+    source: dict[str, Any]
+    columns: dict[str, dict[str, Any]]
+
+
+class LastContact(TypedDict):
+    at: Time
+    failure: str | None
+
+
+class Views(TypedDict):
+    model: str | None  # a fingerprint of all that the views are made from
+    digests: dict[str, str]  # by "schema.name": the digest of the view's SQL
+
+
+LAYOUT = Notes[Layout]("layout")  # by source
+PARSE_SETTINGS = Notes[ParseSettings]("reading")  # by the fingerprint that a source had
+POSITION = Notes[dict[str, Any]]("position")  # by source: its cursor, or its place in a change log
+LAST_CONTACT = Notes[LastContact]("contact")  # by source
+GENERATION = Notes[str]("generation")  # by source: changes when its vault is rewritten, not by a load
+FORMER_TIMES = Notes[list[tuple[int, Time]]]("pushed")  # by batch: each time it had, after its last load then
+VIEWS = Note[Views]("views")
+
+
+# Outputs
+
+
+class Checkpoint(TypedDict):
+    """How much of the vault an output, or one of its tables, has seen."""
+
+    definition: str
+    generations: dict[str, str | None]  # by source
+    seen: Time | None  # the last load
+
+
+class OwnedTable(TypedDict):
+    columns: list[list[str]]  # name and type
+    comment: str | None
+    comments: NotRequired[dict[str, str]]  # by column
+
+
+class Export(TypedDict):
+    mart: str | None
+    known_at: Time | None
+    files: list[str]
+    edition: NotRequired[str | None]  # the version of the marts that it copies
+    stamps: NotRequired[list[int | None]]  # the files' modification times
+    deleted: NotRequired[bool]  # by an erasure that could not rewrite it; it is written again when it can be
+
+
+class RedisPlace(TypedDict):
+    place: dict[str, str]  # the fields of `documents.places.Place`
+    edition: str | None  # a fingerprint of the loads and definitions that it has seen
+
+
+CHECKPOINT = Notes[Checkpoint]("follower")  # by output, or by "schema.name" of one of its tables
+OUTPUT_VERSION = Notes[str]("output version")  # by output: changes whenever its content does
+OUTPUT_FAILURES = Note[dict[str, str]]("behind")  # by output: why its last refresh failed
+MART_TABLES = Notes[OwnedTable]("mart")  # by "schema.name"
+LAST_SURROGATE_KEY = Notes[int]("surrogate")  # by dimension: the highest that it ever gave
+CALENDAR_EXTENT = Note[str]("calendar", "extent")
+RULES_TESTED = Note[str]("rules", "tested")  # a fingerprint of the rules that passed their examples
+DOCUMENT_TABLES = Notes[OwnedTable]("document table")  # by "document.<name>"
+REDIS_PLACES = Notes[RedisPlace]("document place")  # each Redis and prefix that was written to
+REDIS_LEFTOVERS = Notes[bool]("documents left")  # by description: the places that could not be cleared
+EXPORTS = Notes[Export]("export")  # by path
+RELEASES = Notes[dict[str, dict[str, str]]]("release")  # by release, then by path: "at", and "from"
+
+
+def owned_tables(output: str) -> Notes[OwnedTable]:
+    """Return the notes, by "schema.name", on the tables of an output that has no kind of its own above."""
+    return Notes(f"{output} table")
+
+
+# These describe files and servers outside the warehouse, which a restore does not take back in time.
+SURVIVE_RESTORE: tuple[Notes[Any], ...] = (EXPORTS, RELEASES, REDIS_PLACES, REDIS_LEFTOVERS)
+
+
+# Privacy
+
+
+class JournalSeal(TypedDict):
+    """Identifies the start of the journal of erasures, up to some entry."""
+
+    entries: int
+    size: int
+    digest: str
+
+
+class UnfinishedErasure(TypedDict):
+    scrub: bool  # deleted rows may still lie in the warehouse's storage
+    failed: NotRequired[list[str]]  # all is clean but for these outputs, which could not be refreshed
+
+
+class StorageRules(TypedDict):
+    drop: list[str]
+    hashed: dict[str, list[str]]  # by pseudonymised column: its headers
+    encrypted: bool
+
+
+class ExpiredColumns(TypedDict):
+    through: int  # a batch
+    but: list[int]  # the earlier batches that still have theirs
+
+
+JOURNAL_APPLIED = Note[JournalSeal]("privacy", "journal")
+ERASURE_MODEL = Note[str]("privacy", "model")  # a fingerprint of the declarations that it was applied under
+UNFINISHED_ERASURE = Note[UnfinishedErasure]("privacy", "unfinished")  # outputs may still show someone
+ANYONE_RESTRICTED = Note[bool]("privacy", "restricted")
+NEXT_HOLD_END = Note[Time]("privacy", "holds")  # when the first legal hold ends
+STORAGE_RULES = Notes[StorageRules]("minimised")  # by source: how its raw batches are stored
+EXPIRED_COLUMNS = Notes[ExpiredColumns]("undeclared")  # by source: whose undeclared columns have expired
+HISTORY_HORIZON = Notes[Time]("horizon")  # by source: versions that had ended by then have expired
+RETENTION_APPLIED = Notes[list[Any]]("retention")  # by rule: the day and the state of the vault at the time

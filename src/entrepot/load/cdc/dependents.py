@@ -1,0 +1,80 @@
+"""Finding the batches of a change log that must be reloaded because an earlier event has changed.
+
+A late event, a released quarantined event or an undo can change the values that later events carry over, and
+their inscription times. `writer.reload_dependents` loads each such batch again.
+"""
+
+from entrepot.extract.delivery import UNSENT
+from entrepot.ledger import Batch, Load
+from entrepot.session import Session
+from entrepot.sql import differ, equal, names, union
+from entrepot.vault.diff import Diff
+from entrepot.vault.layout import satellites
+from entrepot.vault.statements import INSTANT, Statements
+from entrepot.vault.timeline import standing_rows
+
+
+def find_dependent_batches(session: Session, cause: Load) -> set[int]:
+    """Return the numbers of the batches whose statements may depend on those of a load."""
+    statements = Statements(session.engine.dialect, session.project.sources[cause.source], "")
+    engine, literal = session.engine, session.ledger.literal
+    if cause.covers:
+        at, place = literal(cause.covers), session.ledger.batch(cause.batch or 0).stamp
+        after = f"_sequence > {int(place)}" if place else f"inscribed_at > {at}"
+        select = f"""
+            SELECT _load, CASE WHEN {after} AND inscribed_at > {at} THEN 0 ELSE 1 END AS _misplaced
+            FROM ({statements.noted(f"({after} OR inscribed_at >= {at})")}) AS n"""
+    else:
+        own = engine.work("cause", statements.noted(f"_load = {cause.load}"))
+        others = statements.noted(f"_load <> {cause.load} AND hash_key IN (SELECT hash_key FROM {own})")
+        later = engine.work(
+            "later",
+            f"""SELECT n._load, n._sequence,
+                CASE WHEN n.inscribed_at <= c._last THEN 1 ELSE 0 END AS _misplaced
+            FROM ({others}) AS n
+            JOIN (
+                SELECT hash_key, min(_sequence) AS _first, max(inscribed_at) AS _last
+                FROM {own} GROUP BY hash_key
+            ) AS c ON c.hash_key = n.hash_key AND n._sequence > c._first""",
+        )
+        select = f"SELECT _load, _misplaced FROM {later}"
+        if statements.source.is_debezium:  # a row that had another key follows that key's deletion
+            places = union(f"SELECT _sequence + 1 FROM {t} WHERE _sequence % 4 = 1" for t in (own, later))
+            select += f" UNION ALL SELECT _load, 0 FROM ({statements.noted(f'_sequence IN ({places})')}) AS n"
+    found = engine.rows(f"""
+        SELECT l.batch, max(f._misplaced) FROM ({select}) AS f
+        JOIN {statements.loads} AS l ON l."load" = f._load
+        WHERE l.stands AND l.covers IS NULL AND l."load" <> {cause.load} GROUP BY l.batch""")
+    batches = ((session.ledger.batch(number), misplaced) for number, misplaced in found)
+    return {
+        b.batch for b, misplaced in batches if b.raw and (misplaced or UNSENT in session.raw.open(b).marks)
+    }
+
+
+def would_change_history(diff: Diff, batch: Batch) -> bool:
+    """True if a reloaded row has moved in time, or differs from what the satellites hold at its instant."""
+    statements, rows, withdrawn = diff.statements, diff.incoming.rows, diff.load.withdraws
+    in_time = "PARTITION BY hash_key ORDER BY inscribed_at, _sequence"
+    selects = [
+        f"""SELECT 1 AS _found FROM {rows} AS c WHERE NOT EXISTS (
+            SELECT 1 FROM ({statements.noted(f"_load = {withdrawn}")}) AS n WHERE {equal(INSTANT, "n", "c")}
+        )"""
+    ]
+    later = f'SELECT "load" FROM {statements.loads} AS l WHERE stands AND batch > {batch.batch}'
+    overruling = statements.noted(f"hash_key IN (SELECT hash_key FROM {rows}) AND _load IN ({later})")
+    for satellite in satellites(statements.source):
+        values = list(satellite.values)
+        standing = standing_rows(f"{statements.rows(satellite, rows)} AS s", ["hash_key"], values)
+        believed = f"SELECT *, row_number() OVER ({in_time}) AS _number FROM ({standing}) AS standing"
+        selects.append(f"""
+            SELECT 1 FROM (
+                SELECT {names(INSTANT)}, max(_number) OVER ({in_time}) AS _held, _own FROM (
+                    SELECT {names(INSTANT)}, _number, FALSE AS _own FROM ({believed}) AS b
+                    UNION ALL SELECT {names(INSTANT)}, NULL, TRUE FROM {rows}
+                ) AS instants
+            ) AS t
+            JOIN {rows} AS c ON {equal(INSTANT, "c", "t")}
+            JOIN ({believed}) AS b ON b.hash_key = t.hash_key AND b._number = t._held
+            WHERE t._own AND {differ(values, "c", "b")}
+            AND NOT EXISTS (SELECT 1 FROM ({overruling}) AS o WHERE {equal(INSTANT, "o", "c")})""")
+    return bool(diff.engine.rows(f"SELECT * FROM ({union(selects)}) AS differences LIMIT 1"))

@@ -1,0 +1,199 @@
+"""Reading sources to raw files. The ledger learns of the files afterwards, in `registration`."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from entrepot import extract
+from entrepot.errors import EntrepotError, ProjectError, SourceError, UnreadableDelivery
+from entrepot.extract.delivery import Delivery, Position, Request, Rows, Taken
+from entrepot.ledger import Batch, state
+from entrepot.project import Source
+from entrepot.report import Report
+from entrepot.secrets import redact
+from entrepot.session import Session
+
+if TYPE_CHECKING:
+    from entrepot.staging.raw import RawFile
+
+RawWriter = Callable[[Request, Path, Iterable[Rows], Callable[[], Mapping[str, Any]]], "RawFile"]
+"""Stores a delivery's rows at a path. Its last argument gives the file's metadata once the rows are read."""
+_PARALLEL_SOURCES = 8
+
+
+@dataclass
+class ExtractResult:
+    """What one source had."""
+
+    source: Source
+    batches: list[Batch] = field(default_factory=list)  # not numbered yet
+    touched: dict[str, str | None] = field(default_factory=dict)  # by file: its new stamp, if it is unchanged
+    position: Position | None = None  # reached after the last batch, with no further rows
+    failure: str | None = None
+    project_at_fault: bool = False
+
+
+def extract_sources(
+    session: Session, sources: Sequence[Source], write_raw: RawWriter, *, full: bool = False
+) -> list[ExtractResult]:
+    """Read every source to raw files, with the warehouse open to readers. One that fails does so alone."""
+    incoming = session.raw.incoming()
+    with session.workspace.scratch() as scratch:
+        requests = [_build_request(session, source, scratch, full=full) for source in sources]
+        # Servers are slow, so they are read in parallel. Files are fast, and would only compete for memory.
+        remote = [r for r in requests if not r.source.files]
+        with (
+            session.engine.released(),
+            ThreadPoolExecutor(_PARALLEL_SOURCES) if remote else nullcontext() as pool,
+        ):
+            running = [pool.submit(_extract_source, r, incoming, write_raw) for r in remote] if pool else []
+            results = [_extract_source(r, incoming, write_raw) for r in requests if r.source.files]
+            return results + [future.result() for future in running]
+
+
+def reextract(session: Session, batch: Batch, write_raw: RawWriter) -> tuple[Batch, list[Batch]] | None:
+    """Read a stopped batch's file again with today's settings. Return None if it is gone or has changed.
+
+    The result is an unnumbered batch for the file, and one for each TRUNCATE in a file of change events that
+    could not be read before.
+    """
+    source, incoming = session.project.sources[batch.source], session.raw.incoming()
+    with session.workspace.scratch() as scratch:
+        request = _build_request(session, source, scratch)
+        request = replace(request, taken={n: t for n, t in request.taken.items() if n != batch.delivery})
+        found = extract.deliveries(request)
+        try:
+            delivery = next(d for d in found if d.name == batch.delivery and d.digest() == batch.digest)
+        except (StopIteration, SourceError):  # the run reports the source's failure; the raw copy will do
+            return None
+        fresh = _store_delivery(request, delivery, incoming, write_raw)
+        truncations = (
+            takewhile(lambda d: not d.digest(), found) if source.is_debezium and not batch.raw else ()
+        )
+        return fresh, [_store_delivery(request, d, incoming, write_raw) for d in truncations]
+
+
+def acknowledge(session: Session, results: Sequence[ExtractResult], report: Report) -> None:
+    """Close each source's read once its batches are committed.
+
+    This saves the position reached, lets a change log drop what was loaded, and notes a failure for `status`.
+    """
+    for result in results:
+        source, name = result.source, result.source.name
+        if result.position and name not in report.failures:
+            with session.transaction():
+                session.ledger.put(state.POSITION[name], result.position)
+        if result.failure:
+            report.failures[name] = result.failure
+            report.project_at_fault |= result.project_at_fault
+        elif source.is_log and not session.dry_run:
+            try:
+                with session.workspace.scratch() as scratch:
+                    extract.acknowledge(_build_request(session, source, scratch))
+            except EntrepotError as error:
+                report.failures[name] = redact(str(error))
+        contact = None
+        if not source.files or name in report.failures:
+            contact = state.LastContact(
+                at=session.workspace.now().isoformat(), failure=report.failures.get(name)
+            )
+        if contact or session.ledger.get(state.LAST_CONTACT[name]):
+            with session.transaction():
+                session.ledger.put(state.LAST_CONTACT[name], contact)
+
+
+def _build_request(session: Session, source: Source, scratch: Path, *, full: bool = False) -> Request:
+    batches, own = session.ledger.table("batches"), f"source = {session.ledger.literal(source.name)}"
+    taken, last_snapshot = {}, None
+    if source.files:
+        files = (
+            f"SELECT delivery, digest, stamp FROM {batches} WHERE {own} AND digest IS NOT NULL ORDER BY batch"
+        )
+        taken = {name: Taken(digest, stamp) for name, digest, stamp in session.engine.rows(files)}
+    else:
+        snapshots = f"{own} AND kind = 'snapshot' AND status IN ('loaded', 'held')"
+        last_snapshot = session.engine.value(f"SELECT max(delivered_at) FROM {batches} WHERE {snapshots}")
+    position = session.ledger.get(state.POSITION[source.name])
+    return Request(session.workspace, source, scratch, taken, position, last_snapshot, full, session.dry_run)
+
+
+def _extract_source(request: Request, incoming: Path, write_raw: RawWriter) -> ExtractResult:
+    from entrepot.extract.files import StillGrowing
+
+    result = ExtractResult(request.source)
+    try:
+        for delivery in extract.deliveries(request):
+            if delivery.name in request.taken and delivery.digest() == request.taken[delivery.name].digest:
+                result.touched[delivery.name] = delivery.stamp
+                continue
+            request.workspace.progress.step(f"Reading {delivery.name}")
+            try:
+                batch = _store_delivery(request, delivery, incoming, write_raw)
+            except StillGrowing as error:
+                request.workspace.progress.note(str(error))
+                continue
+            if batch.raw and not (batch.rows or batch.digest or batch.kind == "snapshot"):
+                (incoming / batch.raw).unlink()  # a poll that found nothing is no batch
+                result.position = delivery.position() or result.position
+            else:
+                result.batches.append(batch)
+                result.position = None if batch.position else result.position
+    except (EntrepotError, OSError) as error:
+        result.failure, result.project_at_fault = redact(str(error)), isinstance(error, ProjectError)
+    except Exception as error:  # drivers raise all sorts, and may quote a delivered value
+        if os.environ.get("ENTREPOT_DEBUG"):
+            raise
+        result.failure = f"It could not be read ({type(error).__name__}). ENTREPOT_DEBUG=1 shows the details."
+    return result
+
+
+def _store_delivery(request: Request, delivery: Delivery, incoming: Path, write_raw: RawWriter) -> Batch:
+    """Write a delivery to a raw file, and return its batch.
+
+    One that cannot be read becomes a rejected batch.
+    """
+    batch = Batch(
+        batch=0,
+        source=request.source.name,
+        delivery=delivery.name,
+        kind=delivery.kind,
+        delivered_at=delivery.at,
+        received_at=request.workspace.now(),
+        part=delivery.part,
+        number=delivery.number,
+        stamp=delivery.stamp,
+        live=delivery.live,
+    )
+
+    def describe() -> dict[str, Any]:  # enough to tell what the file is without the ledger
+        return {
+            "source": batch.source,
+            "delivery": batch.delivery,
+            "kind": batch.kind,
+            "part": batch.part,
+            "delivered_at": delivery.at.isoformat(),
+            "digest": delivery.digest(),
+            "number": batch.number,
+            "columns": dict(delivery.columns()),
+            "delimiter": delivery.delimiter(),
+        }
+
+    try:
+        raw = write_raw(request, incoming / f"{uuid4().hex[:12]}.parquet", delivery.rows, describe)
+    except UnreadableDelivery as error:
+        batch = replace(
+            batch, status="rejected", reason=redact(str(error)), definition=request.source.fingerprint
+        )
+    else:
+        position = json.dumps(reached) if (reached := delivery.position()) else None
+        batch = replace(batch, raw=raw.path.name, rows=raw.rows, position=position)
+    return replace(batch, digest=delivery.digest())

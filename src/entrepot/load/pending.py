@@ -1,0 +1,118 @@
+"""A batch on its way into the vault: typed, compared with history, and put to the gates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from entrepot.ledger import Batch
+from entrepot.load import quarantine, writer
+from entrepot.project import Source
+from entrepot.session import Session
+from entrepot.sql import names
+from entrepot.staging import gates
+from entrepot.staging.stage import stage
+from entrepot.staging.staged import Staged, Staging
+from entrepot.vault import links
+from entrepot.vault.diff import Diff
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_SAMPLE_ROWS = 5  # of each kind of change
+
+
+@dataclass
+class PendingLoad:
+    """Works each step out when it is first asked for, and writes nothing. Use it within one transaction."""
+
+    session: Session
+    batch: Batch
+
+    @property
+    def source(self) -> Source:
+        return self.session.project.source(self.batch.source)
+
+    @cached_property
+    def staged(self) -> Staged:
+        """The batch, typed and checked. Of a loaded batch, only the quarantined rows are checked."""
+        batch, engine, project = self.batch, self.session.engine, self.session.project
+        parents = {}
+        for number, reference in enumerate(project.shapes[batch.source].references.values()):
+            if reference.orphans == "reject":
+                known = links.known_keys(engine.dialect, project, reference.target)
+                key = names(project.shapes[reference.target].key)
+                parents[reference.name] = engine.fetch(
+                    f"parents_{number}", f"SELECT {key} FROM ({known}) AS k"
+                )
+        bad_lines = quarantine.fetch_bad_lines(self.session, batch) if batch.status == "loaded" else None
+        raw = self.session.raw.open(batch)
+        return stage(
+            engine.local,
+            Staging(self.source, raw, batch.delivered_at, batch.kind, batch.part, parents, bad_lines),
+        )
+
+    @cached_property
+    def same_date(self) -> list[Batch]:
+        """The other loaded batches with the same kind, delivery time and part."""
+        batch = self.batch
+        if batch.kind == "changes":
+            return []
+        return self.session.ledger.batches(
+            f"batch <> {batch.batch}",
+            source=batch.source,
+            status="loaded",
+            kind=batch.kind,
+            delivered_at=batch.delivered_at,
+            part=batch.part,
+        )
+
+    @property
+    def replaces(self) -> Batch | None:
+        """The batch whose statements this load withdraws. A batch that is loaded already replaces itself."""
+        if self.batch.status == "loaded":
+            return self.batch
+        return self.same_date[-1] if self.batch.kind == "partition" and self.same_date else None
+
+    @cached_property
+    def diff(self) -> Diff:
+        ledger, batch = self.session.ledger, self.batch
+        load = ledger.next_load(
+            self.session.workspace.now(),
+            batch.source,
+            batch=batch.batch,
+            withdraws=self.replaces and ledger.loads(batch=self.replaces.batch, stands=True)[0].load,
+            definition=self.source.fingerprint,
+        )
+        return writer.compare(self.session, batch, self.staged, load)
+
+    def find_hold_reason(self) -> str | None:
+        """Run the gates. Return why the batch must wait for a person, or None if it may load."""
+        source, batch, diff = self.source, self.batch, self.diff
+        counts, load = diff.counts, diff.load
+        same_bytes = []
+        if batch.digest and batch.kind != "snapshot" and batch.rows >= gates.LARGE:
+            same_bytes = self.session.ledger.batches(
+                f"batch < {batch.batch}", source=batch.source, digest=batch.digest, status=("loaded", "held")
+            )
+        altered = counts.changed + counts.deleted + (counts.new if batch.kind == "snapshot" else 0)
+
+        def count_baseline(enough: int) -> int:
+            if batch.kind == "partition":
+                return diff.keys_of(load.withdraws) if load.withdraws else 0
+            return diff.live_keys(max(batch.delivered_at, load.until or batch.delivered_at), enough)
+
+        reasons = [
+            gates.repeat(source, batch, same_bytes),
+            gates.renamed(source, batch, self.same_date),
+            gates.future(source, load.until or batch.delivered_at, self.session.workspace.now()),
+            gates.moved_rows(source, batch, diff.keys_stated_elsewhere),
+            gates.too_much_change(source, altered, counts.deleted, count_baseline),
+        ]
+        return " ".join(filter(None, reasons)) or None
+
+    def sample_changes(self) -> pa.Table:
+        """Return some of the rows that the batch would add, change and delete."""
+        table = self.session.engine.arrow(self.diff.sample(_SAMPLE_ROWS))
+        return table.rename_columns(["change", *table.column_names[1:]])

@@ -1,0 +1,154 @@
+"""Loading batches: type each one, compare it with the vault, run the gates, and write it.
+
+A batch's status, its source's position and its vault rows commit together.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from entrepot.ledger import Batch, state
+from entrepot.load import quarantine, sequence, writer
+from entrepot.load.pending import PendingLoad
+from entrepot.load.restaging import NoLongerLoads, stage_as_loaded
+from entrepot.session import Session
+from entrepot.sql import names
+from entrepot.staging import gates
+from entrepot.staging.rows import set_aside
+from entrepot.staging.staged import Staged
+from entrepot.vault.new_rows import NewRows
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class LoadResult:
+    batch: Batch  # with its new status
+    sample: pa.Table | None = None  # some of what it would change, if it is held or this is a dry run
+    new_rows: NewRows | None = None
+
+
+def load(
+    session: Session, batches: Sequence[Batch], *, approved: bool = False, keep_rows_of: Collection[str] = ()
+) -> list[LoadResult]:
+    """Load the batches in order, or stop them, in one transaction.
+
+    With `approved`, a person has let them pass the gates. For the sources in `keep_rows_of`, a result carries
+    the typed rows where outputs can be derived faster from those than from the vault.
+    """
+    results = []
+    with session.transaction():
+        for batch in batches:
+            if batch.status == "staged" and batch.position:
+                session.ledger.put(state.POSITION[batch.source], json.loads(batch.position))
+            keep_rows = batch.source in keep_rows_of
+            if batch.status == "loaded":
+                results.append(_retry_quarantined_rows(session, batch))
+            else:
+                results.append(_load_or_stop(session, batch, approved, keep_rows))
+    return results
+
+
+def _load_or_stop(session: Session, batch: Batch, approved: bool, keep_rows: bool) -> LoadResult:
+    if batch.raw is None:  # it could not be read, and stays rejected
+        return _record_verdict(session, batch)
+    if batch.number is not None and batch.status in ("staged", "waiting"):
+        batch, reason = sequence.assign_time(session, batch)
+        if reason:
+            return _record_verdict(session, batch, status="waiting", reason=reason)
+    pending = PendingLoad(session, batch)
+    replaces = pending.replaces
+    if replaces and replaces.batch > batch.batch:
+        return _record_verdict(
+            session, batch, status="replaced", reason=f"Replaced by batch {replaces.batch}."
+        )
+
+    staged = pending.staged
+    quarantine.record_errors(session, batch, staged)
+    counts = {**_count_rows(staged), "new": 0, "changed": 0, "deleted": 0}
+    if reason := gates.rejection(pending.source, staged, batch.rows):
+        return _record_verdict(session, batch, **counts, status="rejected", reason=reason)
+
+    counts |= vars(pending.diff.counts)
+    reason = None if approved else pending.find_hold_reason()
+    sample = pending.sample_changes() if reason or session.dry_run else None
+    if reason:
+        return replace(_record_verdict(session, batch, **counts, status="held", reason=reason), sample=sample)
+
+    if replaces:
+        session.ledger.update_batch(replaces, status="replaced", reason=f"Replaced by batch {batch.batch}.")
+    previous_load, loaded_at = session.ledger.last_load([batch.source]), pending.diff.load.loaded_at
+    outcome = _write(pending)
+    result = _record_verdict(session, batch, **counts, **outcome, status="loaded", loaded_at=loaded_at)
+    if keep_rows and _is_worth_keeping(pending):
+        rows = set_aside(session.engine.local, pending.source, batch.delivered_at)
+        generation = session.ledger.get(state.GENERATION[batch.source])
+        result = replace(result, new_rows=NewRows(rows, staged.good, previous_load, loaded_at, generation))
+    return replace(result, sample=sample)
+
+
+def _retry_quarantined_rows(session: Session, batch: Batch) -> LoadResult:
+    """Load a batch again if some of its quarantined rows now pass, and its loaded rows would not change."""
+    pending, local = PendingLoad(session, batch), session.engine.local
+    stated = names(["hash_key", "inscribed_at", "_sequence", "_deleted", *pending.source.stored_columns])
+    try:
+        then = stage_as_loaded(session, batch, session.ledger.loads(batch=batch.batch, stands=True)[0])
+    except NoLongerLoads:
+        return _record_verdict(session, batch)
+    local.execute(f"CREATE OR REPLACE TEMP TABLE loaded_rows AS SELECT {stated} FROM {then.rows}")
+    staged = pending.staged
+    if staged.refusal or staged.bad >= batch.errors:
+        return _record_verdict(session, batch)
+    if local.execute(f"FROM loaded_rows EXCEPT SELECT {stated} FROM {staged.rows} LIMIT 1").fetchall():
+        session.workspace.progress.note(
+            f"The bad rows of {batch.label} stay out: read as the project file now says, its loaded rows "
+            "would change. Deliver them again, corrected."
+        )
+        return _record_verdict(session, batch)
+    counts = {name: getattr(batch, name) + more for name, more in vars(pending.diff.counts).items()}
+    quarantine.mark_rows_loaded(session, batch, staged, pending.diff.load)
+    return _record_verdict(session, batch, **_count_rows(staged), **counts, **_write(pending))
+
+
+def _write(pending: PendingLoad) -> dict[str, Any]:
+    """Write the batch to the vault. Return the batch's `reason` and `pending` columns."""
+    session, source, staged = pending.session, pending.source, pending.staged
+    writer.write(session, pending.diff)
+    waiting = 0
+    if source.has_cursor or source.is_log:
+        waiting = quarantine.resolve_superseded_errors(session, pending.batch, staged)
+    if source.is_log:
+        writer.reload_dependents(session, pending.batch.batch)
+    return {"reason": f"Quarantined: {staged.summary}" if staged.bad else None, "pending": waiting}
+
+
+def _record_verdict(session: Session, batch: Batch, **columns: Any) -> LoadResult:
+    """Update the batch, and note what the verdict depended on: the queue tries again when that changes."""
+    watched = [batch.source, *session.project.strict_parents(batch.source)]
+    batch = session.ledger.update_batch(
+        batch,
+        **columns,
+        definition=session.project.sources[batch.source].fingerprint,
+        judged_after=session.ledger.last_load_number(watched),
+        position=None,
+    )
+    return LoadResult(batch)
+
+
+def _is_worth_keeping(pending: PendingLoad) -> bool:
+    diff = pending.diff
+    return (
+        pending.session.engine.joins_slowly
+        and not pending.source.is_log
+        and diff.incoming.is_large
+        and diff.is_all_new
+    )
+
+
+def _count_rows(staged: Staged) -> dict[str, Any]:
+    rows = {"good": staged.good, "errors": staged.bad, "repeated": staged.repeated, "warnings": staged.warned}
+    return {**rows, "notes": "\n".join(staged.notes) or None}

@@ -1,0 +1,123 @@
+"""Which batches are due, and in which order they load.
+
+Only the ledger says what is due, so the run after a crash is an ordinary run.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import duckdb
+
+from entrepot.engines.embedded import explain
+from entrepot.errors import BusyError, EntrepotError
+from entrepot.ledger import Batch
+from entrepot.ledger.batches import STOPPED
+from entrepot.report import Report
+from entrepot.secrets import redact
+from entrepot.session import Session
+from entrepot.vault.new_rows import NewRows
+
+_UNFINISHED = f"(status IN {('staged', *STOPPED)} OR (status = 'loaded' AND errors > 0))"
+
+
+@dataclass
+class LoadQueue:
+    """Loads the due batches of some sources during one command, and tells the report what became of them."""
+
+    session: Session
+    sources: Collection[str]
+    report: Report
+    keep_rows_of: Collection[str] = ()  # see `pipeline.load`
+    new_rows: dict[str, NewRows] = field(default_factory=dict)  # by source
+    _failed: set[int] = field(default_factory=set)  # batches that this command does not try again
+
+    def load_due(self, *, only_staged: bool = False) -> None:
+        """Load batches until none is due. One that fails is kept for the next run, and the others go on."""
+        progressed = True
+        while progressed:
+            progressed = False
+            batches = self._find_unfinished("status = 'staged'" if only_staged else _UNFINISHED)
+            blocked: set[str] = set()
+            for done, batch in enumerate(batches):
+                if batch.source in blocked or not self._is_due(batch):
+                    continue
+                self.session.workspace.progress.step(f"Loading {batch.delivery}", done, len(batches))
+                if batch.batch not in self._failed:
+                    with self.keep_on_failure(batch):
+                        progressed |= self._try_batch(batch)
+                if batch.batch in self._failed and not batch.digest:  # later reads must not pass its position
+                    blocked.add(batch.source)
+
+    def find_files_to_reextract(self) -> list[Batch]:
+        """Return the stopped files whose source has been edited since: new settings may read them better."""
+        sources = self.session.project.sources
+        return [
+            batch
+            for batch in self._find_unfinished(f"status IN {STOPPED} AND digest IS NOT NULL")
+            if sources[batch.source].files
+            and batch.definition != sources[batch.source].fingerprint
+            and self._is_due(batch)
+        ]
+
+    @contextmanager
+    def keep_on_failure(self, batch: Batch) -> Iterator[None]:
+        """Report a failure instead of raising it, and leave the batch for the next run."""
+        try:
+            yield
+        except BusyError:
+            raise
+        except (EntrepotError, duckdb.Error) as error:
+            why = explain(error) if isinstance(error, duckdb.Error) else str(error)
+            self.report.failures[batch.source] = redact(f"{batch.label} is kept for the next run. {why}")
+            self._failed.add(batch.batch)
+            self.new_rows.pop(batch.source, None)  # their table may now hold the rows of the failed batch
+
+    def _find_unfinished(self, where: str) -> list[Batch]:
+        """Return new batches first, and parents before the children that would be rejected without them."""
+        batches = [batch for batch in self.session.ledger.batches(where) if batch.source in self.sources]
+        return sorted(batches, key=lambda b: (b.status != "staged", self._count_ancestors(b.source), b.batch))
+
+    def _try_batch(self, batch: Batch) -> bool:
+        """Try to load one batch. Return True if its status or its number of bad rows changed.
+
+        The caller then checks the other stopped batches again: once the customers have loaded, sales that
+        were rejected for unknown customers may pass.
+        """
+        from entrepot.load import pipeline
+
+        session, report = self.session, self.report
+        if batch.status != "staged":
+            status, batch = batch.status, session.ledger.batch(batch.batch)
+            if batch.status != status:  # replaced meanwhile
+                return False
+        (result,) = pipeline.load(session, [batch], keep_rows_of=self.keep_rows_of)
+        after = result.batch
+        if result.sample is not None:
+            report.samples[after.batch] = result.sample
+        if result.new_rows:
+            self.new_rows[after.source] = result.new_rows
+        changed = (after.status, after.errors) != (batch.status, batch.errors)
+        if changed or after.batch in report.handled:
+            report.handled[after.batch] = after
+        if changed and not session.dry_run:  # a log must not tell of loads that never happened
+            session.workspace.progress.judged(
+                after.label, after.status, source=after.source, batch=after.batch, rows=after.rows
+            )
+        return changed
+
+    def _is_due(self, batch: Batch) -> bool:
+        """True for a new or waiting batch, and for another if something that stopped it may have changed."""
+        project = self.session.project
+        if batch.status in ("staged", "waiting"):
+            return True
+        if batch.raw is None and batch.status != "rejected":
+            return False
+        watched = project.strict_parents(batch.source) + ([batch.source] if batch.status == "held" else [])
+        edited = batch.definition != project.sources[batch.source].fingerprint
+        return edited or batch.judged_after < self.session.ledger.last_load_number(watched)
+
+    def _count_ancestors(self, source: str, seen: tuple[str, ...] = ()) -> int:
+        """Return the length of the longest chain of references with orphans = "reject" from a source."""
+        parents = set(self.session.project.strict_parents(source)) - {source, *seen}
+        return max((1 + self._count_ancestors(parent, (*seen, source)) for parent in parents), default=0)

@@ -1,0 +1,75 @@
+"""Typing a loaded batch again, exactly as it was typed at one of its loads."""
+
+from dataclasses import replace
+
+from entrepot.errors import ProjectError
+from entrepot.ledger import Batch, Load, state
+from entrepot.load import quarantine
+from entrepot.session import Session
+from entrepot.sql import text
+from entrepot.staging.past_settings import replace_settings, rewind_source
+from entrepot.staging.stage import stage
+from entrepot.staging.staged import Staged, Staging
+
+
+class NoLongerLoads(ProjectError):
+    """Rows that were loaded cannot be typed as the project file now asks."""
+
+    def __init__(self, batch: Batch, problem: str) -> None:
+        super().__init__(
+            f"{batch.source}: {batch.label} no longer loads under the project file. "
+            f"{problem} Nothing was changed."
+        )
+
+
+def stage_as_loaded(session: Session, batch: Batch, load: Load, *, todays_formats: bool = False) -> Staged:
+    """Type a batch with the settings that `load` had. The rows that were quarantined then stay out.
+
+    No check is made, because the other rows passed the checks of their time. Raises `NoLongerLoads` if one of
+    them would be lost.
+    """
+    then = session.ledger.get(state.PARSE_SETTINGS[load.definition or ""])
+    assert then, "each definition is noted before a batch is loaded under it"
+    source = rewind_source(session.project.sources[batch.source], then, todays_formats=todays_formats)
+    bad_lines = quarantine.fetch_bad_lines(session, batch, as_of=load.load)
+    raw, local = session.raw.open(batch), session.engine.local
+    job = Staging(source, raw, batch.delivered_at, batch.kind, batch.part, {}, bad_lines, checked=False)
+    staged = stage(local, job)
+    if newer_columns := [name for name in source.value_columns if name not in then["columns"]]:
+        staged = _empty_bad_values(session, batch, job, staged, newer_columns)
+    if staged.refusal:
+        raise NoLongerLoads(batch, staged.refusal)
+    if staged.bad:
+        newly_bad = f"FROM {staged.faults} WHERE severity = 'error' AND line NOT IN (FROM {bad_lines})"
+        if line := local.sql(f"SELECT min(line) {newly_bad}").fetchall()[0][0]:
+            raise NoLongerLoads(batch, f"Line {line} would be lost. {staged.summary}")
+    return staged
+
+
+def _empty_bad_values(
+    session: Session, batch: Batch, job: Staging, staged: Staged, columns: list[str]
+) -> Staged:
+    """Stage again with the bad values of these columns left empty, and list each as a warning.
+
+    The columns were declared after the batch loaded, and a loaded row must not be lost because of them.
+    """
+    if staged.refusal or not staged.bad:
+        return staged
+    local, among = session.engine.local, ", ".join(map(text, columns))
+    bad = f"""FROM {staged.faults} WHERE severity = 'error' AND "column" IN ({among})
+        AND line NOT IN (FROM {job.suspects})"""
+    values = dict(local.execute(f'SELECT "column", list(DISTINCT trim(value)) {bad} GROUP BY ALL').fetchall())
+    if not values:
+        return staged
+    quarantine.add_warnings(
+        session,
+        batch,
+        f"""SELECT line, "column", value, problem || ', and is left empty' AS problem, hash_key {bad}""",
+    )
+    lenient = {
+        name: column.model_copy(update={"missing": (*(column.missing or ()), *values[name])})
+        if name in values
+        else column
+        for name, column in job.source.columns.items()
+    }
+    return stage(local, replace(job, source=replace_settings(job.source, columns=lenient)))

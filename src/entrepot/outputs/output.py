@@ -1,0 +1,126 @@
+"""The contract of everything that is derived from the vault: PIT tables, the star, documents and exports.
+
+An output keeps nothing that it could not derive again, surrogate keys aside. That is why erasure, restore and
+`rebuild` need no code for each kind: they change the vault, and refresh the outputs.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple, Self
+
+from entrepot.ledger import Lag, Ledger, state
+from entrepot.project import Project
+from entrepot.session import Session
+from entrepot.vault.new_rows import NewRows
+
+FEW = 100_000  # affected rows; with more than this and over half of its table, a rebuild is quicker
+
+
+class Finding(NamedTuple):
+    """The result of one check of `verify`."""
+
+    check: str
+    relation: str
+    offending: int  # rows
+
+
+@dataclass(frozen=True)
+class RefreshScope:
+    """What an output has to catch up with."""
+
+    since: datetime | None = None
+    """The last load that it has seen.
+
+    None if it is new, or if its definition, an input or history changed.
+    """
+    rebuild: bool = False
+    """The user asked for a rebuild, so it must not trust what it has stored."""
+    new_rows: Mapping[str, NewRows] = field(default_factory=dict)
+    """By source: its last load's rows, if all are new keys and still in memory. They are only a shortcut."""
+
+
+class Output(ABC):
+    """To add a kind of output, subclass this and list the class in `commands/registry.py`.
+
+    Every run makes every output and asks whether it is behind. So keep that cheap, and import the code that
+    does the work inside the methods.
+    """
+
+    name: str
+    """What messages call it, as in "Updating the marts". Its checkpoint is saved under this name."""
+    inputs: Sequence[str] = ()
+    """The names of the outputs that it reads. It is refreshed after them, and not at all if one fails."""
+    in_warehouse = True
+    """If so, `refresh` is called only when it is behind, in one transaction with its checkpoint. If not, it
+    may have been altered behind our back: it is called on every run, and makes its own transactions."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+
+    @classmethod
+    def find(cls, project: Project, ledger: Ledger) -> list[Self]:
+        """Return the outputs of this kind that the project declares, or has left something behind of."""
+        return [cls(project)]
+
+    @property
+    def sources(self) -> Collection[str]:
+        """The sources whose vault it reads."""
+        return self.project.sources
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with every edit of the project file that could change its content."""
+        return ""
+
+    @property
+    def table_notes(self) -> state.Notes[state.OwnedTable]:
+        """Where `outputs.tables` notes the tables that it has made for this output."""
+        return state.owned_tables(self.name)
+
+    @abstractmethod
+    def refresh(self, session: Session, scope: RefreshScope) -> list[str]:
+        """Bring it up to date. Return the tables or files whose rows were written."""
+
+    def plan(self, session: Session) -> Iterable[str]:
+        """Say, for a dry run, what an edit of the project file will do to it. This writes nothing."""
+        return ()
+
+    def verify(self, session: Session) -> Iterable[Finding]:
+        """Check what is stored, above all against a rebuild that takes no shortcut."""
+        return ()
+
+    def list_tables(self, ledger: Ledger) -> Iterable[str]:
+        """Return the "schema.name" of each table and view that it owns. A backup holds these."""
+        return ledger.all(self.table_notes)
+
+    def list_contents(self, ledger: Ledger) -> Iterable[str]:
+        """Return the tables or files that an erasure derives again, for its receipt."""
+        return self.list_tables(ledger)
+
+    def forget(self, session: Session, source: str, keys: str) -> Iterable[str]:
+        """Remove erased keys, given as a temporary table, from whatever a rebuild would keep.
+
+        Return the checkpoints of the tables that this leaves right, and that so need no rebuild.
+        """
+        return ()
+
+    def purge(self, session: Session, *, stale: bool) -> None:  # noqa: B027
+        """After an erasure or a restore, destroy the old copies that a refresh leaves behind.
+
+        `stale` means that it could not be refreshed, so whatever it holds may still show erased people.
+        """
+
+    def describe_out_of_reach(self, ledger: Ledger) -> Iterable[str]:
+        """Say, for an erasure's receipt, which copies only someone else can destroy."""
+        return ()
+
+    def list_fast_sources(self, ledger: Ledger) -> Collection[str]:
+        """Return the sources for which it can use `RefreshScope.new_rows`."""
+        return ()
+
+    def lag(self, ledger: Ledger) -> Lag | None:
+        """Return how far it is behind its sources, its inputs and its definition; None if it is not."""
+        versions = "".join(ledger.get(state.OUTPUT_VERSION[name]) or "" for name in self.inputs)
+        return ledger.lag(self.name, self.fingerprint + versions, self.sources)

@@ -1,0 +1,162 @@
+"""A rule's SQL: what it may hold, what it reads, and its translation for the warehouse."""
+
+from collections.abc import Mapping
+from functools import cache
+
+import sqlglot
+from sqlglot import ErrorLevel, exp
+from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.optimizer.annotate_types import annotate_types
+
+from entrepot.engines import Dialect
+from entrepot.errors import ProjectError
+from entrepot.outputs.rounding import round_alike
+from entrepot.project import FILE_NAME, Project
+from entrepot.project.columns import MOMENTS
+from entrepot.project.paths import Path
+from entrepot.project.settings import Mistake
+
+# A list of what is allowed, since a rule must give the same result in every run and on every engine.
+_SYNTAX = """
+    Literal Null Boolean Paren Neg Not And Or Add Sub Mul Div IntDiv Mod DPipe EQ NEQ GT GTE LT LTE NullSafeEQ
+    NullSafeNEQ Is In Between Like ILike Escape Case If Cast TryCast DataType DataTypeParam Interval Var
+    Coalesce Nullif Greatest Least Abs Sign Round Floor Ceil Pow Sqrt Exp Ln
+    Upper Lower Length Trim Substring Left Right Replace Concat ConcatWs Pad StrPosition SplitPart StartsWith
+    Reverse MD5 RegexpLike RegexpReplace
+    Extract Year Month Day DateTrunc TimestampTrunc DateDiff DateFromParts LastDay TimeToStr
+    TsOrDsToDate JSONExtractScalar JSONPath JSONPathRoot JSONPathKey JSONPathSubscript
+"""
+_ALLOWED = frozenset(_SYNTAX.split())
+_CLOCK_WORDS = ("now", "today", "tomorrow", "yesterday")  # PostgreSQL and Spark read these as times
+_ALIKE = (exp.Predicate, exp.Sub, exp.Coalesce, exp.Greatest, exp.Least)  # their operands share a type
+_TYPES = {"integer": "BIGINT", "float": "DOUBLE", "json": "TEXT"}
+
+
+def wrong(rule: str, problem: str, setting: str = "sql") -> ProjectError:
+    return ProjectError(f"{FILE_NAME}: rules.{rule}.{setting}: {problem}")
+
+
+def inputs(project: Project, name: str) -> dict[str, Path]:
+    """The columns, paths and rules that a rule reads, as it writes them."""
+    rule = project.rules[name]
+    texts = [node.name for node in _parsed(name, rule.sql).find_all(exp.Placeholder, bfs=False)]
+    try:
+        return {text: project.path(rule.origin, text) for text in texts}
+    except Mistake as mistake:
+        raise wrong(name, str(mistake)) from None
+
+
+def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str, str]) -> str:
+    """The rule for the warehouse, given the SQL of each of its inputs."""
+    rule, read = project.rules[name], inputs(project, name)
+
+    def fill(node: exp.Expr) -> exp.Expr:
+        if not isinstance(node, exp.Placeholder):
+            return node
+        value, declared = exp.var(values[node.name]), read[node.name].type
+        if declared in MOMENTS and isinstance(node.parent, _ALIKE):
+            for word in filter(_is_clock_word, node.parent.iter_expressions()):
+                raise wrong(name, _unsteady(word))
+        # sqlglot translates better when it knows the types, but distrusts times in the session's zone.
+        return (
+            value
+            if declared == "timestamp"
+            else exp.cast(value, _TYPES.get(declared, declared), dialect="duckdb")
+        )
+
+    tree = _parsed(name, rule.sql).transform(fill)
+    if dialect.name == "postgres":
+        if tree.find(exp.TryCast):  # sqlglot would drop the TRY in silence
+            raise wrong(name, "PostgreSQL has no TRY_CAST. Test the value with CASE, then CAST it.")
+        for extraction in list(tree.find_all(exp.JSONExtractScalar)):  # json is stored as text
+            extraction.set("this", exp.cast(extraction.this, "json"))
+    try:
+        result = exp.Cast(
+            this=tree, to=exp.DataType.build(_TYPES.get(rule.type, rule.type), dialect="duckdb")
+        )
+        if dialect.name == "spark":
+            _subtract_as_days(result)
+        round_alike(result, dialect.name)
+        tree = result.this.pop()
+        if dialect.by_code_point:
+            _order_by_code_point(dialect, tree)
+        return dialect.cast(
+            tree.sql(dialect.name, unsupported_level=ErrorLevel.RAISE, comments=False), rule.type
+        )
+    except SqlglotError as error:
+        raise wrong(
+            name, f"It cannot be translated for {dialect.name}: {error}. Write it another way."
+        ) from None
+
+
+def _subtract_as_days(tree: exp.Expr) -> None:
+    """Spark would make an interval of the difference of two dates."""
+    for node in list(annotate_types(tree).find_all(exp.Sub)):
+        if node.this.is_type("date") and node.expression.is_type("date"):
+            node.replace(exp.DateDiff(this=node.this, expression=node.expression))
+
+
+def _order_by_code_point(dialect: Dialect, tree: exp.Expr) -> None:
+    """Compare texts alike on every engine, whatever the server's language."""
+    comparisons = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.Greatest, exp.Least)
+    for node in reversed(list(annotate_types(tree).find_all(*comparisons))):
+        if all(operand.is_type(*exp.DataType.TEXT_TYPES) for operand in node.iter_expressions()):
+            node.this.replace(exp.var(f"(({node.this.sql(dialect.name)}){dialect.by_code_point})"))
+
+
+@cache
+def _parsed(name: str, sql: str) -> exp.Expr:
+    """The expression, with a placeholder for each thing that it reads."""
+    try:
+        statements = sqlglot.parse(sql, read="duckdb")
+    except ParseError as error:
+        near = error.errors[0]["highlight"] if error.errors else sql
+        raise wrong(name, f'This is not valid SQL, near "{near}". Correct it.') from None
+    except (SqlglotError, RecursionError):
+        raise wrong(name, "This is not valid SQL. Check its quotes and brackets.") from None
+    if len(statements) != 1 or statements[0] is None:
+        raise wrong(name, "Write one expression, such as quantity * price.")
+    tree = statements[0]
+    for node in tree.walk(prune=_is_input):
+        if not _is_input(node) and (refusal := _refusal(node)):
+            raise wrong(name, refusal)
+    for division in list(tree.find_all(exp.Div, exp.IntDiv, exp.Mod)):  # engines disagree on x / 0
+        division.set("expression", exp.Nullif(this=division.expression, expression=exp.Literal.number(0)))
+    return tree.transform(lambda node: exp.Placeholder(this=_dotted(node)) if _is_input(node) else node)
+
+
+def _is_input(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Column | exp.Dot) and all(
+        isinstance(part, exp.Column | exp.Dot | exp.Identifier) for part in node.walk()
+    )
+
+
+def _dotted(node: exp.Expr) -> str:
+    if isinstance(node, exp.Dot):
+        return f"{_dotted(node.this)}.{node.expression.name}"
+    return ".".join(part.name for part in node.parts) if isinstance(node, exp.Column) else node.name
+
+
+def _refusal(node: exp.Expr) -> str | None:
+    if isinstance(node, exp.Query | exp.Exists | exp.Table | exp.Unnest):
+        return "A rule holds no query. Read another source through a dotted path, such as product_id.price."
+    if isinstance(node, exp.AggFunc | exp.Window):
+        return "A rule sees one row at a time, so it holds no aggregate or window function."
+    if isinstance(node, exp.RegexpReplace) and node.text("modifiers") != "g":
+        return "Give regexp_replace a last argument 'g': not every engine can replace only the first match."
+    dated = isinstance(node, exp.Cast) and node.to.is_type(*exp.DataType.TEMPORAL_TYPES)
+    odd = (dated and _is_clock_word(node.this)) or (isinstance(node, exp.Var) and not node.name.isalpha())
+    if type(node).__name__ in _ALLOWED and not odd:
+        return None
+    return _unsteady(node)
+
+
+def _unsteady(node: exp.Expr) -> str:
+    return (
+        f"{node.sql('duckdb')} cannot be used: a rule must give the same result in every run and on every "
+        "engine. docs/marts.md lists the functions that it can use."
+    )
+
+
+def _is_clock_word(node: exp.Expr) -> bool:
+    return node.is_string and node.name.strip().lower() in _CLOCK_WORDS

@@ -1,0 +1,129 @@
+"""SQL on rows that hold from `_from` until `_to` (excluded; null while open)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from entrepot.engines import Dialect
+from entrepot.project import Shape
+from entrepot.project.sources import Validity
+from entrepot.sql import names, quote
+from entrepot.vault.periods import END_OF_TIME
+
+DAWN = datetime(1, 1, 3, tzinfo=UTC)
+LAST = datetime(9999, 1, 1, tzinfo=UTC)  # later times stand for "no end"
+_BLANK = {"text": "''", "boolean": "FALSE", "date": "'2000-01-01'", "timestamp": "'2000-01-01'"}
+
+
+@dataclass(frozen=True)
+class NaturalKey:
+    """A business key, held in the columns `_k1`, `_k2`... wherever rows are matched on it."""
+
+    dialect: Dialect
+    types: tuple[str, ...]
+    partial: bool = False  # some of its parts may be null
+
+    @property
+    def columns(self) -> list[str]:
+        return [f"_k{number}" for number in range(1, len(self.types) + 1)]
+
+    def of(self, table: str) -> list[str]:
+        return [f"{table}.{column}" for column in self.columns]
+
+    def named(self, parts: Sequence[str]) -> str:
+        return ", ".join(f"{part} AS {column}" for part, column in zip(parts, self.columns, strict=True))
+
+    def given(self, parts: Sequence[str]) -> str:
+        return "(" + (" OR " if self.partial else " AND ").join(f"{part} IS NOT NULL" for part in parts) + ")"
+
+    def equal(self, left: Sequence[str], right: Sequence[str]) -> str:
+        return " AND ".join(f"{a} = {b}" for a, b in zip(self._terms(left), self._terms(right), strict=True))
+
+    def same(self, left: str, right: str) -> str:
+        return self.equal(self.of(left), self.of(right))
+
+    def among(self, parts: Sequence[str], relation: str) -> str:
+        theirs = ", ".join(self._terms(self.columns))
+        return f"({', '.join(self._terms(parts))}) IN (SELECT {theirs} FROM {relation} AS among)"
+
+    def without(self, relation: str, other: str) -> str:
+        """The rows of a relation whose code the other lacks. For NOT EXISTS, DuckDB would buffer them all."""
+        theirs = self._terms(self.columns)
+        named = ", ".join(f"{term} AS _t{number}" for number, term in enumerate(theirs))
+        on = " AND ".join(f"{term} = o._t{number}" for number, term in enumerate(self._terms(self.of("r"))))
+        return f"""(
+            SELECT r.* FROM {relation} AS r LEFT JOIN (SELECT {named} FROM {other} AS o) AS o ON {on}
+            WHERE o._t0 IS NULL)"""
+
+    def _terms(self, parts: Sequence[str]) -> list[str]:
+        """What plain equality can compare: PostgreSQL cannot hash a join on IS NOT DISTINCT FROM."""
+        if not self.partial:
+            return list(parts)
+        blanks = [self.dialect.cast(_BLANK.get(kind, "0"), kind) for kind in self.types]
+        filled = [f"coalesce({part}, {blank})" for part, blank in zip(parts, blanks, strict=True)]
+        return [*filled, *(f"({part} IS NULL)" for part in parts)]
+
+
+def instant(dialect: Dialect, sql: str, kind: str) -> str:
+    """A date counts as its midnight in the project's time zone."""
+    return dialect.cast(sql, "timestamp") if kind == "date" else sql
+
+
+def moment(dialect: Dialect, sql: str, kind: str) -> str:
+    """An instant that some reach holds, however odd the time is. No time at all is the dawn."""
+    bounded = f"greatest({instant(dialect, sql, kind)}, {dialect.literal(DAWN)})"
+    return f"least({bounded}, {dialect.literal(LAST)})"
+
+
+def for_ever(dialect: Dialect) -> str:
+    """The reach of a key's only row."""
+    return f"{dialect.literal(DAWN)} AS _since, {dialect.literal(END_OF_TIME)} AS _until"
+
+
+def reaching(code: NaturalKey, relation: str, columns: Sequence[str]) -> str:
+    """Add `_since` and `_until`: each row reaches to the key's next one, and the first back to the dawn.
+
+    Only keys that have a closed row are sorted.
+    """
+    dawn, end = code.dialect.literal(DAWN), code.dialect.literal(END_OF_TIME)
+    shown = names([*code.columns, *columns])
+    closed = f"(SELECT * FROM {relation} AS c WHERE _to IS NOT NULL)"
+    in_time = f"OVER (PARTITION BY {names(code.columns)} ORDER BY _from)"
+    return f"""
+        SELECT {shown}, {for_ever(code.dialect)} FROM {code.without(relation, closed)} AS r
+        UNION ALL
+        SELECT {shown},
+            CASE WHEN lag(_from) {in_time} IS NULL THEN {dawn} ELSE _from END AS _since,
+            coalesce(lead(_from) {in_time}, {end}) AS _until
+        FROM {relation} AS r WHERE {code.among(code.columns, closed)}"""
+
+
+def in_force(code: NaturalKey, rows: str, shape: Shape, valid: Validity, columns: Sequence[str]) -> str:
+    """The periods of business validity of a relation's rows. Where two overlap, the later start prevails."""
+    dialect, key = code.dialect, names(code.columns)
+    start = moment(dialect, quote(valid.start), shape.columns[valid.start].kind)
+    end = f"lead({start}) OVER (PARTITION BY {key} ORDER BY {quote(valid.start)})"
+    if valid.end:
+        stated, kind = quote(valid.end), shape.columns[valid.end].kind
+        if valid.inclusive:
+            stated, kind = f"{dialect.cast(stated, 'date')} + 1", "date"
+        end = f"coalesce({instant(dialect, stated, kind)}, {end})"
+    last = dialect.literal(LAST)
+    return f"""
+        WITH spans AS (
+            SELECT {names([*code.columns, *columns])}, {start} AS _start, least({end}, {last}) AS _end
+            FROM {rows} AS r
+        ), edges AS (
+            SELECT {key}, _edge, lead(_edge) OVER (PARTITION BY {key} ORDER BY _edge) AS _next
+            FROM (SELECT {key}, _start AS _edge FROM spans UNION SELECT {key}, _end FROM spans) AS e
+        )
+        SELECT {names([*code.columns, *columns])}, _edge AS _from, nullif(_next, {last}) AS _to
+        FROM (
+            SELECT s.*, e._edge, e._next,
+                row_number() OVER (
+                    PARTITION BY {names(code.columns, "s")}, e._edge ORDER BY s._start DESC
+                ) AS _rank
+            FROM edges AS e
+            JOIN spans AS s ON {code.same("s", "e")} AND s._start <= e._edge AND e._edge < s._end
+        ) AS ranked
+        WHERE _rank = 1"""

@@ -1,0 +1,69 @@
+"""Cleaning the three stores that cannot be rebuilt: the raw batches, the vault and the audit tables.
+
+The journal is written first, and the warehouse notes last how much of it it has applied. So the next command
+repeats whatever is cut short, and a restored backup is cleaned in the very same way. Everything else is an
+output, which `commands.steps.finish_erasure` cleans by refreshing it.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from entrepot.ledger import state
+from entrepot.outputs.output import Output
+from entrepot.privacy import pending
+from entrepot.privacy.erasure_plan import ErasurePlan
+from entrepot.privacy.holds import end_expired_holds
+from entrepot.privacy.journal import Journal
+from entrepot.privacy.raw_files import list_raw_files
+from entrepot.privacy.restriction import list_restricted_rows
+from entrepot.privacy.search import open_search
+from entrepot.session import Session
+
+
+def apply_journal(session: Session, outputs: Sequence[Output]) -> None:
+    """Erase those of the journal's people who may still be stored, and those whose legal hold has ended."""
+    journal = pending.open_journal(session.workspace, session.ledger)
+    due = pending.needs_search(session, journal)
+    if not end_expired_holds(session, journal) and not due:
+        return
+    if behind := pending.is_behind(session.ledger, journal):
+        session.workspace.progress.note("Applying the journal of erasures to the warehouse.")
+    with open_search(session, journal, by_token=True) as search:
+        search.add_erased()
+        apply_plan(session, ErasurePlan(search, list_raw_files(session)), outputs, scrub=behind)
+
+
+def apply_plan(session: Session, plan: ErasurePlan, outputs: Sequence[Output], *, scrub: bool = True) -> None:
+    """Remove what a plan found. With `scrub`, storage is rewritten later even if no row was left to find."""
+    with session.transaction():
+        plan.search.remember()
+    session.workspace.progress.step("Rewriting the raw batches")
+    for leftover in session.workspace.home("raw").glob("*/*.partial"):
+        leftover.unlink()
+    files = plan.rewrite_files()
+    session.workspace.progress.step("Rewriting the vault")
+    with session.transaction():
+        if plan.rewrite_warehouse(session, files, outputs) or scrub:
+            pending.mark_unfinished(session.ledger, scrub=True)
+        mark_applied(session, plan.search.journal)
+
+
+def mark_applied(session: Session, journal: Journal) -> None:
+    """List the restricted rows, and note that the whole journal is applied.
+
+    Call it in the transaction that did so.
+    """
+    ledger, statuses = session.ledger, journal.statuses.values()
+    restricted = any(status.restricted or status.hold for status in statuses)
+    if restricted or ledger.get(state.ANYONE_RESTRICTED):
+        list_restricted_rows(session, journal, None)
+        pending.mark_unfinished(ledger, scrub=False)
+        for source in session.project.reaches:
+            ledger.invalidate(source)
+        if lag := ledger.lag(pending.RESTRICTED_CHECKPOINT, "", session.project.reaches):
+            ledger.save_checkpoint(lag)
+    ends = [datetime.fromisoformat(status.hold["until"]) for status in statuses if status.hold]
+    ledger.put(state.NEXT_HOLD_END, min(ends).isoformat() if ends else None)
+    ledger.put(state.ANYONE_RESTRICTED, restricted or None)
+    ledger.put(state.JOURNAL_APPLIED, journal.seal())
+    ledger.put(state.ERASURE_MODEL, pending.fingerprint_model(session.project))

@@ -1,0 +1,146 @@
+"""What has been kept long enough: undeclared columns, closed versions, and inactive people."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+
+import pyarrow as pa
+
+from entrepot.engines import Dialect
+from entrepot.extract.delivery import TEXT, Rows
+from entrepot.privacy import satellites
+from entrepot.privacy.raw_files import RawBatchFile
+from entrepot.privacy.search import Search
+from entrepot.project import Project, Source
+from entrepot.project.people import Kind
+from entrepot.sql import equal, names, quote, union
+from entrepot.staging.raw import write_raw
+from entrepot.vault import layout
+from entrepot.vault.layout import ERASED, TRACKING_COLUMNS, tracking_table
+from entrepot.vault.timeline import Timeline
+
+
+def expire_undeclared(copy: RawBatchFile) -> None:
+    """The columns stay, so that the others keep their positions. A malformed line holds them too."""
+    raw, undeclared = copy.raw, set(copy.undeclared)
+
+    def emptied() -> Iterator[Rows]:
+        for chunk in raw.chunks():
+            nothing = pa.nulls(len(chunk.lines), pa.string())
+            arrays = [
+                nothing if n in undeclared else a
+                for n, a in zip(raw.header, chunk.values.columns, strict=True)
+            ]
+            marks = {mark: nothing if mark == TEXT else values for mark, values in chunk.marks.items()}
+            yield replace(
+                chunk, values=pa.RecordBatch.from_arrays(arrays, chunk.values.schema.names), marks=marks
+            )
+
+    expired = [raw.header[name] for name in copy.undeclared]
+    write_raw(raw.path, emptied(), lambda: {**raw.about, "expired": expired}, raw.key)
+
+
+class ClosedVersions:
+    """The rows of a source's satellites that tell only of versions which had ended by `limit`."""
+
+    def __init__(self, search: Search, source: Source, limit: datetime) -> None:
+        self.search, self.source = search, source
+        dialect, every = search.engine.dialect, layout.satellites(source)
+        old = union(
+            f"""SELECT hash_key FROM {satellite.table(dialect)} WHERE inscribed_at <= {dialect.literal(limit)}
+            GROUP BY {names(satellite.identity)} HAVING count(*) > 1"""
+            for satellite in every
+        )
+        self.rows = satellites.rows_of(
+            search, source, search.fetch(f"SELECT DISTINCT hash_key FROM ({old}) AS old")
+        )
+        identity = every[0].identity
+        said = f"row(_state, {names([*source.value_columns, ERASED])})"
+        # The version that held at the limit stays whole. If it is
+        # a deletion, it keeps late rows from reviving the key.
+        self.dropped = search.table(f"""
+            WITH standing AS (
+                FROM {self.rows}
+                WHERE _state NOT LIKE 'overruled%' AND inscribed_at <= {dialect.literal(limit)}
+                QUALIFY row_number() OVER (
+                    PARTITION BY {names(identity)}, inscribed_at, _sequence ORDER BY loaded_at DESC
+                ) = 1
+            ),
+            starts AS (
+                FROM standing WHERE _state <> 'void'
+                QUALIFY {said} IS DISTINCT FROM lag({said})
+                    OVER (PARTITION BY {names(identity)} ORDER BY inscribed_at, _sequence)
+            ),
+            floors AS (
+                SELECT {names(identity)}, max(row(inscribed_at, _sequence)) AS _floor FROM starts GROUP BY ALL
+            )
+            SELECT r.* FROM {self.rows} AS r JOIN floors AS f ON {equal(identity, "f", "r")}
+            WHERE row(r.inscribed_at, r._sequence) < f._floor""")
+
+    def __len__(self) -> int:
+        return self.search.size(self.dropped)
+
+    def drop(self) -> None:
+        """In the caller's transaction. That a statement was made stays noted, without its values."""
+        search = self.search
+        keys = search.table(f"SELECT DISTINCT hash_key FROM {self.dropped}")
+        kept = f"(FROM {self.rows} SEMI JOIN {keys} USING (hash_key) ANTI JOIN {self.dropped} USING (_row))"
+        tracked = search.table(f"""
+            FROM {satellites.tracking(search, self.source, keys)} UNION
+            SELECT {names(TRACKING_COLUMNS)}
+            FROM (SELECT *, true AS _stated FROM {self.dropped} WHERE _state <> 'void')""")
+        satellites.replace(search, self.source, keys, kept, tracked)
+
+
+def inactive(dialect: Dialect, project: Project, kind: Kind, limit: datetime) -> str:
+    """Selects the people of whom nothing has been stated since `limit`, even through other rows."""
+    selects = []
+    for name, reach in project.reaches.items():
+        source = project.sources[name]
+        for tie in (tie for tie in [reach.person, *reach.ties] if tie and tie.kind == kind.name):
+            key = ", ".join(f"a.{quote(c)} AS {quote(k)}" for c, k in zip(tie.columns, kind.key, strict=True))
+            real = [f"a.{quote(c)} IS NOT NULL" for c in tie.columns]
+            real.append(f"position({dialect.literal(f',{tie.taken[-1]},')} IN coalesce(a.{ERASED}, '')) = 0")
+            activity = _activity(dialect, project, source, tie.columns, ())
+            selects.append(f"SELECT {key}, _at FROM ({activity}) AS a WHERE {' AND '.join(real)}")
+    return f"""
+        SELECT {names(kind.key)} FROM ({union(selects)}) AS activity
+        GROUP BY {names(kind.key)} HAVING max(_at) <= {dialect.literal(limit)}"""
+
+
+def _activity(
+    dialect: Dialect, project: Project, source: Source, columns: tuple[str, ...], passed: tuple[str, ...]
+) -> str:
+    """The columns and `_erased`, with each time `_at` which their row or a child of it was stated."""
+    shown = names([*columns, ERASED], "v")
+    versions = Timeline(dialect, project).versions(source.name, [*columns, ERASED])
+    noted = [
+        *(s.table(dialect) for s in layout.satellites(source)),
+        tracking_table(dialect, source),
+    ]
+    times = [f"SELECT hash_key, inscribed_at FROM {table}" for table in noted]
+    for name, reach in project.reaches.items() if source.name not in passed else ():
+        for parent in (parent for parent in reach.parents if parent.hub == source.hub and parent.owns):
+            child = _activity(dialect, project, project.sources[name], parent.columns, (*passed, source.name))
+            key = project.shapes[source.hub].key
+            on = " AND ".join(
+                f"h.{quote(k)} = c.{quote(c)}" for k, c in zip(key, parent.columns, strict=True)
+            )
+            hub = dialect.table("vault", layout.hub_name(source))
+            times.append(f"SELECT h.hash_key, c._at FROM ({child}) AS c JOIN {hub} AS h ON {on}")
+    # A snapshot states again every key that it lists, though no row says so.
+    listed = f"""
+        SELECT max(covers) AS _listed FROM {dialect.table("audit", "loads")}
+        WHERE stands AND source = {dialect.literal(source.name)}"""
+    satellite = next(s for s in layout.satellites(source) if set(columns) <= s.columns.keys())
+    withdrawn = f"""
+        UNION ALL SELECT {names(columns)}, {ERASED}, inscribed_at
+        FROM {satellite.table(dialect)} WHERE _state = 'live'"""
+    return f"""
+        SELECT {shown},
+            coalesce(v.inscribed_to, CASE WHEN l._listed > t._last THEN l._listed ELSE t._last END) AS _at
+        FROM ({versions}) AS v
+        JOIN (SELECT hash_key, max(inscribed_at) AS _last FROM ({union(times)}) AS t GROUP BY hash_key) AS t
+            ON t.hash_key = v.hash_key
+        CROSS JOIN ({listed}) AS l
+        {withdrawn if ERASED in satellite.values else ""}"""

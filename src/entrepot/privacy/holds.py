@@ -1,0 +1,95 @@
+"""Legal holds: people whom the law forbids to erase yet are restricted until their hold ends."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from entrepot.privacy import satellites
+from entrepot.privacy.journal import Journal
+from entrepot.privacy.log import record
+from entrepot.privacy.search import Probe, Search, hashed, open_search
+from entrepot.project import Source
+from entrepot.project.people import Kind
+from entrepot.session import Session
+from entrepot.sql import names, quote, text
+from entrepot.vault.timeline import Timeline
+from entrepot.words import count
+
+_MONTH = timedelta(days=365.2425) / 12  # as the project file reads one
+
+
+def end_expired_holds(session: Session, journal: Journal) -> bool:
+    """Add an erasure to the journal for each person whose hold has ended. Return True if the journal grew."""
+    size, now = len(journal.content), session.workspace.now()
+    for kind in session.project.kinds.values():
+        waiting = [s.hold for (name, _), s in journal.statuses.items() if s.hold and name == kind.name]
+        if not waiting:
+            continue
+        with open_search(session, journal, by_token=True) as search:
+            search.add_listed(lambda status: status.hold)
+            holds = find_holds(search, kind, now)
+            held, free = exclude_held_people(search, kind, holds), search.people(kind)
+            noted = min(datetime.fromisoformat(entry["until"]) for entry in waiting)
+            if held and (end := find_first_end(search, holds)) != noted:
+                journal.add("hold", kind, held, until=end)
+            if free:
+                journal.add("erase", kind, free, before=session.ledger.last_delivery_time(now))
+                outcome = f"the legal hold has ended: {count(len(free), 'person', 'people')} erased"
+                record(session.workspace, "erase", kind.name, outcome)
+                session.workspace.progress.note(f"{kind.name}: {outcome}.")
+    return len(journal.content) > size
+
+
+def exclude_held_people(search: Search, kind: Kind, holds: str) -> dict[str, list[str]]:
+    """Stop looking for the people in a table of holds. Return them, as the journal lists people."""
+    everybody = search.people(kind)
+    search.local.execute(
+        f"DELETE FROM {search.sought} WHERE among = {text(kind.name)} AND id IN (SELECT id FROM {holds})"
+    )
+    free = search.people(kind)
+    return {token: parts for token, parts in everybody.items() if token not in free}
+
+
+def find_first_end(search: Search, holds: str) -> datetime:
+    """Return when the first of the people in a table of holds can be erased."""
+    ends = f"SELECT min(until) FROM (SELECT max(until) AS until FROM {holds} GROUP BY id)"
+    end: datetime = search.local.execute(ends).fetchall()[0][0]
+    return end
+
+
+def find_holds(search: Search, kind: Kind, now: datetime) -> str:
+    """A local table of the sought people whom a legal hold keeps: `id`, `reason`, and `until` when."""
+    selects = ["SELECT '' AS id, '' AS reason, now() AS until WHERE false", *_holds(search, kind)]
+    return search.table(f"""
+        SELECT id, reason, max(until) AS until FROM ({" UNION ALL ".join(selects)})
+        WHERE until > TIMESTAMPTZ {text(now.isoformat())} GROUP BY ALL""")
+
+
+def _holds(search: Search, kind: Kind) -> Iterator[str]:
+    for source in search.project.sources.values():
+        if hold := source.legal_hold:
+            for probe in search.probes(source):
+                if probe.among == kind.name and (rows := _versions(search, source, probe, hold.start)):
+                    start = f"CAST(r.{quote(hold.start or 'inscribed_from')} AS TIMESTAMPTZ)"
+                    yield f"""
+                        SELECT s.id, {text(hold.reason)},
+                            coalesce({start}, r.inscribed_from) + {_interval(hold.period)}
+                        FROM {rows} AS r JOIN {search.sought} AS s
+                        ON s.among = {text(kind.name)}
+                        AND s.id = {search.ident(hashed(source, probe.columns, "r"))}"""
+
+
+def _interval(period: timedelta) -> str:
+    """The law counts by the calendar. Ten mean years could end a day early."""
+    months, rest = divmod(period, _MONTH)
+    return f"to_seconds({period.total_seconds()})" if rest else f"to_months({months})"
+
+
+def _versions(search: Search, source: Source, probe: Probe, start: str | None) -> str | None:
+    engine, columns = search.engine, list(dict.fromkeys([*probe.columns, *filter(None, [start])]))
+    if not (keys := satellites.matching(search, source, probe)):
+        return None
+    with engine.transaction():
+        timeline = Timeline(engine.dialect, search.project, engine.receive("keys", f"FROM {keys}"))
+        return search.fetch(
+            f"SELECT {names(columns)}, inscribed_from FROM ({timeline.versions(source.name, columns)}) AS v"
+        )

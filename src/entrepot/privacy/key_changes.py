@@ -1,0 +1,162 @@
+"""A person's other keys. A log shows a change of key as a deletion, then a row marked as moved."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from entrepot.extract.delivery import DELETED, MOVED, SEQUENCE
+from entrepot.privacy.journal import Action, Journal, SubjectStatus
+from entrepot.privacy.log import record
+from entrepot.privacy.raw_files import RawBatchFile, list_raw_files, typed
+from entrepot.privacy.search import Search, hashed, open_search
+from entrepot.project import Source
+from entrepot.project.people import Kind
+from entrepot.session import Session
+from entrepot.sql import names, quote, text, union
+from entrepot.staging.raw import LINE
+from entrepot.words import count
+
+_FURTHEST = 32  # changes of key that are followed from one
+
+
+def add_other_keys(session: Session, search: Search, kind: Kind) -> None:
+    """Also look for the other keys that a change log shows the sought people to have had."""
+    logs = [source.name for source in session.project.shapes[kind.source.hub].sources if source.is_log]
+    note = session.workspace.progress.note
+    if logs and session.ledger.batches("loaded_at IS NOT NULL", source=tuple(logs), kind="changes", raw=None):
+        note("Some raw batches of the log have expired. If a key changed in those, give the old and the new.")
+    if not (
+        others := other_keys(search, kind, [file for log in logs for file in list_raw_files(session, log)])
+    ):
+        return
+    given = len(search.people(kind))
+    if search.size(f"{others} WHERE _shared"):
+        note(
+            "The log shows a change of key that is not followed, as one of the keys was someone else's too. "
+            "Look at their history, and give each key that is only theirs."
+        )
+    search.add_keys(kind, f"{others} WHERE NOT _shared")
+    if more := len(search.people(kind)) - given:
+        note(f"By the log, they have had {count(more, 'other key')}. Each is counted as a person below.")
+
+
+def extend_journal_to_new_keys(
+    session: Session, journal: Journal, kind: Kind, files: Sequence[RawBatchFile]
+) -> None:
+    """Give the keys that these files show an erased or restricted person to have the same status."""
+    with open_search(session, journal, by_token=True) as search:
+        search.add_listed(lambda status: status.erased or status.restricted or status.hold)
+        if not (others := other_keys(search, kind, files)):
+            return
+        if search.size(f"{others} WHERE _shared"):
+            session.workspace.progress.note(
+                f"{kind.name}: the key of someone who is erased or restricted has changed. It is not "
+                "followed, as it was someone else's too. Repeat their request with the new key."
+            )
+        found = f"SELECT DISTINCT _sought, _since FROM {others} WHERE NOT _shared ORDER BY 1"
+        for token, since in search.local.execute(found).fetchall():
+            status = journal.statuses[kind.name, token]
+            if since and status.asked_at and since > status.asked_at:
+                continue  # someone else, who has since been given that key
+            with open_search(session, journal, by_token=True) as theirs:
+                theirs.add_keys(kind, f"{others} WHERE _sought = {text(token)} AND NOT _shared")
+                _copy_status(session, journal, kind, status, theirs.people(kind))
+
+
+def _copy_status(
+    session: Session, journal: Journal, kind: Kind, like: SubjectStatus, people: dict[str, list[str]]
+) -> None:
+    due: list[tuple[Action, str, dict[str, object]]] = [
+        ("erase", "erased", {"before": session.ledger.last_delivery_time(session.workspace.now())}),
+        ("hold", "hold", {"until": like.hold and like.hold["until"]}),
+        ("restrict", "restricted", {}),
+    ]
+    for action, flag, facts in due:
+        had = {token: journal.statuses.get((kind.name, token), SubjectStatus()) for token in people}
+        new = {token: people[token] for token, s in had.items() if not (s.erased or getattr(s, flag))}
+        if not (new and getattr(like, flag)):
+            continue
+        if session.dry_run:  # known to this dry run alone
+            journal.statuses.update({(kind.name, t): replace(like, parts=tuple(p)) for t, p in new.items()})
+        else:
+            journal.add(action, kind, new, **facts)
+            record(session.workspace, action, kind.name, "followed a change of key")
+
+
+def other_keys(search: Search, kind: Kind, copies: Sequence[RawBatchFile]) -> str | None:
+    """A local table of the keys that changes of key tie to those sought, if there may be any.
+
+    Each has `_sought`, the id that led to it; `_since`, when that one became the person's, unless it was
+    their first; and `_shared`, if the keys that are tied together were not all one person's, in turn.
+    """
+    found = []
+    for source in search.project.shapes[kind.source.hub].sources:
+        own = [copy for copy in copies if copy.source and copy.source.name == source.name and copy.raw.header]
+        if kind.name == source.hub and _has_moves(search, own):
+            found.append(_followed(search, kind, source, _events(search, source, own)))
+    return search.table(union(found)) if found else None
+
+
+def _has_moves(search: Search, copies: Sequence[RawBatchFile]) -> bool:
+    """Asked of the marks alone, as most logs have none."""
+
+    def places(mark: str) -> str:
+        marked = (copy.raw.scan(search.local) for copy in copies if mark in copy.raw.marks)
+        return union(
+            f"SELECT CAST({SEQUENCE} AS BIGINT) AS place FROM {s} WHERE {mark} NOT NULL" for s in marked
+        )
+
+    moves, deletions = places(MOVED), places(DELETED)
+    return bool(moves and deletions and search.size(f"({moves}) WHERE place - 1 IN ({deletions})"))
+
+
+def _events(search: Search, source: Source, copies: Sequence[RawBatchFile]) -> str:
+    """The keys of every row, with `_was`, the hash key that the row had before."""
+    selects = []
+    for copy in copies:
+        marks = ", ".join(
+            f"r.{m}" if m in copy.raw.marks else f"NULL AS {m}" for m in (SEQUENCE, DELETED, MOVED)
+        )
+        selects.append(f"""
+            SELECT {names(source.key_columns, "t")}, t._time, {marks}
+            FROM {typed(search, copy, copy.source or source)} AS t
+            JOIN {copy.raw.scan(search.local)} AS r ON r.{LINE} = t.{LINE}""")
+    return search.table(f"""
+        WITH events AS (
+            SELECT DISTINCT {names(source.key)}, {hashed(source, source.key)} AS hash_key, _time,
+                coalesce(CAST({SEQUENCE} AS BIGINT), 0) AS _place,
+                {DELETED} NOT NULL AS _gone, {MOVED} NOT NULL AS _moved
+            FROM ({union(selects)}) WHERE {" AND ".join(f"{quote(c)} NOT NULL" for c in source.key)}
+        ),
+        deletions AS (  -- of several at one place, none is known to be the one
+            SELECT _time, _place, any_value(hash_key) AS hash_key FROM events WHERE _gone
+            GROUP BY ALL HAVING count(*) = 1
+        )
+        SELECT e.*, coalesce(CASE WHEN e._moved THEN d.hash_key END, e.hash_key) AS _was
+        FROM events AS e LEFT JOIN deletions AS d ON d._time = e._time AND d._place = e._place - 1""")
+
+
+def _followed(search: Search, kind: Kind, source: Source, events: str) -> str:
+    in_order = "_place" if source.is_debezium else "_time, _place"
+    key = ", ".join(f"{quote(own)} AS {quote(name)}" for own, name in zip(source.key, kind.key, strict=True))
+    return "FROM " + search.table(f"""
+        WITH RECURSIVE moves AS (FROM {events} WHERE _was <> hash_key),
+        ties AS (SELECT _was AS one, hash_key AS other FROM moves UNION SELECT hash_key, _was FROM moves),
+        reached AS (
+            SELECT one AS _start, one AS hash_key, 0 AS steps FROM ties WHERE {search.ident("one")}
+                IN (SELECT id FROM {search.sought} WHERE among = {text(kind.name)})
+            UNION
+            SELECT _start, other, steps + 1 FROM reached JOIN ties ON one = hash_key WHERE steps < {_FURTHEST}
+        ),
+        lives AS (FROM (SELECT DISTINCT _start, hash_key FROM reached) JOIN {events} USING (hash_key)),
+        turns AS (
+            SELECT *, lag(hash_key) OVER (PARTITION BY _start ORDER BY {in_order}) AS _before
+            FROM lives WHERE NOT _gone
+        ),
+        people AS (
+            SELECT _start, bool_or(_was <> _before) IS TRUE AS _shared,
+                CASE WHEN arg_min(_was, ({in_order})) <> _start
+                    THEN min(_time) FILTER (hash_key = _start) END AS _since
+            FROM turns GROUP BY _start
+        )
+        SELECT DISTINCT {key}, {search.ident("_start")} AS _sought, _since, _shared
+        FROM lives JOIN people USING (_start) WHERE hash_key <> _start""")

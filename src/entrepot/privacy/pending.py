@@ -1,0 +1,96 @@
+"""Whether the warehouse is behind the journal of erasures.
+
+Every command asks, so this module is cheap, and imports the code that does the work only when there is some.
+"""
+
+from datetime import datetime
+
+from entrepot.errors import UsageError
+from entrepot.fingerprint import fingerprint
+from entrepot.ledger import Ledger, state
+from entrepot.privacy.journal import Journal
+from entrepot.project import Project
+from entrepot.session import Session
+from entrepot.workspace import Workspace
+
+RESTRICTED_CHECKPOINT = "audit.restricted"
+
+
+def open_journal(workspace: Workspace, ledger: Ledger) -> Journal:
+    """Return the journal. Refuse one that lacks its secret, or entries that the warehouse has applied."""
+    journal = Journal(workspace)
+    if seal := ledger.get(state.JOURNAL_APPLIED):
+        journal.require_entries(seal)
+    if journal.content:
+        _ = journal.secret
+    return journal
+
+
+def is_erasure_pending(session: Session) -> bool:
+    """True if the warehouse may show someone who is erased or restricted, so that a writer must go first."""
+    ledger, seal = session.ledger, session.ledger.get(state.JOURNAL_APPLIED)
+    # Until someone is listed, a warehouse on a server can be read from a machine that has no journal.
+    needs_journal = (seal and seal["entries"]) or Journal(session.workspace).content
+    behind = needs_journal and is_behind(ledger, open_journal(session.workspace, ledger))
+    return bool(behind or ledger.get(state.UNFINISHED_ERASURE))
+
+
+def require_journal_applied(session: Session) -> None:
+    """Refuse a dry run on a warehouse that is behind the journal: it could not clean the raw batches."""
+    if (
+        is_behind(session.ledger, open_journal(session.workspace, session.ledger))
+        and session.ledger.last_batch()
+    ):
+        raise UsageError("An erasure is not finished. `entrepot status` finishes it; then try again.")
+
+
+def is_work_due(session: Session) -> bool:
+    """True if a writer has an erasure to apply or to finish, or a legal hold has ended."""
+    ledger, journal = session.ledger, open_journal(session.workspace, session.ledger)
+    if session.dry_run:
+        return False
+    hold_ends = ledger.get(state.NEXT_HOLD_END)
+    if hold_ends and datetime.fromisoformat(hold_ends) <= session.workspace.now():
+        return True
+    return needs_search(session, journal) or bool(ledger.get(state.UNFINISHED_ERASURE))
+
+
+def needs_search(session: Session, journal: Journal) -> bool:
+    """True if all that is stored must be searched for the journal's people: it grew, or the model changed."""
+    edited = not journal.is_blank and session.ledger.get(state.ERASURE_MODEL) != fingerprint_model(
+        session.project
+    )
+    return edited or is_behind(session.ledger, journal)
+
+
+def is_behind(ledger: Ledger, journal: Journal) -> bool:
+    """True if the journal has entries that the warehouse has not applied."""
+    return not journal.is_blank and ledger.get(state.JOURNAL_APPLIED) != journal.seal()
+
+
+def mark_unfinished(ledger: Ledger, *, scrub: bool) -> None:
+    """Note that the outputs must be cleaned; with `scrub`, the warehouse's storage too."""
+    before = ledger.get(state.UNFINISHED_ERASURE)
+    scrub = scrub or bool(before and before["scrub"])
+    ledger.put(state.UNFINISHED_ERASURE, state.UnfinishedErasure(scrub=scrub))
+
+
+def list_newly_restricted_rows(session: Session) -> None:
+    """Add the rows of restricted people that were loaded since the last refresh to `audit.restricted`."""
+    ledger = session.ledger
+    if ledger.get(state.ANYONE_RESTRICTED) and (
+        lag := ledger.lag(RESTRICTED_CHECKPOINT, "", session.project.reaches)
+    ):
+        from entrepot.privacy.restriction import list_restricted_rows
+
+        with session.transaction():
+            list_restricted_rows(session, open_journal(session.workspace, ledger), lag.since)
+            ledger.save_checkpoint(lag)
+
+
+def fingerprint_model(project: Project) -> str:
+    """Return a fingerprint of the columns that erasure reaches, and of the rows that legal holds keep."""
+    reaches = [(n, r.person, r.ties, r.parents, r.personal, r.veiled) for n, r in project.reaches.items()]
+    holds = [(name, source.legal_hold) for name, source in project.sources.items() if source.legal_hold]
+    keys = [kind.spelling for kind in project.kinds.values()]
+    return fingerprint([reaches, holds, keys, project.privacy.renamed])

@@ -1,0 +1,56 @@
+"""Taking erased people out of new deliveries, before their raw files are registered."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from entrepot.extract.delivery import MOVED
+from entrepot.ledger import Batch, state
+from entrepot.ledger.batches import ScreenedBatches
+from entrepot.privacy.journal import Journal
+from entrepot.privacy.pending import open_journal
+from entrepot.session import Session
+
+
+def screen(session: Session, batches: Sequence[Batch]) -> ScreenedBatches:
+    """Rewrite the batches' raw files without the people whom the journal lists, and return the batches."""
+    if not batches or (journal := open_journal(session.workspace, session.ledger)).is_blank:
+        return ScreenedBatches(list(batches))
+    return ScreenedBatches(_remove_erased_people(session, journal, batches))
+
+
+def _remove_erased_people(session: Session, journal: Journal, batches: Sequence[Batch]) -> list[Batch]:
+    from entrepot.privacy.erasure_plan import ErasurePlan
+    from entrepot.privacy.key_changes import extend_journal_to_new_keys
+    from entrepot.privacy.raw_files import RawBatchFile
+    from entrepot.privacy.search import open_search
+
+    project, incoming = session.project, session.raw.incoming()
+    files = [
+        RawBatchFile(session.raw.open_file(incoming / batch.raw), project.sources[batch.source], batch)
+        for batch in batches
+        if batch.raw and batch.source in project.reaches
+    ]
+    if any(MOVED in file.raw.marks for file in files):
+        for kind in project.kinds.values():
+            extend_journal_to_new_keys(session, journal, kind, files)
+    if not files or not any(status.erased or status.before for status in journal.statuses.values()):
+        return list(batches)
+    with open_search(session, journal, by_token=True) as search:
+        search.add_erased()
+        plan = ErasurePlan(search, files, vault=False)
+        with session.transaction():
+            if plan.reaches_further(search.remember()):
+                session.ledger.put(state.ERASURE_MODEL, None)  # so that all that is stored is searched again
+        about = {file.raw.path.name: file.raw.about for file in plan.rewrite_files()}
+    kept = []
+    for batch in batches:
+        facts = about.get(batch.raw or "", {})
+        now = replace(batch, erased=facts.get("erased", 0), delivery=facts.get("delivery", batch.delivery))
+        taken = now.delivery != batch.delivery and session.ledger.batches(
+            source=now.source, delivery=now.delivery
+        )
+        if taken and taken[-1].digest == now.digest:  # the ledger does not keep its name, so it looked new
+            (incoming / (batch.raw or "")).unlink()
+        else:
+            kept.append(now)
+    return kept

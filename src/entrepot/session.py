@@ -1,0 +1,26 @@
+"""An open warehouse. Only `commands.sessions` opens one."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from entrepot.engines import Engine
+from entrepot.ledger import Ledger
+from entrepot.project import Project
+from entrepot.staging.raw_store import RawStore
+from entrepot.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Session:
+    workspace: Workspace
+    engine: Engine
+    ledger: Ledger
+    raw: RawStore
+    dry_run: bool = False  # the warehouse takes writes, but none of them lasts
+
+    @property
+    def project(self) -> Project:
+        return self.workspace.project
+
+    def transaction(self) -> AbstractContextManager[None]:
+        return self.ledger.transaction()

@@ -1,0 +1,49 @@
+"""A source as it was defined when one of its batches was loaded.
+
+Senders change their headers and formats, and the project file follows. An old batch must still be parsed with
+the settings of its own time, so the ledger keeps them under each fingerprint that the source has had.
+"""
+
+from typing import Any
+
+from entrepot.ledger.state import ParseSettings
+from entrepot.project import Column, Source
+from entrepot.project.spelling import Spelling
+
+
+def extract_parse_settings(source: Source) -> ParseSettings:
+    """Return the settings by which a source's values are found and parsed."""
+    formats = set(Spelling.model_fields)
+    return {
+        "source": source.model_dump(mode="json", include=formats, exclude_defaults=True),
+        "columns": {
+            name: column.model_dump(mode="json", include={"type", "header", *formats}, exclude_defaults=True)
+            for name, column in source.columns.items()
+        },
+    }
+
+
+def rewind_source(source: Source, then: ParseSettings, *, todays_formats: bool = False) -> Source:
+    """Return today's source with the headers, and the number and date formats, that it had `then`."""
+
+    def pick_formats(given: dict[str, Any]) -> dict[str, Any]:
+        known = {name: value for name, value in given.items() if name in Spelling.model_fields}
+        return {} if todays_formats else dict(Spelling.model_validate(known))
+
+    columns = {}
+    for name, column in source.columns.items():
+        before = then["columns"].get(name)
+        settings: dict[str, Any] = {"optional": name not in source.key_columns}
+        if before is not None:
+            settings["header"] = tuple(dict.fromkeys([*before.get("header", ()), *column.header]))
+            if before.get("type", "text").partition("(")[0] == column.kind:
+                settings |= pick_formats(before)
+        columns[name] = Column.model_construct(**{**dict(column), **settings})
+    return replace_settings(source, **pick_formats(then["source"]), columns=columns)
+
+
+def replace_settings(source: Source, **settings: Any) -> Source:
+    """Return the source with other settings. `model_copy` would keep properties cached from the old ones."""
+    return Source.model_construct(
+        **{**{name: getattr(source, name) for name in Source.model_fields}, **settings}
+    )

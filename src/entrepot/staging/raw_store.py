@@ -1,0 +1,78 @@
+"""Where the raw files of batches are kept.
+
+A raw file is written under `incoming/`, registered in the ledger, and only then moved to `raw/<source>/`.
+So a file that a crash leaves in `incoming/` is either in the ledger, and is moved, or is not, and is deleted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from entrepot.errors import UsageError
+from entrepot.ledger import Batch, Ledger
+from entrepot.workspace import Workspace
+
+if TYPE_CHECKING:
+    from entrepot.staging.raw import RawFile
+
+
+@dataclass(frozen=True)
+class RawStore:
+    workspace: Workspace
+    key: Callable[[], bytes | None]  # of the encryption; asked for only when a file is opened
+    dry_run_folder: Path | None = None  # in a dry run, new files go here and the stored ones stay untouched
+
+    def incoming(self) -> Path:
+        """Return the folder for the raw files that the ledger does not know yet."""
+        return self.dry_run_folder or self.workspace.make("incoming")
+
+    def path(self, batch: Batch) -> Path:
+        if batch.raw is None:
+            raise UsageError(f"There is no raw copy of {batch.label}: it was unreadable, or has expired.")
+        if self.dry_run_folder and (self.dry_run_folder / batch.raw).exists():
+            return self.dry_run_folder / batch.raw
+        path = self.workspace.home("raw", batch.source, batch.raw)
+        arriving = self.workspace.home("incoming", _incoming_name(batch.raw))
+        return arriving if not path.exists() and arriving.exists() else path
+
+    def open(self, batch: Batch) -> RawFile:
+        return self.open_file(self.path(batch))
+
+    def open_file(self, path: Path) -> RawFile:
+        from entrepot.staging.raw import RawFile
+
+        return RawFile.open(path, self.key())
+
+    def assign_number(self, batch: Batch, number: int) -> Batch:
+        """Return an incoming batch with its number, and with the name under which its file will be kept.
+
+        The name keeps its random part, so that a batch of another warehouse cannot be mistaken for it.
+        """
+        name = batch.raw and f"{number:06}-{batch.raw}"
+        if self.dry_run_folder and batch.raw and name:
+            (self.dry_run_folder / batch.raw).rename(self.dry_run_folder / name)
+        return replace(batch, batch=number, raw=name)
+
+    def promote(self, ledger: Ledger) -> None:
+        """Move the incoming files that the ledger knows to their place, and delete the others."""
+        incoming = self.workspace.home("incoming")
+        files = list(incoming.iterdir()) if incoming.exists() and not self.dry_run_folder else []
+        if not files:
+            return
+        registered = ledger.engine.rows(
+            f"SELECT source, raw FROM {ledger.table('batches')} WHERE raw IS NOT NULL"
+        )
+        places = {_incoming_name(raw): (source, raw) for source, raw in registered}
+        for file in files:
+            if file.name in places:
+                source, raw = places[file.name]
+                file.replace(self.workspace.make("raw", source) / raw)
+            else:
+                file.unlink()
+
+
+def _incoming_name(stored_name: str) -> str:
+    return stored_name.partition("-")[2]

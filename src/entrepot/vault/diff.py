@@ -1,0 +1,286 @@
+"""How a batch's statements differ from what the vault believes. Gates judge this, and loading reuses it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from duckdb import OutOfMemoryException
+
+from entrepot.engines import Dialect, Engine
+from entrepot.engines.duckdb import DIALECT as LOCAL
+from entrepot.ledger import Load
+from entrepot.project import Project
+from entrepot.sql import differ, lacking, names, quote, union
+from entrepot.vault.incoming import IncomingRows
+from entrepot.vault.layout import ERASED, satellites
+from entrepot.vault.periods import holds_at
+from entrepot.vault.statements import Statements
+from entrepot.vault.timeline import Timeline
+
+_MOST_SAMPLED = 20_000  # keys; past this, counting them all is no slower
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Of keys. One that a batch alters in several ways counts once."""
+
+    new: int = 0
+    changed: int = 0
+    deleted: int = 0
+
+
+class Diff:
+    """Each result is worked out when first asked for, and must be asked for before the load is written."""
+
+    def __init__(self, engine: Engine, project: Project, load: Load, incoming: IncomingRows) -> None:
+        self.engine, self.load, self.incoming = engine, load, incoming
+        self.source = project.sources[load.source]
+        self.statements = Statements(engine.dialect, self.source, load.part)
+        self.project = project
+        self.values = [*self.source.value_columns, ERASED]
+        self.newest, self.last_snapshot = engine.rows(
+            f"SELECT max({quote('until')}), max(CASE WHEN stands THEN covers END) "
+            f"FROM {self.statements.loads} AS l"
+        )[0]
+
+    def timeline(self, keys: str | None = None) -> Timeline:
+        return Timeline(self.engine.dialect, self.project, keys, part=self.load.part)
+
+    @cached_property
+    def known(self) -> str | None:
+        """The keys to be written that the vault has heard of, or None if there is none."""
+        if self.newest is None:
+            return None
+        if not self.load.covers:
+            return self.engine.work_if_any("known", self.statements.known(self.incoming.keys))
+        if not self.changed_rows:
+            return None
+        live = f"SELECT hash_key FROM {self.changed_rows} WHERE _change <> 'new'"
+        returning = self.statements.known(
+            f"(SELECT hash_key FROM {self.changed_rows} WHERE _change = 'new') AS n"
+        )
+        return self.engine.work_if_any("known", union([live, returning]))
+
+    @cached_property
+    def is_all_new(self) -> bool:
+        """Each row is the first that is heard of its key, and is all that the load has to write."""
+        incoming = self.incoming
+        plain = (
+            incoming.as_typed
+            and incoming.one_per_key
+            and not self.load.withdraws
+            and not self.has_later_snapshot
+        )
+        return plain and not (self.load.covers and self.newest) and not incoming.deletes and not self.known
+
+    @property
+    def has_later_snapshot(self) -> bool:
+        """A snapshot as late as the batch has spoken of every key, those that it lacks too."""
+        return bool(self.last_snapshot and self.last_snapshot >= self.incoming.earliest)
+
+    @cached_property
+    def changed_rows(self) -> str | None:
+        """The statements that differ from what is believed at their instant, or None if there is none.
+
+        It has the columns of the incoming, `_change`, and for each satellite whether it differs, as
+        `_in_<n>`. Keys that the vault has never heard of are left out, unless the batch is a snapshot.
+        """
+        if self.newest is None or not (self.load.covers or self.known):
+            return None
+        engine, incoming = self.engine, self.incoming
+        if not self.load.covers:
+            believed = self.timeline(self.known).versions(self.source.name, self.values)
+            joined = f"""{incoming.rows} AS c LEFT JOIN ({believed}) AS b
+                ON b.hash_key = c.hash_key AND {holds_at(engine.dialect, "b", "c.inscribed_at")}"""
+            among = f"c.hash_key IN (SELECT hash_key FROM {self.known})"
+            select = self._differing(joined, "c.inscribed_at, c._sequence", "c._deleted", among)
+            return engine.work_if_any("altered", select)
+        believed = self.timeline().live(self.source, self.values, self.load.covers)
+        nearby = engine.joins_slowly and incoming.is_large and incoming.as_typed and self._has_most_keys()
+        if nearby and (found := self._compared_nearby(believed)):
+            return engine.if_any(engine.receive("altered", found))
+        select = self._of_snapshot(engine.dialect, incoming.rows, f"({believed})", incoming.quarantined_keys)
+        return engine.work_if_any("altered", select)
+
+    def _compared_nearby(self, believed: str) -> str | None:
+        """A select of the embedded DuckDB, or None if the rows are too wide for its `memory`.
+
+        Fetching what is believed costs about what sending the snapshot would, and spares the server the join.
+        """
+        engine, incoming = self.engine, self.incoming
+        with suppress(OutOfMemoryException):
+            silent = incoming.quarantined_keys and engine.fetch(
+                "silent", f"SELECT hash_key FROM {incoming.quarantined_keys}"
+            )
+            select = self._of_snapshot(
+                LOCAL, f"({incoming.typed})", engine.fetch("believed", believed), silent
+            )
+            engine.local.execute(f"CREATE OR REPLACE TEMP TABLE work_altered AS {select}")
+            return "SELECT * FROM work_altered"
+        return None
+
+    def _has_most_keys(self) -> bool:
+        """A guess, from what the standing loads added and deleted."""
+        live = self.engine.value(f"""
+            SELECT sum("new" - deleted) FROM {self.engine.dialect.table("audit", "batches")}
+            WHERE batch IN (SELECT batch FROM {self.statements.loads} AS l WHERE stands)""")
+        return 2 * self.incoming.size > (live or 0)
+
+    def _of_snapshot(self, dialect: Dialect, rows: str, believed: str, silent: str | None) -> str:
+        joined = f"{rows} AS c FULL JOIN {believed} AS b ON b.hash_key = c.hash_key"
+        instant = f"{dialect.literal(self.load.covers)} AS inscribed_at, 0 AS _sequence"
+        absent = "c.hash_key IS NULL"
+        return self._differing(joined, instant, absent, f"NOT ({absent} AND {_is_among('b', silent)})")
+
+    def _differing(self, joined: str, instant: str, absent: str, among: str) -> str:
+        """For a join of the incoming `c` and what is believed, `b`."""
+        key = self.source.key_columns
+        appears_or_goes = f"({absent}) <> (b.hash_key IS NULL)"
+        flags = [
+            f"({appears_or_goes} OR {differ(satellite.values, 'c', 'b')}) AS _in_{number}"
+            for number, satellite in enumerate(satellites(self.source))
+        ]
+        return f"""
+            SELECT {", ".join(f"coalesce(c.{k}, b.{k}) AS {k}" for k in map(quote, ["hash_key", *key]))},
+                {instant}, c._line, {absent} AS _deleted, {names(self.values, "c")}, {", ".join(flags)},
+                CASE WHEN {absent} THEN 'deleted' WHEN b.hash_key IS NULL THEN 'new'
+                    ELSE 'changed' END AS _change
+            FROM {joined}
+            WHERE {among} AND ({appears_or_goes} OR {differ(self.values, "c", "b")})"""
+
+    @cached_property
+    def dropped(self) -> str | None:
+        """The keys of the withdrawn load that this batch no longer has."""
+        if not self.load.withdraws or self.load.covers or self.incoming.keyless:
+            return None
+        before = self.statements.noted(f"_load = {self.load.withdraws}")
+        gone = lacking(f"({before})", self.incoming.keys)
+        silent = _is_among("n", self.incoming.quarantined_keys)
+        return self.engine.work_if_any(
+            "dropped", f"SELECT DISTINCT hash_key FROM ({gone}) AS n WHERE NOT {silent}"
+        )
+
+    @cached_property
+    def counts(self) -> Counts:
+        if self.is_all_new:
+            return Counts(new=self.incoming.size)
+        found = {"new": 0, "changed": 0, "deleted": 0}
+        if self.changed_rows:
+            change, deleted = "_change", "_deleted"
+            if self.load.withdraws and not self.load.covers:  # a row that is now timed earlier is not new
+                replaced = (
+                    f"SELECT hash_key FROM ({self.statements.noted(f'_load = {self.load.withdraws}')}) AS n"
+                )
+                change = f"CASE WHEN hash_key IN ({replaced}) THEN 'changed' ELSE _change END"
+            if not self.incoming.one_per_key:  # many exports write an update as a deletion and an insertion
+                deleted = f"""hash_key IN (
+                    SELECT hash_key FROM (
+                        SELECT hash_key, _deleted, row_number() OVER (
+                            PARTITION BY hash_key ORDER BY inscribed_at DESC, _sequence DESC
+                        ) AS _from_end
+                        FROM {self.incoming.rows}
+                        WHERE hash_key IN (SELECT hash_key FROM {self.changed_rows} WHERE _deleted)
+                    ) AS c WHERE _from_end = 1 AND _deleted)"""
+            changes = f"""
+                SELECT hash_key,
+                    CASE WHEN {deleted} THEN 'deleted' WHEN _deleted THEN 'changed' ELSE {change} END
+                        AS _change
+                FROM {self.changed_rows}"""
+            if not self.incoming.one_per_key:
+                changes = f"SELECT min(_change) AS _change FROM ({changes}) AS a GROUP BY hash_key"
+            found |= self.engine.rows(f"SELECT _change, count(*) FROM ({changes}) AS by_key GROUP BY _change")
+        if self.newest is None or not self.load.covers:
+            counted = "count(*)" if self.incoming.one_per_key else "count(DISTINCT hash_key)"
+            found["new"] += self.engine.value(
+                f"SELECT {counted} FROM ({self.new_key_rows(self.incoming.rows)}) AS c"
+            )
+        if self.dropped:
+            found["deleted"] += self.engine.value(f"SELECT count(*) FROM {self.dropped}")
+        return Counts(**found)
+
+    def new_key_rows(self, rows: str) -> str:
+        """The live rows of keys that are not `known`."""
+        live = f"SELECT * FROM {rows} AS r WHERE NOT _deleted"
+        return lacking(f"({live})", self.known) if self.known else live
+
+    def live_keys(self, at: datetime, enough: int) -> int:
+        """Exact, unless it is `enough` or more: a small delivery must not pay for counting every key."""
+
+        def among(keys: str | None) -> int:
+            live = self.timeline(keys).live(self.source, [], at)
+            return int(self.engine.value(f"SELECT count(*) FROM ({live}) AS live"))
+
+        if self.newest is None:
+            return 0
+        if self.load.covers == at and self.incoming.as_typed and not self.incoming.quarantined_keys:
+            return self.incoming.size - self.counts.new + self.counts.deleted
+        if enough <= _MOST_SAMPLED and not self.load.covers:
+            rows = self.statements.rows(self.statements.main)
+            found = among(self.engine.work("some", f"SELECT hash_key FROM {rows} AS s LIMIT {2 * enough}"))
+            if found >= enough:
+                return found
+        return among(None)
+
+    def keys_of(self, load: int) -> int:
+        noted = self.statements.noted(f"_load = {load}")
+        return int(self.engine.value(f"SELECT count(DISTINCT hash_key) FROM ({noted}) AS noted"))
+
+    def keys_stated_elsewhere(self) -> int:
+        """How many of the batch's keys another standing load has, the one that it replaces aside."""
+        if not self.known:
+            return 0
+        others = (
+            f'SELECT "load" FROM {self.statements.loads} AS l WHERE stands '
+            f'AND "load" <> {self.load.withdraws or 0}'
+        )
+        noted = self.statements.noted(
+            f"hash_key IN (SELECT hash_key FROM {self.known}) AND _load IN ({others})"
+        )
+        return int(self.engine.value(f"SELECT count(DISTINCT hash_key) FROM ({noted}) AS noted"))
+
+    def sample(self, size: int) -> str:
+        """Up to `size` rows of each kind of change: `change`, then the stored columns. A changed row comes
+        after the row that it would replace, which is marked 'was'."""
+        columns = list(self.source.stored_columns)
+        shown = ["hash_key", "inscribed_at", *columns]
+        picks = []
+        if self.changed_rows:
+            picks += [
+                (c, f"SELECT * FROM {self.changed_rows} WHERE _change = '{c}'")
+                for c in ("new", "changed", "deleted")
+            ]
+        if self.newest is None or not self.load.covers:
+            picks.append(("new", self.new_key_rows(self.incoming.rows)))
+        order = f"ORDER BY {names(self.source.key_columns)} LIMIT {size}"
+        picked = [
+            f"SELECT * FROM (SELECT '{c}' AS _change, {names(shown)} FROM ({s}) AS s {order}) AS s"
+            for c, s in picks
+        ]
+        if not picked:
+            types = {"_change": "text", "hash_key": "hash", "inscribed_at": "timestamp"}
+            types |= {column: self.source.columns[column].type for column in columns}
+            picked = [self.engine.dialect.no_rows(types)]
+        chosen = self.engine.work("sample", union(picked))
+        before = self.timeline(chosen).versions(self.source.name, self.values)
+        parts = [
+            f"SELECT _change, hash_key, {names(columns)} FROM {chosen} WHERE _change <> 'deleted'",
+            f"""SELECT CASE WHEN c._change = 'changed' THEN 'was' ELSE 'deleted' END, c.hash_key,
+                {names(columns, "b")}
+            FROM {chosen} AS c JOIN ({before}) AS b
+            ON b.hash_key = c.hash_key AND {holds_at(self.engine.dialect, "b", "c.inscribed_at")}""",
+        ]
+        if self.dropped:
+            gone = self.timeline(self.dropped).live(self.source, self.source.value_columns)
+            parts.append(
+                f"SELECT * FROM (SELECT 'deleted', hash_key, {names(columns)} "
+                f"FROM ({gone}) AS g {order}) AS g"
+            )
+        return f"""
+            SELECT _change, {names(columns)} FROM ({union(parts)}) AS sample
+            ORDER BY CASE _change WHEN 'deleted' THEN 0 WHEN 'new' THEN 2 ELSE 1 END,
+                {names(self.source.key_columns)}, _change DESC"""
+
+
+def _is_among(row: str, keys: str | None) -> str:
+    return f"({row}.hash_key IN (SELECT hash_key FROM {keys}))" if keys else "FALSE"

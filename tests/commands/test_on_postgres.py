@@ -1,0 +1,32 @@
+import threading
+
+import pytest
+
+from entrepot.commands.sessions import open_for_read
+
+PROJECT = """
+    [sources.towns]
+    files = "inbox/towns_{date}.csv"
+    delivery = "snapshot"
+    key = "name"
+    columns = { name = "text" }
+"""
+
+
+def test_a_reader_never_finds_a_table_emptied_by_a_rebuild(site, postgres):
+    site.preamble = f'warehouse = "{postgres.url}"\n'
+    site.project(PROJECT).load("towns_2026-10-01.csv", "name\nMetz\n")
+    rebuild = threading.Thread(target=site.warehouse.rebuild, kwargs={"vault": True})
+    with open_for_read(site.warehouse.workspace) as session:
+        rebuild.start()
+        while rebuild.is_alive() and not postgres.execute("SELECT 1 FROM pg_locks WHERE NOT granted"):
+            rebuild.join(0.05)
+        assert session.engine.value("SELECT count(*) FROM history.towns") == 1
+    rebuild.join()
+
+
+@pytest.mark.parametrize("login", ["127.0.0.1:Sesame/open", "ann:open@127.0.0.1:1/Sesame"])
+def test_no_piece_of_a_password_with_a_slash_is_shown(site, login):
+    site.preamble = f'warehouse = "postgresql://{login}@127.0.0.1/dw"\n'
+    refused = site.project(PROJECT).cli("run")
+    assert ("percent-encoded" in refused.err, "Sesame" in refused.err) == (True, False)
