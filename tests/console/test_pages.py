@@ -2,9 +2,9 @@ import re
 from dataclasses import replace
 from datetime import date
 
-from entrepot.console.charts import draw_volume
 from entrepot.commands.overview import Day
 from entrepot.commands.sessions import open_for_write
+from entrepot.console.charts import draw_volume
 
 
 def logged(shop):

@@ -10,7 +10,7 @@ from entrepot.engines.duckdb import DuckDB
 from entrepot.errors import ProjectError, UsageError, WarehouseError
 from entrepot.exports.files import Exports
 from entrepot.marts.refresh import Refresh
-from entrepot.privacy import erasure, raw_files
+from entrepot.privacy import erasure, raw_edits
 from entrepot.privacy.erasure_plan import ErasurePlan
 
 
@@ -22,7 +22,7 @@ class Crash(BaseException):
     ("owner", "step", "survived", "command"),
     [
         (erasure, "apply_plan", 0, ["status"]),
-        (raw_files, "rewrite", 1, ["run"]),
+        (raw_edits, "rewrite", 1, ["run"]),
         (ErasurePlan, "rewrite_warehouse", 0, ["sql", "SELECT 1"]),
         (steps, "refresh_outputs", 0, ["batches"]),
         (Exports, "purge", 0, ["rebuild"]),

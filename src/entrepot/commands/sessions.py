@@ -11,7 +11,7 @@ from pathlib import Path
 
 from entrepot.commands import applied_project, migration, schema_changes, steps
 from entrepot.commands.heartbeat import beating
-from entrepot.commands.upgrade import upgrade
+from entrepot.commands.upgrade import finish_upgrade, upgrade_tables
 from entrepot.engines import Engine
 from entrepot.errors import ProjectError, UsageError, WarehouseError
 from entrepot.ledger import Ledger, state
@@ -37,7 +37,8 @@ def open_for_read(workspace: Workspace) -> Iterator[Session]:
         if not session.ledger.exists():
             raise NothingLoaded
         _require_usable(session)
-        if session.ledger.format == FORMAT and not pending.is_erasure_pending(session):
+        upgraded = session.ledger.format == FORMAT and not session.ledger.get(state.UPGRADED_FROM)
+        if upgraded and not pending.is_erasure_pending(session):
             yield session
             return
     with open_for_write(workspace):
@@ -141,6 +142,7 @@ def _prepare(session: Session, report: Report, options: migration.Options | None
     storage.apply_storage_rules(session)  # first, since a migration may replay the raw batches
     report.alterations += migration.apply(session, changes, options or migration.Options())
     steps.resume_erasure(session)
+    finish_upgrade(session, report)
 
 
 def _create_or_upgrade(session: Session) -> None:
@@ -150,7 +152,7 @@ def _create_or_upgrade(session: Session) -> None:
     _require_usable(session)
     if session.ledger.format < FORMAT:
         with session.transaction():
-            upgrade(session.ledger)
+            upgrade_tables(session.ledger)
 
 
 def _require_usable(session: Session) -> None:

@@ -1,17 +1,32 @@
-"""Upgrading a warehouse from an earlier stored format. The views follow, as they do after any edit."""
+"""Upgrading a warehouse from format 2, the only earlier format that was released."""
 
-from collections.abc import Callable
-
+from entrepot.commands import steps
 from entrepot.ledger import Ledger, state
 from entrepot.ledger.ledger import FORMAT
+from entrepot.report import Report
+from entrepot.session import Session
 
-_STEPS: dict[int, Callable[[Ledger], None]] = {}
-"""By the format that each starts from. A restore puts an old backup's rows into today's tables, so a step
-must allow for a table that has its new shape already."""
+_OBSOLETE_NOTES = [state.Note[str]("marts", "edition"), state.Note[str]("documents", "edition")]
 
 
-def upgrade(ledger: Ledger) -> None:
-    """Take every step up to today's format, in the caller's transaction."""
-    for version in range(ledger.format, FORMAT):
-        _STEPS[version](ledger)
-        ledger.put(state.FORMAT, version + 1)
+def upgrade_tables(ledger: Ledger) -> None:
+    """Take the first step, in the caller's transaction: make what is stored readable by this release.
+
+    A restore puts an old backup's rows into today's tables, so a table may have its new shape already.
+    """
+    for note in _OBSOLETE_NOTES:
+        ledger.put(note, None)
+    ledger.put(state.CHECKPOINT["marts"], None)  # its tables' fingerprints are computed differently now
+    ledger.put(state.UPGRADED_FROM, ledger.format)
+    ledger.put(state.FORMAT, FORMAT)
+
+
+def finish_upgrade(session: Session, report: Report) -> None:
+    """Take the last step, once the vault fits the project file: derive the outputs again, with the same keys."""
+    if not session.ledger.get(state.UPGRADED_FROM):
+        return
+    steps.refresh_outputs(
+        session, Report()
+    )  # `status` tells of an output that fails, and each run tries again
+    with session.transaction():
+        session.ledger.put(state.UPGRADED_FROM, None)

@@ -7,10 +7,9 @@ from typing import IO, get_args
 
 from starlette.responses import Response
 
+from entrepot.commands.batch_detail import PAGE
 from entrepot.console.app_state import Api
 from entrepot.console.pages import PageRequest, make_route, send_file
-from entrepot.commands.batch_detail import PAGE
-from entrepot.report import Report
 from entrepot.ledger.batches import Status
 from entrepot.report import Report
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
+from entrepot.commands import heartbeat
 from entrepot.engines import Engine, Mode
 from entrepot.errors import BusyError, UsageError
-from entrepot.commands import heartbeat
 from entrepot.secrets import expand
 from entrepot.workspace import Workspace
 

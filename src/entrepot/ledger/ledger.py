@@ -16,7 +16,7 @@ from entrepot.ledger.batches import Batch
 from entrepot.ledger.loads import Load
 from entrepot.sql import names, quote
 
-FORMAT = 2
+FORMAT = 3
 """The version of everything that is stored. Raise it with any change that older releases could not read, and
 add the step to commands/upgrade.py."""
 

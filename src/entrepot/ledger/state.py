@@ -37,6 +37,7 @@ class Notes(Generic[T]):
 # The warehouse as a whole
 
 FORMAT = Note[int]("format")
+UPGRADED_FROM = Note[int]("upgraded")  # a format; it stays until the upgrade's last step is done
 WAREHOUSE_ID = Note[str]("warehouse", "id")
 RESTORING = Note[bool]("restoring")  # a backup's tables are in, but not yet its raw batches
 COMPACTION_ROUND = Note[int]("compacted")

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from entrepot.outputs.output import Output
-from entrepot.privacy import raw_files, satellites
+from entrepot.privacy import raw_edits, satellites
 from entrepot.privacy.audit_cleanup import forget_faults, reconcile
 from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.satellites import Held
@@ -36,7 +36,7 @@ class ErasurePlan:
         while due:  # a key that proves to be theirs sends us back to the rows that refer to it
             source = self.project.sources[due.pop(0)]
             own = {
-                c.raw.path: raw_files.read(search, c)
+                c.raw.path: raw_edits.read(search, c)
                 for c in files
                 if c.source and c.source.name == source.name
             }
@@ -49,7 +49,7 @@ class ErasurePlan:
             if remembered and sum(search.own(source, table) for table in marks) > 0:
                 due += [name for name in self._depending_on(source.hub) if name not in due]
         found = (
-            raw_files.find(search, copy, read.get(copy.raw.path), lambda: self._traces) for copy in files
+            raw_edits.find(search, copy, read.get(copy.raw.path), lambda: self._traces) for copy in files
         )
         self.edits = [edits for edits in found if edits is not None]
 
@@ -145,7 +145,7 @@ class ErasurePlan:
 
     def rewrite_files(self) -> list[RawBatchFile]:
         """Gives every file as it is afterwards."""
-        new = {edits.copy.raw.path: raw_files.rewrite(self.search, edits) for edits in self.edits if edits}
+        new = {edits.copy.raw.path: raw_edits.rewrite(self.search, edits) for edits in self.edits if edits}
         return [replace(copy, raw=new.get(copy.raw.path, copy.raw)) for copy in self.files]
 
     def rewrite_warehouse(

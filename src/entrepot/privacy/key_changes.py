@@ -6,7 +6,8 @@ from dataclasses import replace
 from entrepot.extract.delivery import DELETED, MOVED, SEQUENCE
 from entrepot.privacy.journal import Action, Journal, SubjectStatus
 from entrepot.privacy.log import record
-from entrepot.privacy.raw_files import RawBatchFile, list_raw_files, typed
+from entrepot.privacy.raw_edits import typed
+from entrepot.privacy.raw_files import RawBatchFile, list_raw_files
 from entrepot.privacy.search import Search, hashed, open_search
 from entrepot.project import Source
 from entrepot.project.people import Kind

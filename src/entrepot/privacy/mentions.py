@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from entrepot.extract.delivery import TEXT
+from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search
 from entrepot.project import Column
 from entrepot.sql import quote, text, union
@@ -13,8 +14,7 @@ from entrepot.staging.keys import hash_key
 from entrepot.staging.raw import LINE
 from entrepot.staging.readings import normalised, sql_type
 
-if TYPE_CHECKING:
-    from entrepot.privacy.raw_files import RawBatchFile, Traces
+Traces = Callable[[], str | None]  # a local table of `trace`s: lower-case values that only they have
 
 # A key may hold any of these characters, so a text is cut in each way, from coarse to fine.
 _CUTS = (
