@@ -9,7 +9,7 @@ from entrepot.errors import EntrepotError
 
 if TYPE_CHECKING:
     from entrepot.api import Warehouse
-    from entrepot.proposal.propose import Proposal
+    from entrepot.discover.proposal import Proposal
 
 __all__ = ["EntrepotError", "init", "open"]
 
@@ -25,6 +25,6 @@ def init(
     *samples: str | PathLike[str], project: str | PathLike[str] = ".", dry_run: bool = False
 ) -> Proposal:
     """Write a project file in the folder `project`, proposed from sample files."""
-    from entrepot.api.proposal import init
+    from entrepot.api.discovery import init
 
     return init(*samples, project=project, dry_run=dry_run)

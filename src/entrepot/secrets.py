@@ -12,7 +12,7 @@ _MIN_SECRET_LENGTH = 4  # hiding shorter values would garble messages and protec
 _hidden: set[str] = set()
 
 
-def expand(setting: str, *, secret: bool = True) -> str:
+def expand_variables(setting: str, *, secret: bool = True) -> str:
     """Replace each `${NAME}` with the value of that environment variable.
 
     Call it when the setting is used, so that the project model never holds a secret. The values are redacted
@@ -27,16 +27,16 @@ def expand(setting: str, *, secret: bool = True) -> str:
                 f"Set the environment variable {match[1]} and try again."
             )
         if secret:
-            hide(value)
+            register_secret(value)
         return value
 
     expanded = _VARIABLE.sub(read, setting)
     if password := _URL_PASSWORD.search(expanded):
-        hide(password[2])
+        register_secret(password[2])
     return expanded
 
 
-def hide(secret: str) -> None:
+def register_secret(secret: str) -> None:
     """Register a secret, such as a token from a server, so that `redact` removes it from messages."""
     if len(secret) >= _MIN_SECRET_LENGTH:
         _hidden.update({secret, unquote(secret), quote(secret, safe="")})
@@ -49,7 +49,7 @@ def redact(message: str) -> str:
     return _URL_PASSWORD.sub(r"\1***\3", message)
 
 
-def has_bare_signs(url: str) -> bool:
+def has_unescaped_login(url: str) -> bool:
     """True if the URL's login has a `/`, or its password an `@`, that is not percent-encoded.
 
     A driver would take part of such a password for the server's name.

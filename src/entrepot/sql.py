@@ -14,7 +14,7 @@ def text(value: str) -> str:
     return "'" + value.replace("'", "''") + "'"
 
 
-def file_name(path: Path) -> str:
+def path_literal(path: Path) -> str:
     """Return a path as a literal for DuckDB's file readers, with the wildcards *, ? and [ escaped."""
     return text("".join(f"[{c}]" if c in "*?[" else c for c in str(path)))
 
@@ -25,7 +25,7 @@ def names(columns: Iterable[str], table: str = "") -> str:
     return ", ".join(prefix + quote(column) for column in columns)
 
 
-def renamed(columns: Iterable[str], aliases: Iterable[str]) -> str:
+def alias_list(columns: Iterable[str], aliases: Iterable[str]) -> str:
     """Return a select list that gives each column its alias."""
     return ", ".join(f"{quote(a)} AS {quote(b)}" for a, b in zip(columns, aliases, strict=True))
 
@@ -41,7 +41,7 @@ def differ(columns: Iterable[str], left: str, right: str) -> str:
     return "(" + " OR ".join(tests or ["FALSE"]) + ")"
 
 
-def lacking(rows: str, others: str, on: Sequence[str] = ("hash_key",)) -> str:
+def anti_join(rows: str, others: str, on: Sequence[str] = ("hash_key",)) -> str:
     """Return an anti-join: a SELECT of the `rows` that match none of the `others`.
 
     It uses a LEFT JOIN because DuckDB plans NOT EXISTS by buffering every row.

@@ -22,7 +22,7 @@ class Progress:
     def step(self, what: str, done: int = 0, total: int = 0) -> None:
         """Work that begins now."""
 
-    def judged(self, what: str, verdict: str, **facts: object) -> None:
+    def status_changed(self, what: str, status: str, **facts: object) -> None:
         """A batch has a new status."""
 
     def note(self, message: str, **facts: object) -> None:
@@ -43,7 +43,7 @@ class Workspace:
         """A path under `.entrepot/`, which only its owner can enter."""
         return self.folder.joinpath(".entrepot", *parts)
 
-    def make(self, *parts: str) -> Path:
+    def make_folder(self, *parts: str) -> Path:
         """A folder under `.entrepot/`, made if need be."""
         for depth in range(len(parts) + 1):
             self.home(*parts[:depth]).mkdir(mode=0o700, exist_ok=True)
@@ -52,7 +52,7 @@ class Workspace:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A private folder for passing files. What a crash leaves there goes with the next writer."""
-        parent = self.make("scratch") if self._locked else None
+        parent = self.make_folder("scratch") if self._locked else None
         with tempfile.TemporaryDirectory(prefix="entrepot-", dir=parent) as folder:
             yield Path(folder)
 
@@ -71,7 +71,7 @@ class Workspace:
         """Be the project's only writer. The system frees the lock when a process dies."""
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self.make() / "lock", mode=0o600)
+        lock = FileLock(self.make_folder() / "lock", mode=0o600)
         try:
             lock.acquire(timeout=0)
         except Timeout:

@@ -77,7 +77,7 @@ def test_a_long_query_gives_way_to_a_run(shop, monkeypatch):
     with ThreadPoolExecutor(1) as page:
         query = page.submit(endless)
         assert begun.wait(60)
-        with workspace.lock(), heartbeat.beating(workspace):
+        with workspace.lock(), heartbeat.publish_progress(workspace):
             assert isinstance(query.exception(), BusyError)
 
 
@@ -94,7 +94,9 @@ def test_a_page_does_not_finish_an_erasure_but_asks_for_a_run(web, shop):
 def test_a_dry_run_has_no_heartbeat_and_a_run_leaves_none(shop):
     shop.customers(1, "K1,Ada,Metz,1")
     warehouse, seen = shop.warehouse, []
-    warehouse.workspace.progress.step = lambda *_: seen.append(bool(heartbeat.current(warehouse.workspace)))
+    warehouse.workspace.progress.step = lambda *_: seen.append(
+        bool(heartbeat.read_progress(warehouse.workspace))
+    )
     warehouse.run(dry_run=True)
     assert set(seen) == {False}
     seen.clear()

@@ -7,7 +7,7 @@ from uuid import UUID
 import pyarrow as pa
 import pytest
 
-from entrepot.engines import Lookup
+from entrepot.engines import Index
 from entrepot.errors import UsageError, WarehouseError
 from entrepot.sql import names, quote
 
@@ -59,8 +59,8 @@ def test_values_are_exact_as_literals_and_in_bulk_both_ways(connect):
         table, literal = engine.dialect.table("vault", "things"), engine.dialect.literal
         engine.create_table("vault", "things", COLUMNS)
         engine.insert(table, [dict(zip(COLUMNS, row, strict=True)) for row in ROWS])
-        local = engine.fetch("things", f"SELECT * FROM {table}")
-        engine.append(table, list(COLUMNS), f"SELECT * FROM {engine.receive('back', f'FROM {local}')}")
+        local = engine.download("things", f"SELECT * FROM {table}")
+        engine.append(table, list(COLUMNS), f"SELECT * FROM {engine.upload('back', f'FROM {local}')}")
         found = engine.rows(f"SELECT {names(COLUMNS)} FROM {table} ORDER BY n")
         assert [(*row[:-1], row[-1] and UUID(str(row[-1]))) for row in found] == sorted(
             ROWS * 2, key=lambda r: r[2]
@@ -72,15 +72,17 @@ def test_values_are_exact_as_literals_and_in_bulk_both_ways(connect):
         assert veiled["a"].to_pylist()[::2] == [None, Decimal("-0.01"), None]
 
         engine.create_view("latest", "things", f"SELECT {literal(AWKWARD)} AS {quote('order')} FROM {table}")
-        engine.describe("latest", "things", AWKWARD, {"order": AWKWARD})
-        engine.describe("vault", "things", AWKWARD, {"order": AWKWARD})
+        engine.set_comments("latest", "things", AWKWARD, {"order": AWKWARD})
+        engine.set_comments("vault", "things", AWKWARD, {"order": AWKWARD})
         engine.create_table("audit", "state", {"value": "text", "at": "timestamp"})
         engine.insert(engine.dialect.table("audit", "state"), [{"value": AWKWARD, "at": ROWS[1][6]}])
     with connect("read") as engine:
         assert engine.rows(f"SELECT * FROM {engine.dialect.table('audit', 'state')}") == [
             (AWKWARD, ROWS[1][6])
         ]
-        assert engine.ask('SELECT "order" FROM latest.things LIMIT 1;')["order"].to_pylist() == [AWKWARD]
+        assert engine.user_query('SELECT "order" FROM latest.things LIMIT 1;')["order"].to_pylist() == [
+            AWKWARD
+        ]
         for query in (
             "DELETE FROM vault.things",
             "SELECT 1; DELETE FROM vault.things",
@@ -89,9 +91,9 @@ def test_values_are_exact_as_literals_and_in_bulk_both_ways(connect):
             "SELECT missing FROM vault.things",
         ):
             with pytest.raises(UsageError):
-                engine.ask(query)
-        assert engine.ask("EXPLAIN SELECT 1").num_rows
-        assert engine.ask("SELECT count(*) AS n FROM vault.things")["n"].to_pylist() == [6]
+                engine.user_query(query)
+        assert engine.user_query("EXPLAIN SELECT 1").num_rows
+        assert engine.user_query("SELECT count(*) AS n FROM vault.things")["n"].to_pylist() == [6]
 
 
 @pytest.mark.parametrize("engine", ["postgres"])
@@ -118,11 +120,11 @@ def test_decimals_of_every_shape_are_exact_in_bulk(connect):
             values = [f"{Decimal(f'{whole}e-{scale}'):f}" for whole in wholes]
             engine.create_table("vault", name, {"n": kind})
             table = engine.dialect.table("vault", name)
-            engine.load(table, ["n"], f"SELECT unnest({values})::{kind} AS n")
+            engine.upload_into(table, ["n"], f"SELECT unnest({values})::{kind} AS n")
             assert numbers(engine, name) == sorted(map(Decimal, values))
 
 
-def test_a_failed_transaction_and_a_rehearsal_leave_all_as_it_was(connect):
+def test_a_failed_transaction_and_a_dry_run_leave_all_as_it_was(connect):
     def change(engine):
         add(engine, "kept", 2)
         engine.add_column("vault", "kept", "more", "text")
@@ -139,7 +141,7 @@ def test_a_failed_transaction_and_a_rehearsal_leave_all_as_it_was(connect):
     with connect() as engine:
         with engine.transaction():
             for name in ("kept", "remade"):
-                engine.create_table("vault", name, {"n": "integer"}, [Lookup(["n"])])
+                engine.create_table("vault", name, {"n": "integer"}, [Index(["n"])])
                 add(engine, name, 1)
         with pytest.raises(WarehouseError) as failure, engine.transaction():
             change(engine)
@@ -148,12 +150,12 @@ def test_a_failed_transaction_and_a_rehearsal_leave_all_as_it_was(connect):
             )
         assert "Zelda" not in str(failure.value)
         assert_unchanged(engine)
-    with connect("rehearse") as engine, engine.transaction():
+    with connect("dry_run") as engine, engine.transaction():
         change(engine)
     with connect() as engine:
         assert_unchanged(engine)
         with engine.transaction():
             change(engine)
     with connect("read") as engine:
-        assert engine.ask("SELECT sum(n) AS n FROM latest.new")["n"].to_pylist() == [3]
+        assert engine.user_query("SELECT sum(n) AS n FROM latest.new")["n"].to_pylist() == [3]
         assert engine.arrow(f"SELECT * FROM {engine.dialect.table('vault', 'remade')}").shape == (0, 2)

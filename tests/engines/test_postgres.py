@@ -65,14 +65,14 @@ def test_a_query_cannot_write_through_a_function_and_gives_any_type(connect, pos
     with connect("read") as engine:
         for query in ("SELECT nextval('counter')", "SELECT 1 INTO TEMP t", "COMMIT", "DO $$ BEGIN END $$"):
             with pytest.raises(UsageError, match="only reads"):
-                engine.ask(query)
+                engine.user_query(query)
         odd = (
             "1 / 3.0, 'NaN'::numeric, ARRAY[1], '{\"a\": 1}'::jsonb, INTERVAL '2 hours', NULL::numeric, '5%'"
         )
-        found = engine.ask(f"SELECT {odd}")
+        found = engine.user_query(f"SELECT {odd}")
         shown = [str(column[0]) for column in found.columns]
         assert shown == ["0." + "3" * 20, "nan", "{1}", '{"a": 1}', "2:00:00", "None", "5%"]
-        assert "Result" in str(engine.ask("EXPLAIN SELECT 1")[0][0])
+        assert "Result" in str(engine.user_query("EXPLAIN SELECT 1")[0][0])
 
 
 def test_a_stream_is_computed_as_it_is_read(connect):
@@ -86,7 +86,9 @@ def test_a_stream_is_computed_as_it_is_read(connect):
 def test_a_long_transaction_does_not_gather_locks(connect):
     with connect() as engine, engine.transaction():
         for number in range(50):
-            assert engine.value(f"SELECT n FROM {engine.work('again', f'SELECT {number} AS n')}") == number
+            assert (
+                engine.value(f"SELECT n FROM {engine.temp_table('again', f'SELECT {number} AS n')}") == number
+            )
         assert engine.value("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()") < 25
 
 
@@ -121,7 +123,7 @@ def test_a_failure_on_the_way_to_the_server_is_told_without_its_value(connect):
     failing = "SELECT CAST(if(range = 200000, 'Zelda', '1') AS INTEGER) AS n FROM range(300000)"
     with connect() as engine, pytest.raises(WarehouseError) as raised, engine.transaction():
         engine.create_table("vault", "a", {"n": "integer"})
-        engine.load(engine.dialect.table("vault", "a"), ["n"], failing)
+        engine.upload_into(engine.dialect.table("vault", "a"), ["n"], failing)
     assert "Zelda" not in str(raised.value)
 
 
@@ -132,8 +134,8 @@ def test_rows_arrive_whole_whether_or_not_they_are_alike(connect, last):
     columns = {"n": "integer", "code": "text", "blank": "text", "none": "date", "seven": "integer"}
     with connect() as engine, engine.transaction():
         engine.create_table("vault", "a", columns)
-        engine.expect('"vault"."a"', {"code": "ab", "seven": 8, "none": date(2026, 1, 1)})
-        engine.load('"vault"."a"', list(columns), given)
+        engine.set_defaults('"vault"."a"', {"code": "ab", "seven": 8, "none": date(2026, 1, 1)})
+        engine.upload_into('"vault"."a"', list(columns), given)
         assert engine.rows("SELECT * FROM vault.a ORDER BY n") == [
             (n, last if n == size - 1 else "ab", "", None, 7) for n in range(size)
         ]

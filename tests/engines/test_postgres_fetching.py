@@ -73,9 +73,9 @@ def snapshot(site, day, rows):
 
 
 def test_a_large_snapshot_changes_only_what_differs(site, monkeypatch):
-    fetched, fetch = [], Postgres.fetch
+    fetched, fetch = [], Postgres.download
     monkeypatch.setattr("entrepot.vault.incoming.LARGE", 2)
-    monkeypatch.setattr(Postgres, "fetch", lambda *given: fetched.append(given[1]) or fetch(*given))
+    monkeypatch.setattr(Postgres, "download", lambda *given: fetched.append(given[1]) or fetch(*given))
     site.project(PROJECT)
     assert snapshot(site, 1, ROWS) == (4, 4, 0, 0)
     assert snapshot(site, 2, ROWS) == (4, 0, 0, 0)
@@ -88,9 +88,9 @@ def test_a_large_snapshot_changes_only_what_differs(site, monkeypatch):
 
 
 def test_a_dry_run_of_a_large_snapshot_shows_its_changes_without_sending_it(site, monkeypatch):
-    sent, receive = [], Postgres.receive
+    sent, receive = [], Postgres.upload
     monkeypatch.setattr("entrepot.vault.incoming.LARGE", 2)
-    monkeypatch.setattr(Postgres, "receive", lambda *given: sent.append(given[1]) or receive(*given))
+    monkeypatch.setattr(Postgres, "upload", lambda *given: sent.append(given[1]) or receive(*given))
     snapshot(site.project(PROJECT), 1, ROWS)
     deliver(site, 2, ROWS)
     deliver(site, 3, ROWS[:3])
@@ -138,7 +138,7 @@ def test_a_lone_column_of_odd_values_arrives_whole(connect, kind, values):
     rows = " UNION ALL ".join(f"SELECT CAST({value} AS {kind}) AS v" for value in values)
     with connect() as engine:
         shown = "SELECT CAST(v AS TEXT) FROM {} ORDER BY 1"
-        found = engine.local.execute(shown.format(engine.fetch("odd", rows))).fetchall()
+        found = engine.local.execute(shown.format(engine.download("odd", rows))).fetchall()
         assert found == engine.local.execute(shown.format(f"({rows})")).fetchall()
 
 
@@ -146,25 +146,25 @@ def test_a_lone_column_of_odd_values_arrives_whole(connect, kind, values):
 def test_a_failure_halfway_is_told_and_leaves_the_connection_fit(connect, mode):
     with connect(mode) as engine:
         with pytest.raises(WarehouseError, match=r"^PostgreSQL: division by zero\.$"):
-            engine.fetch("some", "SELECT 1 / (50 - n) AS n FROM generate_series(1, 99) AS n")
+            engine.download("some", "SELECT 1 / (50 - n) AS n FROM generate_series(1, 99) AS n")
         with engine.transaction():
             with pytest.raises(duckdb.Error):  # the client's own
-                engine.fetch("some", "SELECT 'x' AS hash_key, generate_series(1, 200000) AS n")
+                engine.download("some", "SELECT 'x' AS hash_key, generate_series(1, 200000) AS n")
             assert engine.value("SELECT 1") == 1
 
 
 def test_a_lost_connection_is_not_taken_for_the_end(connect):
     last = "CASE WHEN n = 5000 THEN pg_terminate_backend(pg_backend_pid()) END"
     with connect() as engine, pytest.raises(WarehouseError, match="PostgreSQL: "):
-        engine.fetch("some", f"SELECT n, {last} AS ended FROM generate_series(1, 9000) AS n")
+        engine.download("some", f"SELECT n, {last} AS ended FROM generate_series(1, 9000) AS n")
 
 
 @pytest.mark.parametrize("rows", [0, 5000])
 def test_an_interruption_ends_the_wait(connect, rows, ctrl_c):
     slow = f"SELECT n FROM generate_series(1, {rows}) AS n UNION ALL SELECT 0 FROM pg_sleep(600)"
     with connect() as engine:
-        engine.fetch("some", "SELECT 1 AS n")  # so that all is imported
+        engine.download("some", "SELECT 1 AS n")  # so that all is imported
         with pytest.raises(KeyboardInterrupt), engine.transaction():
             ctrl_c(after=1)
-            engine.fetch("some", slow)
+            engine.download("some", slow)
         assert engine.value("SELECT 1") == 1

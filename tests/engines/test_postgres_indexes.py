@@ -9,7 +9,7 @@ from threading import Event
 import pytest
 from marts.star_kit import SHOP, customers, faults, opened, pointed, sales
 
-from entrepot.engines import Lookup
+from entrepot.engines import Index
 
 TABLE = '"vault"."a"'
 KILLED = """
@@ -41,15 +41,15 @@ def until(found):
 
 def fill(engine):
     with engine.transaction():
-        engine.create_table("vault", "a", {"n": "integer"}, [Lookup(["n"])])
-        engine.load(TABLE, ["n"], "FROM range(5)", index_later=True)
+        engine.create_table("vault", "a", {"n": "integer"}, [Index(["n"])])
+        engine.upload_into(TABLE, ["n"], "FROM range(5)", index_later=True)
 
 
 def test_tables_get_their_indexes_with_their_first_rows(connect, postgres):
-    by_code = Lookup(["code", "n"], where="n > 7")
+    by_code = Index(["code", "n"], where="n > 7")
     with connect() as engine, engine.transaction():
         engine.create_table(
-            "vault", "a", {"n": "integer", "code": "text"}, [Lookup(["n"], rising=True), by_code]
+            "vault", "a", {"n": "integer", "code": "text"}, [Index(["n"], ascending=True), by_code]
         )
     for _ in range(2):
         with connect() as engine, engine.transaction():
@@ -62,9 +62,9 @@ def test_an_index_that_was_left_for_later_is_built_beside_other_work(connect, po
     with connect() as engine:
         fill(engine)
         assert indexed(postgres, "a") == []
-        with engine.indexing():
+        with engine.build_deferred_indexes():
             until(lambda: indexed(postgres, "a"))
-        with engine.indexing():
+        with engine.build_deferred_indexes():
             pass
     assert indexed(postgres, "a") == ["n"]
 
@@ -73,7 +73,7 @@ def test_it_is_built_before_the_next_batch_is_compared(connect, postgres):
     with connect() as engine:
         fill(engine)
         with engine.transaction():
-            engine.receive("claims", "SELECT 1 AS n")
+            engine.upload("claims", "SELECT 1 AS n")
     assert indexed(postgres, "a") == ["n"]
 
 
@@ -81,7 +81,7 @@ def test_it_is_built_for_a_role_that_may_have_only_one_connection(connect, postg
     with connect() as engine:
         postgres.execute(f"ALTER ROLE {engine.value('SELECT current_user')} CONNECTION LIMIT 1")
         fill(engine)
-        with engine.indexing():
+        with engine.build_deferred_indexes():
             assert indexed(postgres, "a") == []
     assert indexed(postgres, "a") == ["n"]
 
@@ -91,7 +91,7 @@ def test_a_second_connection_that_is_kept_waiting_holds_nothing_up(connect, post
         fill(engine)
         free, connect_again = Event(), engine._connect
         monkeypatch.setattr(engine, "_connect", lambda: free.wait() and connect_again())
-        with engine.indexing():
+        with engine.build_deferred_indexes():
             pass
         free.set()
     assert indexed(postgres, "a") == ["n"]
@@ -102,7 +102,7 @@ def test_an_interrupted_run_does_not_wait_for_it(connect, postgres, ctrl_c):
     with connect() as engine, postgres.connect() as other:
         fill(engine)
         other.execute(f"BEGIN; LOCK {TABLE} IN ROW EXCLUSIVE MODE")  # so that it would never end
-        with pytest.raises(KeyboardInterrupt), engine.indexing():
+        with pytest.raises(KeyboardInterrupt), engine.build_deferred_indexes():
             until(lambda: postgres.execute(waiting))
             ctrl_c(after=0.2)
         assert (postgres.execute(waiting), indexed(postgres, "a")) == ([], [])
@@ -150,7 +150,7 @@ def test_a_users_own_index_of_the_key_is_not_doubled(connect, postgres, own, ser
         with engine.transaction():
             engine.create_table("vault", "a", {"a": "text", "b": "integer", "c": "boolean"})
         postgres.execute(f"CREATE INDEX ON {TABLE} {own}")
-        engine.seek(TABLE, {"a": "text", "b": "integer"})
+        engine.ensure_index(TABLE, {"a": "text", "b": "integer"})
     assert len(indexed(postgres, "a")) == 2 - serves
 
 

@@ -42,7 +42,7 @@ def test_readers_wait_for_nobody_and_see_whole_transactions_and_a_second_writer_
                 assert outsider("SELECT * FROM vault.a") == []
                 add(writer, "b", 1)
             assert outsider("SELECT * FROM latest.b") == [(1,)]
-            assert (numbers(reader, "a"), reader.ask("SELECT * FROM latest.b").num_rows) == ([], 0)
+            assert (numbers(reader, "a"), reader.user_query("SELECT * FROM latest.b").num_rows) == ([], 0)
     with connect(at=elsewhere) as second:
         assert numbers(second, "a") == [1]
 

@@ -8,7 +8,7 @@ from engines.test_contract import contents
 from kit import Site
 from marts.star_kit import SOURCES, STAR
 
-from entrepot.engines import Lookup
+from entrepot.engines import Index
 from entrepot.errors import BusyError, ProjectError, WarehouseError
 
 pytestmark = pytest.mark.spark
@@ -128,7 +128,7 @@ def test_a_view_or_a_purge_that_spark_refuses_holds_nobody_up_and_is_tried_again
     refused = pytest.raises(WarehouseError, match=r"are committed, but `vault`\.`v` is missing")
     with connect() as engine, refused, engine.transaction():
         remake(engine, 2)
-        engine.create_view("vault", "v", f"SELECT n FROM {engine.work('passing', 'SELECT 2 AS n')}")
+        engine.create_view("vault", "v", f"SELECT n FROM {engine.temp_table('passing', 'SELECT 2 AS n')}")
     with connect("read") as engine:
         assert numbers(engine, "a") == [2]
     assert spark.execute("SHOW VIEWS IN vault") == []
@@ -188,7 +188,7 @@ def test_a_project_moves_from_duckdb_to_spark_and_back_by_backup_and_restore(sit
 def test_a_scrub_takes_stray_files_keeps_no_bounds_and_stops_at_a_tag(connect, spark):
     table = '"vault"."a"'
     with connect() as engine, engine.transaction():
-        engine.create_table("vault", "a", {"n": "integer", "name": "text"}, [Lookup(["n"]), Lookup(["name"])])
+        engine.create_table("vault", "a", {"n": "integer", "name": "text"}, [Index(["n"]), Index(["name"])])
         engine.insert(table, [{"n": 1, "name": "Ann"}, {"n": 2, "name": "Zelda"}])
     bounds = "SELECT DISTINCT coalesce(size(lower_bounds) + size(upper_bounds), 0) FROM vault.a.all_files"
     assert spark.execute(bounds) == [(0,)]

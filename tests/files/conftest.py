@@ -6,9 +6,9 @@ import pytest
 
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract import files
-from entrepot.extract.delivery import PROBLEM, TEXT, Request, Taken
+from entrepot.extract.delivery import PROBLEM, TEXT, ExtractedFile, Request
 from entrepot.extract.files import folders
-from entrepot.extract.files.reading import Reading
+from entrepot.extract.files.reading import FileReader
 from entrepot.project import Project
 from entrepot.workspace import Progress, Workspace
 
@@ -50,7 +50,7 @@ def read(tmp_path):
         path = tmp_path / "delivered"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         source = project_of(columns, **settings).sources["things"]
-        reading = Reading(lambda: path.open("rb"), name, source, tmp_path)
+        reading = FileReader(lambda: path.open("rb"), name, source, tmp_path)
         return Table(reading, reading.columns)
 
     return read
@@ -98,7 +98,7 @@ class Inbox(Progress):
         tables = {}
         for delivery in self.deliveries(pattern, **settings):
             tables[delivery.name] = Table(delivery.rows).rows
-            self.taken[delivery.name] = Taken(delivery.digest(), delivery.stamp)
+            self.taken[delivery.name] = ExtractedFile(delivery.digest(), delivery.stamp)
         return tables
 
 

@@ -173,13 +173,16 @@ def test_files_that_no_source_matches_are_listed(inbox):
     inbox.put(
         "in/a_2026-10-01.csv", "in/a_1.10.2026.csv", "in/notes.txt", "in/~$x.xlsx", "in/done/old.csv", "b.csv"
     )
-    assert files.unmatched(inbox.workspace("in/a_{date}.csv")) == ["in/a_1.10.2026.csv", "in/notes.txt"]
+    assert files.list_unmatched_files(inbox.workspace("in/a_{date}.csv")) == [
+        "in/a_1.10.2026.csv",
+        "in/notes.txt",
+    ]
 
 
 def test_the_projects_own_files_are_no_strays(inbox):
     inbox.put("a.csv", "b.csv", "entrepot.toml", "warehouse.duckdb", "README.md", ".entrepot/x.parquet")
-    assert files.unmatched(inbox.workspace("a*.csv")) == ["b.csv"]
-    assert files.unmatched(inbox.workspace("${NOT_SET}/a.csv")) == []
+    assert files.list_unmatched_files(inbox.workspace("a*.csv")) == ["b.csv"]
+    assert files.list_unmatched_files(inbox.workspace("${NOT_SET}/a.csv")) == []
 
 
 def test_a_name_has_a_place_only_inside_the_inbox(inbox):

@@ -7,7 +7,7 @@ import pytest
 
 from entrepot.extract.files import decoding, limits
 from entrepot.extract.files.records import Flattener
-from entrepot.project.files import FileSettings
+from entrepot.project.file_settings import FileSettings
 
 ORDERS = [
     {

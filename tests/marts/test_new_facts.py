@@ -7,7 +7,7 @@ import pytest
 from kit import utc
 from marts.star_kit import SHOP, SOURCES, customers, faults, opened, pointed, sales
 
-from entrepot.engines.postgres.connection import reach
+from entrepot.engines.postgres.connection import open_connection
 from entrepot.marts import local_build
 from entrepot.marts.store import StoredFact
 
@@ -190,9 +190,9 @@ def test_what_retention_clears_in_the_run_that_loads_it_stays_out_of_the_facts(s
 @pytest.mark.parametrize("at", ["day", "sold"])
 def test_days_are_the_servers_where_its_time_zone_rules_are_not_the_clients(site, ways, monkeypatch, at):
     def reach_further_west(address, zone, patience):
-        return reach(address, "America/Anchorage", patience)
+        return open_connection(address, "America/Anchorage", patience)
 
-    monkeypatch.setattr("entrepot.engines.postgres.engine.reach", reach_further_west)
+    monkeypatch.setattr("entrepot.engines.postgres.engine.open_connection", reach_further_west)
     site.project(f"""
         timezone = "America/Vancouver"
         [sources.prices]

@@ -66,7 +66,7 @@ def test_an_erased_person_leaves_dimensions_and_registries_and_their_facts_point
     start(site)
     with rewriting(site, "customers", "sales") as session:
         engine = session.engine
-        erased = engine.work("erased", ANN)
+        erased = engine.temp_table("erased", ANN)
         engine.execute("DELETE FROM vault.sat_customers WHERE customer_id = 'ann'")
         engine.execute(
             "UPDATE vault.sat_sales SET customer_id = NULL, note = NULL, _erased = ',customer_id,note,' "

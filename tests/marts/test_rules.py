@@ -203,7 +203,7 @@ def test_the_documented_functions_give_the_same_results_on_any_engine(site):
 
 def test_what_sqlglot_would_mistranslate_for_postgresql_is_refused(site):
     project = site.project(SOURCES + rule("TRY_CAST(note AS INTEGER)", "integer")).warehouse.project
-    path = project.path("sales", "tried")
+    path = project.resolve_path("sales", "tried")
     assert sqlglot.parse_one(JoinPlan(DIALECT, project, "sales").value(path), "duckdb").find(
         sqlglot.exp.TryCast
     )

@@ -14,7 +14,7 @@ from entrepot.extract.delivery import Rows
 from entrepot.project import Project
 from entrepot.staging.raw import write_raw
 from entrepot.staging.stage import stage
-from entrepot.staging.staged import Staged, Staging
+from entrepot.staging.staged import Staged, StagingJob
 
 DELIVERED = datetime(2026, 10, 1, tzinfo=UTC)
 
@@ -52,7 +52,7 @@ class Bench:
             {name: pa.array(values, pa.string()) for name, values in (marks or {}).items()},
         )
         raw = write_raw(self.path, [chunk], lambda: {"columns": cells or {}})
-        return Staging(source, raw, DELIVERED, **{"kind": source.delivery, **more})
+        return StagingJob(source, raw, DELIVERED, **{"kind": source.delivery, **more})
 
     def stage(self, columns, table, settings="", project="", **more):
         job = self.job(self.source(columns, settings, project), table, **more)
@@ -60,7 +60,9 @@ class Bench:
         if not staged.rows:
             return Outcome(staged, [], [])
         rows = self.local.sql(f"FROM {staged.rows} ORDER BY _line").to_arrow_table().to_pylist()
-        faults = self.local.sql(f"SELECT * EXCLUDE (hash_key) FROM {staged.faults} ORDER BY ALL").fetchall()
+        faults = self.local.sql(
+            f"SELECT * EXCLUDE (hash_key) FROM {staged.row_errors} ORDER BY ALL"
+        ).fetchall()
         assert staged.good == len(rows)
         assert staged.good + staged.bad + staged.repeated == job.raw.rows
         assert staged.bad == len({fault[0] for fault in faults if fault[4] == "error"})

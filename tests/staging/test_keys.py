@@ -3,7 +3,7 @@ from datetime import date
 import pytest
 
 from entrepot.errors import UsageError
-from entrepot.staging.keys import typed_key
+from entrepot.staging.keys import parse_key
 from entrepot.staging.stage import typed_rows
 
 
@@ -37,7 +37,7 @@ def test_a_hash_depends_on_the_values_alone(bench):
 def test_a_typed_key_is_read_as_a_delivered_one(bench):
     columns = 'a = { case = "upper", pad = 3 }\nb = "date"'
     source = bench.source(columns, 'key = ["a", "b"]')
-    hashed, values = typed_key(bench.local, source, [" o'", "31.12.2026"])
+    hashed, values = parse_key(bench.local, source, [" o'", "31.12.2026"])
     assert values == ("0O'", date(2026, 12, 31))
     assert [str(hashed)] == hashes(bench, columns, "a,b\n0O',2026-12-31")
     for parts, told in (
@@ -46,7 +46,7 @@ def test_a_typed_key_is_read_as_a_delivered_one(bench):
         (["x", "1/2/26"], "date_order"),
     ):
         with pytest.raises(UsageError, match=told):
-            typed_key(bench.local, source, parts)
+            parse_key(bench.local, source, parts)
 
 
 def test_keys_can_be_found_in_a_batch_that_is_refused(bench):

@@ -57,7 +57,7 @@ def test_a_malformed_record_is_one_fault_with_its_text(bench):
     outcome = bench.stage('id = "integer"\nv = { max_length = 1 }', "id,v\n1,a\n2,long", marks=marks)
     assert outcome.faults == [(3, None, "2,b,extra", "has 3 fields, not 2", "error")]
     assert outcome.staged.keyless
-    assert bench.local.sql(f"SELECT count(hash_key) FROM {outcome.staged.faults}").fetchall() == [(1,)]
+    assert bench.local.sql(f"SELECT count(hash_key) FROM {outcome.staged.row_errors}").fetchall() == [(1,)]
 
 
 def test_a_repeated_header_is_no_row(bench):
@@ -144,8 +144,8 @@ def test_checks_are_held_against_the_suspects_alone(bench):
         'id = "text"\nv = { type = "integer", max = 5 }\nlater = "text"',
         "id,v\n1,9\n2,9\n3,1\n4,x",
     )
-    assert bench.stage(columns, table, "min_rows = 9", suspects="suspects").column("id") == ["1", "3"]
-    replay = bench.stage(columns, table, "min_rows = 9", suspects="suspects", checked=False)
+    assert bench.stage(columns, table, "min_rows = 9", lines_to_check="suspects").column("id") == ["1", "3"]
+    replay = bench.stage(columns, table, "min_rows = 9", lines_to_check="suspects", checked=False)
     assert (replay.column("id"), replay.staged.refusal) == (["1"], None)
 
 

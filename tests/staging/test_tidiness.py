@@ -3,7 +3,7 @@ import unicodedata
 
 import pyarrow as pa
 
-from entrepot.staging.tidiness import is_tidy
+from entrepot.staging.clean_text import is_tidy
 
 
 def test_only_columns_that_cleaning_would_leave_alone_are_tidy():

@@ -11,7 +11,7 @@ from entrepot.api.loading import Loading
 from entrepot.api.marts import Marts
 from entrepot.api.privacy import Privacy
 from entrepot.api.quality import Profiling
-from entrepot.api.reading import Reading
+from entrepot.api.queries import Reading
 from entrepot.project import find_project, read_project
 from entrepot.workspace import Workspace
 

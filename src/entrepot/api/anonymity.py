@@ -25,7 +25,7 @@ class Anonymity(Operations):
         person: Sequence[str] = (),
     ) -> Risk:
         """Of a file, a relation, a source's latest rows, or what a release is drawn from."""
-        from entrepot.privacy.anonymity.risk import Question, file_risk, relation_risk
+        from entrepot.privacy.anonymity.risk import ColumnRoles, measure_file_risk, measure_relation_risk
 
         project, name = self.project, str(target)
         if release := project.releases.get(name):
@@ -34,11 +34,11 @@ class Anonymity(Operations):
             sensitive = sensitive or release.sensitive
         elif name in project.shapes:
             name = f"latest.{name}"
-        asked = Question(quasi_identifiers, sensitive, person)
+        asked = ColumnRoles(quasi_identifiers, sensitive, person)
         if not isinstance(target, str) or Path(name).is_file():
-            return file_risk(project, Path(name), asked)
+            return measure_file_risk(project, Path(name), asked)
         with open_for_read(self.workspace) as session:
-            return relation_risk(session.engine, project, name, asked)
+            return measure_relation_risk(session.engine, project, name, asked)
 
     def anonymize(self, name: str, output: str | PathLike[str]) -> Anonymized:
         """Write a declared release as .csv or .parquet, generalised no more than its criteria need."""

@@ -8,8 +8,8 @@ from typing import Any
 from entrepot.api.operations import Operations
 from entrepot.commands.sessions import open_for_read
 from entrepot.errors import UsageError
-from entrepot.privacy.log import record
-from entrepot.project.settings import nearest
+from entrepot.privacy.log import log_request
+from entrepot.project.settings import suggest_choice
 
 
 class Documents(Operations):
@@ -23,13 +23,13 @@ class Documents(Operations):
 
     def document_text(self, name: str, key: object) -> str:
         """One document as JSON, exactly as it is stored."""
-        from entrepot.documents.lookup import document
+        from entrepot.documents.lookup import read_document
 
         sets = self.project.document_sets
         if name not in sets:
-            raise UsageError(f'There are no documents "{name}". {nearest(name, sets)}')
+            raise UsageError(f'There are no documents "{name}". {suggest_choice(name, sets)}')
         parts = key if isinstance(key, Sequence) and not isinstance(key, str) else [key]
         with open_for_read(self.workspace) as session:
-            found = document(session.ledger, self.project, sets[name], list(map(str, parts)))
-        record(self.workspace, "document", name)
+            found = read_document(session.ledger, self.project, sets[name], list(map(str, parts)))
+        log_request(self.workspace, "document", name)
         return found

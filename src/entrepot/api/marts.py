@@ -37,10 +37,10 @@ class Marts(Operations):
         """
         import pyarrow as pa
 
-        from entrepot.commands.history import instant
+        from entrepot.commands.history import parse_instant
         from entrepot.exports.files import export
 
-        then = None if known_at is None else instant(known_at, self.project.zone)
+        then = None if known_at is None else parse_instant(known_at, self.project.zone)
         with open_for_export(self.workspace) as session:
             rows = export(session, Path(path).expanduser(), mart, then)
         return pa.table({"table": list(rows), "rows": list(rows.values())})
@@ -49,11 +49,11 @@ class Marts(Operations):
         """A row for each column of the marts and each source column that gives it, or chooses its row."""
         import pyarrow as pa
 
-        from entrepot.marts.lineage import lineage
+        from entrepot.marts.lineage import trace_lineage
 
         rows = [
             (traced.relation, traced.column, *origin, use, ", ".join(traced.rules) or None)
-            for traced in lineage(self.project)
+            for traced in trace_lineage(self.project)
             for use, origins in (
                 ("value" if traced.copied else "key", traced.sources),
                 ("path", traced.through),

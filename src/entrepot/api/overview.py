@@ -8,13 +8,13 @@ from entrepot.api.operations import Operations
 from entrepot.commands import batch_detail, key_history, overview, uploads
 from entrepot.commands.sessions import NothingLoaded, open_for_read
 from entrepot.ledger import Batch
-from entrepot.privacy.log import record
+from entrepot.privacy.log import log_request
 
 
 class Overview(Operations):
     def log(self, action: str, about: str = "", outcome: str = "") -> None:
         """`about` is a declared name or a batch's number, never what someone typed."""
-        record(self.workspace, f"console: {action}", about, outcome, always=True)
+        log_request(self.workspace, f"console: {action}", about, outcome, always=True)
         self.workspace.progress.note(" ".join(filter(None, [f"Console: {action}", about, outcome])))
 
     def glance(self) -> overview.ProjectSummary:

@@ -50,18 +50,18 @@ class Privacy(Operations):
         """The log of requests, and of commands that showed personal values."""
         import pyarrow as pa
 
-        from entrepot.privacy.log import records
+        from entrepot.privacy.log import read_requests
 
         texts = dict.fromkeys(["user", "action", "about", "outcome"], pa.string())
         schema = pa.schema({"at": pa.timestamp("us", self.project.zone.key), **texts})
-        return pa.Table.from_pylist(records(self.workspace), schema)
+        return pa.Table.from_pylist(read_requests(self.workspace), schema)
 
     def register(self) -> Register:
         """The record of processing activities (Article 30), with its gaps."""
         from entrepot.commands.privacy import count_people
-        from entrepot.privacy.register import register
+        from entrepot.privacy.register import build_register
 
-        return register(self.workspace, count_people(self.workspace))
+        return build_register(self.workspace, count_people(self.workspace))
 
     def journal(self, *, lost: bool = False) -> dict[str, object]:
         """Where the journal is, and how many people it lists. With `lost`, first give up one that is."""

@@ -39,8 +39,8 @@ class Profiling(Operations):
                     f"Batch {batch} is of {chosen.source}. `entrepot batches {source}` lists the right ones."
                 )
         if output:
-            from entrepot.quality.page import page
+            from entrepot.quality.page import render_page
 
             Path(output).touch(0o600)
-            Path(output).write_text(page(found), encoding="utf-8")
+            Path(output).write_text(render_page(found), encoding="utf-8")
         return found

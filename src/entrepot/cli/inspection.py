@@ -168,14 +168,14 @@ def verify(
     format: FormatOption = Format.table,
 ) -> None:
     """Check the promises on this warehouse."""
-    from entrepot.commands.verification import remedy
+    from entrepot.commands.verification import suggest_remedy
 
     findings = open_warehouse().verify(deep=deep)
     failed = findings.filter([offending > 0 for offending in findings["offending"].to_pylist()])
     if format is not Format.table or failed.num_rows:
         show(failed if format is Format.table else findings, format)
     if failed.num_rows:
-        remedies = dict.fromkeys(map(remedy, failed["relation"].to_pylist()))
+        remedies = dict.fromkeys(map(suggest_remedy, failed["relation"].to_pylist()))
         fail(" ".join([f"{failed.num_rows} of {count(findings.num_rows, 'check')} failed.", *remedies]), 1)
     if format is Format.table:
         options.progress.close()

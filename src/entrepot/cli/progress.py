@@ -20,8 +20,8 @@ class LineProgress(Progress):
     def __init__(self, *, json: bool = False) -> None:
         self.json = json
 
-    def judged(self, what: str, verdict: str, **facts: object) -> None:
-        self._write("info", f"{what}: {verdict}", status=verdict, **facts)
+    def status_changed(self, what: str, status: str, **facts: object) -> None:
+        self._write("info", f"{what}: {status}", status=status, **facts)
 
     def note(self, message: str, **facts: object) -> None:
         self._write("info", message, **facts)
@@ -67,7 +67,7 @@ def create_progress_bar() -> LineProgress:
             self.bar.update(self.task, description=escape_controls(what), completed=done, total=total or 1)
             self.bar.start()
 
-        def judged(self, what: str, verdict: str, **facts: object) -> None:
+        def status_changed(self, what: str, status: str, **facts: object) -> None:
             """Print nothing: the summary at the end of the command gives each batch's status."""
 
         def close(self) -> None:

@@ -19,21 +19,21 @@ def init(
     ] = False,
 ) -> None:
     """Write a project file, proposed from sample files."""
-    from entrepot.api import proposal
+    from entrepot.api import discovery
 
-    proposed = proposal.init(*files or (), project=options.project, dry_run=dry_run)
+    proposed = discovery.init(*files or (), project=options.project, dry_run=dry_run)
     for line in (*proposed.summary, *proposed.doubts):
         notify(line)
     if dry_run:
         print(proposed.text, end="")
     else:
         next_step = "Read it through" if files else "Describe your files in it, put them in inbox/"
-        notify(f"Wrote {proposal.project_file(options.project)}. {next_step}, then `entrepot run`.")
+        notify(f"Wrote {discovery.project_file(options.project)}. {next_step}, then `entrepot run`.")
 
 
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of the project file, for an editor."""
-    from entrepot.api import proposal
+    from entrepot.api import discovery
 
-    print(json.dumps(proposal.schema(), indent=2))
+    print(json.dumps(discovery.schema(), indent=2))

@@ -11,7 +11,7 @@ from entrepot.workspace import Workspace
 _KEPT = "applied.toml"
 
 
-def keep(workspace: Workspace) -> None:
+def save_project_file(workspace: Workspace) -> None:
     """Call it once the vault fits the project."""
     kept = workspace.home(_KEPT)
     with suppress(FileNotFoundError, ProjectError):  # the file may have been edited since it was read
@@ -23,15 +23,15 @@ def keep(workspace: Workspace) -> None:
                 fresh.replace(kept)
 
 
-def before_the_edit(workspace: Workspace) -> Workspace:
+def rewind_workspace(workspace: Workspace) -> Workspace:
     """As it is, if no earlier project file was kept."""
     then, kept = copy(workspace), workspace.home(_KEPT)
     if kept.exists():
-        then.project = stored_like(workspace.project, read_project(kept))
+        then.project = adopt_storage(workspace.project, read_project(kept))
         then.file_name = str(kept.relative_to(workspace.folder))
     return then
 
 
-def stored_like(today: Project, then: Project) -> Project:
+def adopt_storage(today: Project, then: Project) -> Project:
     """An earlier project, in today's warehouse."""
     return then.model_copy(update={setting: getattr(today, setting) for setting in Storage.model_fields})

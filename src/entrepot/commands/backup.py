@@ -17,7 +17,7 @@ from entrepot.errors import UsageError, WarehouseError
 from entrepot.ledger import Ledger, state
 from entrepot.ledger.ledger import FORMAT
 from entrepot.privacy import encryption
-from entrepot.privacy.log import record
+from entrepot.privacy.log import log_request
 from entrepot.privacy.restriction import RESTRICTED
 from entrepot.privacy.search import EMPTIED
 from entrepot.project import FILE_NAME, Project
@@ -44,7 +44,7 @@ def backup(workspace: Workspace, path: Path) -> Path:
             ):  # a restore derives it from this project file
                 why = report.failures[output.name]
                 raise WarehouseError(f"No backup was made, as the {output.name} cannot be derived. {why}")
-        record(workspace, "backup")
+        log_request(workspace, "backup")
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(path.name + ".partial")
         encrypting = bool(workspace.project.privacy.encryption_key)
@@ -80,7 +80,7 @@ def _write_archive(session: Session, scratch: Path, archive_path: Path) -> None:
         for number, table in enumerate(tables):
             workspace.progress.step(f"Copying {'.'.join(table)}", number, len(tables))
             with session.transaction():
-                rows = engine.fetch("copy", f"SELECT * FROM {engine.dialect.table(*table)}")
+                rows = engine.download("copy", f"SELECT * FROM {engine.dialect.table(*table)}")
                 engine.local.execute(f"COPY (FROM {rows}) TO {text(str(scratch / 'table'))} (FORMAT parquet)")
             add(scratch / "table", f"tables/{number}.parquet")
         for batch in ledger.batches("raw IS NOT NULL"):

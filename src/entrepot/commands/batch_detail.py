@@ -12,7 +12,7 @@ from entrepot.privacy.masking import mask, masked_columns
 from entrepot.project.columns import Column
 from entrepot.session import Session
 from entrepot.sql import names
-from entrepot.staging.headers import match_headers, steering_names
+from entrepot.staging.headers import control_column_names, match_headers
 from entrepot.staging.raw import LINE
 from entrepot.workspace import Workspace
 
@@ -54,9 +54,9 @@ def bad_rows(session: Session, batch: Batch, page: int, *, reveal: bool) -> Shee
     source = project.sources.get(batch.source)
     if not listed or source is None:
         return Sheet([], [], 0, False)
-    declared = dict.fromkeys(steering_names(source), Column()) | source.columns
+    declared = dict.fromkeys(control_column_names(source), Column()) | source.columns
     plain = declared.keys() - masked_columns(project, source.name)
-    hiding = bool(project.kinds) and not reveal
+    hiding = bool(project.subject_types) and not reveal
     headers: dict[str, str] = {}
     serves: dict[str, str] = {}  # by column of the raw batch, the declared one
     delivered: dict[int, dict[str, Any]] = {}
@@ -84,7 +84,7 @@ def bad_rows(session: Session, batch: Batch, page: int, *, reveal: bool) -> Shee
         shown = [f._replace(value=mask(f.value, hiding and u)) for f, u in zip(faults, unknown, strict=True)]
         rows.append(Row(line, cells, shown, mask(record.get(TEXT), hiding)))
         doubtful |= any(unknown)
-    personal = bool(project.kinds) and (doubtful or any(serves.get(c) not in plain for c in headers))
+    personal = bool(project.subject_types) and (doubtful or any(serves.get(c) not in plain for c in headers))
     return Sheet(list(headers.values()), rows, total, personal)
 
 

@@ -30,15 +30,15 @@ class _Relay(Progress):
         self.latest = (what, done, total)
         self.listener.step(what, done, total)
 
-    def judged(self, what: str, verdict: str, **facts: object) -> None:
-        self.listener.judged(what, verdict, **facts)
+    def status_changed(self, what: str, status: str, **facts: object) -> None:
+        self.listener.status_changed(what, status, **facts)
 
     def note(self, message: str, **facts: object) -> None:
         self.listener.note(message, **facts)
 
 
 @contextmanager
-def beating(workspace: Workspace) -> Iterator[None]:
+def publish_progress(workspace: Workspace) -> Iterator[None]:
     """Enter it with the project's lock held."""
     relay, since, over = _Relay(workspace.progress), workspace.now().isoformat(), threading.Event()
     file, partial = workspace.home(_FILE), workspace.home(_FILE + ".partial")
@@ -66,7 +66,7 @@ def beating(workspace: Workspace) -> Iterator[None]:
             file.unlink()
 
 
-def current(workspace: Workspace) -> Beat | None:
+def read_progress(workspace: Workspace) -> Beat | None:
     """None if nothing is writing. A crash leaves the file behind, but not the lock."""
     from filelock import FileLock, Timeout
 

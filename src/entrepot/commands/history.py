@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from entrepot.errors import UsageError
-from entrepot.privacy.retention import horizon
+from entrepot.privacy.retention import get_horizon
 from entrepot.project import Shape
 from entrepot.session import Session
 from entrepot.sql import names, quote
@@ -23,7 +23,7 @@ Instant = datetime | date | str
 _FIRST = datetime(1, 1, 3, tzinfo=UTC)  # any zone can show it
 
 
-def instant(given: Instant, zone: ZoneInfo) -> datetime:
+def parse_instant(given: Instant, zone: ZoneInfo) -> datetime:
     """A bare date is its midnight, and a time with no offset is in the project's zone."""
     if isinstance(given, str):
         try:
@@ -43,7 +43,7 @@ def instant(given: Instant, zone: ZoneInfo) -> datetime:
     return min(max(given, _FIRST), END_OF_TIME - timedelta(microseconds=1))
 
 
-def history(
+def select_history(
     session: Session,
     name: str,
     *,
@@ -60,14 +60,16 @@ def history(
         raise UsageError(
             f"The project file describes {name} anew. `entrepot run` brings the warehouse in line."
         )
-    asked = [instant(time, project.zone) for time in (at, known_at) if time]
+    asked = [parse_instant(time, project.zone) for time in (at, known_at) if time]
     for source in shape.sources:
-        if asked and (cut := horizon(session, source.name)) and min(asked) < cut:
+        if asked and (cut := get_horizon(session, source.name)) and min(asked) < cut:
             session.workspace.progress.note(
                 f"Versions of {source.name} that had ended by {cut:%Y-%m-%d} have expired, "
                 "so rows may be missing."
             )
-    timeline = Timeline(dialect, project, known_at=instant(known_at, project.zone) if known_at else None)
+    timeline = Timeline(
+        dialect, project, known_at=parse_instant(known_at, project.zone) if known_at else None
+    )
     select = timeline.versions(name, origin=changes)
     if key:
         select = f"SELECT * FROM ({select}) AS v WHERE {_is_key(session, shape, key)}"
@@ -77,28 +79,30 @@ def history(
         shown += ["changed_columns", "from_batch", "from_line"]
     if at or valid_on:
         holding = (
-            holds_at(dialect, "v", dialect.literal(instant(at, project.zone)))
+            holds_at(dialect, "v", dialect.literal(parse_instant(at, project.zone)))
             if at
             else "inscribed_to IS NULL"
         )
         select = f"SELECT * FROM ({select}) AS v WHERE {holding}"
     if valid_on:
-        select = _valid_on(dialect, shape, select, instant(valid_on, project.zone).astimezone(project.zone))
+        select = _valid_on(
+            dialect, shape, select, parse_instant(valid_on, project.zone).astimezone(project.zone)
+        )
     return f"SELECT {names(shown)} FROM ({select}) AS v ORDER BY {names(shape.key)}, inscribed_from"
 
 
 def _is_key(session: Session, shape: Shape, key: Sequence[str]) -> str:
-    from entrepot.staging.keys import typed_key
+    from entrepot.staging.keys import parse_key
 
     source = shape.sources[0]
     parts = list(key)
     if len(parts) == 1 and len(source.key) > 1:
         parts = parts[0].split(",")
     if source.valid and len(parts) == len(shape.key) - 1:  # every period of validity
-        _, values = typed_key(session.engine.local, source, [*parts, "2000-01-01"])
+        _, values = parse_key(session.engine.local, source, [*parts, "2000-01-01"])
         values = values[:-1]
     else:
-        _, values = typed_key(session.engine.local, source, parts)
+        _, values = parse_key(session.engine.local, source, parts)
     literal = session.engine.dialect.literal
     return " AND ".join(
         f"{quote(column)} = {literal(value)}" for column, value in zip(shape.key, values, strict=False)

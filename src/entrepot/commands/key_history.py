@@ -8,14 +8,14 @@ from uuid import UUID
 
 from entrepot.engines import Dialect
 from entrepot.engines.duckdb import DIALECT
-from entrepot.engines.engine import in_utc
+from entrepot.engines.engine import convert_to_utc
 from entrepot.errors import UsageError
 from entrepot.privacy.masking import mask, masked_columns
 from entrepot.privacy.minimiser import Minimiser
 from entrepot.project import Shape, Source
 from entrepot.session import Session
 from entrepot.sql import names, quote, text, union
-from entrepot.staging.keys import typed_key
+from entrepot.staging.keys import parse_key
 from entrepot.vault.layout import is_layout_current, satellites
 from entrepot.vault.timeline import Timeline
 
@@ -101,7 +101,7 @@ def _hash(session: Session, source: Source, key: Sequence[str]) -> UUID:
     local, minimiser = session.engine.local, Minimiser(session.workspace, source)
     stored = (minimiser.pseudonym(c, text(part)) for c, part in zip(source.key_columns, key, strict=True))
     parts = local.execute(f"SELECT {', '.join(stored)}").fetchall()[0]
-    return typed_key(local, source, [part or "" for part in parts])[0]
+    return parse_key(local, source, [part or "" for part in parts])[0]
 
 
 def _copy(session: Session, shape: Shape, hash_key: UUID, until: datetime | None) -> list[datetime]:
@@ -111,7 +111,7 @@ def _copy(session: Session, shape: Shape, hash_key: UUID, until: datetime | None
     """
     engine, dialect = session.engine, session.engine.dialect
     fetched = {
-        satellite.name: engine.fetch(
+        satellite.name: engine.download(
             f"story_{satellite.name}",
             f"SELECT {names(satellite.columns)} FROM {satellite.table(dialect)} "
             f"WHERE hash_key = {dialect.literal(hash_key)}",
@@ -135,7 +135,7 @@ def _copy(session: Session, shape: Shape, hash_key: UUID, until: datetime | None
 def _rows(session: Session, select: str) -> list[dict[str, Any]]:
     found = session.engine.local.execute(select)
     columns = [column[0] for column in found.description]
-    return [dict(zip(columns, row, strict=True)) for row in in_utc(found.fetchall())]
+    return [dict(zip(columns, row, strict=True)) for row in convert_to_utc(found.fetchall())]
 
 
 def _origins(session: Session, known: list[datetime]) -> dict[datetime, tuple[int | None, str | None]]:

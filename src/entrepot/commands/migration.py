@@ -49,7 +49,7 @@ def apply(session: Session, changes: list[SchemaChange], options: Options) -> li
         for removed in (change.source for change in changes if change.new is None):
             for file in session.workspace.home("raw", removed).glob("*"):
                 file.unlink()
-        applied_project.keep(session.workspace)
+        applied_project.save_project_file(session.workspace)
     return [sentence for change in changes for sentence in [*change.losses, *change.sentences]]
 
 
@@ -60,13 +60,13 @@ def update_schema(session: Session, changes: list[SchemaChange], *, reread: bool
     saved = ledger.get(state.VIEWS) or state.Views(model=None, digests={})
     if not changes and not edited and saved["model"] == _fingerprint_views(project):
         return
-    from entrepot.staging.checks import vet_checks
+    from entrepot.staging.checks import validate_checks
 
     views = schema.views(engine.dialect, project)
     digests = {".".join(name): _digest_text(select) for name, select in views.items()}
     with session.transaction():
         for source in edited:
-            vet_checks(source)
+            validate_checks(source)
             ledger.put(state.PARSE_SETTINGS[source.fingerprint], extract_parse_settings(source))
         # A view that can stay does, with its grants and whatever users have built on it.
         dropped = [engine.dialect.table("vault", table) for change in changes for table in change.dropped]
@@ -120,7 +120,7 @@ def _comment_views(session: Session) -> None:
         described = project.sources.get(name) or project.entities.get(name)
         columns = {n: column.description for n, column in shape.columns.items() if column.description}
         for where in ("latest", "history"):
-            session.engine.describe(where, name, described.description if described else None, columns)
+            session.engine.set_comments(where, name, described.description if described else None, columns)
 
 
 def _fingerprint_views(project: Project) -> str:

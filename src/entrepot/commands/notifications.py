@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from entrepot.commands.status import deliveries, is_stale
+from entrepot.commands.status import count_deliveries, is_stale
 from entrepot.errors import EntrepotError
 from entrepot.integrations import channels
 from entrepot.ledger import state
@@ -32,7 +32,7 @@ def announce(session: Session, report: Report, started: datetime) -> None:
 
 
 def _send(session: Session, what: str, sending: Callable[[], None]) -> dict[str, str]:
-    with session.engine.released():
+    with session.engine.release_for_readers():
         try:
             sending()
         except (EntrepotError, OSError) as error:
@@ -60,7 +60,7 @@ def _events(session: Session, report: Report) -> Iterator[tuple[str, Event]]:
             f"failed {name}",
             {"event": "failed", "source": name, "text": f"{name}: the last run failed on it."},
         )
-    totals = deliveries(session)
+    totals = count_deliveries(session)
     for name, source in session.project.sources.items():
         if is_stale(session, source, totals[name].last):
             text = f"{name}: nothing has come within its declared freshness."
@@ -88,25 +88,25 @@ def _tell(settings: Notify, channel: str, name: str, news: list[Event]) -> None:
     text = "\n".join([*lines, "", "`entrepot status` tells why, and what to do."])
     if channel == "email" and settings.email:
         subject = lines[0] if len(lines) == 1 else f"{len(lines)} things need you"
-        channels.mail(settings.email, f"[{name}] {subject}", text)
+        channels.send_mail(settings.email, f"[{name}] {subject}", text)
     elif settings.webhook:
-        channels.post(settings.webhook, {"project": name, "text": f"[{name}] {text}", "events": news})
+        channels.post_json(settings.webhook, {"project": name, "text": f"[{name}] {text}", "events": news})
 
 
 def _emit(session: Session, settings: OpenLineage, report: Report, started: datetime) -> None:
-    from entrepot.integrations.openlineage import Events
+    from entrepot.integrations.openlineage import EventBuilder
 
     workspace, ended = session.workspace, session.workspace.now()
-    builder = Events(workspace, settings.namespace)
+    builder = EventBuilder(workspace, settings.namespace)
     events: list[Event] = []
     for name, source in session.project.sources.items():
         statuses = {batch.status for batch in report.batches if batch.source == name} - {"discarded"}
         if statuses or name in report.failures:
             failed = name in report.failures or not statuses & {"loaded", "replaced", "undone"}
-            events += builder.of_load(source, started, ended, failed=failed)
-    events += builder.of_derived(report.derived, started, ended)
+            events += builder.build_load_events(source, started, ended, failed=failed)
+    events += builder.build_output_events(report.derived, started, ended)
     if settings.file and events:
         with (workspace.folder / settings.file).open("a", encoding="utf-8") as file:
             file.writelines(json.dumps(event) + "\n" for event in events)
     for event in events if settings.url else []:
-        channels.post(settings.url or "", event, settings.token)
+        channels.post_json(settings.url or "", event, settings.token)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 
 from entrepot.commands import schema_changes
-from entrepot.commands.status import deliveries, get_last_failure, is_stale
+from entrepot.commands.status import count_deliveries, get_last_failure, is_stale
 from entrepot.ledger import Batch, Ledger, state
 from entrepot.ledger.batches import NEEDS_A_PERSON, STOPPED
 from entrepot.session import Session
@@ -47,7 +47,7 @@ class ProjectSummary:
 
 
 def glance(session: Session) -> ProjectSummary:
-    ledger, totals, days, pulses = session.ledger, deliveries(session), _days(session.ledger), []
+    ledger, totals, days, pulses = session.ledger, count_deliveries(session), _days(session.ledger), []
     counts = f"SELECT source, count(*) FROM {ledger.table('batches')} WHERE {NEEDS_A_PERSON} GROUP BY source"
     stopped = dict(session.engine.rows(counts))
     for name, source in session.project.sources.items():

@@ -12,7 +12,7 @@ from entrepot.privacy import rights
 from entrepot.privacy.access import Dossier
 from entrepot.privacy.journal import Journal
 from entrepot.privacy.keys import Key
-from entrepot.privacy.log import record
+from entrepot.privacy.log import log_request
 from entrepot.privacy.pending import open_journal
 from entrepot.privacy.receipt import Receipt
 from entrepot.workspace import Workspace
@@ -22,7 +22,7 @@ def erase(
     workspace: Workspace, name: str, keys: Sequence[Key], *, confirm: Callable[[Receipt], bool]
 ) -> Receipt:
     """Erase people from every copy. Nothing is changed unless `confirm` accepts a preview of the receipt."""
-    kind = workspace.project.kind(name)
+    kind = workspace.project.subject_type(name)
     with open_for_write(workspace) as session:
         outputs = list_outputs(session.project, session.ledger)
         receipt = rights.erase_people(session, outputs, kind, keys, confirm)
@@ -35,7 +35,7 @@ def erase(
 
 def change_status(workspace: Workspace, action: rights.StatusChange, name: str, keys: Sequence[Key]) -> int:
     """Restrict, unrestrict or readmit people, and return how many it changed. It is safe to repeat."""
-    kind = workspace.project.kind(name)
+    kind = workspace.project.subject_type(name)
     with open_for_write(workspace) as session:
         if changed := rights.change_status(session, action, kind, keys):
             steps.finish_erasure(session)
@@ -43,7 +43,7 @@ def change_status(workspace: Workspace, action: rights.StatusChange, name: str, 
 
 
 def show_subject(workspace: Workspace, name: str, key: Key) -> Dossier:
-    kind = workspace.project.kind(name)
+    kind = workspace.project.subject_type(name)
     with open_for_read(workspace) as session:
         return rights.collect_subject_data(session, kind, key)
 
@@ -53,7 +53,7 @@ def count_people(workspace: Workspace) -> int:
     with workspace.connect() as engine:
         hubs = [
             f"hub_{kind}"
-            for kind in workspace.project.kinds
+            for kind in workspace.project.subject_types
             if ("vault", f"hub_{kind}") in engine.relations()
         ]
         return sum(engine.value(f"SELECT count(*) FROM {engine.dialect.table('vault', hub)}") for hub in hubs)
@@ -74,7 +74,7 @@ def give_up_journal(workspace: Workspace) -> None:
         seal = ledger.get(state.JOURNAL_APPLIED) if ledger.exists() else None
         if journal.is_sound(seal):
             raise UsageError(f"The journal in {journal.folder} is sound, so there is nothing to give up.")
-        record(workspace, "journal lost", outcome="earlier erasures no longer keep anybody out")
+        log_request(workspace, "journal lost", outcome="earlier erasures no longer keep anybody out")
         journal.start_afresh()
         if seal:
             with ledger.transaction():

@@ -21,10 +21,10 @@ from entrepot.ledger.ledger import FORMAT
 from entrepot.outputs import runner
 from entrepot.privacy import encryption
 from entrepot.privacy.journal import Journal
-from entrepot.privacy.log import record
+from entrepot.privacy.log import log_request
 from entrepot.project import FILE_NAME, Project, read_project
 from entrepot.report import Report
-from entrepot.sql import file_name
+from entrepot.sql import path_literal
 from entrepot.vault.schema import dropping_order
 from entrepot.workspace import Workspace
 
@@ -43,7 +43,7 @@ def restore(
         made_at = datetime.fromisoformat(manifest["made_at"]).astimezone(workspace.project.zone)
         named, journal = f"the backup of {made_at.isoformat(' ', 'seconds')}", Journal(workspace)
         seal = manifest["journal"]
-        journal_lost = bool(seal or workspace.project.kinds) and not journal.is_sound(seal)
+        journal_lost = bool(seal or workspace.project.subject_types) and not journal.is_sound(seal)
         if journal_lost and not without_journal:
             raise UsageError(
                 f"The journal of erasures in {journal.folder} is missing or older than this "
@@ -61,10 +61,10 @@ def restore(
                 shutil.copyfile(scratch / FILE_NAME, workspace.folder / workspace.file_name)
             _restore_tables(workspace, engine, scratch, manifest)
             for file in (scratch / "raw").glob("*/*"):
-                file.replace(workspace.make("raw", file.parent.name) / file.name)
+                file.replace(workspace.make_folder("raw", file.parent.name) / file.name)
             with engine.transaction():
                 Ledger(engine).put(state.RESTORING, None)
-        record(workspace, "restore")
+        log_request(workspace, "restore")
     if journal_lost:
         give_up_journal(workspace)
     report = Report(alterations=[f"Restored {named}."])
@@ -113,7 +113,7 @@ def _unpack(workspace: Workspace, path: Path, scratch: Path) -> dict[str, Any]:
 
 def _restore_tables(workspace: Workspace, engine: Engine, scratch: Path, manifest: dict[str, Any]) -> None:
     """Create the tables of the backup's project, with this engine's types and indexes, and fill them."""
-    project = applied_project.stored_like(workspace.project, read_project(scratch / FILE_NAME))
+    project = applied_project.adopt_storage(workspace.project, read_project(scratch / FILE_NAME))
     then = replace(workspace, project=project)
     with engine.transaction():
         surviving = {}
@@ -132,7 +132,7 @@ def _restore_tables(workspace: Workspace, engine: Engine, scratch: Path, manifes
         for number, (schema, name) in enumerate(manifest["tables"]):
             present = engine.relations().get((schema, name))
             workspace.progress.step(f"Restoring {schema}.{name}", number, len(manifest["tables"]))
-            select = f"SELECT * FROM read_parquet({file_name(scratch / 'tables' / f'{number}.parquet')})"
+            select = f"SELECT * FROM read_parquet({path_literal(scratch / 'tables' / f'{number}.parquet')})"
             columns = {row[0]: row[1] for row in engine.local.execute(f"DESCRIBE {select}").fetchall()}
             if present:
                 engine.execute(f"DELETE FROM {engine.dialect.table(schema, name)}")
@@ -143,7 +143,7 @@ def _restore_tables(workspace: Workspace, engine: Engine, scratch: Path, manifes
             engine.append(
                 engine.dialect.table(schema, name),
                 list(columns),
-                f"SELECT * FROM {engine.receive('copy', select)}",
+                f"SELECT * FROM {engine.upload('copy', select)}",
             )
         session = open_for_restore(workspace, engine)
         ledger = session.ledger

@@ -76,7 +76,7 @@ def undo(workspace: Workspace, number: int) -> Report:
         if batch.status != "loaded":
             hint = f" To set it aside: `entrepot discard {number}`." if batch.status in STOPPED else ""
             raise UsageError(f"Batch {number} is {batch.status}. Only a loaded batch can be undone.{hint}")
-        retention.require_undo(session, batch)
+        retention.require_undoable(session, batch)
         restored = []
         with session.transaction():
             ledger = session.ledger
@@ -118,7 +118,7 @@ def preview(workspace: Workspace, number: int) -> pa.Table:
 def _finish(session: Session, batch: Batch, *, news: bool = True) -> Report:
     """Take the steps of a run that follow a load: the decision may have let other batches through."""
     report, project = Report(handled={batch.batch: batch} if news else {}), session.project
-    affected = [name for name in project.sources if batch.source in (name, *project.strict_parents(name))]
+    affected = [name for name in project.sources if batch.source in (name, *project.required_parents(name))]
     queue = steps.open_queue(session, affected, report)
     steps.reextract_stopped_files(session, queue)
     queue.load_due()

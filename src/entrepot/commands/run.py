@@ -51,9 +51,9 @@ def run(
 
 
 def _report_unmatched_files(workspace: Workspace) -> None:
-    from entrepot.extract.files import unmatched
+    from entrepot.extract.files import list_unmatched_files
 
-    if files := unmatched(workspace):
+    if files := list_unmatched_files(workspace):
         more = f" and {len(files) - _MOST_UNMATCHED:,} more" if len(files) > _MOST_UNMATCHED else ""
         workspace.progress.note(
             f"No source matches {', '.join(files[:_MOST_UNMATCHED])}{more}. Check the patterns in `files`."

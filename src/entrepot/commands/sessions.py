@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from entrepot.commands import applied_project, migration, schema_changes, steps
-from entrepot.commands.heartbeat import beating
+from entrepot.commands.heartbeat import publish_progress
 from entrepot.commands.upgrade import finish_upgrade, upgrade_tables
 from entrepot.engines import Engine
 from entrepot.errors import ProjectError, UsageError, WarehouseError
@@ -63,7 +63,7 @@ def open_for_write(
 @contextmanager
 def open_dry_run(workspace: Workspace, report: Report | None = None) -> Iterator[Session]:
     """Open so that nothing lasts. With a `report`, the vault is migrated as in `open_for_write`."""
-    with workspace.scratch() as scratch, workspace.connect("rehearse") as engine:
+    with workspace.scratch() as scratch, workspace.connect("dry_run") as engine:
         session = _make_session(workspace, engine, scratch)
         _create_or_upgrade(session)
         pending.require_journal_applied(session)
@@ -98,7 +98,7 @@ def open_for_backup(workspace: Workspace) -> Iterator[Session]:
     """
     with _open_locked(workspace) as session:
         if awaited := schema_changes.list_losses(session):
-            session = _make_session(applied_project.before_the_edit(workspace), session.engine)
+            session = _make_session(applied_project.rewind_workspace(workspace), session.engine)
             if schema_changes.list_losses(session):
                 raise UsageError(
                     "An edit of the project file awaits `migrate --yes`, and the file as it was is not at "
@@ -128,7 +128,7 @@ def _make_session(workspace: Workspace, engine: Engine, dry_run_folder: Path | N
 @contextmanager
 def _open_locked(workspace: Workspace) -> Iterator[Session]:
     """Take the lock, connect, and recover from a crash."""
-    with workspace.lock(), beating(workspace), workspace.connect("write") as engine:
+    with workspace.lock(), publish_progress(workspace), workspace.connect("write") as engine:
         session = _make_session(workspace, engine)
         _create_or_upgrade(session)
         session.raw.promote(session.ledger)

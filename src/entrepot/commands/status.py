@@ -48,7 +48,7 @@ class Deliveries(NamedTuple):
     last_snapshot: datetime | None = None
 
 
-def deliveries(session: Session) -> dict[str, Deliveries]:
+def count_deliveries(session: Session) -> dict[str, Deliveries]:
     totals = session.engine.rows(f"""
         SELECT source, count(*), max(CASE WHEN status = 'loaded' THEN delivered_at END),
             sum(CASE WHEN status = 'loaded' THEN errors ELSE 0 END),
@@ -68,11 +68,11 @@ def is_stale(session: Session, source: Source, last: datetime | None) -> bool:
     return bool(source.freshness and (last is None or session.workspace.now() - last > source.freshness))
 
 
-def status(session: Session) -> Status:
+def read_status(session: Session) -> Status:
     def local(time: datetime | None) -> datetime | None:
         return time and time.astimezone(session.project.zone)
 
-    stopped, totals = session.ledger.batches(NEEDS_A_PERSON), deliveries(session)
+    stopped, totals = session.ledger.batches(NEEDS_A_PERSON), count_deliveries(session)
     sources, notes, problems = [], [], []
     edited = [change.source for change in schema_changes.find_changes(session, read_raw=False)]
     if edited and (lost := schema_changes.list_losses(session)):
@@ -87,7 +87,9 @@ def status(session: Session) -> Status:
         if source.capture:
             from entrepot.extract import capture
 
-            kept = capture.retention(session.workspace, source, session.ledger.get(state.POSITION[name]))
+            kept = capture.measure_retention(
+                session.workspace, source, session.ledger.get(state.POSITION[name])
+            )
             retained = kept.size
             notes += [f"{name}: {kept.note}"] if kept.note else []
         if source.cursor and own.last and not own.last_snapshot:
@@ -119,7 +121,7 @@ def status(session: Session) -> Status:
         )
     behind = session.ledger.get(state.OUTPUT_FAILURES) or {}
     problems += [f"The {name} are out of date. {why}" for name, why in behind.items()]
-    return Status(stopped, sources, notes + retention.notes(session), problems)
+    return Status(stopped, sources, notes + retention.describe_retention(session), problems)
 
 
 def _incomplete(session: Session, source: Source) -> int:
@@ -128,4 +130,4 @@ def _incomplete(session: Session, source: Source) -> int:
     involved = [source, *(s for r in references for s in project.shapes[r.target].sources)]
     if not references or not is_layout_current(ledger, involved):
         return 0
-    return int(session.engine.value(links.incomplete(session.engine.dialect, project, source)))
+    return int(session.engine.value(links.count_incomplete(session.engine.dialect, project, source)))

@@ -26,7 +26,7 @@ class UnfinishedErasure(WarehouseError):
 
 
 def open_queue(session: Session, sources: Collection[str], report: Report) -> LoadQueue:
-    outputs = list_outputs(session.project, session.ledger) if session.engine.joins_slowly else []
+    outputs = list_outputs(session.project, session.ledger) if session.engine.prefers_local_joins else []
     keep_rows_of = {source for output in outputs for source in output.list_fast_sources(session.ledger)}
     return LoadQueue(session, sources, report, keep_rows_of)
 

@@ -22,7 +22,7 @@ def upgrade_tables(ledger: Ledger) -> None:
 
 
 def finish_upgrade(session: Session, report: Report) -> None:
-    """Take the last step, once the vault fits the project file: derive the outputs again, with the same keys."""
+    """Take the last step, once the vault fits the project file: derive the outputs again."""
     if not session.ledger.get(state.UPGRADED_FROM):
         return
     steps.refresh_outputs(

@@ -12,7 +12,7 @@ from typing import IO
 from entrepot.commands.sessions import NothingLoaded, open_for_read
 from entrepot.errors import UsageError
 from entrepot.extract.files import inbox_path
-from entrepot.extract.files.returned import unfit
+from entrepot.extract.files.marked_workbooks import check_marked_workbook
 from entrepot.project import Source
 from entrepot.workspace import Workspace
 
@@ -51,7 +51,7 @@ def upload(
             "The inbox has a file of that name that no run has taken yet, and it would be lost. "
             "Run now, or move it away; then upload again."
         )
-    if why := unfit(content, source):
+    if why := check_marked_workbook(content, source):
         raise UsageError(why)
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent, prefix=".upload-") as hidden:

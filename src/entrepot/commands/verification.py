@@ -23,7 +23,7 @@ def verify(session: Session) -> list[Finding]:
     ledger, project = session.ledger, session.project
     if schema_changes.find_changes(session):
         return [Finding("the warehouse follows the project file", FILE_NAME, 1)]
-    queries = {**_ledger_checks(session), **checks.queries(session.engine.dialect, project)}
+    queries = {**_ledger_checks(session), **checks.build_checks(session.engine.dialect, project)}
     found = []
     for done, ((check, relation), select) in enumerate(queries.items()):
         session.workspace.progress.step(f"Checking {relation}", done, len(queries))
@@ -34,7 +34,7 @@ def verify(session: Session) -> list[Finding]:
     return found + [finding for output in list_outputs(project, ledger) for finding in output.verify(session)]
 
 
-def remedy(relation: str) -> str:
+def suggest_remedy(relation: str) -> str:
     """What to do about a finding."""
     if relation == FILE_NAME:
         return "The project file was edited: `entrepot run` applies that, and the other checks wait for it."
@@ -77,22 +77,22 @@ def _lost_raw(session: Session) -> Iterator[bool]:
             yield True
 
 
-def against_replay(workspace: Workspace) -> list[Finding]:
-    """Replay the raw batches in a rehearsal, and compare. A source that retention has cut is passed over."""
+def verify_against_replay(workspace: Workspace) -> list[Finding]:
+    """Replay the raw batches in a dry run, and compare. A source that retention has cut is passed over."""
     with open_dry_run(workspace) as session, session.transaction():
         engine, ledger, project = session.engine, session.ledger, session.project
         found = []
         for source in project.sources.values():
-            if retention.horizon(session, source.name) or ledger.batches(
+            if retention.get_horizon(session, source.name) or ledger.batches(
                 "loaded_at IS NOT NULL", source=source.name, raw=None
             ):
                 continue
             history = Timeline(engine.dialect, project).versions(source.name)
-            stored = engine.work("stored", history)
+            stored = engine.temp_table("stored", history)
             for table in table_names(source):
                 engine.execute(f"DELETE FROM {engine.dialect.table('vault', table)}")
             replay(session, source, reread=False)
-            unequal = checks.unequal(f"SELECT * FROM {stored}", history)
+            unequal = checks.select_differences(f"SELECT * FROM {stored}", history)
             offending = engine.value(f"SELECT count(*) FROM ({unequal}) AS offending")
             found.append(Finding("equals a replay of the raw batches", f"history.{source.name}", offending))
         return found

@@ -98,7 +98,7 @@ def _list_links(project: Project) -> Iterator[tuple[str, str | None, str, str]]:
     for lookup in project.lookups.values():
         yield lookup.origin, lookup.key[0], lookup.to, "refers"
     for fact in project.fact_tables.values():
-        targets = {sk: pointer.dimension for sk, pointer in fact.pointers.items()}
+        targets = {sk: pointer.dimension for sk, pointer in fact.dimension_keys.items()}
         for sk, dimension in (targets | dict.fromkeys(fact.dates, "date")).items():
             yield f"mart.{fact.relation}", sk, f"mart.dim_{dimension}", "refers"
 

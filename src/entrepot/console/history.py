@@ -2,7 +2,7 @@
 
 from starlette.responses import RedirectResponse, Response
 
-from entrepot.commands.history import instant
+from entrepot.commands.history import parse_instant
 from entrepot.console import timelines
 from entrepot.console.app_state import Lookup
 from entrepot.console.pages import PageRequest, make_route
@@ -23,7 +23,9 @@ def look_up_key(request: PageRequest) -> Response:
 def show_history(request: PageRequest) -> Response:
     lookup = request.state.lookups.get(request.get_text("name"))
     until = (
-        instant(request.get_text("until"), request.api.project.zone) if request.get_text("until") else None
+        parse_instant(request.get_text("until"), request.api.project.zone)
+        if request.get_text("until")
+        else None
     )
     found = request.api.story(lookup.source, lookup.key, until, reveal=request.reveals_personal_values)
     return request.render("story.html", lookup=lookup, story=found, until=until, grid=timelines.draw(found))

@@ -8,7 +8,7 @@ from entrepot.console.app_state import describe_error
 from entrepot.console.pages import PageRequest, make_route, send_file
 from entrepot.privacy.masking import masked_columns
 from entrepot.privacy.receipt import Receipt
-from entrepot.quality.page import page
+from entrepot.quality.page import render_page
 
 
 def show_overview(request: PageRequest) -> Response:
@@ -40,7 +40,7 @@ def show_quality(request: PageRequest) -> Response:
     name = request.get_text("source") or next(iter(project.sources), "")
     source, batch = project.source(name).name, request.get_number("batch") or None
     if request.get_text("whole") or request.get_text("download"):
-        html = page(request.api.profile(source, batch=batch))
+        html = render_page(request.api.profile(source, batch=batch))
         if request.get_text("download"):
             return send_file(html, f"{source}-profile.html", "text/html")
         body = html.partition("<body>")[2].rpartition("</body>")[0]

@@ -27,7 +27,7 @@ def show_log(request: PageRequest) -> Response:
 
 def look_up_person(request: PageRequest) -> Response:
     """Store the submitted key under a token, and redirect to the person's page."""
-    kind = request.api.project.kind(request.get_text("source"))
+    kind = request.api.project.subject_type(request.get_text("source"))
     key = tuple(request.get_text(f"key.{column}") for column in kind.key)
     if not all(key):
         raise UsageError(f"Give the person's {' and '.join(kind.key)}.")
@@ -58,7 +58,7 @@ def plan_erasure(request: PageRequest) -> Response:
     """Start a job that works out what an erasure would touch, without erasing anything."""
     name = request.get_text("name")
     lookup = request.state.lookups.get(name)
-    about = request.api.project.kind(lookup.source).name
+    about = request.api.project.subject_type(lookup.source).name
     return request.start_job(
         "plan an erasure in", about, lambda api: api.erase(about, lookup.key, confirm=False), name
     )
@@ -76,7 +76,9 @@ def erase_person(request: PageRequest) -> Response:
         lookups.entries.clear()  # cached lookups may hold the erased key
         return receipt
 
-    return request.start_job("erase a person from", request.api.project.kind(lookup.source).name, work)
+    return request.start_job(
+        "erase a person from", request.api.project.subject_type(lookup.source).name, work
+    )
 
 
 ROUTES = [

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from entrepot.commands import heartbeat
 from entrepot.engines import Engine, Mode
 from entrepot.errors import BusyError, UsageError
-from entrepot.secrets import expand
+from entrepot.secrets import expand_variables
 from entrepot.workspace import Workspace
 
 GRACE_SECONDS = 10.0  # how long a page may keep a run waiting; the run gives up after a minute
@@ -27,12 +27,12 @@ class ReadOnlyWorkspace(Workspace):
     @property
     def needs_exclusive_access(self) -> bool:
         """True if the warehouse is a DuckDB file rather than a server."""
-        return "://" not in expand(self.project.warehouse, secret=False)
+        return "://" not in expand_variables(self.project.warehouse, secret=False)
 
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Always raise. A page asks for the write lock only to finish an erasure, which is left to a run."""
-        if heartbeat.current(self):
+        if heartbeat.read_progress(self):
             raise BusyError("An erasure is under way.")
         raise UsageError("An erasure is unfinished, so no data is shown. Run now to finish it.")
         yield
@@ -45,10 +45,10 @@ class ReadOnlyWorkspace(Workspace):
                 if not self.warehouse_lock.acquire(timeout=_LOCK_TIMEOUT_SECONDS):
                     raise BusyError("The console is working on another page.")
                 held_lock.callback(self.warehouse_lock.release)
-                if heartbeat.current(self):
+                if heartbeat.read_progress(self):
                     time.sleep(_PAUSE_SECONDS)
             with super().connect(mode) as engine:
-                if mode == "rehearse":  # a dry run works on a copy, so other pages need not wait
+                if mode == "dry_run":  # a dry run works on a copy, so other pages need not wait
                     held_lock.close()
                 with (
                     self._interrupt_for_run(engine)
@@ -65,7 +65,7 @@ class ReadOnlyWorkspace(Workspace):
         def watch() -> None:
             last_without_run = time.monotonic()
             while not finished.wait(0.01 if interrupted.is_set() else 0.25):
-                if not heartbeat.current(self):
+                if not heartbeat.read_progress(self):
                     last_without_run = time.monotonic()
                 elif time.monotonic() - last_without_run > GRACE_SECONDS:
                     interrupted.set()

@@ -8,7 +8,7 @@ import duckdb
 
 from entrepot.documents.formatting import json_value
 from entrepot.documents.rows import Rows
-from entrepot.engines.embedded import explain
+from entrepot.engines.embedded import describe_error
 from entrepot.errors import WarehouseError
 from entrepot.fingerprint import fingerprint
 from entrepot.ledger import Lag, Ledger
@@ -16,7 +16,7 @@ from entrepot.outputs.output import FEW
 from entrepot.outputs.reader import VaultReader
 from entrepot.outputs.rule_errors import explain_rule_errors
 from entrepot.project import Project
-from entrepot.project.documents import TEXT, DocumentSet
+from entrepot.project.documents import DOCUMENT_COLUMN, DocumentSet
 from entrepot.sql import quote, text
 
 SLICE = 200_000  # rows that are put together at a time: DuckDB cannot spill a list that it is joining
@@ -47,7 +47,7 @@ class Assembly:
         return fingerprint([self.documents, [walk.definition for walk in self.walks]])
 
     def lag(self, place: str = "") -> Lag | None:
-        restriction = "".join(walk.restriction(self.reader) for walk in self.walks)
+        restriction = "".join(walk.fingerprint_restrictions(self.reader) for walk in self.walks)
         return self.ledger.lag(self.documents.label, self.definition + place + restriction, self.sources)
 
     def test_rules(self) -> None:
@@ -79,7 +79,7 @@ class Assembly:
         slices = []
         for part in range(parts):
             roots = f"FROM {fetched[self.root]} WHERE hash({key}) % {parts} = {part}"
-            slices.append(f"SELECT {key}, {TEXT} FROM ({_objects(self.root, roots, fetched)})")
+            slices.append(f"SELECT {key}, {DOCUMENT_COLUMN} FROM ({_objects(self.root, roots, fetched)})")
         return Built(f"SELECT {key} FROM {fetched[self.root]}", slices, scope)
 
     def numbered(self, relation: str, *others: str) -> str:
@@ -87,7 +87,9 @@ class Assembly:
         key = (
             f"{quote(name)} AS {part}" for name, part in zip(self.documents.root.key, self.key, strict=True)
         )
-        return self.engine.fetch("document_keys", f"SELECT {', '.join([*key, *others])} FROM {relation} AS r")
+        return self.engine.download(
+            "document_keys", f"SELECT {', '.join([*key, *others])} FROM {relation} AS r"
+        )
 
     def count(self, select: str) -> int:
         return int(self.engine.local.execute(f"SELECT count(*) FROM ({select})").fetchall()[0][0])
@@ -95,8 +97,8 @@ class Assembly:
     def _fetch(self, rows: Rows, scope: str | None, fetched: dict[Rows, str]) -> None:
         select = rows.select(scope)
         if rows.walk.rules:  # in the middle of a stream, a rule that fails would look like a broken transfer
-            select = f"SELECT * FROM {self.reader.work(select)} AS r"
-        fetched[rows] = self.engine.fetch(f"document_level_{len(fetched)}", select)
+            select = f"SELECT * FROM {self.reader.temp_table(select)} AS r"
+        fetched[rows] = self.engine.download(f"document_level_{len(fetched)}", select)
         for embed in rows.embeds.values():
             self._fetch(embed, scope and embed.below(rows, scope), fetched)
 
@@ -108,7 +110,7 @@ class Assembly:
             with explain_rule_errors(label, rules, "documents"):
                 yield
         except duckdb.Error as error:
-            raise WarehouseError(f"{label} cannot be derived: {explain(error)}") from None
+            raise WarehouseError(f"{label} cannot be derived: {describe_error(error)}") from None
 
 
 def _numbered(group: str, size: int) -> list[str]:
@@ -118,7 +120,7 @@ def _numbered(group: str, size: int) -> list[str]:
 def _objects(rows: Rows, chosen: str, fetched: dict[Rows, str]) -> str:
     """Adds `document` to a select of some of a level's rows."""
     level, key = rows.level, _numbered("key", len(rows.level.key))
-    shown = enumerate({**level.dated, **level.current}.items())
+    shown = enumerate({**level.as_of_fields, **level.current}.items())
     fields = {name: json_value(f"r._value{number}", path) for number, (name, path) in shown}
     joins = []
     for number, (name, embed) in enumerate(rows.embeds.items()):
@@ -132,11 +134,13 @@ def _objects(rows: Rows, chosen: str, fetched: dict[Rows, str]) -> str:
         order += _numbered("key", len(embed.level.key))
         joins.append(f"""
             LEFT JOIN (
-                SELECT {", ".join(ties)}, string_agg({TEXT}, ',' ORDER BY {", ".join(order)}) AS items
+                SELECT {", ".join(ties)},
+                    string_agg({DOCUMENT_COLUMN}, ',' ORDER BY {", ".join(order)}) AS items
                 FROM ({_objects(embed, children, fetched)}) GROUP BY ALL
             ) AS {alias}
             ON {" AND ".join(f"{alias}.{tie} = r.{part}" for tie, part in zip(ties, key, strict=True))}""")
         fields[name] = f"'[', {alias}.items, ']'"
     # Names are single words, so none needs escaping.
     members = ", ',', ".join(f"""{text(f'"{name}":')}, {value}""" for name, value in fields.items())
-    return f"SELECT r.*, concat('{{', {members}, '}}') AS {TEXT} FROM ({chosen}) AS r {' '.join(joins)}"
+    document = f"concat('{{', {members}, '}}') AS {DOCUMENT_COLUMN}"
+    return f"SELECT r.*, {document} FROM ({chosen}) AS r {' '.join(joins)}"

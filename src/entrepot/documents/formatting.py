@@ -6,13 +6,13 @@ The text is joined by hand, as DuckDB's JSON functions pass every decimal throug
 from collections.abc import Sequence
 
 from entrepot.engines.duckdb import DIALECT
-from entrepot.project.paths import Path
+from entrepot.project.paths import ColumnPath
 from entrepot.sql import text
 
 _SPACE = r'("(?:[^"\\]|\\.)*")|\s+'
 
 
-def json_value(column: str, path: Path) -> str:
+def json_value(column: str, path: ColumnPath) -> str:
     plain = _plain(column, path)
     match path.kind:
         case "text":
@@ -29,7 +29,7 @@ def json_value(column: str, path: Path) -> str:
     return f"coalesce({spelled}, 'null')"
 
 
-def redis_key(prefix: str, columns: Sequence[str], key: Sequence[Path]) -> str:
+def redis_key(prefix: str, columns: Sequence[str], key: Sequence[ColumnPath]) -> str:
     """The parts of a key are joined by colons, so where there are several, a text's own are escaped."""
     parts = []
     for column, path in zip(columns, key, strict=True):
@@ -39,7 +39,7 @@ def redis_key(prefix: str, columns: Sequence[str], key: Sequence[Path]) -> str:
     return f"{text(prefix)} || " + " || ':' || ".join(parts)
 
 
-def _plain(column: str, path: Path) -> str:
+def _plain(column: str, path: ColumnPath) -> str:
     value = DIALECT.cast(column, path.type)  # a server's result may have lost the declared scale
     if path.kind == "timestamp":
         return _instant(value)

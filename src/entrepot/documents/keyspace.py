@@ -14,7 +14,7 @@ from uuid import uuid4
 from entrepot.documents.places import Place
 from entrepot.errors import EntrepotError, ProjectError
 from entrepot.ledger import Ledger, state
-from entrepot.secrets import expand
+from entrepot.secrets import expand_variables
 
 if TYPE_CHECKING:
     from redis.client import Pipeline
@@ -118,7 +118,7 @@ def opened(ledger: Ledger, place: Place, store: str) -> Iterator[Keyspace]:
         raise ProjectError("A store in Redis needs its client. Install entrepot[redis].") from None
     where = f"Redis at {place.address}"
     try:
-        client = redis.Redis.from_url(expand(store), socket_connect_timeout=5, socket_timeout=60)
+        client = redis.Redis.from_url(expand_variables(store), socket_connect_timeout=5, socket_timeout=60)
         client.connection_pool.make_connection()  # which is when it reads the options
     except (ValueError, TypeError, redis.RedisError):
         raise ProjectError(f"documents.{place.name}.store has a wrong option. Correct the URL.") from None

@@ -7,10 +7,10 @@ from entrepot.errors import UsageError
 from entrepot.ledger import Ledger
 from entrepot.project import Project
 from entrepot.project.documents import DocumentSet
-from entrepot.staging.keys import typed_key
+from entrepot.staging.keys import parse_key
 
 
-def document(ledger: Ledger, project: Project, documents: DocumentSet, parts: Sequence[str]) -> str:
+def read_document(ledger: Ledger, project: Project, documents: DocumentSet, parts: Sequence[str]) -> str:
     shape = project.shapes[documents.root.origin]
     if len(parts) == 1 and len(shape.key) > 1:
         parts = parts[0].split(",")
@@ -18,7 +18,7 @@ def document(ledger: Ledger, project: Project, documents: DocumentSet, parts: Se
         raise UsageError(f"The key of {documents.label} is {', '.join(shape.key)}. Give one value for each.")
     if not documents.in_redis and not table_store.fits(ledger, documents):
         raise UsageError(f"{documents.label} has not been built yet. `entrepot run` builds it.")
-    _, key = typed_key(ledger.engine.local, shape.sources[0], parts)
+    _, key = parse_key(ledger.engine.local, shape.sources[0], parts)
     found = (redis_store.read if documents.in_redis else table_store.read)(ledger, documents, key)
     if found is None:
         raise UsageError(

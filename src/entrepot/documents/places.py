@@ -9,8 +9,8 @@ from entrepot.errors import ProjectError
 from entrepot.fingerprint import fingerprint
 from entrepot.ledger import Ledger, state
 from entrepot.project import Project
-from entrepot.project.documents import REDIS, DocumentSet
-from entrepot.secrets import expand, hide
+from entrepot.project.documents import REDIS_SCHEMES, DocumentSet
+from entrepot.secrets import expand_variables, register_secret
 
 _VARIABLE = r"\$\{\w+\}"
 _PASSWORDS = (
@@ -47,17 +47,17 @@ class Place:
 
 
 def server(name: str, store: str) -> str:
-    url = expand(store)
+    url = expand_variables(store)
     with suppress(ValueError):
         parts = urlsplit(url)
         options = parse_qs(parts.query)
         for option in options:
             if option.endswith("password"):
-                hide(options[option][0])
+                register_secret(options[option][0])
         host, database = parts.hostname, parts.path.strip("/") or "0"
         if parts.scheme == "unix":
             host, database = parts.path, "0"
-        if url.startswith(REDIS) and host and database.isdecimal():
+        if url.startswith(REDIS_SCHEMES) and host and database.isdecimal():
             return fingerprint([host, parts.port or 6379, options.get("db", [database])[0]])
     raise ProjectError(
         f"documents.{name}.store is not a Redis URL. Write it like redis://user:${{PASSWORD}}@host:6379/0, "
@@ -65,7 +65,7 @@ def server(name: str, store: str) -> str:
     )
 
 
-def former(ledger: Ledger, project: Project) -> list[Place]:
+def list_former_places(ledger: Ledger, project: Project) -> list[Place]:
     """The places that were written to, and that the project file no longer names."""
     found = []
     for note in ledger.all(state.REDIS_PLACES).values():

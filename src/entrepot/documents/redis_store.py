@@ -16,7 +16,7 @@ from entrepot.errors import ProjectError
 from entrepot.fingerprint import fingerprint
 from entrepot.ledger import Ledger, state
 from entrepot.project import Project
-from entrepot.project.documents import TEXT, DocumentSet
+from entrepot.project.documents import DOCUMENT_COLUMN, DocumentSet
 from entrepot.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def _key(documents: DocumentSet, columns: Sequence[str]) -> str:
 def _batches(assembly: Assembly, built: Built) -> Iterator[dict[str, str]]:
     key = _key(assembly.documents, assembly.key)
     for select in built.slices:
-        rows = assembly.engine.local.execute(f"SELECT {key}, {TEXT} FROM ({select})")
+        rows = assembly.engine.local.execute(f"SELECT {key}, {DOCUMENT_COLUMN} FROM ({select})")
         while batch := rows.fetchmany(AT_A_TIME):
             yield dict(batch)
 

@@ -104,9 +104,11 @@ class FormerRedisDocuments(Output):
     def find(cls, project: Project, ledger: Ledger) -> list[Self]:
         found = {words: cls(project, words) for words in ledger.all(state.REDIS_LEFTOVERS)}
         if ledger.all(state.REDIS_PLACES):
-            from entrepot.documents.places import former
+            from entrepot.documents.places import list_former_places
 
-            found |= {place.words: cls(project, place.words, place) for place in former(ledger, project)}
+            found |= {
+                place.words: cls(project, place.words, place) for place in list_former_places(ledger, project)
+            }
         return list(found.values())
 
     def refresh(self, session: Session, scope: RefreshScope) -> list[str]:

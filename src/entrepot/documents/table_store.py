@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from entrepot.documents.assembly import Assembly, Built
-from entrepot.engines import Lookup
+from entrepot.engines import Index
 from entrepot.ledger import Ledger, state
 from entrepot.outputs.output import Output
 from entrepot.outputs.tables import TableSpec, sync_tables
-from entrepot.project.documents import TEXT, DocumentSet
+from entrepot.project.documents import DOCUMENT_COLUMN, DocumentSet
 from entrepot.sql import equal, quote
 
 SCHEMA = "document"
@@ -39,7 +39,7 @@ def refresh(ledger: Ledger, output: Output, *, whole: bool) -> list[str]:
 def _specify_table(documents: DocumentSet) -> TableSpec:
     comment = documents.description or f"Derived from {documents.root.origin}."
     return TableSpec(
-        SCHEMA, documents.name, documents.columns, comment, lookups=[Lookup(list(documents.root.key))]
+        SCHEMA, documents.name, documents.columns, comment, indexes=[Index(list(documents.root.key))]
     )
 
 
@@ -51,16 +51,19 @@ def _write(assembly: Assembly, built: Built) -> None:
     else:
         engine.execute(f"DELETE FROM {table}")
     for select in built.slices:
-        received = engine.receive("documents", select)
+        received = engine.upload("documents", select)
         engine.append(table, list(documents.columns), f"SELECT * FROM {received} AS d")
 
 
 def differences(assembly: Assembly, built: Built) -> int:
     """How many documents are missing, altered, doubled, or not wanted."""
-    stored = assembly.numbered(assembly.engine.dialect.table(SCHEMA, assembly.documents.name), TEXT)
+    stored = assembly.numbered(
+        assembly.engine.dialect.table(SCHEMA, assembly.documents.name), DOCUMENT_COLUMN
+    )
     on = equal(assembly.key, "b", "s")
+    same_text = f"b.{DOCUMENT_COLUMN} = s.{DOCUMENT_COLUMN}"
     wrong = sum(
-        assembly.count(f"FROM ({select}) AS b ANTI JOIN {stored} AS s ON {on} AND b.{TEXT} = s.{TEXT}")
+        assembly.count(f"FROM ({select}) AS b ANTI JOIN {stored} AS s ON {on} AND {same_text}")
         for select in built.slices
     )
     present = assembly.count(f"FROM ({built.keys}) AS b SEMI JOIN {stored} AS s ON {on}")
@@ -71,5 +74,5 @@ def read(ledger: Ledger, documents: DocumentSet, key: Sequence[Any]) -> str | No
     parts = zip(documents.root.key, key, strict=True)
     where = " AND ".join(f"{quote(column)} = {ledger.literal(value)}" for column, value in parts)
     table = ledger.engine.dialect.table(SCHEMA, documents.name)
-    found: str | None = ledger.engine.value(f"SELECT {TEXT} FROM {table} WHERE {where}")
+    found: str | None = ledger.engine.value(f"SELECT {DOCUMENT_COLUMN} FROM {table} WHERE {where}")
     return found

@@ -16,8 +16,8 @@ class Dialect:
     name: str  # sqlglot's name for the dialect
     types: Mapping[str, str]  # the SQL type of each project type, and of "hash" and "int32"
     prefix: str = ""  # added to every schema name, so that projects can share a database
-    by_code_point: str = ""  # a COLLATE clause that sorts text by code point, whatever the server's locale
-    day_number: str = "year({0}) * 10000 + month({0}) * 100 + day({0})"  # a date as yyyymmdd
+    binary_collation: str = ""  # a COLLATE clause that sorts text by code point, whatever the server's locale
+    date_key_sql: str = "year({0}) * 10000 + month({0}) * 100 + day({0})"  # a date as yyyymmdd
 
     def schema(self, schema: str) -> str:
         """Return a schema's quoted name, with the project's prefix."""
@@ -39,7 +39,7 @@ class Dialect:
     def null(self, declared: str) -> str:
         return self.cast("NULL", declared)
 
-    def no_rows(self, columns: Mapping[str, str]) -> str:
+    def empty_select(self, columns: Mapping[str, str]) -> str:
         """Return a SELECT that has these columns and types, and no rows."""
         nulls = ", ".join(f"{self.null(kind)} AS {quote(name)}" for name, kind in columns.items())
         return f"SELECT * FROM (SELECT {nulls}) AS nothing WHERE FALSE"

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from entrepot.engines.dialect import Dialect
-from entrepot.engines.embedded import embedded, explain
-from entrepot.engines.engine import Engine, Mode, Relations, in_utc
+from entrepot.engines.embedded import describe_error, open_embedded
+from entrepot.engines.engine import Engine, Mode, Relations, convert_to_utc
 from entrepot.errors import BusyError, UsageError, WarehouseError
 from entrepot.project import Project
 from entrepot.sql import quote, text
@@ -54,11 +54,11 @@ class DuckDB(Engine):
 
     def __init__(self, project: Project, path: Path, scratch: Path, *, mode: Mode, patience: float) -> None:
         self.path = path
-        self.local = embedded(project, scratch)
+        self.local = open_embedded(project, scratch)
         self._patience = patience
         self._temp_relations: dict[str, str] = {}
         self._depth = 0
-        if mode == "rehearse":  # a dry run works on a copy, since even a rollback alters the file
+        if mode == "dry_run":  # a dry run works on a copy, since even a rollback alters the file
             self.path = scratch / path.name
             if path.exists():
                 with self._lock_for_reading(path):  # copy the main file last: closing it releases the lock
@@ -84,7 +84,7 @@ class DuckDB(Engine):
         self.execute("USE memory; DETACH warehouse")
 
     @contextmanager
-    def released(self) -> Iterator[None]:
+    def release_for_readers(self) -> Iterator[None]:
         self._detach()
         yield
         self._attach(self.path, "")
@@ -126,21 +126,21 @@ class DuckDB(Engine):
         try:
             return self.local.execute(statement)
         except duckdb.Error as error:
-            raise WarehouseError(f"{self.path.name}: {explain(error)}") from error
+            raise WarehouseError(f"{self.path.name}: {describe_error(error)}") from error
 
     def execute(self, statement: str) -> None:
         self._run(statement)
 
     def rows(self, select: str) -> list[tuple[Any, ...]]:
-        return in_utc(self._run(select).fetchall())
+        return convert_to_utc(self._run(select).fetchall())
 
     def stream(self, select: str) -> pa.RecordBatchReader:
         try:
             return self.local.sql(select).to_arrow_reader()
         except duckdb.Error as error:
-            raise WarehouseError(f"{self.path.name}: {explain(error)}") from error
+            raise WarehouseError(f"{self.path.name}: {describe_error(error)}") from error
 
-    def ask(self, query: str) -> pa.Table:
+    def user_query(self, query: str) -> pa.Table:
         try:
             kinds = [statement.type for statement in self.local.extract_statements(query)]
             if kinds not in ([duckdb.StatementType.SELECT], [duckdb.StatementType.EXPLAIN]):
@@ -182,19 +182,19 @@ class DuckDB(Engine):
         self._temp_relations[name] = kind
         return relation
 
-    def work(self, name: str, select: str) -> str:
+    def temp_table(self, name: str, select: str) -> str:
         return self._create_temp("TABLE", name, select)
 
-    def receive(self, name: str, select: str) -> str:
+    def upload(self, name: str, select: str) -> str:
         return self._create_temp("VIEW", name, select)
 
-    def fetch(self, name: str, select: str) -> str:
-        return self.work(name, select)
+    def download(self, name: str, select: str) -> str:
+        return self.temp_table(name, select)
 
-    def numbered(self, select: str) -> str:
+    def number_rows(self, select: str) -> str:
         # Use a temporary table: DuckDB numbers a table's rows on all cores, but numbers a query's rows, and
         # runs everything after that, on one.
-        return f"(SELECT *, row_number() OVER () AS _number FROM {self.work('numbered', select)})"
+        return f"(SELECT *, row_number() OVER () AS _number FROM {self.temp_table('numbered', select)})"
 
     def relations(self) -> Relations:
         found = self.rows(

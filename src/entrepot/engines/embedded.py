@@ -9,7 +9,7 @@ from entrepot.project import Project
 from entrepot.sql import text
 
 
-def embedded(project: Project, scratch: Path) -> duckdb.DuckDBPyConnection:
+def open_embedded(project: Project, scratch: Path) -> duckdb.DuckDBPyConnection:
     """Open an in-memory DuckDB with the project's time zone and memory limit."""
     connection = duckdb.connect(
         config={
@@ -28,7 +28,7 @@ def embedded(project: Project, scratch: Path) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def explain(error: duckdb.Error) -> str:
+def describe_error(error: duckdb.Error) -> str:
     """Describe a DuckDB error in one line, without the values that it quotes, which may be personal."""
     line = str(error).splitlines()[0]
     if "No space left" in str(error):

@@ -16,22 +16,22 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from duckdb import DuckDBPyConnection
 
-# "rehearse" is a dry run: it may write, but leaves the warehouse as it was.
-Mode = Literal["read", "write", "rehearse"]
+# "dry_run" is a dry run: it may write, but leaves the warehouse as it was.
+Mode = Literal["read", "write", "dry_run"]
 Relations = dict[tuple[str, str], Literal["table", "view"]]
 _ROWS_PER_INSERT = 500
 
 
 @dataclass(frozen=True)
-class Lookup:
+class Index:
     """An index request: the columns by which a few rows of a table are looked up."""
 
     columns: Sequence[str]
-    rising: bool = False  # the values grow, at least roughly, as rows are appended
+    ascending: bool = False  # the values grow, at least roughly, as rows are appended
     where: str = ""  # for a partial index: only the few rows that meet this condition are looked up
 
 
-def in_utc(rows: Iterable[Iterable[Any]]) -> list[tuple[Any, ...]]:
+def convert_to_utc(rows: Iterable[Iterable[Any]]) -> list[tuple[Any, ...]]:
     """Return the rows as tuples, with every datetime converted to UTC."""
     return [tuple(v.astimezone(UTC) if isinstance(v, datetime) else v for v in row) for row in rows]
 
@@ -42,7 +42,7 @@ class Engine(ABC):
     dialect: Dialect
     local: DuckDBPyConnection
     """The embedded DuckDB, where batches are typed and checked. Only temporary tables may be made in it."""
-    joins_slowly = False
+    prefers_local_joins = False
     """True if a large join is faster on `local`, even counting the download and the upload."""
 
     @abstractmethod
@@ -61,7 +61,7 @@ class Engine(ABC):
         """Stream a result of any size. Read it to its end before running the next SQL statement."""
 
     @abstractmethod
-    def ask(self, query: str) -> pa.Table:
+    def user_query(self, query: str) -> pa.Table:
         """Run a user's query, in the engine's dialect. Raise `UsageError` if it would write."""
 
     @abstractmethod
@@ -69,22 +69,22 @@ class Engine(ABC):
         """Make the block atomic, even across a crash. A nested transaction joins the outer one."""
 
     @abstractmethod
-    def work(self, name: str, select: str) -> str:
+    def temp_table(self, name: str, select: str) -> str:
         """Store a result in a temporary table of the warehouse, and return the name to select from.
 
         The table lasts until the transaction ends or `name` is used again.
         """
 
     @abstractmethod
-    def receive(self, name: str, select: str) -> str:
+    def upload(self, name: str, select: str) -> str:
         """Upload the result of a SELECT on `local` to a temporary relation, and return its name.
 
-        It lasts as long as one from `work`. It may be a view, so the local tables that it reads must not
-        change while it is in use.
+        It lasts as long as one from `temp_table`. It may be a view, so the local tables that it reads must
+        not change while it is in use.
         """
 
     @abstractmethod
-    def fetch(self, name: str, select: str) -> str:
+    def download(self, name: str, select: str) -> str:
         """Download a result from the warehouse into a temporary table of `local`, and return its name."""
 
     @abstractmethod
@@ -104,15 +104,18 @@ class Engine(ABC):
     def compact(self) -> None:  # noqa: B027
         """Reclaim the space of deleted rows, on an engine that does not do so by itself."""
 
-    def released(self) -> AbstractContextManager[None]:
+    def release_for_readers(self) -> AbstractContextManager[None]:
         """Unlock the warehouse during the block, on an engine where a writer locks readers out."""
         return nullcontext()
 
-    def indexing(self) -> AbstractContextManager[None]:
-        """Build the indexes that `load` deferred while the block runs. It may only read those tables."""
+    def build_deferred_indexes(self) -> AbstractContextManager[None]:
+        """Build the indexes that `upload_into` deferred while the block runs.
+
+        It may only read those tables.
+        """
         return nullcontext()
 
-    def seek(self, table: str, key: Mapping[str, str]) -> None:  # noqa: B027
+    def ensure_index(self, table: str, key: Mapping[str, str]) -> None:  # noqa: B027
         """Ensure an index on these columns (names and types), on an engine that benefits from indexes."""
 
     def value(self, select: str) -> Any:
@@ -120,15 +123,15 @@ class Engine(ABC):
         found = self.rows(select)
         return found[0][0] if found else None
 
-    def work_if_any(self, name: str, select: str) -> str | None:
-        """Like `work`, but return None if the result is empty."""
-        return self.if_any(self.work(name, select))
+    def temp_table_or_none(self, name: str, select: str) -> str | None:
+        """Like `temp_table`, but return None if the result is empty."""
+        return self.none_if_empty(self.temp_table(name, select))
 
-    def if_any(self, table: str) -> str | None:
+    def none_if_empty(self, table: str) -> str | None:
         """Return `table` if it has rows, or else None."""
         return table if self.rows(f"SELECT 1 FROM {table} LIMIT 1") else None
 
-    def numbered(self, select: str) -> str:
+    def number_rows(self, select: str) -> str:
         """Return a subquery that adds a column `_number`, counting the rows from 1 in any order."""
         return f"(SELECT s.*, row_number() OVER (ORDER BY NULL) AS _number FROM ({select}) AS s)"
 
@@ -140,15 +143,15 @@ class Engine(ABC):
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.dialect.schema(schema)}")
 
     def create_table(
-        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Lookup] = ()
+        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Index] = ()
     ) -> None:
         """Create a table whose `columns` have the project's types. Engines may index its `lookups`."""
         self.create_schema(schema)
         typed = ", ".join(f"{quote(column)} {self.dialect.type(kind)}" for column, kind in columns.items())
         self.execute(f"CREATE TABLE {self.dialect.table(schema, name)} ({typed})")
 
-    def expect(self, table: str, defaults: Mapping[str, object]) -> None:  # noqa: B027
-        """Declare the usual value of some columns of a new table, so that `load` need not upload it."""
+    def set_defaults(self, table: str, defaults: Mapping[str, object]) -> None:  # noqa: B027
+        """Declare the usual value of some columns of a new table, so that `upload_into` need not upload it."""
 
     def add_column(self, schema: str, name: str, column: str, kind: str) -> None:
         table = self.dialect.table(schema, name)
@@ -163,7 +166,7 @@ class Engine(ABC):
         if kind := self.relations().get((schema, name)):
             self.execute(f"DROP {kind.upper()} {self.dialect.table(schema, name)}")
 
-    def describe(self, schema: str, name: str, comment: str | None, columns: Mapping[str, str]) -> None:
+    def set_comments(self, schema: str, name: str, comment: str | None, columns: Mapping[str, str]) -> None:
         """Set the comments of a relation and of its columns."""
         if not comment and not columns:
             return
@@ -180,13 +183,15 @@ class Engine(ABC):
         """Insert the result of a SELECT on the warehouse into a table."""
         self.execute(f"INSERT INTO {table} ({names(columns)}) {select}")
 
-    def load(self, table: str, columns: Sequence[str], select: str, *, index_later: bool = False) -> None:
+    def upload_into(
+        self, table: str, columns: Sequence[str], select: str, *, index_later: bool = False
+    ) -> None:
         """Insert the result of a SELECT on `local` into a table of the warehouse.
 
         With `index_later`, the indexes on a table's first rows are not built yet. They are built by
-        `indexing`, or before the next temporary table is made.
+        `build_deferred_indexes`, or before the next temporary table is made.
         """
-        self.append(table, columns, f"SELECT * FROM {self.receive('loaded', select)}")
+        self.append(table, columns, f"SELECT * FROM {self.upload('loaded', select)}")
 
     def insert(self, table: str, records: Sequence[Mapping[str, object]]) -> None:
         """Insert a few rows from Python. They must all have the same columns."""

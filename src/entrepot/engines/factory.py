@@ -7,14 +7,14 @@ from pathlib import Path
 from entrepot.engines.engine import Engine, Mode
 from entrepot.errors import ProjectError
 from entrepot.project import Project
-from entrepot.secrets import expand
+from entrepot.secrets import expand_variables
 
 
 def connect(
     project: Project, folder: Path, scratch: Path, *, mode: Mode, patience: float, note: Callable[[str], None]
 ) -> Engine:
     """Open the warehouse, waiting up to `patience` seconds for another process to unlock it."""
-    address = expand(project.warehouse, secret=False)
+    address = expand_variables(project.warehouse, secret=False)
     scheme, is_url, _ = address.partition("://")
     if not is_url:
         from entrepot.engines.duckdb import DuckDB

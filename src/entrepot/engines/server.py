@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.engines.embedded import embedded
+from entrepot.engines.embedded import open_embedded
 from entrepot.engines.engine import Engine
 from entrepot.errors import WarehouseError
 from entrepot.project import Project
@@ -28,9 +28,9 @@ class Server(Engine):
 
     @cached_property
     def local(self) -> DuckDBPyConnection:  # type: ignore[override]
-        return embedded(self.project, self.scratch)
+        return open_embedded(self.project, self.scratch)
 
-    def fetch(self, name: str, select: str) -> str:
+    def download(self, name: str, select: str) -> str:
         return self._store_locally(name, self.stream(select))
 
     def _store_locally(self, name: str, rows: pa.RecordBatchReader) -> str:

@@ -11,7 +11,7 @@ from entrepot.ledger import Ledger, state
 from entrepot.marts.star import Star
 from entrepot.outputs.output import Output, RefreshScope
 from entrepot.project import Project
-from entrepot.project.settings import nearest
+from entrepot.project.settings import suggest_choice
 from entrepot.session import Session
 from entrepot.workspace import Workspace
 
@@ -94,7 +94,7 @@ def export(
 
     project = session.project
     if mart and mart not in project.marts:
-        raise UsageError(f'There is no data mart "{mart}". {nearest(mart, project.marts)}')
+        raise UsageError(f'There is no data mart "{mart}". {suggest_choice(mart, project.marts)}')
     if not project.mart_relations(mart):
         raise UsageError("There is nothing to export. Declare a dimension or a fact in the project file.")
     if Star(project).lag(session.ledger):
@@ -134,7 +134,7 @@ def _write(session: Session, path: Path, mart: str | None, known_at: datetime | 
 def _require_safe_path(workspace: Workspace, path: Path, files: list[Path]) -> None:
     """Refuse a path that is some other kind of file, or that one of the sources would load."""
     from entrepot.extract.files.inbox import DATA_EXTENSIONS
-    from entrepot.extract.files.listing import patterns
+    from entrepot.extract.files.listing import parse_patterns
 
     if files != [path] and not path.is_dir() and (path.exists() or path.suffix.lower() in DATA_EXTENSIONS):
         raise UsageError(
@@ -143,7 +143,7 @@ def _require_safe_path(workspace: Workspace, path: Path, files: list[Path]) -> N
         )
     for name, source in workspace.project.sources.items():
         with suppress(ProjectError):  # a variable is not set, which the source reports itself
-            inboxes = patterns(workspace, source) if source.files else []
+            inboxes = parse_patterns(workspace, source) if source.files else []
             if any(inbox.covers(None, file.as_posix()) for inbox, _ in inboxes for file in files):
                 raise UsageError(f"The source {name} would load an export in {path}. Choose another path.")
 

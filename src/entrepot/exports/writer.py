@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import duckdb
 
-from entrepot.engines.embedded import embedded
+from entrepot.engines.embedded import open_embedded
 from entrepot.errors import WarehouseError
 from entrepot.exports.folder_swap import clear_stand_in, stood_in_for
 from entrepot.ledger import Ledger
@@ -43,7 +43,7 @@ def write(
 ) -> dict[str, int]:
     """`stale` are the files of the export before, whose tables are gone."""
     engine, project = ledger.engine, workspace.project
-    declared = layout.relations(engine.dialect, project)
+    declared = layout.specify_tables(engine.dialect, project)
     tables = [declared[f"mart.{name}"] for name in project.mart_relations(mart)]
     then = build_in_temp_tables(ledger, project, known_at) if known_at else {}
     targets, rows = files(path, (table.name for table in tables)), {}
@@ -52,7 +52,7 @@ def write(
     try:
         targets[0].parent.mkdir(parents=True, exist_ok=True)
         clear([*targets, *stale])
-        with workspace.scratch() as scratch, closing(embedded(project, scratch)) as copier:
+        with workspace.scratch() as scratch, closing(open_embedded(project, scratch)) as copier:
             if is_database:
                 copier.execute(f"ATTACH {text(str(_unfinished(path)[0]))} AS copied ({_FORMAT})")
                 copier.execute("CREATE SCHEMA copied.mart")

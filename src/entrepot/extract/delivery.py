@@ -65,7 +65,7 @@ class Delivery:
     delimiter: Callable[[], str | None] = lambda: None  # of a CSV file; it hints at the decimal mark
 
 
-class Taken(NamedTuple):
+class ExtractedFile(NamedTuple):
     """The digest and stamp of a file that has already been extracted."""
 
     digest: str
@@ -82,7 +82,9 @@ class Request:
     workspace: Workspace
     source: Source
     scratch: Path
-    taken: Mapping[str, Taken] = field(default_factory=dict)  # the last file extracted under each name
+    extracted: Mapping[str, ExtractedFile] = field(
+        default_factory=dict
+    )  # the last file extracted under each name
     position: Position | None = None
     last_snapshot: datetime | None = None
     full: bool = False

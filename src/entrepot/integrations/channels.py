@@ -10,20 +10,20 @@ import httpx
 
 from entrepot.errors import EntrepotError, ProjectError
 from entrepot.project.integrations import Email
-from entrepot.secrets import expand
+from entrepot.secrets import expand_variables
 
 _TIMEOUT = 20
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-def post(url: str, body: object, token: str | None = None) -> None:
+def post_json(url: str, body: object, token: str | None = None) -> None:
     """POST `body` as JSON, without following redirects.
 
     A webhook's path is its secret, so error messages show neither the URL nor the token.
     """
-    headers = {"Authorization": f"Bearer {expand(token)}"} if token else {}
+    headers = {"Authorization": f"Bearer {expand_variables(token)}"} if token else {}
     try:
-        reply = httpx.post(expand(url), json=body, headers=headers, timeout=_TIMEOUT)
+        reply = httpx.post(expand_variables(url), json=body, headers=headers, timeout=_TIMEOUT)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise EntrepotError(f"Its URL cannot be reached ({type(error).__name__}). Check it.") from None
     except UnicodeError:
@@ -32,7 +32,7 @@ def post(url: str, body: object, token: str | None = None) -> None:
         raise EntrepotError(f"Its URL answered {reply.status_code} {reply.reason_phrase}. Check it.")
 
 
-def mail(settings: Email, subject: str, text: str) -> None:
+def send_mail(settings: Email, subject: str, text: str) -> None:
     """Send a plain-text e-mail through the configured SMTP server."""
     message = EmailMessage()
     message["From"], message["To"] = settings.sender[0], ", ".join(settings.to)
@@ -40,7 +40,7 @@ def mail(settings: Email, subject: str, text: str) -> None:
     message["Message-ID"] = make_msgid(domain=settings.sender[0].partition("@")[2])
     message.set_content(text)
     try:
-        url = urlsplit(expand(settings.server))
+        url = urlsplit(expand_variables(settings.server))
         if url.scheme not in ("smtp", "smtps") or not url.hostname:
             raise ValueError
         port = url.port or (465 if url.scheme == "smtps" else 587)

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from entrepot.engines.duckdb import DIALECT
-from entrepot.marts.layout import relations
+from entrepot.marts.layout import specify_tables
 from entrepot.project import Project
 
 
-def sources_yml(project: Project) -> str:
+def render_sources_yml(project: Project) -> str:
     """Return a `sources.yml` that lists the marts' tables, with dbt tests on their keys and references."""
     keys = {dimension.relation: dimension.sk for dimension in project.dimension_tables.values()}
     keys["dim_date"] = "date_sk"
     targets: dict[tuple[str, str], str] = {}  # the dimension that each (fact, column) refers to
     for fact in project.fact_tables.values():
-        targets |= {(fact.relation, sk): f"dim_{p.dimension}" for sk, p in fact.pointers.items()}
+        targets |= {(fact.relation, sk): f"dim_{p.dimension}" for sk, p in fact.dimension_keys.items()}
         targets |= {(fact.relation, sk): "dim_date" for sk in fact.dates}
 
     def column(table: str, name: str, description: str | None) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def sources_yml(project: Project) -> str:
             "description": _escape_jinja(table.comment),
             "columns": [column(table.name, name, table.comments.get(name)) for name in table.columns],
         }
-        for table in relations(DIALECT, project).values()
+        for table in specify_tables(DIALECT, project).values()
         if table.schema == "mart"
     ]
     source = {

@@ -7,17 +7,17 @@ from typing import Any
 from urllib.parse import urlsplit
 from uuid import uuid4
 
-from entrepot.marts.lineage import Origin, lineage
+from entrepot.marts.lineage import Origin, trace_lineage
 from entrepot.project import Source
 from entrepot.project.documents import DocumentSet
-from entrepot.secrets import expand
+from entrepot.secrets import expand_variables
 from entrepot.workspace import Workspace
 
 Json = dict[str, Any]
 _SPEC = "https://openlineage.io/spec"
 
 
-class Events:
+class EventBuilder:
     """Builds the OpenLineage events of a project's runs."""
 
     def __init__(self, workspace: Workspace, namespace: str) -> None:
@@ -25,7 +25,9 @@ class Events:
         self.producer = f"urn:entrepot:{version('entrepot')}"
         self.warehouse, self.database = _warehouse_identity(workspace)
 
-    def of_load(self, source: Source, start: datetime, end: datetime, *, failed: bool) -> Iterator[Json]:
+    def build_load_events(
+        self, source: Source, start: datetime, end: datetime, *, failed: bool
+    ) -> Iterator[Json]:
         """Return the start and end events of loading one source."""
         delivered = {"namespace": self.namespace, "name": source.name}
         columns = {name: column.type for name, column in source.stored_columns.items()}
@@ -33,7 +35,7 @@ class Events:
         output = self._output_dataset(self._dataset(f"history.{source.name}"), columns, fields)
         return self._run_events(f"load.{source.name}", [delivered], output, start, end, failed)
 
-    def of_derived(self, relations: Iterable[str], start: datetime, end: datetime) -> Iterator[Json]:
+    def build_output_events(self, relations: Iterable[str], start: datetime, end: datetime) -> Iterator[Json]:
         """Yield the start and end events of each dimension, fact and document set among `relations`."""
         tables = {f"mart.{t.relation}": t.columns for t in self.project.dimension_tables.values()}
         tables |= {f"mart.{t.relation}": t.columns for t in self.project.fact_tables.values()}
@@ -41,7 +43,7 @@ class Events:
         for documents in self.project.document_sets.values():
             tables[documents.label] = {name: path.type for name, _, path in documents.fields()}
             datasets[documents.label] = self._documents_dataset(documents)
-        all_lineage = lineage(self.project)
+        all_lineage = trace_lineage(self.project)
         for relation in filter(tables.__contains__, relations):
             own_lineage = [entry for entry in all_lineage if entry.relation == relation]
             fields = {
@@ -117,7 +119,7 @@ def _warehouse_identity(workspace: Workspace) -> tuple[str, str]:
 
     They are named as other OpenLineage producers name them, so that the lineage graphs join up.
     """
-    address = expand(workspace.project.warehouse, secret=False)
+    address = expand_variables(workspace.project.warehouse, secret=False)
     if "://" not in address:
         file = workspace.folder / address
         return f"duckdb://{file}", file.stem

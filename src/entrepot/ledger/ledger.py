@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from entrepot.engines import Engine, Lookup
+from entrepot.engines import Engine, Index
 from entrepot.errors import UsageError, WarehouseError
 from entrepot.ledger import batches, loads, state
 from entrepot.ledger.batches import Batch
@@ -76,9 +76,9 @@ class Ledger:
     def create(self) -> None:
         create = self.engine.create_table
         create("audit", "state", {"kind": "text", "name": "text", "value": "text"})
-        create("audit", "batches", batches.COLUMNS, [Lookup(["batch"]), Lookup(["source", "status"])])
-        create("audit", "loads", loads.COLUMNS, [Lookup(["load"])])
-        create("audit", "errors", batches.ERROR_COLUMNS, [Lookup(["batch"], rising=True)])
+        create("audit", "batches", batches.COLUMNS, [Index(["batch"]), Index(["source", "status"])])
+        create("audit", "loads", loads.COLUMNS, [Index(["load"])])
+        create("audit", "errors", batches.ERROR_COLUMNS, [Index(["batch"], ascending=True)])
         self.put(state.FORMAT, FORMAT)
         self.put(state.WAREHOUSE_ID, uuid4().hex)
 

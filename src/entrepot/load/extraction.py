@@ -15,7 +15,7 @@ from uuid import uuid4
 
 from entrepot import extract
 from entrepot.errors import EntrepotError, ProjectError, SourceError, UnreadableDelivery
-from entrepot.extract.delivery import Delivery, Position, Request, Rows, Taken
+from entrepot.extract.delivery import Delivery, ExtractedFile, Position, Request, Rows
 from entrepot.ledger import Batch, state
 from entrepot.project import Source
 from entrepot.report import Report
@@ -52,7 +52,7 @@ def extract_sources(
         # Servers are slow, so they are read in parallel. Files are fast, and would only compete for memory.
         remote = [r for r in requests if not r.source.files]
         with (
-            session.engine.released(),
+            session.engine.release_for_readers(),
             ThreadPoolExecutor(_PARALLEL_SOURCES) if remote else nullcontext() as pool,
         ):
             running = [pool.submit(_extract_source, r, incoming, write_raw) for r in remote] if pool else []
@@ -69,7 +69,9 @@ def reextract(session: Session, batch: Batch, write_raw: RawWriter) -> tuple[Bat
     source, incoming = session.project.sources[batch.source], session.raw.incoming()
     with session.workspace.scratch() as scratch:
         request = _build_request(session, source, scratch)
-        request = replace(request, taken={n: t for n, t in request.taken.items() if n != batch.delivery})
+        request = replace(
+            request, extracted={n: t for n, t in request.extracted.items() if n != batch.delivery}
+        )
         found = extract.deliveries(request)
         try:
             delivery = next(d for d in found if d.name == batch.delivery and d.digest() == batch.digest)
@@ -118,7 +120,7 @@ def _build_request(session: Session, source: Source, scratch: Path, *, full: boo
         files = (
             f"SELECT delivery, digest, stamp FROM {batches} WHERE {own} AND digest IS NOT NULL ORDER BY batch"
         )
-        taken = {name: Taken(digest, stamp) for name, digest, stamp in session.engine.rows(files)}
+        taken = {name: ExtractedFile(digest, stamp) for name, digest, stamp in session.engine.rows(files)}
     else:
         snapshots = f"{own} AND kind = 'snapshot' AND status IN ('loaded', 'held')"
         last_snapshot = session.engine.value(f"SELECT max(delivered_at) FROM {batches} WHERE {snapshots}")
@@ -132,7 +134,10 @@ def _extract_source(request: Request, incoming: Path, write_raw: RawWriter) -> E
     result = ExtractResult(request.source)
     try:
         for delivery in extract.deliveries(request):
-            if delivery.name in request.taken and delivery.digest() == request.taken[delivery.name].digest:
+            if (
+                delivery.name in request.extracted
+                and delivery.digest() == request.extracted[delivery.name].digest
+            ):
                 result.touched[delivery.name] = delivery.stamp
                 continue
             request.workspace.progress.step(f"Reading {delivery.name}")

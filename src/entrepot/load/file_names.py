@@ -3,8 +3,8 @@
 from datetime import UTC
 from zoneinfo import ZoneInfo
 
-from entrepot.extract.files.listing import patterns
-from entrepot.extract.files.patterns import named_time
+from entrepot.extract.files.listing import parse_patterns
+from entrepot.extract.files.patterns import parse_name_date
 from entrepot.ledger import Batch
 from entrepot.session import Session
 
@@ -14,7 +14,7 @@ def reparse_file_name(session: Session, batch: Batch, *, retime: bool = False) -
     source = session.project.sources[batch.source]
     if not (source.files and batch.digest):
         return batch
-    for is_delta, (pattern, prefix) in reversed(list(enumerate(patterns(session.workspace, source)))):
+    for is_delta, (pattern, prefix) in reversed(list(enumerate(parse_patterns(session.workspace, source)))):
         fields = (
             pattern.match(batch.delivery.removeprefix(prefix)) if batch.delivery.startswith(prefix) else None
         )
@@ -22,7 +22,7 @@ def reparse_file_name(session: Session, batch: Batch, *, retime: bool = False) -
             continue
         at = batch.delivered_at
         if retime and "date" in fields and batch.number is None:
-            named = named_time(fields["date"], source.settled().get("date_order"))
+            named = parse_name_date(fields["date"], source.effective_formats().get("date_order"))
             at = named.replace(tzinfo=ZoneInfo(source.timezone or "UTC")) if named else at
         part = fields.get("part")
         if part and batch.part and part.casefold() == batch.part.casefold():

@@ -13,7 +13,7 @@ from entrepot.session import Session
 from entrepot.sql import names
 from entrepot.staging import gates
 from entrepot.staging.stage import stage
-from entrepot.staging.staged import Staged, Staging
+from entrepot.staging.staged import Staged, StagingJob
 from entrepot.vault import links
 from entrepot.vault.diff import Diff
 
@@ -43,14 +43,14 @@ class PendingLoad:
             if reference.orphans == "reject":
                 known = links.known_keys(engine.dialect, project, reference.target)
                 key = names(project.shapes[reference.target].key)
-                parents[reference.name] = engine.fetch(
+                parents[reference.name] = engine.download(
                     f"parents_{number}", f"SELECT {key} FROM ({known}) AS k"
                 )
         bad_lines = quarantine.fetch_bad_lines(self.session, batch) if batch.status == "loaded" else None
         raw = self.session.raw.open(batch)
         return stage(
             engine.local,
-            Staging(self.source, raw, batch.delivered_at, batch.kind, batch.part, parents, bad_lines),
+            StagingJob(self.source, raw, batch.delivered_at, batch.kind, batch.part, parents, bad_lines),
         )
 
     @cached_property
@@ -104,11 +104,11 @@ class PendingLoad:
             return diff.live_keys(max(batch.delivered_at, load.until or batch.delivered_at), enough)
 
         reasons = [
-            gates.repeat(source, batch, same_bytes),
-            gates.renamed(source, batch, self.same_date),
-            gates.future(source, load.until or batch.delivered_at, self.session.workspace.now()),
-            gates.moved_rows(source, batch, diff.keys_stated_elsewhere),
-            gates.too_much_change(source, altered, counts.deleted, count_baseline),
+            gates.check_repeat(source, batch, same_bytes),
+            gates.check_renamed(source, batch, self.same_date),
+            gates.check_future(source, load.until or batch.delivered_at, self.session.workspace.now()),
+            gates.check_moved_rows(source, batch, diff.keys_stated_elsewhere),
+            gates.check_max_change(source, altered, counts.deleted, count_baseline),
         ]
         return " ".join(filter(None, reasons)) or None
 

@@ -17,7 +17,7 @@ from entrepot.load.restaging import NoLongerLoads, stage_as_loaded
 from entrepot.session import Session
 from entrepot.sql import names
 from entrepot.staging import gates
-from entrepot.staging.rows import set_aside
+from entrepot.staging.rows import preserve_staged_rows
 from entrepot.staging.staged import Staged
 from entrepot.vault.new_rows import NewRows
 
@@ -70,7 +70,7 @@ def _load_or_stop(session: Session, batch: Batch, approved: bool, keep_rows: boo
     staged = pending.staged
     quarantine.record_errors(session, batch, staged)
     counts = {**_count_rows(staged), "new": 0, "changed": 0, "deleted": 0}
-    if reason := gates.rejection(pending.source, staged, batch.rows):
+    if reason := gates.check_errors(pending.source, staged, batch.rows):
         return _record_verdict(session, batch, **counts, status="rejected", reason=reason)
 
     counts |= vars(pending.diff.counts)
@@ -85,7 +85,7 @@ def _load_or_stop(session: Session, batch: Batch, approved: bool, keep_rows: boo
     outcome = _write(pending)
     result = _record_verdict(session, batch, **counts, **outcome, status="loaded", loaded_at=loaded_at)
     if keep_rows and _is_worth_keeping(pending):
-        rows = set_aside(session.engine.local, pending.source, batch.delivered_at)
+        rows = preserve_staged_rows(session.engine.local, pending.source, batch.delivered_at)
         generation = session.ledger.get(state.GENERATION[batch.source])
         result = replace(result, new_rows=NewRows(rows, staged.good, previous_load, loaded_at, generation))
     return replace(result, sample=sample)
@@ -128,7 +128,7 @@ def _write(pending: PendingLoad) -> dict[str, Any]:
 
 def _record_verdict(session: Session, batch: Batch, **columns: Any) -> LoadResult:
     """Update the batch, and note what the verdict depended on: the queue tries again when that changes."""
-    watched = [batch.source, *session.project.strict_parents(batch.source)]
+    watched = [batch.source, *session.project.required_parents(batch.source)]
     batch = session.ledger.update_batch(
         batch,
         **columns,
@@ -142,7 +142,7 @@ def _record_verdict(session: Session, batch: Batch, **columns: Any) -> LoadResul
 def _is_worth_keeping(pending: PendingLoad) -> bool:
     diff = pending.diff
     return (
-        pending.session.engine.joins_slowly
+        pending.session.engine.prefers_local_joins
         and not pending.source.is_log
         and diff.incoming.is_large
         and diff.is_all_new

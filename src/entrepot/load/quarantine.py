@@ -3,7 +3,7 @@
 from entrepot.ledger import Batch, Load
 from entrepot.ledger.batches import ERROR_COLUMNS
 from entrepot.session import Session
-from entrepot.sql import lacking, names, union
+from entrepot.sql import anti_join, names, union
 from entrepot.staging.staged import Staged
 
 SHOWN_COLUMNS = ("line", "column", "value", "problem", "severity")
@@ -15,8 +15,10 @@ def record_errors(session: Session, batch: Batch, staged: Staged) -> None:
     engine, table = session.engine, session.ledger.table("errors")
     if batch.status != "staged":
         engine.execute(f"DELETE FROM {table} WHERE batch = {batch.batch}")
-    if staged.faults and (staged.bad or staged.warned or staged.refusal):
-        found = engine.receive("row_errors", f"SELECT {names(SHOWN_COLUMNS)}, hash_key FROM {staged.faults}")
+    if staged.row_errors and (staged.bad or staged.warned or staged.refusal):
+        found = engine.upload(
+            "row_errors", f"SELECT {names(SHOWN_COLUMNS)}, hash_key FROM {staged.row_errors}"
+        )
         select = (
             f"SELECT {batch.batch}, {names(SHOWN_COLUMNS)}, hash_key, {engine.dialect.null('int32')}, FALSE "
             f"FROM {found}"
@@ -27,8 +29,8 @@ def record_errors(session: Session, batch: Batch, staged: Staged) -> None:
 def add_warnings(session: Session, batch: Batch, select: str) -> None:
     """Store the new ones among some warnings: a local select of line, column, value, problem and hash_key."""
     engine, table = session.engine, session.ledger.table("errors")
-    new = lacking(
-        engine.receive("warned", select),
+    new = anti_join(
+        engine.upload("warned", select),
         f"(SELECT * FROM {table} WHERE batch = {batch.batch})",
         ["line", "column"],
     )
@@ -45,7 +47,7 @@ def add_warnings(session: Session, batch: Batch, select: str) -> None:
 def fetch_bad_lines(session: Session, batch: Batch, as_of: int | None = None) -> str:
     """Return a local table of the batch's bad lines, as they are now or were just after the load `as_of`."""
     still = "released_by IS NULL" + (f" OR released_by > {as_of}" if as_of else "")
-    return session.engine.fetch(
+    return session.engine.download(
         "bad_lines",
         f"""SELECT DISTINCT line FROM {session.ledger.table("errors")}
         WHERE batch = {batch.batch} AND severity = 'error' AND ({still})""",
@@ -55,8 +57,8 @@ def fetch_bad_lines(session: Session, batch: Batch, as_of: int | None = None) ->
 def mark_rows_loaded(session: Session, batch: Batch, staged: Staged, load: Load) -> None:
     """Note which load took in the quarantined rows that `staged` no longer finds bad."""
     engine, table = session.engine, session.ledger.table("errors")
-    bad = engine.receive("row_errors", f"SELECT line FROM {staged.faults} WHERE severity = 'error'")
-    freed = engine.work(
+    bad = engine.upload("row_errors", f"SELECT line FROM {staged.row_errors} WHERE severity = 'error'")
+    freed = engine.temp_table(
         "freed",
         f"""SELECT DISTINCT batch, line, severity, {load.load} AS released_by FROM {table} AS e
         WHERE batch = {batch.batch} AND severity = 'error' AND released_by IS NULL
@@ -74,15 +76,15 @@ def resolve_superseded_errors(session: Session, batch: Batch, staged: Staged) ->
     waiting = ledger.batches(f"pending > 0 AND batch < {batch.batch}", source=batch.source, status="loaded")
     if not waiting and not staged.bad:
         return 0
-    again = engine.receive(
+    again = engine.upload(
         "again",
         f"""SELECT hash_key, max(line) AS line FROM (
             SELECT hash_key, _line AS line FROM {staged.rows}
-            UNION ALL SELECT hash_key, 0 FROM {staged.faults} WHERE severity = 'error'
+            UNION ALL SELECT hash_key, 0 FROM {staged.row_errors} WHERE severity = 'error'
         ) GROUP BY hash_key""",
     )
     among = f"batch IN ({', '.join(str(b.batch) for b in [*waiting, batch])})"
-    superseded = engine.work(
+    superseded = engine.temp_table(
         "superseded",
         f"""SELECT DISTINCT e.batch, e.line, e.hash_key, TRUE AS settled
         FROM (SELECT * FROM {table} WHERE {among} AND {_WAITING}) AS e JOIN {again} AS a
@@ -112,10 +114,10 @@ def _keep_earlier_in_log(session: Session, superseded: str, batches: list[Batch]
     ]
     if not places:
         return superseded
-    return engine.receive(
+    return engine.upload(
         "earlier_in_log",
         f"""SELECT DISTINCT s.batch, s.line, s.settled
-        FROM {engine.fetch("maybe_settled", f"SELECT * FROM {superseded}")} AS s
+        FROM {engine.download("maybe_settled", f"SELECT * FROM {superseded}")} AS s
         LEFT JOIN ({union(places)}) AS p USING (batch, line)
         JOIN {staged.rows} AS r ON r.hash_key = s.hash_key
         WHERE r._sequence >= coalesce(CAST(p._sequence AS BIGINT), 0)""",

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import duckdb
 
-from entrepot.engines.embedded import explain
+from entrepot.engines.embedded import describe_error
 from entrepot.errors import BusyError, EntrepotError
 from entrepot.ledger import Batch
 from entrepot.ledger.batches import STOPPED
@@ -68,7 +68,7 @@ class LoadQueue:
         except BusyError:
             raise
         except (EntrepotError, duckdb.Error) as error:
-            why = explain(error) if isinstance(error, duckdb.Error) else str(error)
+            why = describe_error(error) if isinstance(error, duckdb.Error) else str(error)
             self.report.failures[batch.source] = redact(f"{batch.label} is kept for the next run. {why}")
             self._failed.add(batch.batch)
             self.new_rows.pop(batch.source, None)  # their table may now hold the rows of the failed batch
@@ -101,7 +101,7 @@ class LoadQueue:
         if changed or after.batch in report.handled:
             report.handled[after.batch] = after
         if changed and not session.dry_run:  # a log must not tell of loads that never happened
-            session.workspace.progress.judged(
+            session.workspace.progress.status_changed(
                 after.label, after.status, source=after.source, batch=after.batch, rows=after.rows
             )
         return changed
@@ -113,11 +113,11 @@ class LoadQueue:
             return True
         if batch.raw is None and batch.status != "rejected":
             return False
-        watched = project.strict_parents(batch.source) + ([batch.source] if batch.status == "held" else [])
+        watched = project.required_parents(batch.source) + ([batch.source] if batch.status == "held" else [])
         edited = batch.definition != project.sources[batch.source].fingerprint
         return edited or batch.judged_after < self.session.ledger.last_load_number(watched)
 
     def _count_ancestors(self, source: str, seen: tuple[str, ...] = ()) -> int:
         """Return the length of the longest chain of references with orphans = "reject" from a source."""
-        parents = set(self.session.project.strict_parents(source)) - {source, *seen}
+        parents = set(self.session.project.required_parents(source)) - {source, *seen}
         return max((1 + self._count_ancestors(parent, (*seen, source)) for parent in parents), default=0)

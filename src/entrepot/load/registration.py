@@ -105,5 +105,5 @@ def _save_stamps(session: Session, result: ExtractResult) -> None:
     ledger = session.ledger
     last = {batch.delivery: batch.batch for batch in ledger.batches(source=result.source.name)}
     rows = ", ".join(f"({last[name]}, {ledger.literal(stamp)})" for name, stamp in result.touched.items())
-    stamps = session.engine.work("stamps", f"SELECT * FROM (VALUES {rows}) AS v (batch, stamp)")
+    stamps = session.engine.temp_table("stamps", f"SELECT * FROM (VALUES {rows}) AS v (batch, stamp)")
     session.engine.update(ledger.table("batches"), stamps, ["batch"], ["stamp"])

@@ -13,12 +13,16 @@ from entrepot.session import Session
 
 def find_delivered_columns(session: Session, source: Source, columns: Sequence[str]) -> set[str]:
     """Return those of the columns that at least one loaded raw batch has."""
-    from entrepot.extract.files.headers import normal
+    from entrepot.extract.files.headers import normalise_header
 
     loaded = session.ledger.batches("loaded_at IS NOT NULL AND raw IS NOT NULL", source=source.name)
-    headers = {normal(header) for batch in loaded for header in session.raw.open(batch).header.values()}
+    headers = {
+        normalise_header(header) for batch in loaded for header in session.raw.open(batch).header.values()
+    }
     headers |= {name for name in ("part", "date") if f"{{{name}}}" in (source.files or "")}
-    return {c for c in columns if headers & {normal(name) for name in (c, *source.columns[c].header)}}
+    return {
+        c for c in columns if headers & {normalise_header(name) for name in (c, *source.columns[c].header)}
+    }
 
 
 def replay(session: Session, source: Source, *, reread: bool) -> None:

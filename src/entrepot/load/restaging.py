@@ -9,7 +9,7 @@ from entrepot.session import Session
 from entrepot.sql import text
 from entrepot.staging.past_settings import replace_settings, rewind_source
 from entrepot.staging.stage import stage
-from entrepot.staging.staged import Staged, Staging
+from entrepot.staging.staged import Staged, StagingJob
 
 
 class NoLongerLoads(ProjectError):
@@ -33,21 +33,21 @@ def stage_as_loaded(session: Session, batch: Batch, load: Load, *, todays_format
     source = rewind_source(session.project.sources[batch.source], then, todays_formats=todays_formats)
     bad_lines = quarantine.fetch_bad_lines(session, batch, as_of=load.load)
     raw, local = session.raw.open(batch), session.engine.local
-    job = Staging(source, raw, batch.delivered_at, batch.kind, batch.part, {}, bad_lines, checked=False)
+    job = StagingJob(source, raw, batch.delivered_at, batch.kind, batch.part, {}, bad_lines, checked=False)
     staged = stage(local, job)
     if newer_columns := [name for name in source.value_columns if name not in then["columns"]]:
         staged = _empty_bad_values(session, batch, job, staged, newer_columns)
     if staged.refusal:
         raise NoLongerLoads(batch, staged.refusal)
     if staged.bad:
-        newly_bad = f"FROM {staged.faults} WHERE severity = 'error' AND line NOT IN (FROM {bad_lines})"
+        newly_bad = f"FROM {staged.row_errors} WHERE severity = 'error' AND line NOT IN (FROM {bad_lines})"
         if line := local.sql(f"SELECT min(line) {newly_bad}").fetchall()[0][0]:
             raise NoLongerLoads(batch, f"Line {line} would be lost. {staged.summary}")
     return staged
 
 
 def _empty_bad_values(
-    session: Session, batch: Batch, job: Staging, staged: Staged, columns: list[str]
+    session: Session, batch: Batch, job: StagingJob, staged: Staged, columns: list[str]
 ) -> Staged:
     """Stage again with the bad values of these columns left empty, and list each as a warning.
 
@@ -56,8 +56,8 @@ def _empty_bad_values(
     if staged.refusal or not staged.bad:
         return staged
     local, among = session.engine.local, ", ".join(map(text, columns))
-    bad = f"""FROM {staged.faults} WHERE severity = 'error' AND "column" IN ({among})
-        AND line NOT IN (FROM {job.suspects})"""
+    bad = f"""FROM {staged.row_errors} WHERE severity = 'error' AND "column" IN ({among})
+        AND line NOT IN (FROM {job.lines_to_check})"""
     values = dict(local.execute(f'SELECT "column", list(DISTINCT trim(value)) {bad} GROUP BY ALL').fetchall())
     if not values:
         return staged

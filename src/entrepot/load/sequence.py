@@ -20,7 +20,7 @@ def assign_time(session: Session, batch: Batch) -> tuple[Batch, str | None]:
     )
     dated = session.project.sources[batch.source].is_dated(batch.kind)
     near = [b for b in others if not dated or abs(b.delivered_at - batch.delivered_at) < _SAME_DATE]
-    if reason := gates.gap(batch, near if dated and _do_numbers_restart([*others, batch]) else others):
+    if reason := gates.check_gap(batch, near if dated and _do_numbers_restart([*others, batch]) else others):
         return batch, reason
     if dated and batch.kind == "partition":  # a partition replaces others by its exact date
         return batch, None

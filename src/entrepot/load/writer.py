@@ -28,10 +28,9 @@ def compare(session: Session, batch: Batch, staged: Staged, load: Load) -> Diff:
         engine, typed, staged.good, staged.one_per_key, batch.delivered_at, keyless=staged.keyless
     )
     if staged.bad:
-        keys = (
-            f"SELECT DISTINCT hash_key FROM {staged.faults} WHERE severity = 'error' AND hash_key IS NOT NULL"
-        )
-        incoming.quarantined_keys = engine.receive("quarantined_keys", keys)
+        errors = f"{staged.row_errors} WHERE severity = 'error'"
+        keys = f"SELECT DISTINCT hash_key FROM {errors} AND hash_key IS NOT NULL"
+        incoming.quarantined_keys = engine.upload("quarantined_keys", keys)
     if batch.live:
         LiveRead(engine, session.project, batch).adjust(incoming)
     latest = batch.delivered_at

@@ -32,7 +32,7 @@ COLUMNS = {name: kind for name, (kind, _) in _COLUMNS.items()}
 
 
 def date_key(dialect: Dialect, day: str) -> str:
-    key = dialect.cast(dialect.day_number.format(day), "int32")
+    key = dialect.cast(dialect.date_key_sql.format(day), "int32")
     return f"CASE WHEN {day} >= {dialect.literal(date.min)} THEN {key} ELSE {NO_DATE} END"
 
 
@@ -75,4 +75,4 @@ def days(engine: Engine, held: Extent) -> str:
         f"({sql}){'::INTEGER' if kind == 'int32' else ''} AS {quote(c)}"
         for c, (kind, sql) in _COLUMNS.items()
     )
-    return engine.receive("mart_days", f"SELECT {', '.join(shown)} FROM ({union(dates)}) ORDER BY 1")
+    return engine.upload("mart_days", f"SELECT {', '.join(shown)} FROM ({union(dates)}) ORDER BY 1")

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from entrepot.marts import calendar
-from entrepot.marts.lineage import lineage
+from entrepot.marts.lineage import trace_lineage
 from entrepot.project import Project
 
 
@@ -28,7 +28,7 @@ def model(project: Project) -> str:
         lines += _entity(f"mart.{calendar.RELATION}", calendar.COLUMNS, ["date_sk"])
     for fact in project.fact_tables.values():
         label = f"mart.{fact.relation}"
-        targets = {sk: pointer.dimension for sk, pointer in fact.pointers.items()} | dict.fromkeys(
+        targets = {sk: pointer.dimension for sk, pointer in fact.dimension_keys.items()} | dict.fromkeys(
             fact.dates, "date"
         )
         lines += _entity(label, fact.columns, fact.key, targets)
@@ -62,7 +62,7 @@ def columns(project: Project) -> str:
         return box.setdefault(column, f"c{list(boxes).index(relation)}_{len(box)}")
 
     arrows = []
-    for traced in lineage(project):
+    for traced in trace_lineage(project):
         target = node(traced.relation, traced.column)
         arrow = f'-- "{", ".join(traced.rules)}" -->' if traced.rules else "-->"
         arrows += [f"  {node(*origin)} {arrow} {target}" for origin in traced.sources]

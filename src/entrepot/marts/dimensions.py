@@ -6,7 +6,7 @@ from datetime import datetime
 from entrepot.marts.keys import code_of
 from entrepot.outputs.joins import Joined, JoinPlan
 from entrepot.outputs.reader import VaultReader
-from entrepot.outputs.spans import instant
+from entrepot.outputs.spans import to_instant
 from entrepot.project.star import DimensionTable
 from entrepot.sql import names, quote
 
@@ -22,21 +22,21 @@ class Members:
         values = [f"{walk.value(path)} AS {quote(name)}" for name, path in table.attributes.items()]
         self.shown = ", ".join([self.code.named(self.key), *values])
         self.columns = names([*self.code.columns, *table.attributes])
-        self.at = instant(reader.dialect, walk.value(table.at), table.at.kind) if table.at else None
+        self.at = to_instant(reader.dialect, walk.value(table.at), table.at.kind) if table.at else None
         named = (
             f"{self.code.given(self.key)} AND NOT {walk.erased(table.key.values())}" if table.flat else "TRUE"
         )
-        self.admitted = f"{named} AND {walk.admitted(table.where)}"
+        self.admitted = f"{named} AND {walk.build_filter(table.where)}"
         self.by_validity = bool(reader.project.validity(table.origin)) and not table.flat
 
     def affected(self, since: datetime, changed: Iterable[str]) -> str:
         """A work table of the codes that later loads may alter, with `hash_key` unless it is flat."""
         reader, code = self.reader, self.code
-        roots = self.walk.affected(reader, since, changed, history=not (self.at or self.by_validity))
+        roots = self.walk.select_affected(reader, since, changed, history=not (self.at or self.by_validity))
         if self.table.flat:  # a row may have left one member for another
-            keys = reader.work(roots)
+            keys = reader.temp_table(roots)
             now, before = (self._joined(one, keys).clause for one in (reader, reader.at(since)))
-            return reader.work(
+            return reader.temp_table(
                 " UNION ".join(f"SELECT {code.named(self.key)} FROM {c}" for c in (now, before))
             )
         own = [f"t.{quote(path.name)}" for path in self.table.key.values()]
@@ -44,15 +44,15 @@ class Members:
             codes = f"(SELECT {code.named(own)} FROM ({roots}) AS t)"
             every = reader.touched(self.table.origin, None)
             roots = f"SELECT * FROM ({every}) AS t WHERE {code.among(own, codes)}"
-        return reader.work(f"SELECT hash_key, {code.named(own)} FROM ({roots}) AS t")
+        return reader.temp_table(f"SELECT hash_key, {code.named(own)} FROM ({roots}) AS t")
 
     def rows(self, scope: str | None = None, reader: VaultReader | None = None) -> str:
         """Of every code, or of those in the work table from `affected`."""
         known = f"SELECT r.*, 'known' AS _member FROM ({self._rows(reader or self.reader, scope)}) AS r"
-        if not self.walk.restriction(self.reader):
+        if not self.walk.fingerprint_restrictions(self.reader):
             return known
         # Those who are restricted stay in the registry, to get their keys back.
-        known = self.reader.work(known)
+        known = self.reader.temp_table(known)
         others = self.code.without(f"({self._rows(self.reader.unrestricted(), scope)})", known)
         return f"SELECT * FROM {known} AS k UNION ALL SELECT r.*, 'withheld' FROM {others} AS r"
 
@@ -73,7 +73,9 @@ class Members:
         if scope:
             return self._merged(periods)
         # Most keys have one open period, and need no sorting.
-        closed = reader.work(f"SELECT {names(self.code.columns)} FROM ({periods}) AS p WHERE _to IS NOT NULL")
+        closed = reader.temp_table(
+            f"SELECT {names(self.code.columns)} FROM ({periods}) AS p WHERE _to IS NOT NULL"
+        )
         if not reader.count(closed):
             return periods
         changed = self.code.among(self.code.of("p"), closed)
@@ -84,7 +86,7 @@ class Members:
 
     def _are_versions(self) -> bool:
         """Whether each version that the vault gives is a row: it merges them on just the tracked columns."""
-        table, own = self.table, not self.by_validity and len(self.walk.hops) == 1
+        table, own = self.table, not self.by_validity and len(self.walk.tables) == 1
         plain = not (table.overwrite or table.where or self.walk.rules or self.reader.restricted)
         return own and plain and bool(table.track)
 
@@ -99,18 +101,18 @@ class Members:
                 {", ".join(f"p0.{quote(column)} AS {name}" for name, column in own.items())}
             FROM {joined.clause}
             WHERE {self.admitted} AND {code.among(self.key, scope) if scope else "TRUE"}"""
-        spells = reader.work(f"""
+        spells = reader.temp_table(f"""
             SELECT {self.columns}, min(_from) AS _from, max(_from) AS _last
             FROM ({sightings}) AS s GROUP BY {self.columns}""")
         # Only where two descriptions of a member interleave must its rows be sorted.
         in_time = f"OVER (PARTITION BY {key} ORDER BY _from)"
-        tangled = reader.work(f"""
+        tangled = reader.temp_table(f"""
             SELECT {key} FROM (SELECT {key}, _from, lag(_last) {in_time} AS _before FROM {spells} AS s) AS s
             WHERE _before >= _from""")
         states = f"SELECT {self.columns}, _from FROM {spells} AS s"
         if reader.count(tangled):
             ties = (
-                name + (reader.dialect.by_code_point if origin.columns[column].kind == "text" else "")
+                name + (reader.dialect.binary_collation if origin.columns[column].kind == "text" else "")
                 for name, column in own.items()
             )
             last_first = ", ".join(f"{term} DESC" for term in ["_inscribed", *ties])

@@ -15,7 +15,7 @@ def describe_changes(ledger: Ledger, star: Output) -> list[str]:
         from entrepot.outputs.rule_tests import require_examples
 
         require_examples(ledger.engine, project)
-    changes = plan_tables(ledger, star, layout.relations(ledger.engine.dialect, project).values())
+    changes = plan_tables(ledger, star, layout.specify_tables(ledger.engine.dialect, project).values())
     said = {label: "will be dropped" for label in changes.dropped if not label.startswith("audit.")}
     for relation in changes.described:
         said[relation.label] = "will get its new descriptions"
@@ -23,7 +23,7 @@ def describe_changes(ledger: Ledger, star: Output) -> list[str]:
     whole = set()
     for mart in [*marts, *(fact.facts for fact in refresh.facts)]:
         label = f"mart.{mart.table.relation}"
-        pointers = mart.table.pointers.values() if isinstance(mart, Facts) else ()
+        pointers = mart.table.dimension_keys.values() if isinstance(mart, Facts) else ()
         if not ledger.checkpoint_definition(label).startswith(refresh.definition(mart)):
             said[label] = "will be derived again from the vault, as its definition changed"
             whole.add(label)

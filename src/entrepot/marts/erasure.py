@@ -9,7 +9,7 @@ from entrepot.sql import quote
 def forget_members(ledger: Ledger, project: Project, shape: str, erased: str) -> list[str]:
     """Members that only facts name, inferred or from a flat export, go with the update that follows."""
     engine, dialect = ledger.engine, ledger.engine.dialect
-    present, wanted = engine.relations(), layout.relations(dialect, project)
+    present, wanted = engine.relations(), layout.specify_tables(dialect, project)
     hub = project.shapes[shape].sources[0].hub
     own = [quote(path.name) for path in project.business_key(shape)]
     owned, mended = ledger.all(state.MART_TABLES), []
@@ -19,7 +19,7 @@ def forget_members(ledger: Ledger, project: Project, shape: str, erased: str) ->
         if theirs and stored.fits(owned, present) and registry.fits(owned, present):
             code, noted = keys.code_of(dialect, table), dialect.table("audit", registry.name)
             among = code.among(code.columns, f"(SELECT {code.named(own)} FROM {erased} AS e)")
-            entries = engine.work(
+            entries = engine.temp_table(
                 "forgotten", f"SELECT r.*, _sk AS {quote(table.sk)} FROM {noted} AS r WHERE {among}"
             )
             engine.delete(dialect.table("mart", stored.name), entries, [table.sk])
@@ -27,6 +27,6 @@ def forget_members(ledger: Ledger, project: Project, shape: str, erased: str) ->
             if not any(path.steps or path.is_rule for path in table.paths):  # no member reads another's row
                 mended.append(stored.label)
             for fact in project.fact_tables.values():
-                if any(pointer.dimension == table.name for pointer in fact.pointers.values()):
+                if any(pointer.dimension == table.name for pointer in fact.dimension_keys.values()):
                     ledger.put(state.CHECKPOINT[f"mart.{fact.relation}"], None)  # so that it is pointed anew
     return mended

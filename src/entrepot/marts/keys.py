@@ -1,7 +1,7 @@
 """Durable surrogate keys. Each dimension has a registry, from which facts are also resolved."""
 
 from entrepot.engines import Dialect
-from entrepot.outputs.spans import DAWN, NaturalKey, for_ever, reaching
+from entrepot.outputs.spans import START_OF_TIME, NaturalKey, cover_all_time, extend_periods
 from entrepot.project.star import DimensionTable
 from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME
@@ -44,12 +44,12 @@ def entry_key(code: NaturalKey) -> list[str]:
 
 def registered(code: NaturalKey, numbered: str) -> str:
     """The registry's rows for a relation of numbered members."""
-    return reaching(code, numbered, _NOTED)
+    return extend_periods(code, numbered, _NOTED)
 
 
 def registered_alone(code: NaturalKey, numbered: str) -> str:
     """Like `registered`, where no code has more than one row."""
-    return f"SELECT {names([*code.columns, *_NOTED])}, {for_ever(code.dialect)} FROM {numbered} AS r"
+    return f"SELECT {names([*code.columns, *_NOTED])}, {cover_all_time(code.dialect)} FROM {numbered} AS r"
 
 
 def inferred(code: NaturalKey, table: DimensionTable, cited: str, known: str) -> str:
@@ -76,7 +76,7 @@ def renumbered(code: NaturalKey, table: DimensionTable, members: str, old: str, 
     """
     dialect, key = code.dialect, names(code.columns)
     period = f"""
-        coalesce(_from, {dialect.literal(DAWN)}) AS _start,
+        coalesce(_from, {dialect.literal(START_OF_TIME)}) AS _start,
         coalesce(_to, {dialect.literal(END_OF_TIME)}) AS _end"""
     overlap = "o._start < n._end AND n._start < o._end" if table.track else "TRUE"
     shown = names([*code.columns, *table.attributes, "_from", "_to", "_member"])

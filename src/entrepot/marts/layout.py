@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 
-from entrepot.engines import Dialect, Lookup
+from entrepot.engines import Dialect, Index
 from entrepot.marts import calendar, keys
 from entrepot.marts.facts import unresolved
 from entrepot.outputs.tables import TableSpec
 from entrepot.project import Project
-from entrepot.project.paths import Path
+from entrepot.project.paths import ColumnPath
 
 
-def relations(dialect: Dialect, project: Project) -> dict[str, TableSpec]:
+def specify_tables(dialect: Dialect, project: Project) -> dict[str, TableSpec]:
     """By label; views after their tables."""
     wanted = []
     for d in project.dimension_tables.values():
@@ -18,22 +18,22 @@ def relations(dialect: Dialect, project: Project) -> dict[str, TableSpec]:
             d.description or project.shapes[d.origin].sources[0].description or f"Derived from {d.origin}."
         )
         comments = _descriptions({**d.key, **d.attributes})
-        lookups = [Lookup([d.sk]), Lookup(list(d.key))]
+        lookups = [Index([d.sk]), Index(list(d.key))]
         wanted.append(TableSpec("mart", d.relation, d.columns, comment, comments, lookups))
         code = keys.code_of(dialect, d)
-        lookups = [Lookup(keys.sought_by(code)), Lookup(["_sk"], where="_member = 'inferred'")]
-        wanted.append(TableSpec("audit", keys.registry_name(d), keys.registry_columns(code), lookups=lookups))
+        lookups = [Index(keys.sought_by(code)), Index(["_sk"], where="_member = 'inferred'")]
+        wanted.append(TableSpec("audit", keys.registry_name(d), keys.registry_columns(code), indexes=lookups))
     if project.facts:
         wanted.append(
-            TableSpec("mart", calendar.RELATION, calendar.COLUMNS, "The calendar.", {}, [Lookup(["date_sk"])])
+            TableSpec("mart", calendar.RELATION, calendar.COLUMNS, "The calendar.", {}, [Index(["date_sk"])])
         )
     for f in project.fact_tables.values():
         comment = (
             f.description or project.shapes[f.origin].sources[0].description or f"Derived from {f.origin}."
         )
         # These two cost next to nothing. `StoredFact.seek` adds others when a load needs them.
-        lookups = [Lookup(list(f.dates), rising=True)]
-        lookups += [Lookup(list(f.pointers)[:1], where=unresolved(f))] if f.pointers else []
+        lookups = [Index(list(f.dates), ascending=True)]
+        lookups += [Index(list(f.dimension_keys)[:1], where=unresolved(f))] if f.dimension_keys else []
         wanted.append(
             TableSpec("mart", f.relation, f.columns, comment, _descriptions({**f.key, **f.values}), lookups)
         )
@@ -49,5 +49,5 @@ def relations(dialect: Dialect, project: Project) -> dict[str, TableSpec]:
     return {relation.label: relation for relation in wanted}
 
 
-def _descriptions(columns: Mapping[str, Path]) -> dict[str, str]:
+def _descriptions(columns: Mapping[str, ColumnPath]) -> dict[str, str]:
     return {name: path.description for name, path in columns.items() if path.description}

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from entrepot.engines.duckdb import DIALECT
-from entrepot.outputs.joins import JoinPlan, Way
+from entrepot.outputs.joins import JoinPath, JoinPlan
 from entrepot.project import Project
-from entrepot.project.paths import Path
+from entrepot.project.paths import ColumnPath
 
 Origin = tuple[str, str]  # a source and its column
 
@@ -21,7 +21,7 @@ class Lineage:
     copied: bool  # it holds their values, rather than a surrogate key
 
 
-def lineage(project: Project) -> list[Lineage]:
+def trace_lineage(project: Project) -> list[Lineage]:
     """Columns that no source gives, such as `valid_from` and the calendar's, are left out."""
     found = []
     for dimension in project.dimension_tables.values():
@@ -30,9 +30,9 @@ def lineage(project: Project) -> list[Lineage]:
             found.append(_trace(project, dimension.origin, relation, column, [path], copied=True))
     for fact in project.fact_tables.values():
         shown = {column: [path] for column, path in {**fact.key, **fact.dates, **fact.values}.items() if path}
-        shown |= {sk: list(pointer.key) for sk, pointer in fact.pointers.items()}
+        shown |= {sk: list(pointer.key) for sk, pointer in fact.dimension_keys.items()}
         for column in filter(shown.__contains__, fact.columns):
-            copied, relation = column not in fact.pointers, f"mart.{fact.relation}"
+            copied, relation = column not in fact.dimension_keys, f"mart.{fact.relation}"
             found.append(_trace(project, fact.origin, relation, column, shown[column], copied=copied))
     for documents in project.document_sets.values():
         for field, origin, path in documents.fields():
@@ -41,7 +41,7 @@ def lineage(project: Project) -> list[Lineage]:
 
 
 def _trace(
-    project: Project, origin: str, relation: str, column: str, paths: list[Path], *, copied: bool
+    project: Project, origin: str, relation: str, column: str, paths: list[ColumnPath], *, copied: bool
 ) -> Lineage:
     walk = JoinPlan(DIALECT, project, origin)
     for path in paths:
@@ -49,15 +49,15 @@ def _trace(
     sources = dict.fromkeys(
         _origins(walk, (read for path in paths for read in walk.reads(path, followed=False)))
     )
-    every = _origins(walk, ((way, read) for way, hop in walk.hops.items() for read in hop.columns))
+    every = _origins(walk, ((way, read) for way, hop in walk.tables.items() for read in hop.columns))
     through = dict.fromkeys(read for read in every if read not in sources)
     return Lineage(relation, column, tuple(sources), tuple(walk.rules), tuple(through), copied)
 
 
-def _origins(walk: JoinPlan, reads: Iterable[tuple[Way, str]]) -> Iterator[Origin]:
+def _origins(walk: JoinPlan, reads: Iterable[tuple[JoinPath, str]]) -> Iterator[Origin]:
     """An entity's column comes from each of its sources that has it."""
     for way, column in reads:
-        shape = walk.project.shapes[walk.hops[way].shape]
+        shape = walk.project.shapes[walk.tables[way].shape]
         for source in shape.sources:
             if column in shape.key:
                 yield source.name, source.key_columns[shape.key.index(column)]

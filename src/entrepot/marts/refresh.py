@@ -38,13 +38,13 @@ class Refresh:
         return fingerprint([mart.table, mart.walk.definition])
 
     def lag(self, mart: Members | Facts) -> Lag | None:
-        definition = self.definition(mart) + mart.walk.restriction(self.reader)
+        definition = self.definition(mart) + mart.walk.fingerprint_restrictions(self.reader)
         return self.ledger.lag(f"mart.{mart.table.relation}", definition, mart.walk.sources)
 
     def run(self, *, whole: bool) -> list[str]:
         self._test_rules()
         changes = sync_tables(
-            self.ledger, self.star, layout.relations(self.engine.dialect, self.project).values()
+            self.ledger, self.star, layout.specify_tables(self.engine.dialect, self.project).values()
         )
         self.only_added = not (changes.dropped or changes.created)
         made = {relation.name for relation in changes.created if not relation.view_of}
@@ -90,15 +90,17 @@ class Refresh:
 
     def _fact(self, stored: StoredFact, moved: dict[str, str | None], whole: bool) -> None:
         walk, lag = stored.facts.walk, self.lag(stored.facts)
-        roles = {sk: moved[p.dimension] for sk, p in stored.table.pointers.items() if p.dimension in moved}
+        roles = {
+            sk: moved[p.dimension] for sk, p in stored.table.dimension_keys.items() if p.dimension in moved
+        }
         whole = whole or None in roles.values() or (lag is not None and lag.since is None)
         scope, size, new_keys = "", 0, None
         if lag and lag.since and not whole:
             loaded = self._loaded(walk, lag.since)
-            if not walk.reads_through_a_step(loaded):
+            if not walk.joins_any(loaded):
                 new_keys = stored.first_rows(lag.since)
-            affected = walk.affected(self.reader, lag.since, loaded)
-            scope = f"({affected})" if new_keys else self.reader.work(affected)
+            affected = walk.select_affected(self.reader, lag.since, loaded)
+            scope = f"({affected})" if new_keys else self.reader.temp_table(affected)
             size = self.reader.count(scope)
         if whole or (not new_keys and self._is_most(size, stored.relation)):
             changed, grown, self.only_added = True, stored.derive(), False
@@ -124,7 +126,7 @@ class Refresh:
     def _prune(self) -> None:
         for name, dimension in self.dimensions.items():
             citing = [
-                (f, sk) for f in self.facts for sk, p in f.table.pointers.items() if p.dimension == name
+                (f, sk) for f in self.facts for sk, p in f.table.dimension_keys.items() if p.dimension == name
             ]
             if dimension.prune(citing):
                 self.updated.add(dimension.table.relation)

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator
 
 from entrepot.engines import Engine
 from entrepot.outputs.joins import JoinPlan
-from entrepot.outputs.rule_tests import RuleTest, on_value
+from entrepot.outputs.rule_tests import RuleTest, test_value
 from entrepot.project import Project
 from entrepot.project.star import DimensionTable, FactTable
 
 
-def on_rows(engine: Engine, project: Project, chosen: Collection[str]) -> Iterator[RuleTest]:
+def test_rows(engine: Engine, project: Project, chosen: Collection[str]) -> Iterator[RuleTest]:
     """Call it outside any transaction. A problem names the key of a row that a rule fails on."""
     tables: list[DimensionTable | FactTable] = [
         *project.dimension_tables.values(),
@@ -21,4 +21,4 @@ def on_rows(engine: Engine, project: Project, chosen: Collection[str]) -> Iterat
             where = () if path in table.where else table.where
             history = isinstance(table, DimensionTable) and not table.at
             label = f"mart.{table.relation}"
-            yield from on_value(engine, walk, walk.value(path), where, label, chosen, history=history)
+            yield from test_value(engine, walk, walk.value(path), where, label, chosen, history=history)

@@ -39,7 +39,7 @@ class StoredDimension:
             self._add(numbered)
             return
         # The first time, rows go straight to the table, and the registry is read back from there.
-        numbered = f"(SELECT m.*, {self.last_key} + _number AS _sk FROM {self.engine.numbered(rows)} AS m)"
+        numbered = f"(SELECT m.*, {self.last_key} + _number AS _sk FROM {self.engine.number_rows(rows)} AS m)"
         self._append(keys.shown(self.code, self.table, numbered))
         stored = f"""(
             SELECT {self.code.named([quote(name) for name in self.table.key])}, {quote(self.table.sk)} AS _sk,
@@ -53,8 +53,10 @@ class StoredDimension:
     def _copy(self, numbered: str) -> None:
         """From a table of the embedded DuckDB, in which each code has one row."""
         code = keys.code_of(LOCAL, self.table)
-        self.engine.load(self.relation, list(self.table.columns), keys.shown(code, self.table, numbered))
-        self.engine.load(
+        self.engine.upload_into(
+            self.relation, list(self.table.columns), keys.shown(code, self.table, numbered)
+        )
+        self.engine.upload_into(
             self.registry, list(keys.registry_columns(code)), keys.registered_alone(code, numbered)
         )
         self._note_highest(self.relation, self.table.sk)
@@ -65,13 +67,13 @@ class StoredDimension:
         old = self._entries(code.among(code.of("r"), scope))
         numbered = self._renumbered(self.members.rows(scope), old)
         self._remove(old)
-        moves = self.reader.work(keys.moves(code, old, self._add(numbered)))
+        moves = self.reader.temp_table(keys.moves(code, old, self._add(numbered)))
         return moves if self.reader.count(moves) else ""
 
     def infer(self, cited: str) -> bool:
         """Add a member for each unknown code of a select."""
         unknown = keys.inferred(self.code, self.table, f"({cited})", self.registry)
-        numbered = self.reader.work(keys.numbered(self.code, unknown, self.last_key))
+        numbered = self.reader.temp_table(keys.numbered(self.code, unknown, self.last_key))
         if found := self.reader.count(numbered):
             self._add(numbered)
         return found > 0
@@ -91,15 +93,15 @@ class StoredDimension:
         return found > 0
 
     def _entries(self, where: str) -> str:
-        return self.reader.work(
+        return self.reader.temp_table(
             f"SELECT r.*, _sk AS {quote(self.table.sk)} FROM {self.registry} AS r WHERE {where}"
         )
 
     def _renumbered(self, rows: str, old: str) -> str:
         """A code that has lost all its rows stays as an inferred member, until `prune` finds it unused."""
-        known = self.reader.work(rows)
+        known = self.reader.temp_table(rows)
         members = f"SELECT * FROM {known} AS k UNION ALL {keys.inferred(self.code, self.table, old, known)}"
-        return self.reader.work(keys.renumbered(self.code, self.table, members, old, self.last_key))
+        return self.reader.temp_table(keys.renumbered(self.code, self.table, members, old, self.last_key))
 
     def _remove(self, entries: str) -> None:
         self.engine.delete(self.relation, entries, [self.table.sk])
@@ -111,7 +113,7 @@ class StoredDimension:
     def _add(self, numbered: str) -> str:
         """Gives a work table of what the registry gains."""
         self._append(keys.shown(self.code, self.table, numbered))
-        entries = self.reader.work(keys.registered(self.code, numbered))
+        entries = self.reader.temp_table(keys.registered(self.code, numbered))
         self._register(entries)
         self._note_highest(entries, "_sk")
         return entries
@@ -134,7 +136,7 @@ class StoredFact:
     ) -> None:
         self.facts, self.dimensions, self.new_rows = facts, dimensions, new_rows
         self.registries = {
-            p.dimension: dimensions[p.dimension].registry for p in facts.table.pointers.values()
+            p.dimension: dimensions[p.dimension].registry for p in facts.table.dimension_keys.values()
         }
         self.reader, self.engine, self.table = facts.reader, facts.reader.engine, facts.table
         self.relation = self.engine.dialect.table("mart", self.table.relation)
@@ -163,7 +165,7 @@ class StoredFact:
         members = sum(self.dimensions[name].last_key for name in self.registries)
         if kept and kept.size >= members and local_build.can_resolve(self.facts, kept.select):
             self.copied, select = kept.select, local_build.resolved(self.facts, kept.select, self.registries)
-            self.engine.load(self.relation, list(self.table.columns), select)
+            self.engine.upload_into(self.relation, list(self.table.columns), select)
         else:
             self._append(self.added, many=many)
         return self._adopt(rows)
@@ -171,8 +173,8 @@ class StoredFact:
     def added_dates(self) -> str:
         """A relation with the date keys of the facts that this refresh has added."""
         if self.copied:
-            return self.engine.receive(f"dates_{self.table.name}", local_build.dates(self.facts, self.copied))
-        return self.relation if self.is_derived else self.reader.work(self.facts.dates(self.added))
+            return self.engine.upload(f"dates_{self.table.name}", local_build.dates(self.facts, self.copied))
+        return self.relation if self.is_derived else self.reader.temp_table(self.facts.dates(self.added))
 
     def revise(self, scope: str) -> set[str]:
         self.seek(*self.table.key)
@@ -185,7 +187,7 @@ class StoredFact:
         """A change that comes in time moves none, which a look at the latest facts shows."""
         if not (recent := self.facts.recent(sk, moves)):
             self.seek(sk)
-        wrong = self.reader.work(self.facts.repointed(self.relation, sk, moves, recent or "TRUE"))
+        wrong = self.reader.temp_table(self.facts.repointed(self.relation, sk, moves, recent or "TRUE"))
         if found := self.reader.count(wrong):
             self.seek(sk)
             self.seek(*self.table.key)
@@ -194,7 +196,7 @@ class StoredFact:
 
     def seek(self, *columns: str) -> None:
         """Many facts are only ever added to, and so never pay for an index that finds a row again."""
-        self.engine.seek(self.relation, {name: self.table.columns[name] for name in columns})
+        self.engine.ensure_index(self.relation, {name: self.table.columns[name] for name in columns})
 
     def _append(self, rows: str, *, many: bool = False) -> None:
         resolved = self.facts.resolved(rows, self.registries, many=many)
@@ -206,12 +208,12 @@ class StoredFact:
         if not unknown or not self.reader.count(self.relation, unknown):
             return set()
         key = names(table.key)
-        orphans = self.reader.work(f"""
+        orphans = self.reader.temp_table(f"""
             SELECT * FROM ({rows}) AS r
             WHERE ({key}) IN (SELECT {key} FROM {self.relation} WHERE {unknown})""")
         grown = {
             pointer.dimension
-            for sk, pointer in table.pointers.items()
+            for sk, pointer in table.dimension_keys.items()
             if self.dimensions[pointer.dimension].infer(self.facts.cited(orphans, sk))
         }
         self.engine.execute(f"DELETE FROM {self.relation} WHERE {unknown}")

@@ -15,7 +15,7 @@ from entrepot.sql import names, quote
 def run_checks(ledger: Ledger, star: Output) -> Iterator[Finding]:
     project, owned = star.project, ledger.all(star.table_notes)
     engine, dialect = ledger.engine, ledger.engine.dialect
-    present, wanted = engine.relations(), layout.relations(dialect, project)
+    present, wanted = engine.relations(), layout.specify_tables(dialect, project)
     if not wanted:
         return
     fitting = {label: relation.fits(owned, present) for label, relation in wanted.items()}
@@ -70,7 +70,9 @@ def _of_dimension(dialect: Dialect, dimension: DimensionTable) -> dict[str, str]
 
 def _of_fact(dialect: Dialect, project: Project, fact: FactTable) -> dict[str, str]:
     table = dialect.table("mart", fact.relation)
-    dimensions = {sk: project.dimension_tables[pointer.dimension] for sk, pointer in fact.pointers.items()}
+    dimensions = {
+        sk: project.dimension_tables[pointer.dimension] for sk, pointer in fact.dimension_keys.items()
+    }
     targets = {sk: (dimension.relation, dimension.sk) for sk, dimension in dimensions.items()}
     targets |= dict.fromkeys(fact.dates, (calendar.RELATION, "date_sk"))
     dangling = [

@@ -12,18 +12,18 @@ from datetime import datetime
 from entrepot.engines import Dialect
 from entrepot.fingerprint import fingerprint
 from entrepot.outputs.reader import VaultReader
-from entrepot.outputs.spans import NaturalKey, in_force, moment, reaching
+from entrepot.outputs.spans import NaturalKey, extend_periods, select_validity_periods, to_bounded_instant
 from entrepot.project import Project
-from entrepot.project.paths import Path, Step
+from entrepot.project.paths import ColumnPath, JoinStep
 from entrepot.sql import names, quote, union
 from entrepot.vault.layout import ERASED
 from entrepot.vault.periods import END_OF_TIME
 
-Way = tuple[Step, ...]
+JoinPath = tuple[JoinStep, ...]
 
 
 @dataclass
-class Hop:
+class JoinedTable:
     """One relation of the join."""
 
     alias: str
@@ -51,17 +51,17 @@ class JoinPlan:
 
     def __init__(self, dialect: Dialect, project: Project, shape: str) -> None:
         self.dialect, self.project = dialect, project
-        self.root = Hop("p0", shape)
-        self.hops: dict[Way, Hop] = {(): self.root}
+        self.root = JoinedTable("p0", shape)
+        self.tables: dict[JoinPath, JoinedTable] = {(): self.root}
         self.rules: dict[str, None] = {}
         self._open: list[str] = []
 
     # Values
 
-    def value(self, path: Path, start: Way = ()) -> str:
+    def value(self, path: ColumnPath, start: JoinPath = ()) -> str:
         way = (*start, *path.steps)
         if not path.is_rule:
-            return self.hop(way).read(path.name)
+            return self.join(way).read(path.name)
         from entrepot.outputs import rules
 
         if path.name in self._open:
@@ -73,26 +73,32 @@ class JoinPlan:
         self.rules[self._open.pop()] = None
         return rules.translate(self.dialect, self.project, path.name, given)
 
-    def hop(self, way: Way) -> Hop:
-        if way not in self.hops:
+    def join(self, way: JoinPath) -> JoinedTable:
+        if way not in self.tables:
             before, step = way[:-1], way[-1]
-            self.hop(before)
+            self.join(before)
             key = [self.value(path, before) for path in step.key]
             start = () if step.from_root else before
-            at = moment(self.dialect, self.value(step.at, start), step.at.kind) if step.at else None
-            self.hops[way] = Hop(f"p{len(self.hops)}", step.target, key, at)
-        return self.hops[way]
+            at = (
+                to_bounded_instant(self.dialect, self.value(step.at, start), step.at.kind)
+                if step.at
+                else None
+            )
+            self.tables[way] = JoinedTable(f"p{len(self.tables)}", step.target, key, at)
+        return self.tables[way]
 
-    def erased(self, paths: Iterable[Path]) -> str:
+    def erased(self, paths: Iterable[ColumnPath]) -> str:
         """True where erasure has emptied a column that these paths read or follow."""
         tests: dict[str, None] = {}
         for path in paths:
             for way, column in self.reads(path):
                 listed = self.dialect.literal(f",{column},")
-                tests[f"position({listed} IN {self.hop(way).read(ERASED)}) > 0"] = None
+                tests[f"position({listed} IN {self.join(way).read(ERASED)}) > 0"] = None
         return f"coalesce({' OR '.join(tests)}, FALSE)"
 
-    def reads(self, path: Path, start: Way = (), *, followed: bool = True) -> Iterator[tuple[Way, str]]:
+    def reads(
+        self, path: ColumnPath, start: JoinPath = (), *, followed: bool = True
+    ) -> Iterator[tuple[JoinPath, str]]:
         """The columns that give a path its value; with `followed`, also those that lead to them."""
         for depth, step in enumerate(path.steps if followed else ()):
             for part in step.key:
@@ -106,15 +112,15 @@ class JoinPlan:
         else:
             yield way, path.name
 
-    def admitted(self, filters: Iterable[Path]) -> str:
+    def build_filter(self, filters: Iterable[ColumnPath]) -> str:
         """True for a row that passes the filters and waits for no parent. Ask for it after all values."""
         tests = [self.value(path) for path in filters]
         waits = []
-        for way, hop in self.hops.items():
+        for way, hop in self.tables.items():
             for name, link in self.project.shapes[hop.shape].references.items():
                 if link.orphans == "wait" and (not way or set(link.columns) <= hop.columns.keys()):
-                    waits.append((*way, self.project.step(hop.shape, name)))
-        for parent in map(self.hop, waits):
+                    waits.append((*way, self.project.resolve_step(hop.shape, name)))
+        for parent in map(self.join, waits):
             tests.append(
                 f"({' OR '.join(f'{part} IS NULL' for part in parent.key)} OR {parent.alias}._k1 IS NOT NULL)"
             )
@@ -124,10 +130,12 @@ class JoinPlan:
 
     @property
     def sources(self) -> list[str]:
-        return sorted({s.name for hop in self.hops.values() for s in self.project.shapes[hop.shape].sources})
+        return sorted(
+            {s.name for hop in self.tables.values() for s in self.project.shapes[hop.shape].sources}
+        )
 
-    def reads_through_a_step(self, sources: Iterable[str]) -> bool:
-        shapes = [self.project.shapes[hop.shape] for way, hop in self.hops.items() if way]
+    def joins_any(self, sources: Iterable[str]) -> bool:
+        shapes = [self.project.shapes[hop.shape] for way, hop in self.tables.items() if way]
         return not {source.name for shape in shapes for source in shape.sources}.isdisjoint(sources)
 
     @property
@@ -136,25 +144,27 @@ class JoinPlan:
         project = self.project
         precedence = [
             project.precedence(hop.shape, column)
-            for hop in self.hops.values()
+            for hop in self.tables.values()
             for column in hop.columns
             if hop.shape not in project.sources and column in project.shapes[hop.shape].values
         ]
-        validity = [project.validity(hop.shape) for hop in self.hops.values()]
+        validity = [project.validity(hop.shape) for hop in self.tables.values()]
         rules = [(project.rules[name].sql, project.rules[name].type) for name in self.rules]
-        return fingerprint([list(self.hops.items()), precedence, validity, rules, project.zone.key])
+        return fingerprint([list(self.tables.items()), precedence, validity, rules, project.zone.key])
 
-    def restriction(self, reader: VaultReader) -> str:
-        return "".join(reader.restriction(hop.shape, list(hop.columns)) for hop in self.hops.values())
+    def fingerprint_restrictions(self, reader: VaultReader) -> str:
+        return "".join(
+            reader.fingerprint_restrictions(hop.shape, list(hop.columns)) for hop in self.tables.values()
+        )
 
-    def affected(
+    def select_affected(
         self, reader: VaultReader, since: datetime, changed: Iterable[str], *, history: bool = False
     ) -> str:
         """Selects `hash_key` and the key of the roots that later loads of the `changed` sources may alter."""
         changed = set(changed)
         root = self.project.shapes[self.root.shape]
         selects = [reader.touched(root.name, since, self._columns(self.root))]
-        for way, hop in self.hops.items():
+        for way, hop in self.tables.items():
             if way and changed & {source.name for source in self.project.shapes[hop.shape].sources}:
                 # The first changed row on a path is still reached by the rows before it.
                 before = JoinPlan(self.dialect, self.project, root.name)
@@ -187,9 +197,9 @@ class JoinPlan:
         return self._join(reader, self._in_force(reader, self.root, keys), keys, history=False)
 
     def _join(self, reader: VaultReader, root: str, keys: str | None, *, history: bool) -> Joined:
-        parents = [hop for way, hop in self.hops.items() if way]
+        parents = [hop for way, hop in self.tables.items() if way]
         few = keys or (reader.firsts and reader.firsts.since)
-        clause = f"{reader.work(root)} AS p0" if few and parents else f"({root}) AS p0"
+        clause = f"{reader.temp_table(root)} AS p0" if few and parents else f"({root}) AS p0"
         never = self.dialect.literal(END_OF_TIME)
         start, end = "p0._from", f"coalesce(p0._to, {never})"
         for hop in parents:
@@ -199,7 +209,7 @@ class JoinPlan:
                 cited = f"(SELECT {code.named(hop.key)} FROM {clause})"
                 every = reader.touched(hop.shape, None, self._columns(hop))
                 among = code.among([f"t.{column}" for column in own], cited)
-                wanted = reader.work(f"SELECT hash_key FROM ({every}) AS t WHERE {among}")
+                wanted = reader.temp_table(f"SELECT hash_key FROM ({every}) AS t WHERE {among}")
             since, until = f"{hop.alias}._since", f"{hop.alias}._until"
             if hop.at and self.project.validity(hop.shape):
                 periods = self._in_force(reader, hop, wanted)
@@ -207,7 +217,9 @@ class JoinPlan:
                     f"SELECT v.*, _from AS _since, coalesce(_to, {never}) AS _until FROM ({periods}) AS v"
                 )
             else:
-                parent = reaching(code, reader.work(self._periods(reader, hop, wanted)), list(hop.columns))
+                parent = extend_periods(
+                    code, reader.temp_table(self._periods(reader, hop, wanted)), list(hop.columns)
+                )
             if hop.at:
                 holds = f"{since} <= {hop.at} AND {hop.at} < {until}"
             elif history:
@@ -219,7 +231,7 @@ class JoinPlan:
             clause += f"\nLEFT JOIN ({parent}) AS {hop.alias} ON {found} AND {holds}"
         return Joined(clause, start, f"nullif({end}, {never})" if history and parents else "p0._to")
 
-    def _periods(self, reader: VaultReader, hop: Hop, keys: str | None) -> str:
+    def _periods(self, reader: VaultReader, hop: JoinedTable, keys: str | None) -> str:
         code, own = self._code(hop)
         columns = self._columns(hop)
         shown = ["hash_key", *self.project.shapes[hop.shape].key] if hop is self.root else []
@@ -228,7 +240,7 @@ class JoinPlan:
                 inscribed_from AS _from, inscribed_to AS _to
             FROM ({reader.versions(hop.shape, columns, keys)}) AS v"""
 
-    def _in_force(self, reader: VaultReader, hop: Hop, keys: str | None) -> str:
+    def _in_force(self, reader: VaultReader, hop: JoinedTable, keys: str | None) -> str:
         shape, valid = self.project.shapes[hop.shape], self.project.validity(hop.shape)
         assert valid
         key = self.project.business_key(hop.shape)
@@ -237,13 +249,13 @@ class JoinPlan:
         rows = f"""(
             SELECT {code.named([quote(path.name) for path in key])}, {names(columns)}
             FROM ({reader.latest(hop.shape, columns, keys)}) AS v)"""
-        return in_force(code, rows, shape, valid, columns)
+        return select_validity_periods(code, rows, shape, valid, columns)
 
-    def _columns(self, hop: Hop) -> list[str]:
+    def _columns(self, hop: JoinedTable) -> list[str]:
         valid = self.project.validity(hop.shape)
         return list(dict.fromkeys([*hop.columns, *filter(None, [valid.start, valid.end] if valid else [])]))
 
-    def _code(self, hop: Hop) -> tuple[NaturalKey, list[str]]:
+    def _code(self, hop: JoinedTable) -> tuple[NaturalKey, list[str]]:
         """What a hop is joined on, and its own columns that hold that."""
         shape = self.project.shapes[hop.shape]
         key = [path.name for path in self.project.business_key(hop.shape)] if hop.at else shape.key

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
-from entrepot.engines import Lookup
+from entrepot.engines import Index
 from entrepot.fingerprint import fingerprint
 from entrepot.ledger import Ledger, state
 from entrepot.outputs.output import Finding, Output, RefreshScope
 from entrepot.project import Project
 from entrepot.session import Session
 from entrepot.sql import names
-from entrepot.vault.checks import unequal
+from entrepot.vault.checks import select_differences
 from entrepot.vault.layout import Satellite, satellites
 from entrepot.vault.timeline import Timeline
 
@@ -62,10 +62,10 @@ class PitTables(Output):
         table, timeline = engine.dialect.table("vault", name), Timeline(engine.dialect, self.project)
         if lag.since is None:
             engine.drop("vault", name)
-            engine.create_table("vault", name, columns, [Lookup(["hash_key"])])
+            engine.create_table("vault", name, columns, [Index(["hash_key"])])
         else:
             touched = timeline.touched(entity, lag.since)
-            keys = engine.work("pit_keys", f"SELECT DISTINCT hash_key FROM ({touched}) AS t")
+            keys = engine.temp_table("pit_keys", f"SELECT DISTINCT hash_key FROM ({touched}) AS t")
             engine.delete(table, keys, ["hash_key"])
             timeline = replace(timeline, keys=keys)
         engine.append(table, list(columns), pit_rows(timeline, joined))
@@ -79,7 +79,7 @@ class PitTables(Output):
             if _PREFIX + entity in built:
                 table = engine.dialect.table("vault", f"pit_{entity}")
                 rebuilt = pit_rows(Timeline(engine.dialect, self.project), joined)
-                differences = unequal(f"SELECT {names(pit_columns(joined))} FROM {table}", rebuilt)
+                differences = select_differences(f"SELECT {names(pit_columns(joined))} FROM {table}", rebuilt)
                 offending = engine.value(f"SELECT count(*) FROM ({differences}) AS offending")
             yield Finding("equals a rebuild", _PREFIX + entity, offending)
 

@@ -10,7 +10,7 @@ from entrepot.fingerprint import fingerprint
 from entrepot.project import Project, Reference, Source
 from entrepot.sql import names, quote, union
 from entrepot.vault.layout import ERASED, satellites
-from entrepot.vault.timeline import Firsts, Timeline
+from entrepot.vault.timeline import FirstRows, Timeline
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class VaultReader:
     restricted: frozenset[str] = frozenset()  # the sources that have rows listed
     known_at: datetime | None = None
     purpose: str = "mart"  # keeps its work tables apart from those of others
-    firsts: Firsts | None = None  # stands for all of its source, where no keys are given
+    firsts: FirstRows | None = None  # stands for all of its source, where no keys are given
     _numbers: Iterator[int] = field(default_factory=count)
     _found: dict[str, str | None] = field(default_factory=dict)
 
@@ -54,13 +54,13 @@ class VaultReader:
         source = self.project.sources.get(name)
         if not source or satellites(source)[0].by_part:
             return None
-        firsts = Firsts(source, since)
+        firsts = FirstRows(source, since)
         if not certain and self.engine.rows(firsts.exceptions(self.dialect)):
             return None
         return replace(self, firsts=firsts)
 
-    def work(self, select: str) -> str:
-        return self.engine.work(f"{self.purpose}_{next(self._numbers)}", select)
+    def temp_table(self, select: str) -> str:
+        return self.engine.temp_table(f"{self.purpose}_{next(self._numbers)}", select)
 
     def count(self, relation: str, where: str = "TRUE") -> int:
         return int(self.engine.value(f"SELECT count(*) FROM {relation} AS counted WHERE {where}"))
@@ -85,7 +85,7 @@ class VaultReader:
     ) -> str:
         shape = self.project.shapes[name]
         values = [column for column in columns if column not in shape.key]
-        hidden = self.concealed(name) if self._is_person(name) else None
+        hidden = self.find_restricted(name) if self._is_person(name) else None
         masks = self._masks(name, columns)
         if not hidden and not masks:
             return select(name, values)
@@ -109,10 +109,10 @@ class VaultReader:
             FROM ({select(name, read)}) AS v {" ".join(joins)}
             WHERE {"h.hash_key IS NULL" if hidden else "TRUE"}"""
 
-    def restriction(self, name: str, columns: Sequence[str]) -> str:
+    def fingerprint_restrictions(self, name: str, columns: Sequence[str]) -> str:
         """Changes whenever the rows that are concealed from this reading do. Empty if none can be."""
         tables = [concealed for concealed, _, _ in self._masks(name, columns)]
-        tables += filter(None, [self.concealed(name)] if self._is_person(name) else [])
+        tables += filter(None, [self.find_restricted(name)] if self._is_person(name) else [])
         if not tables:
             return ""
         found = self.engine.rows(union(f"SELECT hash_key FROM {table} AS c" for table in tables))
@@ -127,18 +127,18 @@ class VaultReader:
             masked = [c for c in link.columns if c in columns]
             if not masked or not self._is_person(link.target):
                 continue
-            if concealed := self.concealed(link.target):
+            if concealed := self.find_restricted(link.target):
                 on = dict(zip(link.columns, self.project.shapes[link.target].key, strict=True))
                 masks.append((concealed, on, masked))
             if orphans := self._orphans(name, link):
                 masks.append((orphans, {column: column for column in ("hash_key", *link.columns)}, masked))
         linking = {c for link in shape.references.values() for c in link.columns}  # totals must not change
         personal = [c for c in columns if c != ERASED and c not in linking and shape.columns[c].personal]
-        if personal and not self._is_person(name) and (concealed := self.concealed(name)):
+        if personal and not self._is_person(name) and (concealed := self.find_restricted(name)):
             masks.append((concealed, {"hash_key": "hash_key"}, personal))
         return masks
 
-    def concealed(self, name: str) -> str | None:
+    def find_restricted(self, name: str) -> str | None:
         """A work table of the rows that are restricted, or lead to such a row: `hash_key` and the key."""
         if not self.restricted:
             return None
@@ -151,14 +151,16 @@ class VaultReader:
             selects.append(listed.touched(name, None))
         for link in () if self._is_person(name) else shape.references.values():
             about = all(shape.columns[column].owner for column in link.columns)
-            if about and (parents := self.concealed(link.target)):
+            if about and (parents := self.find_restricted(link.target)):
                 pairs = zip(link.columns, self.project.shapes[link.target].key, strict=True)
                 on = " AND ".join(f"p.{quote(theirs)} = v.{quote(own)}" for own, theirs in pairs)
                 selects.append(f"""
                     SELECT {shown} FROM ({timeline.versions(name, link.columns)}) AS v
                     WHERE EXISTS (SELECT 1 FROM {parents} AS p WHERE {on})""")
         if selects:
-            self._found[name] = self.work(f"SELECT DISTINCT {shown} FROM ({union(selects)}) AS concealed")
+            self._found[name] = self.temp_table(
+                f"SELECT DISTINCT {shown} FROM ({union(selects)}) AS concealed"
+            )
         return self._found[name]
 
     def _listed(self, name: str) -> Timeline | None:
@@ -179,7 +181,7 @@ class VaultReader:
             on = (
                 f"p.{quote(theirs)} = v.{quote(own)}" for own, theirs in zip(link.columns, key, strict=True)
             )
-            self._found[label] = self.work(f"""
+            self._found[label] = self.temp_table(f"""
                 SELECT DISTINCT {names(["hash_key", *link.columns], "v")}
                 FROM ({listed.versions(name, link.columns)}) AS v
                 LEFT JOIN ({self.at(None).touched(link.target, None)}) AS p ON {" AND ".join(on)}

@@ -15,8 +15,8 @@ from entrepot.outputs.joins import JoinPlan
 from entrepot.outputs.reader import VaultReader
 from entrepot.outputs.rule_errors import is_operational
 from entrepot.project import Project
-from entrepot.project.paths import Path
-from entrepot.project.settings import nearest
+from entrepot.project.paths import ColumnPath
+from entrepot.project.settings import suggest_choice
 from entrepot.sql import names
 
 
@@ -29,7 +29,7 @@ class RuleTest:
 
 def require_examples(engine: Engine, project: Project) -> None:
     for name in project.rules:
-        for trial in on_examples(engine, project, name):
+        for trial in test_examples(engine, project, name):
             if trial.problem:
                 setting = "sql" if trial.case == "types" else "examples"
                 raise rules.wrong(
@@ -37,10 +37,12 @@ def require_examples(engine: Engine, project: Project) -> None:
                 )
 
 
-def on_examples(engine: Engine, project: Project, name: str) -> Iterator[RuleTest]:
+def test_examples(engine: Engine, project: Project, name: str) -> Iterator[RuleTest]:
     """The first trial is on nulls, and shows that the engine accepts the types of the rule's inputs."""
     rule = project.rules[name]
-    JoinPlan(engine.dialect, project, rule.origin).value(project.path(rule.origin, name))  # refuses a circle
+    JoinPlan(engine.dialect, project, rule.origin).value(
+        project.resolve_path(rule.origin, name)
+    )  # refuses a circle
     for number, example in enumerate([None, *rule.examples]):
         case = f"example {number}" if example else "types"
         given, read = _flattened(example.given if example else {}), list[str]()
@@ -51,7 +53,7 @@ def on_examples(engine: Engine, project: Project, name: str) -> Iterator[RuleTes
             raise rules.wrong(name, f"{case}: {error}", "examples") from None
         for unread in given.keys() - set(read):
             raise rules.wrong(
-                name, f'{case}: the rule does not read "{unread}". {nearest(unread, read)}', "examples"
+                name, f'{case}: the rule does not read "{unread}". {suggest_choice(unread, read)}', "examples"
             )
         try:
             got = engine.value(f"SELECT {sql}")
@@ -66,11 +68,11 @@ def on_examples(engine: Engine, project: Project, name: str) -> Iterator[RuleTes
         )
 
 
-def on_value(
+def test_value(
     engine: Engine,
     walk: JoinPlan,
     value: str,
-    where: Collection[Path],
+    where: Collection[ColumnPath],
     case: str,
     chosen: Collection[str],
     *,
@@ -78,7 +80,7 @@ def on_value(
 ) -> Iterator[RuleTest]:
     """The trial of the only value that was asked of a walk, if a chosen rule gives it."""
     if walk.rules and (rule := list(walk.rules)[-1]) in chosen:
-        key = _culprit(engine, walk, value, walk.admitted(where), history)
+        key = _culprit(engine, walk, value, walk.build_filter(where), history)
         yield RuleTest(rule, case, key and f"It fails on the row of {walk.root.shape} with {key}.")
 
 
@@ -121,7 +123,7 @@ def _filled(
 ) -> str:
     """A rule on given values. Of a rule that it uses, an example gives the result, or else the inputs."""
 
-    def fill(text: str, path: Path) -> str:
+    def fill(text: str, path: ColumnPath) -> str:
         read.append(prefix + text)
         if path.is_rule and prefix + text not in given:
             return _filled(engine, project, path.name, given, prefix + text.removesuffix(path.name), read)

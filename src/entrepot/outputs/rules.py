@@ -12,9 +12,9 @@ from entrepot.engines import Dialect
 from entrepot.errors import ProjectError
 from entrepot.outputs.rounding import round_alike
 from entrepot.project import FILE_NAME, Project
-from entrepot.project.columns import MOMENTS
-from entrepot.project.paths import Path
-from entrepot.project.settings import Mistake
+from entrepot.project.columns import TIME_TYPES
+from entrepot.project.paths import ColumnPath
+from entrepot.project.settings import SettingError
 
 # A list of what is allowed, since a rule must give the same result in every run and on every engine.
 _SYNTAX = """
@@ -36,13 +36,13 @@ def wrong(rule: str, problem: str, setting: str = "sql") -> ProjectError:
     return ProjectError(f"{FILE_NAME}: rules.{rule}.{setting}: {problem}")
 
 
-def inputs(project: Project, name: str) -> dict[str, Path]:
+def inputs(project: Project, name: str) -> dict[str, ColumnPath]:
     """The columns, paths and rules that a rule reads, as it writes them."""
     rule = project.rules[name]
     texts = [node.name for node in _parsed(name, rule.sql).find_all(exp.Placeholder, bfs=False)]
     try:
-        return {text: project.path(rule.origin, text) for text in texts}
-    except Mistake as mistake:
+        return {text: project.resolve_path(rule.origin, text) for text in texts}
+    except SettingError as mistake:
         raise wrong(name, str(mistake)) from None
 
 
@@ -54,7 +54,7 @@ def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str
         if not isinstance(node, exp.Placeholder):
             return node
         value, declared = exp.var(values[node.name]), read[node.name].type
-        if declared in MOMENTS and isinstance(node.parent, _ALIKE):
+        if declared in TIME_TYPES and isinstance(node.parent, _ALIKE):
             for word in filter(_is_clock_word, node.parent.iter_expressions()):
                 raise wrong(name, _unsteady(word))
         # sqlglot translates better when it knows the types, but distrusts times in the session's zone.
@@ -78,7 +78,7 @@ def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str
             _subtract_as_days(result)
         round_alike(result, dialect.name)
         tree = result.this.pop()
-        if dialect.by_code_point:
+        if dialect.binary_collation:
             _order_by_code_point(dialect, tree)
         return dialect.cast(
             tree.sql(dialect.name, unsupported_level=ErrorLevel.RAISE, comments=False), rule.type
@@ -101,7 +101,7 @@ def _order_by_code_point(dialect: Dialect, tree: exp.Expr) -> None:
     comparisons = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.Greatest, exp.Least)
     for node in reversed(list(annotate_types(tree).find_all(*comparisons))):
         if all(operand.is_type(*exp.DataType.TEXT_TYPES) for operand in node.iter_expressions()):
-            node.this.replace(exp.var(f"(({node.this.sql(dialect.name)}){dialect.by_code_point})"))
+            node.this.replace(exp.var(f"(({node.this.sql(dialect.name)}){dialect.binary_collation})"))
 
 
 @cache

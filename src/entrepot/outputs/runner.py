@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import duckdb
 
-from entrepot.engines.embedded import explain
+from entrepot.engines.embedded import describe_error
 from entrepot.errors import BusyError, EntrepotError, ProjectError
 from entrepot.ledger import state
 from entrepot.outputs.output import Output, RefreshScope
@@ -30,7 +30,7 @@ def refresh_all(
     """
     ledger, stale, failures = session.ledger, set[str](), dict[str, str]()
     usable = {source: rows for source, rows in (new_rows or {}).items() if rows.is_current(ledger, source)}
-    with session.engine.indexing():
+    with session.engine.build_deferred_indexes():
         for output in outputs:
             if stale.intersection(output.inputs):
                 stale.add(output.name)
@@ -80,6 +80,8 @@ def _report_failure(
         raise
     except (EntrepotError, OSError, duckdb.Error) as error:
         session.ledger.drop_caches()
-        failures[output.name] = redact(explain(error) if isinstance(error, duckdb.Error) else str(error))
+        failures[output.name] = redact(
+            describe_error(error) if isinstance(error, duckdb.Error) else str(error)
+        )
         report.failures.setdefault(output.name, failures[output.name])
         report.project_at_fault |= isinstance(error, ProjectError)

@@ -10,8 +10,8 @@ from entrepot.project.sources import Validity
 from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME
 
-DAWN = datetime(1, 1, 3, tzinfo=UTC)
-LAST = datetime(9999, 1, 1, tzinfo=UTC)  # later times stand for "no end"
+START_OF_TIME = datetime(1, 1, 3, tzinfo=UTC)
+LATEST_TIME = datetime(9999, 1, 1, tzinfo=UTC)  # later times stand for "no end"
 _BLANK = {"text": "''", "boolean": "FALSE", "date": "'2000-01-01'", "timestamp": "'2000-01-01'"}
 
 
@@ -64,33 +64,33 @@ class NaturalKey:
         return [*filled, *(f"({part} IS NULL)" for part in parts)]
 
 
-def instant(dialect: Dialect, sql: str, kind: str) -> str:
+def to_instant(dialect: Dialect, sql: str, kind: str) -> str:
     """A date counts as its midnight in the project's time zone."""
     return dialect.cast(sql, "timestamp") if kind == "date" else sql
 
 
-def moment(dialect: Dialect, sql: str, kind: str) -> str:
+def to_bounded_instant(dialect: Dialect, sql: str, kind: str) -> str:
     """An instant that some reach holds, however odd the time is. No time at all is the dawn."""
-    bounded = f"greatest({instant(dialect, sql, kind)}, {dialect.literal(DAWN)})"
-    return f"least({bounded}, {dialect.literal(LAST)})"
+    bounded = f"greatest({to_instant(dialect, sql, kind)}, {dialect.literal(START_OF_TIME)})"
+    return f"least({bounded}, {dialect.literal(LATEST_TIME)})"
 
 
-def for_ever(dialect: Dialect) -> str:
+def cover_all_time(dialect: Dialect) -> str:
     """The reach of a key's only row."""
-    return f"{dialect.literal(DAWN)} AS _since, {dialect.literal(END_OF_TIME)} AS _until"
+    return f"{dialect.literal(START_OF_TIME)} AS _since, {dialect.literal(END_OF_TIME)} AS _until"
 
 
-def reaching(code: NaturalKey, relation: str, columns: Sequence[str]) -> str:
+def extend_periods(code: NaturalKey, relation: str, columns: Sequence[str]) -> str:
     """Add `_since` and `_until`: each row reaches to the key's next one, and the first back to the dawn.
 
     Only keys that have a closed row are sorted.
     """
-    dawn, end = code.dialect.literal(DAWN), code.dialect.literal(END_OF_TIME)
+    dawn, end = code.dialect.literal(START_OF_TIME), code.dialect.literal(END_OF_TIME)
     shown = names([*code.columns, *columns])
     closed = f"(SELECT * FROM {relation} AS c WHERE _to IS NOT NULL)"
     in_time = f"OVER (PARTITION BY {names(code.columns)} ORDER BY _from)"
     return f"""
-        SELECT {shown}, {for_ever(code.dialect)} FROM {code.without(relation, closed)} AS r
+        SELECT {shown}, {cover_all_time(code.dialect)} FROM {code.without(relation, closed)} AS r
         UNION ALL
         SELECT {shown},
             CASE WHEN lag(_from) {in_time} IS NULL THEN {dawn} ELSE _from END AS _since,
@@ -98,17 +98,19 @@ def reaching(code: NaturalKey, relation: str, columns: Sequence[str]) -> str:
         FROM {relation} AS r WHERE {code.among(code.columns, closed)}"""
 
 
-def in_force(code: NaturalKey, rows: str, shape: Shape, valid: Validity, columns: Sequence[str]) -> str:
+def select_validity_periods(
+    code: NaturalKey, rows: str, shape: Shape, valid: Validity, columns: Sequence[str]
+) -> str:
     """The periods of business validity of a relation's rows. Where two overlap, the later start prevails."""
     dialect, key = code.dialect, names(code.columns)
-    start = moment(dialect, quote(valid.start), shape.columns[valid.start].kind)
+    start = to_bounded_instant(dialect, quote(valid.start), shape.columns[valid.start].kind)
     end = f"lead({start}) OVER (PARTITION BY {key} ORDER BY {quote(valid.start)})"
     if valid.end:
         stated, kind = quote(valid.end), shape.columns[valid.end].kind
         if valid.inclusive:
             stated, kind = f"{dialect.cast(stated, 'date')} + 1", "date"
-        end = f"coalesce({instant(dialect, stated, kind)}, {end})"
-    last = dialect.literal(LAST)
+        end = f"coalesce({to_instant(dialect, stated, kind)}, {end})"
+    last = dialect.literal(LATEST_TIME)
     return f"""
         WITH spans AS (
             SELECT {names([*code.columns, *columns])}, {start} AS _start, least({end}, {last}) AS _end

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from entrepot.engines import Lookup
+from entrepot.engines import Index
 from entrepot.engines.engine import Relations
 from entrepot.errors import WarehouseError
 from entrepot.ledger import Ledger, state
@@ -18,7 +18,7 @@ class TableSpec:
     columns: Mapping[str, str]  # names and types
     comment: str | None = None
     comments: Mapping[str, str] = field(default_factory=dict)  # by column
-    lookups: Sequence[Lookup] = ()
+    indexes: Sequence[Index] = ()
     view_of: str | None = None  # makes it a view of that table, given as "schema.name"
 
     @property
@@ -78,10 +78,10 @@ def sync_tables(ledger: Ledger, output: Output, wanted: Iterable[TableSpec]) -> 
             table = engine.dialect.table(*spec.view_of.split("."))
             engine.create_view(spec.schema, spec.name, f"SELECT {names(spec.columns)} FROM {table}")
         else:
-            engine.create_table(spec.schema, spec.name, spec.columns, spec.lookups)
+            engine.create_table(spec.schema, spec.name, spec.columns, spec.indexes)
     for spec in [*changes.created, *changes.described]:
         before = ledger.get(notes[spec.label])
         cleared = dict.fromkeys(before.get("comments", ()) if before else (), "")
-        engine.describe(spec.schema, spec.name, spec.comment, cleared | dict(spec.comments))
+        engine.set_comments(spec.schema, spec.name, spec.comment, cleared | dict(spec.comments))
         ledger.put(notes[spec.label], spec.note)
     return changes

@@ -9,12 +9,12 @@ from entrepot.extract.delivery import TEXT
 from entrepot.ledger import Batch, Ledger
 from entrepot.privacy import satellites
 from entrepot.privacy.erasure_plan import ErasurePlan
-from entrepot.privacy.raw_files import Edits
+from entrepot.privacy.raw_edits import Edits
 from entrepot.privacy.register import Activity, activities
 from entrepot.privacy.satellites import Held
 from entrepot.privacy.search import Search
 from entrepot.project import Source
-from entrepot.project.people import Kind
+from entrepot.project.people import SubjectType
 from entrepot.sql import equal, names
 from entrepot.staging.raw import LINE
 from entrepot.vault.layout import ERASED
@@ -52,7 +52,7 @@ class Dossier:
     processing: list[Activity]  # of the sources that have a record
 
 
-def dossier(ledger: Ledger, kind: Kind, sweep: ErasurePlan) -> Dossier:
+def dossier(ledger: Ledger, kind: SubjectType, sweep: ErasurePlan) -> Dossier:
     search = sweep.search
     batches = {batch.batch: batch for batch in ledger.batches()}
     loads = {load.load: batches[load.batch] for load in ledger.loads() if load.batch}
@@ -68,7 +68,7 @@ def dossier(ledger: Ledger, kind: Kind, sweep: ErasurePlan) -> Dossier:
     return Dossier(kind.name, list(_standing(search, kind)), records, processing)
 
 
-def _standing(search: Search, kind: Kind) -> Iterator[str]:
+def _standing(search: Search, kind: SubjectType) -> Iterator[str]:
     if standing := search.journal.statuses.get((kind.name, next(iter(search.people(kind))))):
         if standing.erased:
             yield "Erased. A keyed hash of their key is kept, so that they stay gone."
@@ -84,7 +84,7 @@ def _stated(search: Search, held: Held, loads: dict[int, Batch]) -> Iterator[Rec
     engine, source = search.engine, held.source
     stored = list(source.stored_columns)
     with engine.transaction():
-        keys = engine.receive("keys", f"SELECT DISTINCT hash_key FROM {held.marks}")
+        keys = engine.upload("keys", f"SELECT DISTINCT hash_key FROM {held.marks}")
         versions = Timeline(engine.dialect, search.project, keys).versions(
             source.name, [*source.value_columns, ERASED], origin=True
         )

@@ -32,7 +32,7 @@ def reconcile(search: Search, ledger: Ledger, files: Sequence[RawBatchFile]) -> 
     # No file is left to say whose these are.
     if blind := [batch for batch, values in faulty.items() if values]:
         drop_values(ledger, blind)
-    for name, reach in search.project.reaches.items():
+    for name, reach in search.project.erasure_scopes.items():
         source = search.project.sources[name]
         changed |= follow_lines(search, ledger, source, files)
         if reach.person:
@@ -52,8 +52,8 @@ def drop_values(ledger: Ledger, batches: Sequence[int], only: str = "TRUE") -> b
 def forget_faults(search: Search, ledger: Ledger, source: Source, keys: str) -> None:
     """Take the hash keys of a local table off the source's error lists."""
     engine, errors = ledger.engine, ledger.table("errors")
-    dead = engine.receive("dead", f"SELECT hash_key FROM {keys}")
-    lines = engine.work(
+    dead = engine.upload("dead", f"SELECT hash_key FROM {keys}")
+    lines = engine.temp_table(
         "nameless",
         f"""SELECT DISTINCT batch, line, {engine.dialect.null("hash")} AS hash_key FROM {errors}
         WHERE hash_key IN (SELECT hash_key FROM {dead}) AND batch IN ({_batches(ledger, source)})""",
@@ -98,9 +98,9 @@ def _clear_faults(search: Search, ledger: Ledger, copy: RawBatchFile, batch: Bat
     untrack(ledger, source, f"{fates} WHERE gone OR rekeyed", stated=False)
     nulls = "CAST(NULL AS VARCHAR) AS value, CAST(NULL AS UUID) AS hash_key"
     for fate, column in (("emptied", "value"), ("rekeyed", "hash_key")):
-        lines = engine.receive("lines", f"SELECT DISTINCT batch, line, {nulls} FROM {fates} WHERE {fate}")
+        lines = engine.upload("lines", f"SELECT DISTINCT batch, line, {nulls} FROM {fates} WHERE {fate}")
         engine.update(errors, lines, ["batch", "line"], [column])
-    gone = engine.receive("lines", f"SELECT DISTINCT batch, line FROM {fates} WHERE gone")
+    gone = engine.upload("lines", f"SELECT DISTINCT batch, line FROM {fates} WHERE gone")
     engine.delete(errors, gone, ["batch", "line"])
     return True
 
@@ -118,7 +118,7 @@ def _recount(search: Search, ledger: Ledger, copy: RawBatchFile, batch: Batch, c
         repeated = 0
         if batch.repeated:
             suspects = search.fetch(f"SELECT DISTINCT line {own} AND severity = 'error'")
-            repeated = stage(search.local, replace(copy.job, suspects=suspects, checked=False)).repeated
+            repeated = stage(search.local, replace(copy.job, lines_to_check=suspects, checked=False)).repeated
         changes |= {"errors": bad, "warnings": warned, "pending": min(batch.pending, waiting)}
         changes |= {"repeated": repeated, "good": copy.raw.rows - bad - repeated}
     if batch.status in ("rejected", "held") and (cleared or changes["erased"] != batch.erased):

@@ -8,7 +8,7 @@ from entrepot.ledger import Ledger
 from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search, hashed
 from entrepot.project import Source
-from entrepot.sql import lacking, names, text, union
+from entrepot.sql import anti_join, names, text, union
 from entrepot.staging.raw import LINE
 from entrepot.staging.stage import typed_rows
 from entrepot.vault.layout import TRACKING_COLUMNS, satellites, tracking_table
@@ -48,7 +48,7 @@ def follow_lines(search: Search, ledger: Ledger, source: Source, files: Sequence
         WHERE n.hash_key IN (SELECT hash_key FROM {moved})""")
     untrack(ledger, source, moved, stated=True)
     select = f"SELECT {names(TRACKING_COLUMNS)} FROM {kept} WHERE hash_key NOT NULL"
-    ledger.engine.load(tracking_table(ledger.engine.dialect, source), list(TRACKING_COLUMNS), select)
+    ledger.engine.upload_into(tracking_table(ledger.engine.dialect, source), list(TRACKING_COLUMNS), select)
     return True
 
 
@@ -64,10 +64,10 @@ def forget_keys(search: Search, ledger: Ledger, source: Source) -> bool:
 
 def _only_tracked(ledger: Ledger, source: Source) -> str:
     stated = f"(SELECT * FROM {tracking_table(ledger.engine.dialect, source)} WHERE _stated)"
-    return lacking(stated, satellites(source)[0].table(ledger.engine.dialect))
+    return anti_join(stated, satellites(source)[0].table(ledger.engine.dialect))
 
 
 def untrack(ledger: Ledger, source: Source, keys: str, *, stated: bool) -> None:
     """Take the hash keys of a local table off the tracking: their statements, or else their quarantines."""
-    gone = ledger.engine.receive("dead", f"SELECT DISTINCT hash_key, {stated} AS _stated FROM {keys}")
+    gone = ledger.engine.upload("dead", f"SELECT DISTINCT hash_key, {stated} AS _stated FROM {keys}")
     ledger.engine.delete(tracking_table(ledger.engine.dialect, source), gone, ["hash_key", "_stated"])

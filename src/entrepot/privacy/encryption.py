@@ -8,7 +8,7 @@ from typing import IO
 
 from entrepot.errors import ProjectError, UsageError
 from entrepot.project import Project
-from entrepot.secrets import expand
+from entrepot.secrets import expand_variables
 
 MAGIC = b"entrepot encrypted 1\n"
 _SHORTEST = 32
@@ -50,7 +50,7 @@ def _key(project: Project, purpose: bytes) -> bytes:
     setting = project.privacy.encryption_key
     if not setting:
         raise ProjectError('This is encrypted. Write under [privacy]: encryption_key = "${ENTREPOT_KEY}".')
-    given = expand(setting).strip()
+    given = expand_variables(setting).strip()
     if len(given) < _SHORTEST:
         raise ProjectError(
             f"{setting} is too short for a key. It takes {_SHORTEST} random characters or more, not a "

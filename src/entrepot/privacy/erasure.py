@@ -58,9 +58,9 @@ def mark_applied(session: Session, journal: Journal) -> None:
     if restricted or ledger.get(state.ANYONE_RESTRICTED):
         list_restricted_rows(session, journal, None)
         pending.mark_unfinished(ledger, scrub=False)
-        for source in session.project.reaches:
+        for source in session.project.erasure_scopes:
             ledger.invalidate(source)
-        if lag := ledger.lag(pending.RESTRICTED_CHECKPOINT, "", session.project.reaches):
+        if lag := ledger.lag(pending.RESTRICTED_CHECKPOINT, "", session.project.erasure_scopes):
             ledger.save_checkpoint(lag)
     ends = [datetime.fromisoformat(status.hold["until"]) for status in statuses if status.hold]
     ledger.put(state.NEXT_HOLD_END, min(ends).isoformat() if ends else None)

@@ -14,7 +14,7 @@ from entrepot.privacy.audit_cleanup import forget_faults, reconcile
 from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.satellites import Held
 from entrepot.privacy.search import Search, hashed
-from entrepot.project.people import Kind
+from entrepot.project.people import SubjectType
 from entrepot.session import Session
 from entrepot.sql import names, quote, text, union
 from entrepot.vault import layout
@@ -32,7 +32,9 @@ class ErasurePlan:
         self.search, self.project = search, search.project
         self.held: dict[str, Held] = {}
         self.files, read = files, dict[Path, str | None]()
-        due = sorted(self.project.reaches, key=lambda name: len(self.project.reaches[name].parents))
+        due = sorted(
+            self.project.erasure_scopes, key=lambda name: len(self.project.erasure_scopes[name].parents)
+        )
         while due:  # a key that proves to be theirs sends us back to the rows that refer to it
             source = self.project.sources[due.pop(0)]
             own = {
@@ -45,7 +47,7 @@ class ErasurePlan:
             if vault and (held := satellites.find(search, source)):
                 self.held[source.name] = held
                 marks.append(held.marks)
-            remembered = self.project.reaches[source.name].remembered
+            remembered = self.project.erasure_scopes[source.name].tracks_erased_keys
             if remembered and sum(search.own(source, table) for table in marks) > 0:
                 due += [name for name in self._depending_on(source.hub) if name not in due]
         found = (
@@ -56,13 +58,13 @@ class ErasurePlan:
     def _depending_on(self, hub: str) -> list[str]:
         return [
             name
-            for name, reach in self.project.reaches.items()
+            for name, reach in self.project.erasure_scopes.items()
             if self.project.sources[name].hub == hub or any(parent.hub == hub for parent in reach.parents)
         ]
 
     def reaches_further(self, hubs: Sequence[str]) -> bool:
         """Keys of these hubs have newly proved to be theirs. Might stored rows depend on them?"""
-        search, reaches = self.search, self.project.reaches
+        search, reaches = self.search, self.project.erasure_scopes
         if any(parent.hub in hubs for reach in reaches.values() for parent in reach.parents):
             return True
         with search.engine.transaction():
@@ -71,7 +73,7 @@ class ErasurePlan:
                     key = hashed(source, source.key_columns)
                     keys = f"SELECT {key} AS hash_key FROM {edits.marks} WHERE _owned"
                     hub = search.engine.dialect.table("vault", layout.hub_name(source))
-                    among = search.engine.receive("keys", keys)
+                    among = search.engine.upload("keys", keys)
                     if search.engine.rows(
                         f"SELECT 1 FROM {hub} AS h JOIN {among} AS k ON k.hash_key = h.hash_key LIMIT 1"
                     ):
@@ -100,7 +102,7 @@ class ErasurePlan:
     def _only_theirs(self, held: Held, satellite: layout.Satellite, column: str) -> str:
         engine = self.search.engine
         with engine.transaction():
-            theirs = engine.receive(
+            theirs = engine.upload(
                 "theirs", f"SELECT DISTINCT hash_key, {quote(column)} AS trace FROM {held.marks} WHERE _gone"
             )
             return "FROM " + self.search.fetch(f"""
@@ -127,7 +129,7 @@ class ErasurePlan:
             found.append(Touch(f"raw: {place}", edits.removed + edits.header, edits.emptied))
         return [touch for touch in found if touch.removed or touch.emptied]
 
-    def unmatched(self, kind: Kind, keys: str) -> list[int]:
+    def unmatched(self, kind: SubjectType, keys: str) -> list[int]:
         """The `_number` of each of the typed keys that is sought, and that no row has."""
         search = self.search
         marked = [(held.source, held.marks) for held in self.held.values()]
@@ -165,7 +167,7 @@ class ErasurePlan:
         size, source, gone = self.search.size, held.source, f"{held.marks} WHERE _gone"
         if not size(gone):
             return []
-        keys = session.engine.receive("gone", f"SELECT DISTINCT {names(source.key_columns)} FROM {gone}")
+        keys = session.engine.upload("gone", f"SELECT DISTINCT {names(source.key_columns)} FROM {gone}")
         mended = [name for output in outputs for name in output.forget(session, source.name, keys)]
         altered = (
             f"{held.rows} WHERE hash_key IN (SELECT hash_key FROM {satellites.changes(self.search, held)})"

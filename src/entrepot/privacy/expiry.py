@@ -12,7 +12,7 @@ from entrepot.privacy import satellites
 from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search
 from entrepot.project import Project, Source
-from entrepot.project.people import Kind
+from entrepot.project.people import SubjectType
 from entrepot.sql import equal, names, quote, union
 from entrepot.staging.raw import write_raw
 from entrepot.vault import layout
@@ -92,15 +92,19 @@ class ClosedVersions:
         satellites.replace(search, self.source, keys, kept, tracked)
 
 
-def inactive(dialect: Dialect, project: Project, kind: Kind, limit: datetime) -> str:
+def inactive(dialect: Dialect, project: Project, kind: SubjectType, limit: datetime) -> str:
     """Selects the people of whom nothing has been stated since `limit`, even through other rows."""
     selects = []
-    for name, reach in project.reaches.items():
+    for name, reach in project.erasure_scopes.items():
         source = project.sources[name]
-        for tie in (tie for tie in [reach.person, *reach.ties] if tie and tie.kind == kind.name):
+        for tie in (
+            tie for tie in [reach.person, *reach.person_keys] if tie and tie.subject_type == kind.name
+        ):
             key = ", ".join(f"a.{quote(c)} AS {quote(k)}" for c, k in zip(tie.columns, kind.key, strict=True))
             real = [f"a.{quote(c)} IS NOT NULL" for c in tie.columns]
-            real.append(f"position({dialect.literal(f',{tie.taken[-1]},')} IN coalesce(a.{ERASED}, '')) = 0")
+            real.append(
+                f"position({dialect.literal(f',{tie.erased_columns[-1]},')} IN coalesce(a.{ERASED}, '')) = 0"
+            )
             activity = _activity(dialect, project, source, tie.columns, ())
             selects.append(f"SELECT {key}, _at FROM ({activity}) AS a WHERE {' AND '.join(real)}")
     return f"""
@@ -119,8 +123,10 @@ def _activity(
         tracking_table(dialect, source),
     ]
     times = [f"SELECT hash_key, inscribed_at FROM {table}" for table in noted]
-    for name, reach in project.reaches.items() if source.name not in passed else ():
-        for parent in (parent for parent in reach.parents if parent.hub == source.hub and parent.owns):
+    for name, reach in project.erasure_scopes.items() if source.name not in passed else ():
+        for parent in (
+            parent for parent in reach.parents if parent.hub == source.hub and parent.is_about_person
+        ):
             child = _activity(dialect, project, project.sources[name], parent.columns, (*passed, source.name))
             key = project.shapes[source.hub].key
             on = " AND ".join(

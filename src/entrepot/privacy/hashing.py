@@ -2,7 +2,7 @@
 
 from entrepot.project import Column
 from entrepot.staging.keys import hash_key
-from entrepot.staging.readings import normalised
+from entrepot.staging.parsers import normalised_sql
 
 _BLOCK = 64
 _FAR = 10**15  # no real key is this far below zero, and JSON still holds every digit
@@ -25,5 +25,5 @@ def stand_in(key: bytes, column: Column, value: str) -> str:
     if column.kind == "integer":
         number = f"-{_FAR} - CAST('0x' || left({digits}, 13) AS BIGINT)"
         return f"CASE WHEN {value} <= -{_FAR} THEN {value} ELSE {number} END"
-    code = normalised(column, f"('erased-' || left({digits}, 20))")
+    code = normalised_sql(column, f"('erased-' || left({digits}, 20))")
     return f"CASE WHEN regexp_full_match({value}, '(?i)0*erased-[0-9a-f]{{20}}') THEN {value} ELSE {code} END"

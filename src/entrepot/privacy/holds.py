@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 
 from entrepot.privacy import satellites
 from entrepot.privacy.journal import Journal
-from entrepot.privacy.log import record
+from entrepot.privacy.log import log_request
 from entrepot.privacy.search import Probe, Search, hashed, open_search
 from entrepot.project import Source
-from entrepot.project.people import Kind
+from entrepot.project.people import SubjectType
 from entrepot.session import Session
 from entrepot.sql import names, quote, text
 from entrepot.vault.timeline import Timeline
@@ -20,7 +20,7 @@ _MONTH = timedelta(days=365.2425) / 12  # as the project file reads one
 def end_expired_holds(session: Session, journal: Journal) -> bool:
     """Add an erasure to the journal for each person whose hold has ended. Return True if the journal grew."""
     size, now = len(journal.content), session.workspace.now()
-    for kind in session.project.kinds.values():
+    for kind in session.project.subject_types.values():
         waiting = [s.hold for (name, _), s in journal.statuses.items() if s.hold and name == kind.name]
         if not waiting:
             continue
@@ -34,12 +34,12 @@ def end_expired_holds(session: Session, journal: Journal) -> bool:
             if free:
                 journal.add("erase", kind, free, before=session.ledger.last_delivery_time(now))
                 outcome = f"the legal hold has ended: {count(len(free), 'person', 'people')} erased"
-                record(session.workspace, "erase", kind.name, outcome)
+                log_request(session.workspace, "erase", kind.name, outcome)
                 session.workspace.progress.note(f"{kind.name}: {outcome}.")
     return len(journal.content) > size
 
 
-def exclude_held_people(search: Search, kind: Kind, holds: str) -> dict[str, list[str]]:
+def exclude_held_people(search: Search, kind: SubjectType, holds: str) -> dict[str, list[str]]:
     """Stop looking for the people in a table of holds. Return them, as the journal lists people."""
     everybody = search.people(kind)
     search.local.execute(
@@ -56,7 +56,7 @@ def find_first_end(search: Search, holds: str) -> datetime:
     return end
 
 
-def find_holds(search: Search, kind: Kind, now: datetime) -> str:
+def find_holds(search: Search, kind: SubjectType, now: datetime) -> str:
     """A local table of the sought people whom a legal hold keeps: `id`, `reason`, and `until` when."""
     selects = ["SELECT '' AS id, '' AS reason, now() AS until WHERE false", *_holds(search, kind)]
     return search.table(f"""
@@ -64,7 +64,7 @@ def find_holds(search: Search, kind: Kind, now: datetime) -> str:
         WHERE until > TIMESTAMPTZ {text(now.isoformat())} GROUP BY ALL""")
 
 
-def _holds(search: Search, kind: Kind) -> Iterator[str]:
+def _holds(search: Search, kind: SubjectType) -> Iterator[str]:
     for source in search.project.sources.values():
         if hold := source.legal_hold:
             for probe in search.probes(source):
@@ -89,7 +89,7 @@ def _versions(search: Search, source: Source, probe: Probe, start: str | None) -
     if not (keys := satellites.matching(search, source, probe)):
         return None
     with engine.transaction():
-        timeline = Timeline(engine.dialect, search.project, engine.receive("keys", f"FROM {keys}"))
+        timeline = Timeline(engine.dialect, search.project, engine.upload("keys", f"FROM {keys}"))
         return search.fetch(
             f"SELECT {names(columns)}, inscribed_from FROM ({timeline.versions(source.name, columns)}) AS v"
         )

@@ -18,8 +18,8 @@ from typing import Any, Literal
 from entrepot.atomic import write_atomically
 from entrepot.errors import ProjectError, WarehouseError
 from entrepot.ledger.state import JournalSeal
-from entrepot.project.people import Kind
-from entrepot.secrets import expand
+from entrepot.project.people import SubjectType
+from entrepot.secrets import expand_variables
 from entrepot.workspace import Workspace
 
 Action = Literal["erase", "expire", "readmit", "hold", "restrict", "lift"]
@@ -43,7 +43,7 @@ class SubjectStatus:
 class Journal:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        given = Path(expand(workspace.project.privacy.journal, secret=False))
+        given = Path(expand_variables(workspace.project.privacy.journal, secret=False))
         self.folder = workspace.folder / given.expanduser()
         self.file = self.folder / "journal.jsonl"
         self._spare_file = workspace.home("spare-secret")
@@ -108,10 +108,10 @@ class Journal:
         if self.content and (self.folder / "secret.new").exists():
             (self.folder / "secret.new").replace(self.folder / "secret")
 
-    def add(self, action: Action, kind: Kind, people: dict[str, list[str]], **facts: object) -> None:
+    def add(self, action: Action, kind: SubjectType, people: dict[str, list[str]], **facts: object) -> None:
         """Durable once it returns. `people` has each one's token, with those of the parts of their key."""
         entry = {"action": action, "at": self.workspace.now().isoformat(), "of": kind.names, **facts}
-        entry |= {"spelling": kind.spelling, "people": people}
+        entry |= {"spelling": kind.key_normalisation, "people": people}
         self._keep_spare(b"")
         self._write(self.content + json.dumps(entry, default=datetime.isoformat).encode() + b"\n")
 
@@ -200,17 +200,19 @@ class Journal:
             "under_legal_hold": sum(bool(standing.hold) for standing in people),
         }
 
-    def _kind(self, entry: Entry) -> Kind | None:
+    def _kind(self, entry: Entry) -> SubjectType | None:
         project, old = self.workspace.project, entry["of"][0]
         renamed = [project.privacy.renamed[name] for name in entry["of"] if name in project.privacy.renamed]
-        kind = next((k for n in renamed or entry["of"] for k in project.kinds.values() if n in k.names), None)
+        kind = next(
+            (k for n in renamed or entry["of"] for k in project.subject_types.values() if n in k.names), None
+        )
         if not renamed and kind is None:
             raise ProjectError(
                 f"The journal of erasures lists people of {old}, which no longer declares any. So that they "
                 f'stay gone, write under [privacy]: renamed = {{ "{old}" = "its new name" }}, '
                 'or "" if it is gone.'
             )
-        if not renamed and kind and kind.spelling != entry["spelling"]:
+        if not renamed and kind and kind.key_normalisation != entry["spelling"]:
             raise ProjectError(
                 f"The key of {old} is no longer read as it was when people were erased, so they might not be "
                 "recognised. Take the edit back; or, if their keys read the same as before, write under "

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from entrepot.extract.delivery import DELETED, MOVED, SEQUENCE
 from entrepot.privacy.journal import Action, Journal, SubjectStatus
-from entrepot.privacy.log import record
+from entrepot.privacy.log import log_request
 from entrepot.privacy.raw_edits import typed
 from entrepot.privacy.raw_files import RawBatchFile, list_raw_files
 from entrepot.privacy.search import Search, hashed, open_search
 from entrepot.project import Source
-from entrepot.project.people import Kind
+from entrepot.project.people import SubjectType
 from entrepot.session import Session
 from entrepot.sql import names, quote, text, union
 from entrepot.staging.raw import LINE
@@ -19,7 +19,7 @@ from entrepot.words import count
 _FURTHEST = 32  # changes of key that are followed from one
 
 
-def add_other_keys(session: Session, search: Search, kind: Kind) -> None:
+def add_other_keys(session: Session, search: Search, kind: SubjectType) -> None:
     """Also look for the other keys that a change log shows the sought people to have had."""
     logs = [source.name for source in session.project.shapes[kind.source.hub].sources if source.is_log]
     note = session.workspace.progress.note
@@ -41,7 +41,7 @@ def add_other_keys(session: Session, search: Search, kind: Kind) -> None:
 
 
 def extend_journal_to_new_keys(
-    session: Session, journal: Journal, kind: Kind, files: Sequence[RawBatchFile]
+    session: Session, journal: Journal, kind: SubjectType, files: Sequence[RawBatchFile]
 ) -> None:
     """Give the keys that these files show an erased or restricted person to have the same status."""
     with open_search(session, journal, by_token=True) as search:
@@ -64,7 +64,7 @@ def extend_journal_to_new_keys(
 
 
 def _copy_status(
-    session: Session, journal: Journal, kind: Kind, like: SubjectStatus, people: dict[str, list[str]]
+    session: Session, journal: Journal, kind: SubjectType, like: SubjectStatus, people: dict[str, list[str]]
 ) -> None:
     due: list[tuple[Action, str, dict[str, object]]] = [
         ("erase", "erased", {"before": session.ledger.last_delivery_time(session.workspace.now())}),
@@ -80,10 +80,10 @@ def _copy_status(
             journal.statuses.update({(kind.name, t): replace(like, parts=tuple(p)) for t, p in new.items()})
         else:
             journal.add(action, kind, new, **facts)
-            record(session.workspace, action, kind.name, "followed a change of key")
+            log_request(session.workspace, action, kind.name, "followed a change of key")
 
 
-def other_keys(search: Search, kind: Kind, copies: Sequence[RawBatchFile]) -> str | None:
+def other_keys(search: Search, kind: SubjectType, copies: Sequence[RawBatchFile]) -> str | None:
     """A local table of the keys that changes of key tie to those sought, if there may be any.
 
     Each has `_sought`, the id that led to it; `_since`, when that one became the person's, unless it was
@@ -136,7 +136,7 @@ def _events(search: Search, source: Source, copies: Sequence[RawBatchFile]) -> s
         FROM events AS e LEFT JOIN deletions AS d ON d._time = e._time AND d._place = e._place - 1""")
 
 
-def _followed(search: Search, kind: Kind, source: Source, events: str) -> str:
+def _followed(search: Search, kind: SubjectType, source: Source, events: str) -> str:
     in_order = "_place" if source.is_debezium else "_time, _place"
     key = ", ".join(f"{quote(own)} AS {quote(name)}" for own, name in zip(source.key, kind.key, strict=True))
     return "FROM " + search.table(f"""

@@ -9,17 +9,17 @@ import pyarrow as pa
 from entrepot.errors import UsageError
 from entrepot.privacy.minimiser import Minimiser
 from entrepot.privacy.search import Search
-from entrepot.project.people import Kind
+from entrepot.project.people import SubjectType
 from entrepot.sql import names, quote
-from entrepot.staging.fields import Field, inherited
-from entrepot.staging.typed import Typing
+from entrepot.staging.fields import Field, with_source_formats
+from entrepot.staging.typed import RowTyper
 from entrepot.workspace import Workspace
 
 Part = str | int | UUID | date
 Key = Part | Sequence[Part]
 
 
-def typed_keys(workspace: Workspace, search: Search, kind: Kind, keys: Sequence[Key]) -> str:
+def typed_keys(workspace: Workspace, search: Search, kind: SubjectType, keys: Sequence[Key]) -> str:
     """A local table of the keys, read as a delivery's would be. No message repeats one."""
     given = [_parts(kind, key, number) for number, key in enumerate(keys, start=1)]
     if not given:
@@ -31,12 +31,16 @@ def typed_keys(workspace: Workspace, search: Search, kind: Kind, keys: Sequence[
     source, minimiser = kind.source, Minimiser(workspace, kind.source)
     fields = [
         Field(
-            name, name, inherited(source, source.columns[name]), minimiser.pseudonym(name, part), needed=True
+            name,
+            name,
+            with_source_formats(source, source.columns[name]),
+            minimiser.pseudonym(name, part),
+            needed=True,
         )
         for name, part in zip(kind.key, columns, strict=True)
     ]
-    typing = Typing(search.local, texts, fields, ["_number"], origin="program")
-    typing.learn()
+    typing = RowTyper(search.local, texts, fields, ["_number"], origin="program")
+    typing.detect_formats()
     typed = search.table(f"SELECT _number, {names(kind.key)} FROM ({typing.select()})")
     for name in kind.key:
         unread = f"SELECT min(_number) FROM {typed} WHERE {quote(name)} IS NULL"
@@ -48,7 +52,7 @@ def typed_keys(workspace: Workspace, search: Search, kind: Kind, keys: Sequence[
     return typed
 
 
-def _parts(kind: Kind, key: Key, number: int) -> list[str]:
+def _parts(kind: SubjectType, key: Key, number: int) -> list[str]:
     if isinstance(key, str) or not isinstance(key, Sequence):
         key = str(key).split(",") if kind.key[1:] else [key]
     if len(key) != len(kind.key):

@@ -11,14 +11,14 @@ from entrepot.privacy.journal import Journal
 from entrepot.workspace import Workspace
 
 
-def record(
+def log_request(
     workspace: Workspace, action: str, about: str = "", outcome: str = "", *, always: bool = False
 ) -> None:
     """`about` is a declared name or a batch's number, never a user's text.
 
     Unless `always`, only a project with people keeps a log.
     """
-    if not (always or workspace.project.kinds):
+    if not (always or workspace.project.subject_types):
         return
     user = "unknown"
     with suppress(KeyError, OSError):  # a container's user may have no name
@@ -35,7 +35,7 @@ def record(
         log.write(json.dumps({**line, "outcome": outcome}).encode() + b"\n")
 
 
-def records(workspace: Workspace) -> list[dict[str, Any]]:
+def read_requests(workspace: Workspace) -> list[dict[str, Any]]:
     file, found = Journal(workspace).folder / "log.jsonl", []
     for line in file.read_bytes().splitlines() if file.exists() else []:
         try:

@@ -22,9 +22,14 @@ def masked_columns(project: Project, name: str) -> set[str]:
     shape, found = project.shapes[name], set()
     for source in project.shapes[shape.sources[0].hub].sources:  # what one source of a hub says holds for all
         own = {column for column, declared in source.columns.items() if declared.personal}
-        if reach := project.reaches.get(source.name):
-            own |= {column for tie in [reach.person, *reach.ties] if tie for column in tie.taken}
-            own |= {*reach.veiled, *(column for parent in reach.parents for column in parent.veiled)}
+        if reach := project.erasure_scopes.get(source.name):
+            own |= {
+                column for tie in [reach.person, *reach.person_keys] if tie for column in tie.erased_columns
+            }
+            own |= {
+                *reach.personal_key_columns,
+                *(column for parent in reach.parents for column in parent.personal_key_columns),
+            }
         renamed = dict(zip(source.key_columns, shape.key, strict=True))
         found |= {renamed.get(column, column) for column in own}
     return found

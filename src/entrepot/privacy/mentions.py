@@ -11,8 +11,8 @@ from entrepot.privacy.search import Search
 from entrepot.project import Column
 from entrepot.sql import quote, text, union
 from entrepot.staging.keys import hash_key
+from entrepot.staging.parsers import normalised_sql, sql_type
 from entrepot.staging.raw import LINE
-from entrepot.staging.readings import normalised, sql_type
 
 Traces = Callable[[], str | None]  # a local table of `trace`s: lower-case values that only they have
 
@@ -66,7 +66,7 @@ def _mentions(search: Search, copy: RawBatchFile, texts: str, traces: Traces) ->
 
 def _keys(search: Search, copy: RawBatchFile) -> dict[str, list[Column]]:
     """What a row of this file could name, each with the columns of its key."""
-    kinds = search.project.kinds
+    kinds = search.project.subject_types
     every = {name: [kind.source.columns[part] for part in kind.key] for name, kind in kinds.items()}
     if copy.source is None:
         return every
@@ -82,7 +82,9 @@ def _naming(search: Search, copy: RawBatchFile, words: str, among: str, key: lis
     parts = []
     for place, column in enumerate(key, start=1):
         value = (
-            normalised(column, "word") if column.kind == "text" else f"TRY_CAST(word AS {sql_type(column)})"
+            normalised_sql(column, "word")
+            if column.kind == "text"
+            else f"TRY_CAST(word AS {sql_type(column)})"
         )
         whole = "regexp_full_match(word, '-?\\d+')" if column.kind == "integer" else "true"
         parts.append(f"""

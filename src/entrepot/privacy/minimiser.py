@@ -10,14 +10,14 @@ import duckdb
 import pyarrow as pa
 
 from entrepot.extract.delivery import TEXT, Rows
-from entrepot.extract.files.headers import normal
+from entrepot.extract.files.headers import normalise_header
 from entrepot.privacy.hashing import keyed
 from entrepot.privacy.journal import Journal
 from entrepot.project import Source
-from entrepot.staging.fields import Field, inherited
-from entrepot.staging.headers import match_headers, steering_names
+from entrepot.staging.fields import Field, with_source_formats
+from entrepot.staging.headers import control_column_names, match_headers
+from entrepot.staging.parsers import cleaned_sql, normalised_sql
 from entrepot.staging.raw import RawFile, write_raw
-from entrepot.staging.readings import cleaned, normalised
 from entrepot.workspace import Workspace
 
 
@@ -51,7 +51,9 @@ class Minimiser:
         if not declared:  # its first row of values may have been taken for the header
             headers = [""] * len(headers)
         # A column that was not found may be there under another header.
-        astray = not declared or matching.unclear or any(name not in matching.found for name in self.columns)
+        astray = (
+            not declared or matching.ambiguous or any(name not in matching.found for name in self.columns)
+        )
         arrays = []
         for place, (header, values) in enumerate(zip(headers, chunk.values.columns, strict=True)):
             name = declared.get(place)
@@ -72,8 +74,9 @@ class Minimiser:
         """SQL for what a column stores of a delivered text."""
         if name not in self.columns:
             return value
-        column = inherited(self.source, self.source.columns[name])
-        return f"left({keyed(self.key, normalised(column, cleaned(Field(name, name, column, value))))}, 32)"
+        column = with_source_formats(self.source, self.source.columns[name])
+        normalised = normalised_sql(column, cleaned_sql(Field(name, name, column, value)))
+        return f"left({keyed(self.key, normalised)}, 32)"
 
     def _pseudonyms(self, local: duckdb.DuckDBPyConnection, name: str, values: pa.Array) -> pa.Array:
         local.register("delivered", pa.table({"given": values}))
@@ -83,9 +86,10 @@ class Minimiser:
 
 def _is_dropped(source: Source, header: str) -> bool:
     return any(
-        fnmatchcase(normal(header), "*".join(map(normal, pattern.split("*")))) for pattern in source.drop
+        fnmatchcase(normalise_header(header), "*".join(map(normalise_header, pattern.split("*"))))
+        for pattern in source.drop
     )
 
 
 def _is_steering(source: Source, header: str) -> bool:
-    return normal(header) in map(normal, steering_names(source))
+    return normalise_header(header) in map(normalise_header, control_column_names(source))

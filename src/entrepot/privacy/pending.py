@@ -79,7 +79,7 @@ def list_newly_restricted_rows(session: Session) -> None:
     """Add the rows of restricted people that were loaded since the last refresh to `audit.restricted`."""
     ledger = session.ledger
     if ledger.get(state.ANYONE_RESTRICTED) and (
-        lag := ledger.lag(RESTRICTED_CHECKPOINT, "", session.project.reaches)
+        lag := ledger.lag(RESTRICTED_CHECKPOINT, "", session.project.erasure_scopes)
     ):
         from entrepot.privacy.restriction import list_restricted_rows
 
@@ -90,7 +90,10 @@ def list_newly_restricted_rows(session: Session) -> None:
 
 def fingerprint_model(project: Project) -> str:
     """Return a fingerprint of the columns that erasure reaches, and of the rows that legal holds keep."""
-    reaches = [(n, r.person, r.ties, r.parents, r.personal, r.veiled) for n, r in project.reaches.items()]
+    reaches = [
+        (n, r.person, r.person_keys, r.parents, r.personal_values, r.personal_key_columns)
+        for n, r in project.erasure_scopes.items()
+    ]
     holds = [(name, source.legal_hold) for name, source in project.sources.items() if source.legal_hold]
-    keys = [kind.spelling for kind in project.kinds.values()]
+    keys = [kind.key_normalisation for kind in project.subject_types.values()]
     return fingerprint([reaches, holds, keys, project.privacy.renamed])

@@ -13,9 +13,9 @@ from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search, substitute
 from entrepot.project import Source
 from entrepot.sql import quote, text
-from entrepot.staging.fields import NOTHING
+from entrepot.staging.fields import NULL_TEXT
 from entrepot.staging.raw import LINE, RawFile, write_raw
-from entrepot.staging.rows import typing_of
+from entrepot.staging.rows import build_typer
 from entrepot.staging.stage import typed_rows
 
 _FEW = 100_000  # rows. In a larger batch, no one person is the only clue to its spelling.
@@ -86,7 +86,9 @@ def _has_trace(columns: list[str], traces: str) -> str:
 def _may_be_shifted(search: Search, copy: RawBatchFile) -> bool:
     """A batch that failed its checks may have had their values under the wrong headers."""
     batch = copy.batch
-    return bool(batch and batch.errors and not batch.loaded_at and batch.source in search.project.reaches)
+    return bool(
+        batch and batch.errors and not batch.loaded_at and batch.source in search.project.erasure_scopes
+    )
 
 
 def _unreadable(search: Search, copy: RawBatchFile) -> str | None:
@@ -94,7 +96,7 @@ def _unreadable(search: Search, copy: RawBatchFile) -> str | None:
     tests = [f"{PROBLEM} NOT NULL"] if PROBLEM in copy.raw.marks else []
     source, batch = copy.source, copy.batch
     sound = batch and batch.loaded_at and not batch.errors
-    if source and source.hub in search.project.kinds and copy.raw.header and not sound:
+    if source and source.hub in search.project.subject_types and copy.raw.header and not sound:
         keyless = " OR ".join(f"{quote(column)} IS NULL" for column in source.key)
         lines = search.table(f"SELECT {LINE} FROM {typed(search, copy, source)} WHERE {keyless}")
         tests += [f"{LINE} IN (FROM {lines})"] if search.size(lines) else []
@@ -106,8 +108,8 @@ def _is_astray(search: Search, copy: RawBatchFile) -> bool:
     if copy.source is None:
         return True
     matching, loaded = copy.reading[1], copy.batch and copy.batch.loaded_at
-    needed = search.columns(copy.source) if copy.source.name in search.project.reaches else []
-    return not loaded and bool(needed) and bool(matching.unclear or matching.lacking.keys() & set(needed))
+    needed = search.columns(copy.source) if copy.source.name in search.project.erasure_scopes else []
+    return not loaded and bool(needed) and bool(matching.ambiguous or matching.missing.keys() & set(needed))
 
 
 def typed(search: Search, copy: RawBatchFile, source: Source) -> str:
@@ -117,7 +119,7 @@ def typed(search: Search, copy: RawBatchFile, source: Source) -> str:
     at = f"TIMESTAMPTZ {text(copy.at.isoformat())}"
     return f"""(
         SELECT *, {f"coalesce({AT}, {at})" if AT in held else at} AS _time
-            {"" if ERASED in held else f", {NOTHING} AS {ERASED}"}
+            {"" if ERASED in held else f", {NULL_TEXT} AS {ERASED}"}
         FROM ({typed_rows(search.local, copy.job, columns)})
         {f"WHERE {PROBLEM} IS NULL" if PROBLEM in held else ""})"""
 
@@ -139,10 +141,10 @@ def rewrite(search: Search, edits: Edits) -> RawFile:
 def _spelling(search: Search, copy: RawBatchFile) -> dict[str, dict[str, str]]:
     """How each column proves to be spelled: the rows that go may be the only clue to it."""
     fields, matching = copy.reading
-    typing = typing_of(search.local, copy.job, fields, matching)
-    typing.learn()
-    readings = ((field.name, typing.readings[field.alias]) for field in fields)
-    return {name: dict([r.learned]) for name, r in readings if r.learned and not r.refusal}
+    typing = build_typer(search.local, copy.job, fields, matching)
+    typing.detect_formats()
+    readings = ((field.name, typing.parsers[field.alias]) for field in fields)
+    return {name: dict([r.detected]) for name, r in readings if r.detected and not r.refusal}
 
 
 def _edited(edits: Edits, table: pa.Table) -> Iterator[Rows]:

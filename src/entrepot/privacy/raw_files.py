@@ -8,11 +8,11 @@ from pathlib import Path
 from entrepot.ledger import Batch, state
 from entrepot.project import Source
 from entrepot.session import Session
-from entrepot.staging.fields import Field, fields_of
+from entrepot.staging.fields import Field, resolve_fields
 from entrepot.staging.headers import Matching
 from entrepot.staging.past_settings import rewind_source
 from entrepot.staging.raw import RawFile
-from entrepot.staging.staged import Staging
+from entrepot.staging.staged import StagingJob
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class RawBatchFile:
         )
 
     @property
-    def job(self) -> Staging:
+    def job(self) -> StagingJob:
         assert self.source
-        return Staging(self.source, self.raw, self.at, self.raw.about["kind"], self.raw.about["part"])
+        return StagingJob(self.source, self.raw, self.at, self.raw.about["kind"], self.raw.about["part"])
 
     @cached_property
     def reading(self) -> tuple[list[Field], Matching]:
-        return fields_of(self.job) if self.source else ([], Matching({}, (), {}, ()))
+        return resolve_fields(self.job) if self.source else ([], Matching({}, (), {}, ()))
 
     @property
     def undeclared(self) -> list[str]:

@@ -9,7 +9,7 @@ from entrepot.extract.files import inbox_path
 from entrepot.ledger import Ledger, state
 from entrepot.outputs.output import Output
 from entrepot.privacy.erasure_plan import ErasurePlan, Touch
-from entrepot.project.people import Kind
+from entrepot.project.people import SubjectType
 from entrepot.session import Session
 from entrepot.workspace import Workspace
 
@@ -38,7 +38,7 @@ class Receipt:
 def draft_receipt(
     session: Session,
     outputs: Sequence[Output],
-    kind: Kind,
+    kind: SubjectType,
     sweep: ErasurePlan,
     erased: int,
     held: int,
@@ -58,7 +58,9 @@ def draft_receipt(
                 files.append(_shown(workspace, path) if path else copy.name)
     unread = [
         batch.delivery
-        for batch in ledger.batches("raw IS NULL AND digest IS NOT NULL", source=tuple(project.reaches))
+        for batch in ledger.batches(
+            "raw IS NULL AND digest IS NOT NULL", source=tuple(project.erasure_scopes)
+        )
         if (path := inbox_path(workspace, project.sources[batch.source], batch.delivery)) and path.exists()
     ]
     beyond = [

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import get_args
 
-from entrepot.marts.lineage import lineage
+from entrepot.marts.lineage import trace_lineage
 from entrepot.privacy.journal import Journal
 from entrepot.project import Project, Source
 from entrepot.project.privacy import Basis, Exemption
@@ -72,7 +72,7 @@ class Register:
     assessment: list[str]  # signs that an impact assessment (Article 35) is due
 
 
-def register(workspace: Workspace, people: int = 0) -> Register:
+def build_register(workspace: Workspace, people: int = 0) -> Register:
     """`people` is how many the warehouse holds, where that is known."""
     project, found = workspace.project, activities(workspace.project)
     return Register(
@@ -89,12 +89,12 @@ def register(workspace: Workspace, people: int = 0) -> Register:
 
 def activities(project: Project) -> list[Activity]:
     copied = _copies(project)
-    return [_activity(project, project.sources[name], copied) for name in project.reaches]
+    return [_activity(project, project.sources[name], copied) for name in project.erasure_scopes]
 
 
 def _activity(project: Project, source: Source, copied: dict[tuple[str, str], list[str]]) -> Activity:
-    reach = project.reaches[source.name]
-    naming = {column for tie in [reach.person, *reach.ties] if tie for column in tie.taken}
+    reach = project.erasure_scopes[source.name]
+    naming = {column for tie in [reach.person, *reach.person_keys] if tie for column in tie.erased_columns}
     data = [
         Datum(
             name,
@@ -128,8 +128,8 @@ def _letter(choice: str, choices: object) -> str:
 
 
 def _kinds(project: Project, name: str, passed: set[str]) -> set[str]:
-    reach, passed = project.reaches[name], passed | {name}
-    found = {tie.kind for tie in [reach.person, *reach.ties] if tie}
+    reach, passed = project.erasure_scopes[name], passed | {name}
+    found = {tie.subject_type for tie in [reach.person, *reach.person_keys] if tie}
     for hub in {project.sources[name].hub, *(parent.hub for parent in reach.parents)}:
         for member in project.shapes[hub].sources:
             found |= _kinds(project, member.name, passed) if member.name not in passed else set()
@@ -147,7 +147,7 @@ def _stored(project: Project, source: Source, column: str) -> Iterator[str]:
 def _copies(project: Project) -> dict[tuple[str, str], list[str]]:
     """Where each column of a source goes from the vault."""
     found: dict[tuple[str, str], list[str]] = {}
-    for traced in (traced for traced in lineage(project) if traced.copied):
+    for traced in (traced for traced in trace_lineage(project) if traced.copied):
         relation = traced.relation.removeprefix("mart.")
         places = [
             f"{traced.relation}.{traced.column}"
@@ -179,7 +179,7 @@ def _releases(project: Project, relation: str, column: str) -> list[str]:
 
 def _retention(project: Project, source: Source) -> Iterator[str]:
     for kind in sorted(_kinds(project, source.name, set())):
-        if period := project.inactivity(project.kinds[kind]):
+        if period := project.inactive_period(project.subject_types[kind]):
             yield f"people of {kind}: {_spelled(period)} after their last activity"
     if source.retention.versions:
         yield f"past versions: {_spelled(source.retention.versions)}"
@@ -204,14 +204,14 @@ def _measures(project: Project) -> Iterator[str]:
     sources = project.sources.values()
     if hashed := [f"{s.name}.{n}" for s in sources for n, c in s.columns.items() if c.pseudonymise]:
         yield f"Pseudonymised with a keyed hash before they are stored: {', '.join(hashed)}."
-    if project.kinds:
+    if project.subject_types:
         yield "Requests, and commands that show personal values, are logged."
         yield "Erasures are kept in a journal of keyed hashes, outside the warehouse."
 
 
 def _gaps(workspace: Workspace, found: list[Activity]) -> Iterator[str]:
     project = workspace.project
-    if not project.kinds:
+    if not project.subject_types:
         yield "No source declares people (subject = true). If any holds personal data, this record misses it."
         return
     if not project.privacy.controller:
@@ -228,8 +228,8 @@ def _gaps(workspace: Workspace, found: list[Activity]) -> Iterator[str]:
             yield f"{source.name} keeps raw batches longer than past versions, which they hold too."
         if source.subject and not any(datum.nature != "identifier" for datum in activity.data):
             yield f"{source.name} marks no column as personal, though its keys are people."
-    for kind in project.kinds.values():
-        if not project.inactivity(kind):
+    for kind in project.subject_types.values():
+        if not project.inactive_period(kind):
             yield f"The people of {kind.name} are kept for ever: set retention.inactive there."
     if not project.privacy.encryption_key:
         yield "Raw batches and backups are not encrypted: set encryption_key under [privacy]."
@@ -243,15 +243,15 @@ def _signs(project: Project, people: int) -> Iterator[str]:
             yield f"{source.name} holds special categories ({', '.join(special)}): see Article 35(3)(b)."
     if people >= _LARGE:
         yield f"The scale is large: the warehouse holds {people:,} people."
-    for kind in project.kinds:
-        about = [name for name in project.reaches if kind in _kinds(project, name, set())]
+    for kind in project.subject_types:
+        about = [name for name in project.erasure_scopes if kind in _kinds(project, name, set())]
         if about[1:]:
             yield f"Data sets on the people of {kind} are matched or combined: {', '.join(about)}."
-    for name in project.reaches:
+    for name in project.erasure_scopes:
         if project.sources[name].is_log:
             yield f"{name} records every change as it happens, which may amount to systematic monitoring."
     natures = {(a.source, d.column) for a in activities(project) for d in a.data if d.nature != "identifier"}
     if rules := sorted(
-        {r for traced in lineage(project) if natures & set(traced.sources) for r in traced.rules}
+        {r for traced in trace_lineage(project) if natures & set(traced.sources) for r in traced.rules}
     ):
         yield f"Rules compute on personal data ({', '.join(rules)}); see whether they score people."

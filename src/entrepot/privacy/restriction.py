@@ -29,14 +29,12 @@ def _list_rows(search: Search, since: datetime | None) -> None:
     for source in project.sources.values():
         for probe in search.probes(source):
             where = [f"s.loaded_at > {engine.dialect.literal(since)}"] if since else []
-            if source.hub in project.kinds and probe.flag != "_gone":
+            if source.hub in project.subject_types and probe.flag != "_gone":
                 continue  # another person, who only refers to them
             if probe.flag != "_gone" and probe.among in project.shapes:
                 where.append(_is_inferred(search, probe))  # else, listing the person is enough
             if keys := satellites.matching(search, source, probe, " AND ".join(where) or "TRUE"):
-                found = engine.receive(
-                    "listed", f"SELECT {text(source.name)} AS source, hash_key FROM {keys}"
-                )
+                found = engine.upload("listed", f"SELECT {text(source.name)} AS source, hash_key FROM {keys}")
                 engine.delete(table, found, ["source", "hash_key"])
                 engine.append(table, ["source", "hash_key"], f"SELECT source, hash_key FROM {found}")
 

@@ -11,7 +11,7 @@ from entrepot.ledger.batches import NEEDS_A_PERSON
 from entrepot.outputs.output import Output
 from entrepot.privacy.pending import mark_unfinished, open_journal
 from entrepot.project import Project, Source
-from entrepot.project.people import Kind
+from entrepot.project.people import SubjectType
 from entrepot.session import Session
 from entrepot.vault.statements import Statements
 from entrepot.words import count
@@ -26,8 +26,8 @@ def apply_retention(session: Session, outputs: Sequence[Output]) -> list[str]:
         if source.retention.raw:
             done += _raw(session, source, source.retention.raw)
     done += _undeclared(session)
-    for kind in project.kinds.values():
-        if period := project.inactivity(kind):
+    for kind in project.subject_types.values():
+        if period := project.inactive_period(kind):
             done += _inactive(session, outputs, kind, period)
     for source in project.sources.values():
         if source.retention.versions:
@@ -36,7 +36,7 @@ def apply_retention(session: Session, outputs: Sequence[Output]) -> list[str]:
     return [f"Retention {verb} {what}." for what in done]
 
 
-def notes(session: Session) -> list[str]:
+def describe_retention(session: Session) -> list[str]:
     """For `status`: when undeclared columns expire next, and how far back history goes."""
     found, project = [], session.project
     for name, source in project.sources.items():
@@ -51,22 +51,22 @@ def notes(session: Session) -> list[str]:
                     f"The undeclared columns of {name} expire from {day} on, starting with {kept[0].label}. "
                     "Declare those that you need before then."
                 )
-        if since := horizon(session, name):
+        if since := get_horizon(session, name):
             found.append(
                 f"The history of {name} is complete from {_day(project, since)}; older versions have expired."
             )
     return found
 
 
-def horizon(session: Session, source: str) -> datetime | None:
+def get_horizon(session: Session, source: str) -> datetime | None:
     """Versions that had ended by then are gone, so answers about earlier times are incomplete."""
     noted = session.ledger.get(state.HISTORY_HORIZON[source])
     return datetime.fromisoformat(noted) if noted else None
 
 
-def require_undo(session: Session, batch: Batch) -> None:
+def require_undoable(session: Session, batch: Batch) -> None:
     """Undoing a batch brings back what held before it, so that must still be there."""
-    if limit := horizon(session, batch.source):
+    if limit := get_horizon(session, batch.source):
         load = session.ledger.loads(batch=batch.batch)[-1]
         noted = Statements(session.engine.dialect, session.project.sources[batch.source], load.part).noted(
             f"_load = {load.load}"
@@ -186,7 +186,7 @@ def _versions(session: Session, source: Source, period: timedelta) -> Iterator[s
                 session.ledger.invalidate(source.name)
                 session.ledger.put(
                     state.HISTORY_HORIZON[source.name],
-                    max(limit, horizon(session, source.name) or limit).isoformat(),
+                    max(limit, get_horizon(session, source.name) or limit).isoformat(),
                 )
                 mark_unfinished(session.ledger, scrub=True)
             session.ledger.put(state.RETENTION_APPLIED[rule], _stamp(session, [source.name], period))
@@ -195,8 +195,10 @@ def _versions(session: Session, source: Source, period: timedelta) -> Iterator[s
         yield f"{count(rows, 'row')} of versions of {source.name} that had ended by {day}"
 
 
-def _inactive(session: Session, outputs: Sequence[Output], kind: Kind, period: timedelta) -> Iterator[str]:
-    project, rule, sources = session.project, f"people of {kind.name}", list(session.project.reaches)
+def _inactive(
+    session: Session, outputs: Sequence[Output], kind: SubjectType, period: timedelta
+) -> Iterator[str]:
+    project, rule, sources = session.project, f"people of {kind.name}", list(session.project.erasure_scopes)
     if session.ledger.get(state.RETENTION_APPLIED[rule]) == _stamp(session, sources, period):
         return
     from entrepot.privacy.rights import expire_inactive_people

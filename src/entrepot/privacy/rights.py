@@ -14,12 +14,12 @@ from entrepot.privacy.erasure_plan import ErasurePlan
 from entrepot.privacy.journal import SubjectStatus
 from entrepot.privacy.key_changes import add_other_keys
 from entrepot.privacy.keys import Key, typed_keys
-from entrepot.privacy.log import record
+from entrepot.privacy.log import log_request
 from entrepot.privacy.pending import open_journal
 from entrepot.privacy.raw_files import list_raw_files
 from entrepot.privacy.receipt import Hold, Receipt, draft_receipt
 from entrepot.privacy.search import Search, open_search
-from entrepot.project.people import Kind
+from entrepot.project.people import SubjectType
 from entrepot.session import Session
 from entrepot.words import count
 
@@ -29,7 +29,7 @@ StatusChange = Literal["restrict", "lift", "readmit"]
 def erase_people(
     session: Session,
     outputs: Sequence[Output],
-    kind: Kind,
+    kind: SubjectType,
     keys: Sequence[Key],
     confirm: Callable[[Receipt], bool],
 ) -> Receipt:
@@ -54,14 +54,16 @@ def erase_people(
         if free:
             search.journal.add("erase", kind, free, before=session.ledger.last_delivery_time(workspace.now()))
         outcomes = [(len(free), "erased"), (len(held), "restricted under a legal hold")]
-        record(
+        log_request(
             workspace, "erase", kind.name, ", ".join(f"{_count_people(n)} {how}" for n, how in outcomes if n)
         )
         erasure.apply_plan(session, plan, outputs, scrub=bool(free))
     return replace(receipt, done_at=workspace.now().astimezone(session.project.zone))
 
 
-def expire_inactive_people(session: Session, outputs: Sequence[Output], kind: Kind, limit: datetime) -> int:
+def expire_inactive_people(
+    session: Session, outputs: Sequence[Output], kind: SubjectType, limit: datetime
+) -> int:
     """Erase the data of people inactive since `limit`, unless restricted or held.
 
     Return how many they are.
@@ -77,12 +79,12 @@ def expire_inactive_people(session: Session, outputs: Sequence[Output], kind: Ki
         if (expired := search.people(kind)) and not session.dry_run:
             plan = ErasurePlan(search, list_raw_files(session))
             journal.add("expire", kind, expired, before=limit)
-            record(session.workspace, "retention", kind.name, f"{_count_people(len(expired))} erased")
+            log_request(session.workspace, "retention", kind.name, f"{_count_people(len(expired))} erased")
             erasure.apply_plan(session, plan, outputs)
     return len(expired)
 
 
-def change_status(session: Session, action: StatusChange, kind: Kind, keys: Sequence[Key]) -> int:
+def change_status(session: Session, action: StatusChange, kind: SubjectType, keys: Sequence[Key]) -> int:
     """Restrict, unrestrict or readmit people. Return how many it changed. The outputs are still to follow."""
     with _search_for(session, kind, keys) as (search, _):
         journal, asked, concerned = search.journal, search.people(kind), {}
@@ -100,7 +102,7 @@ def change_status(session: Session, action: StatusChange, kind: Kind, keys: Sequ
             }
             if applies[action]:
                 concerned[token] = parts
-        record(
+        log_request(
             session.workspace,
             action,
             kind.name,
@@ -113,16 +115,16 @@ def change_status(session: Session, action: StatusChange, kind: Kind, keys: Sequ
     return len(concerned)
 
 
-def collect_subject_data(session: Session, kind: Kind, key: Key) -> Dossier:
+def collect_subject_data(session: Session, kind: SubjectType, key: Key) -> Dossier:
     """Return all that is stored about one person."""
     with _search_for(session, kind, [key]) as (search, _):
         found = dossier(session.ledger, kind, ErasurePlan(search, list_raw_files(session)))
-    record(session.workspace, "subject", kind.name, f"{count(len(found.records), 'record')} shown")
+    log_request(session.workspace, "subject", kind.name, f"{count(len(found.records), 'record')} shown")
     return found
 
 
 @contextmanager
-def _search_for(session: Session, kind: Kind, keys: Sequence[Key]) -> Iterator[tuple[Search, str]]:
+def _search_for(session: Session, kind: SubjectType, keys: Sequence[Key]) -> Iterator[tuple[Search, str]]:
     """Yield a search for these people, and the local table of their typed keys."""
     with open_search(session, open_journal(session.workspace, session.ledger), by_token=False) as search:
         typed = typed_keys(session.workspace, search, kind, keys)

@@ -26,11 +26,11 @@ def matching(search: Search, source: Source, probe: Probe, where: str = "TRUE") 
     rows = f"{satellite.table(engine.dialect)} AS s"
     with engine.transaction():
         stated = f"SELECT DISTINCT {names(probe.columns)} FROM {rows} WHERE {where}"
-        given = search.at_hand(probe) or engine.fetch("given", stated)
+        given = search.at_hand(probe) or engine.download("given", stated)
         hits = search.hits(source, probe, given)
         if not search.size(hits):
             return None
-        wanted = engine.receive("hits", f"SELECT {names(probe.columns)} FROM {hits}")
+        wanted = engine.upload("hits", f"SELECT {names(probe.columns)} FROM {hits}")
         return search.fetch(
             f"SELECT DISTINCT s.hash_key FROM {rows} JOIN {wanted} AS w ON {equal(probe.columns, 'w', 's')}"
         )
@@ -62,7 +62,7 @@ def rows_of(search: Search, source: Source, keys: str) -> str:
     """A local table of the rows of these keys, as if the source had one satellite."""
     engine, every = search.engine, satellites(source)
     with engine.transaction():
-        among = f"hash_key IN (SELECT hash_key FROM {engine.receive('keys', f'FROM {keys}')})"
+        among = f"hash_key IN (SELECT hash_key FROM {engine.upload('keys', f'FROM {keys}')})"
         tables = [
             search.fetch(f"SELECT {names(s.columns)} FROM {s.table(engine.dialect)} WHERE {among}")
             for s in every
@@ -166,14 +166,14 @@ def erase(search: Search, held: Held) -> str | None:
 def tracking(search: Search, source: Source, keys: str) -> str:
     engine = search.engine
     table = tracking_table(engine.dialect, source)
-    among = f"hash_key IN (SELECT hash_key FROM {engine.receive('keys', f'FROM {keys}')})"
+    among = f"hash_key IN (SELECT hash_key FROM {engine.upload('keys', f'FROM {keys}')})"
     return search.fetch(f"SELECT {names(TRACKING_COLUMNS)} FROM {table} WHERE {among}")
 
 
 def replace(search: Search, source: Source, keys: str, rows: str, tracked: str) -> None:
     """Put local rows in the place of all that the satellites and their tracking hold of some keys."""
     engine = search.engine
-    gone = engine.receive("keys", f"FROM {keys}")
+    gone = engine.upload("keys", f"FROM {keys}")
     tables = {
         s.table(engine.dialect): (
             f"(SELECT * REPLACE (false AS _first, false AS _in_order) FROM {rows})",
@@ -185,5 +185,5 @@ def replace(search: Search, source: Source, keys: str, rows: str, tracked: str) 
     for table, (kept, columns) in tables.items():
         engine.delete(table, gone, ["hash_key"])
         if search.size(kept):
-            new = engine.receive("kept", f"SELECT {names(columns)} FROM {kept}")
+            new = engine.upload("kept", f"SELECT {names(columns)} FROM {kept}")
             engine.append(table, list(columns), f"SELECT {names(columns)} FROM {new}")

@@ -28,10 +28,10 @@ def _remove_erased_people(session: Session, journal: Journal, batches: Sequence[
     files = [
         RawBatchFile(session.raw.open_file(incoming / batch.raw), project.sources[batch.source], batch)
         for batch in batches
-        if batch.raw and batch.source in project.reaches
+        if batch.raw and batch.source in project.erasure_scopes
     ]
     if any(MOVED in file.raw.marks for file in files):
-        for kind in project.kinds.values():
+        for kind in project.subject_types.values():
             extend_journal_to_new_keys(session, journal, kind, files)
     if not files or not any(status.erased or status.before for status in journal.statuses.values()):
         return list(batches)

@@ -13,7 +13,7 @@ from entrepot.engines import Engine
 from entrepot.privacy.hashing import stand_in, token
 from entrepot.privacy.journal import Journal, SubjectStatus
 from entrepot.project import Project, Source
-from entrepot.project.people import Kind, Tie
+from entrepot.project.people import PersonKey, SubjectType
 from entrepot.session import Session
 from entrepot.sql import equal, names, quote, text, union
 from entrepot.staging.keys import hash_key
@@ -59,7 +59,7 @@ class Search:
     def fetch(self, select: str) -> str:
         """A result of the warehouse, kept past the transaction."""
         with self.engine.transaction():
-            return self.table(f"FROM {self.engine.fetch('privacy', select)}")
+            return self.table(f"FROM {self.engine.download('privacy', select)}")
 
     def size(self, rows: str) -> int:
         return int(self.local.execute(f"SELECT count(*) FROM {rows}").fetchall()[0][0])
@@ -76,7 +76,7 @@ class Search:
 
     # Who
 
-    def add_keys(self, kind: Kind, keys: str, before: datetime | None = None) -> None:
+    def add_keys(self, kind: SubjectType, keys: str, before: datetime | None = None) -> None:
         """The people of a local relation of typed keys."""
         parts = [hashed(kind.source, [part]) for part in kind.key] if kind.key[1:] else []
         self._typed.setdefault(kind.name, []).append(f"SELECT {names(kind.key)} FROM {keys}")
@@ -117,7 +117,7 @@ class Search:
             listed = "id" if self.by_token else self.token("id")
             self.local.execute(f"DELETE FROM {self.sought} WHERE {listed} IN (SELECT unnest(?))", [spared])
 
-    def people(self, kind: Kind) -> dict[str, list[str]]:
+    def people(self, kind: SubjectType) -> dict[str, list[str]]:
         """As the journal lists them."""
         as_token = (lambda id_: id_) if self.by_token else self.token
         return dict(
@@ -150,14 +150,14 @@ class Search:
     def remember(self) -> list[str]:
         """Keep those keys for later deliveries, in a transaction. Gives the hubs that gained some."""
         engine, table = self.engine, self.engine.dialect.table("audit", EMPTIED)
-        people = ", ".join(map(text, ["", *self.project.kinds]))
+        people = ", ".join(map(text, ["", *self.project.subject_types]))
         rows = f"{self.sought} WHERE NOT known AND among NOT IN ({people})"
         hubs = [hub for (hub,) in self.local.execute(f"SELECT DISTINCT among FROM {rows}").fetchall()]
         if hubs:
             if ("audit", EMPTIED) not in engine.relations():
                 engine.create_table("audit", EMPTIED, {"hub": "text", "token": "text"})
             kept = "id" if self.by_token else self.token("id")
-            new = engine.receive("emptied", f"SELECT among AS hub, {kept} AS token FROM {rows}")
+            new = engine.upload("emptied", f"SELECT among AS hub, {kept} AS token FROM {rows}")
             engine.delete(table, new, ["hub", "token"])
             engine.append(table, ["hub", "token"], f"SELECT hub, token FROM {new}")
         return hubs
@@ -170,23 +170,29 @@ class Search:
         return [probe for probe in self._probes(source) if (probe.among,) in present]
 
     def _probes(self, source: Source) -> Iterator[Probe]:
-        if (reach := self.project.reaches.get(source.name)) is None:
+        if (reach := self.project.erasure_scopes.get(source.name)) is None:
             return
         if reach.person:
-            yield Probe("_gone", reach.person.columns, reach.person.kind)
-        for number, tie in enumerate(reach.ties):
-            yield Probe(f"_tie{number}", tie.columns, tie.kind)
+            yield Probe("_gone", reach.person.columns, reach.person.subject_type)
+        for number, tie in enumerate(reach.person_keys):
+            yield Probe(f"_tie{number}", tie.columns, tie.subject_type)
         for number, parent in enumerate(reach.parents):
             yield Probe(f"_parent{number}", parent.columns, parent.hub)
-        if reach.remembered:
+        if reach.tracks_erased_keys:
             yield Probe(
-                "_ever", source.key_columns, source.hub, "true" if reach.veiled else self._adrift(source)
+                "_ever",
+                source.key_columns,
+                source.hub,
+                "true" if reach.personal_key_columns else self._adrift(source),
             )
 
     def _adrift(self, source: Source) -> str:
         """True in a row that names nobody whom it could be about."""
-        reach = self.project.reaches[source.name]
-        links = [*(t.columns for t in reach.ties if t.owns), *(p.columns for p in reach.parents if p.owns)]
+        reach = self.project.erasure_scopes[source.name]
+        links = [
+            *(t.columns for t in reach.person_keys if t.is_about_person),
+            *(p.columns for p in reach.parents if p.is_about_person),
+        ]
         return (
             " AND ".join(f"({' OR '.join(f'{quote(c)} IS NULL' for c in link)})" for link in links) or "true"
         )
@@ -217,7 +223,7 @@ class Search:
         columns that it loses), `_marked` (its new `_erased`), `_changed`, and the `substitute` of each column
         that cannot be emptied.
         """
-        reach = self.project.reaches[source.name]
+        reach = self.project.erasure_scopes[source.name]
         flags = {probe.flag: "false" for probe in self._probes(source)} | {"_gone": "false", "_ever": "false"}
         joins = []
         for probe in self.probes(source):
@@ -234,19 +240,21 @@ class Search:
         found = " OR ".join([*flags.values(), *(["r._erased NOT NULL"] if recalling else [])])
 
         owners = [f"(_ever AND {self._adrift(source)})"]
-        owners += [f"_parent{n}" for n, parent in enumerate(reach.parents) if parent.owns]
-        loses: dict[str, list[str]] = {column: ["_owned"] for column in reach.personal}
-        for number, tie in enumerate(reach.ties):
+        owners += [f"_parent{n}" for n, parent in enumerate(reach.parents) if parent.is_about_person]
+        loses: dict[str, list[str]] = {column: ["_owned"] for column in reach.personal_values}
+        for number, tie in enumerate(reach.person_keys):
             for column in _taken_at_once(source, tie):
                 loses.setdefault(column, []).append(f"_tie{number}")
-            if tie.owns:
+            if tie.is_about_person:
                 owners.append(f"_tie{number}")
                 if recalling:  # an earlier erasure's, which a newly declared column must follow
-                    owners += [f"contains(_erased, {text(f',{c},')}) IS TRUE" for c in tie.taken[-1:]]
+                    owners += [
+                        f"contains(_erased, {text(f',{c},')}) IS TRUE" for c in tie.erased_columns[-1:]
+                    ]
         for number, parent in enumerate(reach.parents):
-            for column in parent.veiled:
+            for column in parent.personal_key_columns:
                 loses.setdefault(column, []).append(f"_parent{number}")
-        for column in reach.veiled:
+        for column in reach.personal_key_columns:
             loses.setdefault(column, []).append("_ever")
         lost = [f"CASE WHEN {' OR '.join(when)} THEN {text(column)} END" for column, when in loses.items()]
         key = self.journal.key("stand-ins")
@@ -256,7 +264,7 @@ class Search:
             for c in self.substituted(source)
         )
         listed = "list_filter(string_split(coalesce(_erased, ''), ',') || _lost, lambda c: c <> '')"
-        named = " OR ".join(["_gone", *(f"_tie{number}" for number in range(len(reach.ties)))])
+        named = " OR ".join(["_gone", *(f"_tie{number}" for number in range(len(reach.person_keys)))])
         return self.table(f"""
             WITH found AS (
                 SELECT r.*, {", ".join(f"{sql} AS {flag}" for flag, sql in flags.items())}
@@ -278,9 +286,11 @@ class Search:
 
     def substituted(self, source: Source) -> list[str]:
         """The columns that get a stand-in where others are emptied."""
-        reach = self.project.reaches[source.name]
-        taken = {c for tie in reach.ties for c in tie.taken} | {c for p in reach.parents for c in p.veiled}
-        return sorted((taken | {*reach.veiled}) & reach.linking)
+        reach = self.project.erasure_scopes[source.name]
+        taken = {c for tie in reach.person_keys for c in tie.erased_columns} | {
+            c for p in reach.parents for c in p.personal_key_columns
+        }
+        return sorted((taken | {*reach.personal_key_columns}) & reach.join_columns)
 
 
 def open_search(session: Session, journal: Journal, *, by_token: bool) -> closing[Search]:
@@ -295,7 +305,7 @@ def hashed(source: Source, columns: Sequence[str], table: str = "") -> str:
     return hash_key([names([c], table) for c in columns], [source.columns[c].type for c in columns])
 
 
-def _taken_at_once(source: Source, tie: Tie) -> list[str]:
+def _taken_at_once(source: Source, tie: PersonKey) -> list[str]:
     """A part of the row's own key must change in all its versions, so it waits for `_ever`."""
     whole = set(tie.columns) <= set(source.key_columns)
-    return [column for column in tie.taken if whole or column not in source.key_columns]
+    return [column for column in tie.erased_columns if whole or column not in source.key_columns]

@@ -44,7 +44,7 @@ def apply_storage_rules(session: Session) -> None:
     journal = open_journal(session.workspace, ledger)
     if session.dry_run:
         return
-    if project.kinds:
+    if project.subject_types:
         journal.start()
         if not ledger.get(state.JOURNAL_APPLIED):  # so that even the oldest backup knows that there is one
             with session.transaction():

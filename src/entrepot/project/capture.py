@@ -1,19 +1,18 @@
 """Settings of change data capture: sources that read a database's change log or Debezium events."""
 
-from typing import TYPE_CHECKING, Annotated, Literal, Self, cast
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from entrepot.project.settings import Mistake, Settings, require_choice
-
-if TYPE_CHECKING:
-    from entrepot.project.sources import Source
+from entrepot.project.file_settings import FileSettings
+from entrepot.project.remote import RemoteSettings
+from entrepot.project.settings import SettingError
 
 Scale = Annotated[int, Field(strict=True, ge=0, le=1000)]
 Encoding = Scale | Literal["plain", "days", "milliseconds", "microseconds", "nanoseconds"]
 
 
-class CaptureSettings(Settings):
+class CaptureSettings(FileSettings, RemoteSettings):
     """The settings of a source that is a change log."""
 
     capture: bool = False
@@ -31,7 +30,7 @@ class CaptureSettings(Settings):
 
     @property
     def is_debezium(self) -> bool:
-        return bool(self.kafka) or cast("Source", self).format == "debezium"
+        return bool(self.kafka) or self.format == "debezium"
 
     @property
     def is_log(self) -> bool:
@@ -40,9 +39,8 @@ class CaptureSettings(Settings):
 
     @model_validator(mode="after")
     def _check_capture_settings(self) -> Self:
-        source = cast("Source", self)
         for setting, applies, needed in (
-            ("capture", source.database and source.table, "database and table"),
+            ("capture", self.database and self.table, "database and table"),
             ("slot", self.capture, "capture = true"),
             ("topic", self.kafka, "kafka"),
             ("kafka_options", self.kafka, "kafka"),
@@ -50,20 +48,11 @@ class CaptureSettings(Settings):
             ("encoded", self.is_debezium, 'kafka or format = "debezium"'),
         ):
             if getattr(self, setting) and not applies:
-                raise Mistake(setting, problem=f"It needs {needed}. Add that, or remove {setting}.")
+                raise SettingError(setting, problem=f"It needs {needed}. Add that, or remove {setting}.")
         if not self.is_log:
             return self
-        if source.delivery != "changes":
-            raise Mistake("delivery", problem='A change log delivers changes. Set delivery = "changes".')
-        if self.kafka and source.format not in (None, "debezium"):
-            raise Mistake("format", problem='From Kafka, only "debezium" is read. Remove format.')
-        if source.format == "debezium" and not (source.files or self.kafka):
-            raise Mistake("format", problem="Debezium events come from files or kafka. Remove format.")
-        for setting in ("inscribed_at", "sequence", "deleted", "cursor", "records"):
-            if getattr(source, setting):
-                raise Mistake(
-                    setting, problem=f"The log itself says what changed, and when. Remove {setting}."
-                )
-        for column in self.encoded:
-            require_choice(column, source.columns, "a declared column", "encoded", column)
+        if self.kafka and self.format not in (None, "debezium"):
+            raise SettingError("format", problem='From Kafka, only "debezium" is read. Remove format.')
+        if self.format == "debezium" and not (self.files or self.kafka):
+            raise SettingError("format", problem="Debezium events come from files or kafka. Remove format.")
         return self

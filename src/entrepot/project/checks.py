@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from entrepot.project.settings import Duration, Mistake, Name, Settings, Strings, require_choice
+from entrepot.project.settings import Duration, Name, SettingError, Settings, Strings, require_choice
 
 Severity = Literal["error", "warning"]
 
@@ -60,7 +60,7 @@ class CheckSettings(WarnSettings):
     def _check_delivery_checks(self) -> Self:
         self._check_warn(("unique", "min_rows", "max_rows", "freshness"))
         if self.max_rows is not None and (self.min_rows or 0) > self.max_rows:
-            raise Mistake("min_rows", problem="It is above max_rows. Correct one of them.")
+            raise SettingError("min_rows", problem="It is above max_rows. Correct one of them.")
         for columns in self.unique:
             for column in columns or [""]:
                 require_choice(column, getattr(self, "stored_columns", ()), "a declared column", "unique")

@@ -9,22 +9,22 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, mod
 
 from entrepot.project.checks import WarnSettings
 from entrepot.project.privacy import ColumnPrivacy
-from entrepot.project.settings import Mistake, Share, Strings, nearest
-from entrepot.project.spelling import Spelling
+from entrepot.project.settings import SettingError, Share, Strings, suggest_choice
+from entrepot.project.value_formats import ValueFormats
 
 TYPES = ("text", "integer", "decimal(12,2)", "float", "boolean", "date", "timestamp", "json")
-NUMBERS = ("integer", "decimal", "float")
-MOMENTS = ("date", "timestamp")
+NUMBER_TYPES = ("integer", "decimal", "float")
+TIME_TYPES = ("date", "timestamp")
 Orphans = Literal["infer", "wait", "reject"]
 Value = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 
 _TYPES_BY_SETTING = {
     **dict.fromkeys(("case", "pad", "pattern", "min_length", "max_length"), ("text",)),
-    **dict.fromkeys(("min", "max"), NUMBERS + MOMENTS),
-    **dict.fromkeys(("date_format", "date_order", "century_from"), MOMENTS),
-    "decimal_mark": NUMBERS,
+    **dict.fromkeys(("min", "max"), NUMBER_TYPES + TIME_TYPES),
+    **dict.fromkeys(("date_format", "date_order", "century_from"), TIME_TYPES),
+    "decimal_mark": NUMBER_TYPES,
     "line_number": ("integer",),
-    "allowed": ("text", "boolean", *NUMBERS, *MOMENTS),
+    "allowed": ("text", "boolean", *NUMBER_TYPES, *TIME_TYPES),
     "round": ("integer", "decimal", "date"),
 }
 _EXAMPLES = {"text": '"12"', "boolean": "true", "date": "2026-12-31", "timestamp": "2026-12-31T18:00:00"}
@@ -47,7 +47,7 @@ def _normalise_type(given: str) -> str:
         if not (1 <= int(digits[1]) <= 38 and int(digits[2]) <= int(digits[1])):
             raise ValueError("A decimal(p,s) has 1 to 38 digits in all (p), s of them after the point.")
     elif compact not in TYPES:
-        raise ValueError(f'"{given}" is not a type. {nearest(given, TYPES)}')
+        raise ValueError(f'"{given}" is not a type. {suggest_choice(given, TYPES)}')
     return compact
 
 
@@ -59,7 +59,7 @@ def _check_pattern(given: str) -> str:
     return given
 
 
-class Column(Spelling, WarnSettings, ColumnPrivacy):
+class Column(ValueFormats, WarnSettings, ColumnPrivacy):
     type: Annotated[str, AfterValidator(_normalise_type)] = "text"
     """One of text, integer, decimal(p,s), float, boolean, date, timestamp and json."""
     description: str | None = None
@@ -117,11 +117,11 @@ class Column(Spelling, WarnSettings, ColumnPrivacy):
         """The maximum number of digits before the point, for an integer or a decimal."""
         return int(self.type.partition("(")[2].partition(",")[0] or 19) - self.scale
 
-    def value(self, given: Any) -> str | bool | Decimal | date:
+    def parse_value(self, given: Any) -> str | bool | Decimal | date:
         """Convert a value from the project file to the column's type, or raise `ValueError`."""
-        if self.kind in NUMBERS and re.fullmatch(r"[+-]?\d+(\.\d+)?([eE][+-]?\d\d?)?", str(given)):
+        if self.kind in NUMBER_TYPES and re.fullmatch(r"[+-]?\d+(\.\d+)?([eE][+-]?\d\d?)?", str(given)):
             return Decimal(str(given))
-        if self.kind in MOMENTS:
+        if self.kind in TIME_TYPES:
             return (date if self.kind == "date" else datetime).fromisoformat(str(given))
         if isinstance(given, bool if self.kind == "boolean" else str) and self.kind in ("boolean", "text"):
             return given
@@ -132,23 +132,23 @@ class Column(Spelling, WarnSettings, ColumnPrivacy):
         self._check_warn(_CHECKS)
         for setting, kinds in _TYPES_BY_SETTING.items():
             if setting in self.model_fields_set and self.kind not in kinds:
-                raise Mistake(setting, problem=f"It applies only to: {', '.join(kinds)}. Remove it.")
+                raise SettingError(setting, problem=f"It applies only to: {', '.join(kinds)}. Remove it.")
         for setting, values in (("min", [self.min]), ("max", [self.max]), ("allowed", self.allowed or ())):
             for given in values:
                 try:
-                    _ = given is None or self.value(given)
+                    _ = given is None or self.parse_value(given)
                 except ValueError:
                     example = _EXAMPLES.get(self.kind, "12.5")
                     problem = f"{given} does not suit the type {self.type}. Write it like {example}."
-                    raise Mistake(setting, problem=problem) from None
+                    raise SettingError(setting, problem=problem) from None
         if self.min is not None and self.max is not None:
-            low, high = self.value(self.min), self.value(self.max)
+            low, high = self.parse_value(self.min), self.parse_value(self.max)
             if low > high if isinstance(low, Decimal) and isinstance(high, Decimal) else str(low) > str(high):
-                raise Mistake("min", problem="It is above max. Correct one of them.")
+                raise SettingError("min", problem="It is above max. Correct one of them.")
         if self.max_length is not None and (self.min_length or 0) > self.max_length:
-            raise Mistake("min_length", problem="It is above max_length. Correct one of them.")
+            raise SettingError("min_length", problem="It is above max_length. Correct one of them.")
         if (self.completeness or 0) > 1:
-            raise Mistake("completeness", problem="It cannot be above 100%. Lower it.")
+            raise SettingError("completeness", problem="It cannot be above 100%. Lower it.")
         return self
 
 

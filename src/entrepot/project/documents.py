@@ -12,14 +12,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from entrepot.project.columns import MOMENTS
-from entrepot.project.paths import Path, Paths, Step
-from entrepot.project.settings import Mistake, Name, Settings, Strings, require_choice
+from entrepot.project.columns import TIME_TYPES
+from entrepot.project.paths import ColumnPath, JoinStep, Paths
+from entrepot.project.settings import Name, SettingError, Settings, Strings, require_choice
 from entrepot.project.star_settings import NamedPaths
 
 MAX_DEPTH = 8
-TEXT = "document"  # the column that holds the JSON text, next to the key columns
-REDIS = ("redis://", "rediss://", "unix://")
+DOCUMENT_COLUMN = "document"  # the column that holds the JSON text, next to the key columns
+REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
 
 
 def _expand_embed_shorthand(given: Any) -> Any:
@@ -66,7 +66,7 @@ class Document(Content):
     @field_validator("store")
     @classmethod
     def _check_store(cls, store: str) -> str:
-        if store != "warehouse" and not store.startswith((*REDIS, "${")):
+        if store != "warehouse" and not store.startswith((*REDIS_SCHEMES, "${")):
             raise ValueError('Write "warehouse", or a URL such as "redis://localhost:6379/0".')
         return store
 
@@ -76,14 +76,14 @@ class Level:
     """The root of a document or one of its embedded lists, with its paths resolved."""
 
     origin: str
-    key: Mapping[str, Path]
-    dated: Mapping[str, Path]  # `columns` and `labels`, which are read as of `at`
-    current: Mapping[str, Path]
-    at: Path | None
-    where: tuple[Path, ...]
+    key: Mapping[str, ColumnPath]
+    as_of_fields: Mapping[str, ColumnPath]  # `columns` and `labels`, which are read as of `at`
+    current: Mapping[str, ColumnPath]
+    at: ColumnPath | None
+    where: tuple[ColumnPath, ...]
     embeds: Mapping[str, Level]
-    tie: Step | None  # the join to the parent level; None at the root
-    order: tuple[tuple[Path, bool], ...]  # true for descending
+    parent_step: JoinStep | None  # the join to the parent level; None at the root
+    order: tuple[tuple[ColumnPath, bool], ...]  # true for descending
 
     def levels(self, name_prefix: str = "") -> Iterator[tuple[str, Level]]:
         """Yield this level and all below it, each as a pair of its fields' prefix (`lines.`) and itself."""
@@ -117,12 +117,16 @@ class DocumentSet:
     @property
     def columns(self) -> dict[str, str]:
         """The columns of the documents' table, with their types."""
-        return {**{name: path.type for name, path in self.root.key.items()}, TEXT: "json"}
+        return {**{name: path.type for name, path in self.root.key.items()}, DOCUMENT_COLUMN: "json"}
 
-    def fields(self) -> Iterator[tuple[str, str, Path]]:
+    def fields(self) -> Iterator[tuple[str, str, ColumnPath]]:
         """Yield each stored field as its dotted name, the source or entity of its row, and its path."""
         for name_prefix, level in self.root.levels():
-            for name, path in {**({} if name_prefix else level.key), **level.dated, **level.current}.items():
+            for name, path in {
+                **({} if name_prefix else level.key),
+                **level.as_of_fields,
+                **level.current,
+            }.items():
                 yield name_prefix + name, level.origin, path
 
 
@@ -141,19 +145,22 @@ class Documents(Paths):
         require_choice(given.origin, self.shapes, "a source or an entity", *place, "from")
         root, in_redis = self._resolve_level(given, None, None, place), given.store != "warehouse"
         if given.prefix and not in_redis:
-            raise Mistake(*place, "prefix", problem="It applies only to a store in Redis. Remove it.")
-        if not in_redis and TEXT in map(str.lower, root.key):
-            problem = f'A key column of {given.origin} is named {TEXT}. Rename it, with header = "{TEXT}".'
-            raise Mistake(*place, "from", problem=problem)
+            raise SettingError(*place, "prefix", problem="It applies only to a store in Redis. Remove it.")
+        if not in_redis and DOCUMENT_COLUMN in map(str.lower, root.key):
+            problem = (
+                f"A key column of {given.origin} is named {DOCUMENT_COLUMN}. "
+                f'Rename it, with header = "{DOCUMENT_COLUMN}".'
+            )
+            raise SettingError(*place, "from", problem=problem)
         prefix = (given.prefix or f"{name}:") if in_redis else None
         return DocumentSet(name, root, prefix, given.store, given.description)
 
     def _resolve_level(
-        self, given: Content, tie: Step | None, at: Path | None, place: tuple[str, ...]
+        self, given: Content, tie: JoinStep | None, at: ColumnPath | None, place: tuple[str, ...]
     ) -> Level:
         """Resolve a level and those below it. It inherits the parent's time, `at`, unless it has its own."""
         if len(place) > 2 * (MAX_DEPTH + 1):
-            raise Mistake(*place, problem=f"Lists are nested at most {MAX_DEPTH} deep. Remove this one.")
+            raise SettingError(*place, problem=f"Lists are nested at most {MAX_DEPTH} deep. Remove this one.")
         shape = self.shapes[given.origin]
         if given.at:
             at = self.resolve_time(shape.name, given.at, *place, "at")
@@ -163,14 +170,16 @@ class Documents(Paths):
         shown = {"columns": columns, "labels": given.labels, "current": given.current}
         _require_unique_names({**shown, "embed": given.embed}, place)
         paths = {
-            setting: {name: self.path(shape.name, text, *place, setting) for name, text in named.items()}
+            setting: {
+                name: self.resolve_path(shape.name, text, *place, setting) for name, text in named.items()
+            }
             for setting, named in shown.items()
         }
         dated = {**paths["columns"], **paths["labels"]}
         for path in dated.values():
             if at is None and any(step.at is None for step in path.steps):
-                times = [name for name, column in shape.columns.items() if column.kind in MOMENTS]
-                raise Mistake(
+                times = [name for name, column in shape.columns.items() if column.kind in TIME_TYPES]
+                raise SettingError(
                     *place,
                     problem=f'Say as of when {path.text} is read, with at = "{[*times, "<column>"][0]}". '
                     "For the value that it has now, list it under `current`.",
@@ -182,17 +191,17 @@ class Documents(Paths):
             embeds[name] = self._resolve_level(
                 embed, self._resolve_parent_step(embed, shape.name, here), at, here
             )
-        key = {column: self.path(shape.name, column) for column in shape.key}
+        key = {column: self.resolve_path(shape.name, column) for column in shape.key}
         order = tuple(self._resolve_order(given, place)) if isinstance(given, Embed) else ()
         return Level(shape.name, key, dated, paths["current"], at, where, embeds, tie, order)
 
-    def _resolve_order(self, embed: Embed, place: tuple[str, ...]) -> Iterator[tuple[Path, bool]]:
+    def _resolve_order(self, embed: Embed, place: tuple[str, ...]) -> Iterator[tuple[ColumnPath, bool]]:
         for text in embed.order:
             column, _, direction = text.partition(" ")
             require_choice(direction.lower() or "asc", ("asc", "desc"), "a direction", *place, "order")
-            yield self.path(embed.origin, column, *place, "order"), direction.lower() == "desc"
+            yield self.resolve_path(embed.origin, column, *place, "order"), direction.lower() == "desc"
 
-    def _resolve_parent_step(self, embed: Embed, parent: str, place: tuple[str, ...]) -> Step:
+    def _resolve_parent_step(self, embed: Embed, parent: str, place: tuple[str, ...]) -> JoinStep:
         """Return the join from an embedded row to its parent.
 
         The sources of an entity share its keys, so a reference to any of them counts.
@@ -203,16 +212,16 @@ class Documents(Paths):
         found = [name for name, link in links.items() if self.shapes[link.target].sources[0].hub == hub]
         if not found:
             problem = f'{embed.origin} does not refer to {parent}. Add references = "{parent}" to a column.'
-            raise Mistake(*place, problem=problem)
+            raise SettingError(*place, problem=problem)
         if embed.by:
             require_choice(embed.by, found, f"a reference from {embed.origin} to {parent}", *place, "by")
         elif len(found) > 1:
-            raise Mistake(
+            raise SettingError(
                 *place,
                 problem=f"{embed.origin} refers to {parent} by {' and by '.join(found)}. Choose one: "
                 f'{{ from = "{embed.origin}", by = "{found[0]}" }}.',
             )
-        return replace(self.step(embed.origin, embed.by or found[0]), target=parent)
+        return replace(self.resolve_step(embed.origin, embed.by or found[0]), target=parent)
 
     @model_validator(mode="after")
     def _check_documents(self) -> Self:
@@ -221,7 +230,9 @@ class Documents(Paths):
             destination = (documents.store, documents.prefix or name.lower())
             if destination in taken:
                 what = "prefix" if documents.in_redis else "name"
-                raise Mistake("documents", name, problem=f"Other documents have this {what}. Choose another.")
+                raise SettingError(
+                    "documents", name, problem=f"Other documents have this {what}. Choose another."
+                )
             taken.add(destination)
         return self
 
@@ -232,7 +243,9 @@ def _require_unique_names(settings: Mapping[str, Mapping[str, object]], place: t
         for name, what in named.items():
             if name in taken:
                 how = f': {{ other_name = "{what}" }}' if isinstance(what, str) else ""
-                raise Mistake(*place, setting, problem=f"Two fields would be named {name}. Rename one{how}.")
+                raise SettingError(
+                    *place, setting, problem=f"Two fields would be named {name}. Rename one{how}."
+                )
             taken.add(name)
     if not taken:
-        raise Mistake(*place, "columns", problem="Nothing would be shown. Name a column.")
+        raise SettingError(*place, "columns", problem="Nothing would be shown. Name a column.")

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from entrepot.errors import ProjectError
 from entrepot.project.model import Project
-from entrepot.project.settings import Mistake, nearest
+from entrepot.project.settings import SettingError, suggest_choice
 from entrepot.secrets import redact
 
 FILE_NAME = "entrepot.toml"
@@ -67,14 +67,14 @@ def _explain_error(details: ErrorDetails, given: Any) -> tuple[tuple[str, ...], 
     match details["type"]:
         case "value_error":
             cause = context["error"]
-            return (*place, *(cause.place if isinstance(cause, Mistake) else ())), str(cause)
+            return (*place, *(cause.place if isinstance(cause, SettingError) else ())), str(cause)
         case "missing":
             return (*place, str(details["loc"][-1])), "This setting is missing. Add it."
         case "literal_error":
             choices = re.findall(r"'([^']*)'", context["expected"]) or [context["expected"].lower()]
             return tuple(
                 place
-            ), f'"{details["input"]}" is no choice. {nearest(str(details["input"]), choices)}'
+            ), f'"{details["input"]}" is no choice. {suggest_choice(str(details["input"]), choices)}'
         case "model_type" | "dict_type":
             return tuple(place), "This must be a table of settings, such as { name = value }."
         case "tuple_type":

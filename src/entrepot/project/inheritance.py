@@ -5,7 +5,7 @@ Anything malformed is left as it is, for validation to report.
 
 from typing import Any
 
-from entrepot.project.spelling import Spelling
+from entrepot.project.value_formats import ValueFormats
 
 Table = dict[str, Any]
 _NORMALISATION = ("case", "pad")
@@ -19,7 +19,7 @@ def inherit(project: Table) -> Table:
     sources = _select_tables(project.get("sources"))
     for name, source in sources.items():
         source["name"] = name
-        _copy_settings(project, source, tuple(Spelling.model_fields))
+        _copy_settings(project, source, tuple(ValueFormats.model_fields))
         if isinstance(columns := source.get("columns"), dict):
             columns.update({n: {"type": c} for n, c in columns.items() if isinstance(c, str)})
     # A key must be normalised the same way in every column that holds it, or joins would miss rows.

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from entrepot.project.settings import Mistake, Settings, Strings
+from entrepot.project.settings import SettingError, Settings, Strings
 
 
 def _check_addresses(given: tuple[str, ...]) -> tuple[str, ...]:
@@ -48,7 +48,7 @@ class OpenLineage(Settings):
     @model_validator(mode="after")
     def _require_destination(self) -> Self:
         if not self.url and not self.file:
-            raise Mistake(problem="Say where events go, with url or file.")
+            raise SettingError(problem="Say where events go, with url or file.")
         return self
 
 

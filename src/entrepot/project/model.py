@@ -11,12 +11,12 @@ from entrepot.project.inheritance import inherit
 from entrepot.project.integrations import Integrations
 from entrepot.project.privacy_checks import PrivacyChecks
 from entrepot.project.releases import Releases
-from entrepot.project.spelling import Spelling
 from entrepot.project.star import Star
 from entrepot.project.storage import Storage
+from entrepot.project.value_formats import ValueFormats
 
 
-class Project(Star, Documents, Releases, PrivacyChecks, Integrations, Spelling, Storage):
+class Project(Star, Documents, Releases, PrivacyChecks, Integrations, ValueFormats, Storage):
     """All the settings of an `entrepot.toml` file."""
 
     @property

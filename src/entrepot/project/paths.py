@@ -14,14 +14,14 @@ from pydantic import model_validator
 
 from entrepot.project.columns import Orphans
 from entrepot.project.rules import Rules
-from entrepot.project.settings import Mistake, require_choice
+from entrepot.project.settings import SettingError, require_choice
 from entrepot.project.sources import Validity
 
 MAX_STEPS = 12
 
 
 @dataclass(frozen=True)
-class Step:
+class JoinStep:
     """One join of a path, from a row to one row of `target`.
 
     The paths in `key` and `at` start at the row that is joined from.
@@ -29,17 +29,17 @@ class Step:
 
     name: str
     target: str
-    key: tuple[Path, ...]
-    at: Path | None = None  # read the target as of this time
+    key: tuple[ColumnPath, ...]
+    at: ColumnPath | None = None  # read the target as of this time
     orphans: Orphans = "infer"
     from_root: bool = False  # `at` starts at the first row of the whole path instead
 
 
 @dataclass(frozen=True)
-class Path:
+class ColumnPath:
     """A resolved dotted path: the joins to make, and the column or rule to read at the end."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[JoinStep, ...]
     shape: str  # the source or entity that the steps lead to
     name: str  # a column or a rule of `shape`
     type: str
@@ -63,61 +63,68 @@ class Paths(Rules):
     Methods take a `place`: the keys of the setting that holds the path, for the error message.
     """
 
-    def path(self, shape: str, text: str, *place: str) -> Path:
-        """Resolve a path that starts at a row of `shape`. Raise a `Mistake` at `place` if it is invalid."""
+    def resolve_path(self, shape: str, text: str, *place: str) -> ColumnPath:
+        """Resolve a path that starts at a row of `shape`.
+
+        Raise a `SettingError` at `place` if it is invalid.
+        """
         return self._resolve_path(shape, text, place, ())
 
-    def resolve_key(self, shape: str, texts: Sequence[str], *place: str) -> tuple[Path, ...]:
+    def resolve_key(self, shape: str, texts: Sequence[str], *place: str) -> tuple[ColumnPath, ...]:
         """Resolve the paths that make up a key. A composite reference expands to its columns."""
-        found: list[Path] = []
+        found: list[ColumnPath] = []
         for text in texts:
             *step_names, last = text.split(".")
             _, end = self._resolve_steps(shape, step_names, place, ())
             link = self.shapes[end].references.get(last)
             for column in link.columns if link else [last]:
-                found.append(self.path(shape, ".".join([*step_names, column]), *place))
+                found.append(self.resolve_path(shape, ".".join([*step_names, column]), *place))
         return tuple(found)
 
-    def step(self, shape: str, name: str, *place: str) -> Step:
+    def resolve_step(self, shape: str, name: str, *place: str) -> JoinStep:
         """Resolve one reference or lookup of `shape`."""
         return self._resolve_steps(shape, [name], place, ())[0][0]
 
-    def resolve_time(self, shape: str, text: str, *place: str) -> Path:
+    def resolve_time(self, shape: str, text: str, *place: str) -> ColumnPath:
         """Resolve a path that must be a date or a timestamp."""
-        return _require_time(self.path(shape, text, *place), place)
+        return _require_time(self.resolve_path(shape, text, *place), place)
 
-    def resolve_filters(self, shape: str, texts: Sequence[str], *place: str) -> tuple[Path, ...]:
+    def resolve_filters(self, shape: str, texts: Sequence[str], *place: str) -> tuple[ColumnPath, ...]:
         """Resolve paths that must be boolean."""
-        found = tuple(self.path(shape, text, *place) for text in texts)
+        found = tuple(self.resolve_path(shape, text, *place) for text in texts)
         for path in found:
             if path.type != "boolean":
-                raise Mistake(*place, problem=f'{path.text} is {path.type}. A filter has type = "boolean".')
+                raise SettingError(
+                    *place, problem=f'{path.text} is {path.type}. A filter has type = "boolean".'
+                )
         return found
 
     def validity(self, shape: str) -> Validity | None:
         """Return the business validity columns of a source or an entity, if it has any."""
         return self.shapes[shape].sources[0].valid
 
-    def business_key(self, shape: str) -> tuple[Path, ...]:
+    def business_key(self, shape: str) -> tuple[ColumnPath, ...]:
         """Return the key columns, without the start of business validity."""
         valid = self.validity(shape)
-        return tuple(self.path(shape, c) for c in self.shapes[shape].key if not valid or c != valid.start)
+        return tuple(
+            self.resolve_path(shape, c) for c in self.shapes[shape].key if not valid or c != valid.start
+        )
 
     def require_matching_key(
-        self, given: Sequence[Path], wanted: Sequence[Path], owner: str, *place: str
+        self, given: Sequence[ColumnPath], wanted: Sequence[ColumnPath], owner: str, *place: str
     ) -> None:
-        """Raise a `Mistake` unless `given` matches the key `wanted` in order, types and normalisation.
+        """Raise a `SettingError` unless `given` matches the key `wanted` in order, types and normalisation.
 
         Joins match key parts by position and as stored, so a mismatch would find the wrong rows, or none.
         """
         given_names, wanted_names = [path.name for path in given], [path.name for path in wanted]
         if given_names != wanted_names and sorted(given_names) == sorted(wanted_names):
-            raise Mistake(
+            raise SettingError(
                 *place, problem=f"The key of {owner} is {', '.join(wanted_names)}. Give it in that order."
             )
         if [path.kind for path in given] != [path.kind for path in wanted]:
             key = ", ".join(f"{path.name} ({path.type})" for path in wanted)
-            raise Mistake(
+            raise SettingError(
                 *place, problem=f"The key of {owner} is {key}. Give as many columns, of the same types."
             )
         for part, key_part in zip(given, wanted, strict=True):
@@ -126,7 +133,7 @@ class Paths(Rules):
             column, key_column = (self.shapes[path.shape].columns[path.name] for path in (part, key_part))
             for setting in ("case", "pad"):
                 if (value := getattr(key_column, setting)) not in (None, getattr(column, setting)):
-                    raise Mistake(
+                    raise SettingError(
                         *place,
                         problem=f"The key of {owner} is normalised, and {part.shape}.{part.name} would miss "
                         f"it. Declare that column's reference, or give it {setting} = {json.dumps(value)}.",
@@ -134,7 +141,7 @@ class Paths(Rules):
 
     def _resolve_path(
         self, shape: str, text: str, place: tuple[str, ...], open_lookups: tuple[str, ...]
-    ) -> Path:
+    ) -> ColumnPath:
         """Resolve a path. `open_lookups` are the lookups being resolved, which it must not use again."""
         *step_names, last = text.split(".")
         steps, end = self._resolve_steps(shape, step_names, place, open_lookups)
@@ -142,41 +149,41 @@ class Paths(Rules):
         rules = {name: rule for name, rule in self.rules.items() if rule.origin == end}
         require_choice(last, [*columns, *rules], f"a column or a rule of {end}", *place)
         found = rules.get(last) or columns[last]
-        return Path(steps, end, last, found.type, last in rules, found.description)
+        return ColumnPath(steps, end, last, found.type, last in rules, found.description)
 
     def _resolve_steps(
         self, shape: str, step_names: Sequence[str], place: tuple[str, ...], open_lookups: tuple[str, ...]
-    ) -> tuple[tuple[Step, ...], str]:
+    ) -> tuple[tuple[JoinStep, ...], str]:
         """Return the steps with these names, and the source or entity that they lead to."""
         if len(step_names) > MAX_STEPS:
-            raise Mistake(*place, problem=f"A path follows at most {MAX_STEPS} references. Shorten it.")
+            raise SettingError(*place, problem=f"A path follows at most {MAX_STEPS} references. Shorten it.")
         steps = []
         for name in step_names:
             references = self.shapes[shape].references
             lookups = [known for known, lookup in self.lookups.items() if lookup.origin == shape]
             if name in self.shapes[shape].columns and name not in references:
                 problem = f'{shape}.{name} refers to nothing. Add references = "<source>" to that column.'
-                raise Mistake(*place, problem=problem)
+                raise SettingError(*place, problem=problem)
             require_choice(name, [*references, *lookups], f"a reference or a lookup of {shape}", *place)
             if link := references.get(name):
-                key = tuple(self.path(shape, column) for column in link.columns)
-                steps.append(Step(name, link.target, key, orphans=link.orphans))
+                key = tuple(self.resolve_path(shape, column) for column in link.columns)
+                steps.append(JoinStep(name, link.target, key, orphans=link.orphans))
             else:
                 steps.append(self._resolve_lookup(name, open_lookups))
             shape = steps[-1].target
         return tuple(steps), shape
 
-    def _resolve_lookup(self, name: str, open_lookups: tuple[str, ...]) -> Step:
+    def _resolve_lookup(self, name: str, open_lookups: tuple[str, ...]) -> JoinStep:
         lookup, place = self.lookups[name], ("lookups", name)
         if name in open_lookups:
-            raise Mistake(*place, problem="This lookup needs its own result. Break the circle.")
+            raise SettingError(*place, problem="This lookup needs its own result. Break the circle.")
         key = tuple(
             self._resolve_path(lookup.origin, text, (*place, "key"), (*open_lookups, name))
             for text in lookup.key
         )
         self.require_matching_key(key, self.business_key(lookup.to), lookup.to, *place, "key")
         at = self._resolve_path(lookup.origin, lookup.at, (*place, "at"), (*open_lookups, name))
-        return Step(name, lookup.to, key, _require_time(at, (*place, "at")))
+        return JoinStep(name, lookup.to, key, _require_time(at, (*place, "at")))
 
     @model_validator(mode="after")
     def _check_lookups(self) -> Self:
@@ -185,7 +192,7 @@ class Paths(Rules):
         return self
 
 
-def _require_time(path: Path, place: tuple[str, ...]) -> Path:
+def _require_time(path: ColumnPath, place: tuple[str, ...]) -> ColumnPath:
     if path.kind not in ("date", "timestamp"):
-        raise Mistake(*place, problem=f"{path.text} is {path.type}. Name a date or a timestamp.")
+        raise SettingError(*place, problem=f"{path.text} is {path.type}. Name a date or a timestamp.")
     return path

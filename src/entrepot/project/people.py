@@ -7,13 +7,13 @@ from functools import cached_property
 
 from entrepot.errors import UsageError
 from entrepot.project.privacy import ProjectPrivacy
-from entrepot.project.settings import nearest
+from entrepot.project.settings import suggest_choice
 from entrepot.project.shapes import Reference, Shapes
 from entrepot.project.sources import Source
 
 
 @dataclass(frozen=True)
-class Kind:
+class SubjectType:
     """A kind of data subject with its own keys, such as customers or employees.
 
     It is either the hub of a source with `subject = true`, or one such column of a flat export.
@@ -25,78 +25,80 @@ class Kind:
     names: tuple[str, ...]  # every name by which a command may refer to it
 
     @property
-    def spelling(self) -> list[list[object]]:
+    def key_normalisation(self) -> list[list[object]]:
         """The settings of each key column that decide which delivered texts are the same key."""
         return [[c.case, c.pad, c.pseudonymise] for c in map(self.source.columns.__getitem__, self.key)]
 
 
 @dataclass(frozen=True)
-class Tie:
+class PersonKey:
     """The columns of a source that hold a person's key."""
 
-    kind: str
+    subject_type: str
     columns: tuple[str, ...]
-    taken: tuple[str, ...]  # the columns that erasure removes; others, such as a shop's code, name nobody
-    owns: bool  # the row is about that person
+    erased_columns: tuple[
+        str, ...
+    ]  # the columns that erasure removes; others, such as a shop's code, name nobody
+    is_about_person: bool  # the row is about that person
 
 
 @dataclass(frozen=True)
-class Parent:
+class ParentReference:
     """A reference to rows that may be about a person, such as from an order line to its order."""
 
     hub: str
     columns: tuple[str, ...]
-    veiled: tuple[str, ...]  # the columns that hold a personal part of the parent's key
-    owns: bool  # the row is about the same person as its parent
+    personal_key_columns: tuple[str, ...]  # the columns that hold a personal part of the parent's key
+    is_about_person: bool  # the row is about the same person as its parent
 
 
 @dataclass(frozen=True)
-class Reach:
+class ErasureScope:
     """How a source's rows are linked to people, and what erasure removes from them."""
 
-    person: Tie | None  # set if each row is a person, and so is deleted when they are erased
-    ties: tuple[Tie, ...]
-    parents: tuple[Parent, ...]
-    personal: tuple[str, ...]  # value columns that are emptied in a row about an erased person
-    veiled: tuple[str, ...]  # personal key columns, which get a stand-in value instead
-    linking: frozenset[str]  # columns that cannot be emptied: the key, and references to such keys
+    person: PersonKey | None  # set if each row is a person, and so is deleted when they are erased
+    person_keys: tuple[PersonKey, ...]
+    parents: tuple[ParentReference, ...]
+    personal_values: tuple[str, ...]  # value columns that are emptied in a row about an erased person
+    personal_key_columns: tuple[str, ...]  # personal key columns, which get a stand-in value instead
+    join_columns: frozenset[str]  # columns that cannot be emptied: the key, and references to such keys
     # Erasure must track which keys belonged to an erased person: other rows or versions depend on it.
-    remembered: bool
+    tracks_erased_keys: bool
 
 
 class People(Shapes, ProjectPrivacy):
     """The part of `Project` that works out where personal data is."""
 
     @cached_property
-    def kinds(self) -> dict[str, Kind]:
+    def subject_types(self) -> dict[str, SubjectType]:
         """Every kind of data subject in the project, by name."""
         found = {}
         for name, source in self.sources.items():
             if source.subject and source.hub not in found:
                 members = (s.name for s in self.shapes[source.hub].sources)
-                found[source.hub] = Kind(
+                found[source.hub] = SubjectType(
                     source.hub, source, source.key, tuple(dict.fromkeys([source.hub, *members]))
                 )
             columns = [c for c, column in source.columns.items() if column.subject]
             for column in columns:
                 full = f"{name}.{column}"
                 is_only_kind = len(columns) == 1 and not source.subject
-                found[full] = Kind(full, source, (column,), (full, name) if is_only_kind else (full,))
+                found[full] = SubjectType(full, source, (column,), (full, name) if is_only_kind else (full,))
         return found
 
-    def kind(self, name: str) -> Kind:
+    def subject_type(self, name: str) -> SubjectType:
         """Return the kind of data subject that has this name, or raise a `UsageError`."""
-        for kind in self.kinds.values():
+        for kind in self.subject_types.values():
             if name in kind.names:
                 return kind
-        if not self.kinds:
+        if not self.subject_types:
             raise UsageError(
                 "This project declares no people. Set subject = true on the source whose keys are people, "
                 "or on the column that identifies one."
             )
-        raise UsageError(f'The keys of "{name}" are not people. {nearest(name, self.kinds)}')
+        raise UsageError(f'The keys of "{name}" are not people. {suggest_choice(name, self.subject_types)}')
 
-    def inactivity(self, kind: Kind) -> timedelta | None:
+    def inactive_period(self, kind: SubjectType) -> timedelta | None:
         """Return how long people are kept after their last activity: the longest that a source sets."""
         periods = (source.retention.inactive for source in self.shapes[kind.source.hub].sources)
         return max(filter(None, periods), default=None)
@@ -104,29 +106,33 @@ class People(Shapes, ProjectPrivacy):
     def undeclared_period(self, source: Source) -> timedelta | None:
         """Return how long the source's raw batches keep undeclared columns, or None for no limit."""
         own = source.retention.undeclared
-        period = (self.privacy.undeclared if self.kinds else None) if own is None else own
+        period = (self.privacy.undeclared if self.subject_types else None) if own is None else own
         return period if isinstance(period, timedelta) else None
 
     @cached_property
-    def reaches(self) -> dict[str, Reach]:
-        """The `Reach` of each source whose rows are people or are linked to people, by source name."""
+    def erasure_scopes(self) -> dict[str, ErasureScope]:
+        """The `ErasureScope` of each source whose rows are people or are linked to people, by source name."""
         ties = {name: tuple(dict.fromkeys(self._find_ties(s, ()))) for name, s in self.sources.items()}
-        owned_hubs = {self.sources[n].hub for n in ties if any(tie.owns for tie in ties[n])}
+        owned_hubs = {self.sources[n].hub for n in ties if any(tie.is_about_person for tie in ties[n])}
         for _ in self.sources:  # each pass extends ownership by one more reference
             owned_hubs |= {
-                s.hub for s in self.sources.values() if any(p.owns for p in self._find_parents(s, owned_hubs))
+                s.hub
+                for s in self.sources.values()
+                if any(p.is_about_person for p in self._find_parents(s, owned_hubs))
             }
         parents = {name: tuple(self._find_parents(s, owned_hubs)) for name, s in self.sources.items()}
         referenced_hubs = {parent.hub for found in parents.values() for parent in found}
         reaches = {}
         for name, source in self.sources.items():
-            if not (source.hub in self.kinds or source.hub in owned_hubs or ties[name] or parents[name]):
+            if not (
+                source.hub in self.subject_types or source.hub in owned_hubs or ties[name] or parents[name]
+            ):
                 continue
             tied = {column for tie in ties[name] for column in tie.columns}
             linking = {*source.key_columns}
             for link in self.shapes[name].references.values():
-                linking |= set(() if self._target_hub(link) in self.kinds else link.columns) & tied
-            linking |= {column for parent in parents[name] for column in parent.veiled}
+                linking |= set(() if self._target_hub(link) in self.subject_types else link.columns) & tied
+            linking |= {column for parent in parents[name] for column in parent.personal_key_columns}
             members = self.shapes[source.hub].sources
             has_personal_columns = any(
                 column.personal for s in members for column in s.stored_columns.values()
@@ -134,8 +140,10 @@ class People(Shapes, ProjectPrivacy):
             veiled = tuple(
                 source.key_columns[position] for position in self._find_personal_key_positions(source.hub, ())
             )
-            reaches[name] = Reach(
-                Tie(source.hub, source.key, source.key, True) if source.hub in self.kinds else None,
+            reaches[name] = ErasureScope(
+                PersonKey(source.hub, source.key, source.key, True)
+                if source.hub in self.subject_types
+                else None,
                 ties[name],
                 parents[name],
                 tuple(
@@ -153,29 +161,32 @@ class People(Shapes, ProjectPrivacy):
 
     def _is_owned_through(self, source: Source, link: Reference) -> bool:
         """True if a row of `source` is about whomever this reference leads to."""
-        return source.hub not in self.kinds and all(source.columns[c].owner for c in link.columns)
+        return source.hub not in self.subject_types and all(source.columns[c].owner for c in link.columns)
 
-    def _find_ties(self, source: Source, visited: tuple[str, ...]) -> Iterator[Tie]:
+    def _find_ties(self, source: Source, visited: tuple[str, ...]) -> Iterator[PersonKey]:
         """Yield each set of the source's columns that holds a person's key."""
         for name, column in source.stored_columns.items():
             if column.subject:
-                yield Tie(f"{source.name}.{name}", (name,), (name,), source.hub not in self.kinds)
+                yield PersonKey(
+                    f"{source.name}.{name}", (name,), (name,), source.hub not in self.subject_types
+                )
         for link in self.shapes[source.name].references.values():
             hub, owns = self._target_hub(link), self._is_owned_through(source, link)
-            if kind := self.kinds.get(hub):
+            if kind := self.subject_types.get(hub):
                 columns = link.columns[: len(kind.key)]
-                yield Tie(hub, columns, _choose_erased_columns(kind, source, columns), owns)
+                yield PersonKey(hub, columns, _choose_erased_columns(kind, source, columns), owns)
             elif hub not in visited:  # a parent's key may contain a person's key
                 for member in self.shapes[hub].sources:
                     local_names = dict(zip(member.key_columns, link.columns, strict=True))
                     for tie in self._find_ties(member, (*visited, hub)):
                         if local_names.keys() >= set(tie.columns):
                             columns, taken = (
-                                tuple(map(local_names.__getitem__, c)) for c in (tie.columns, tie.taken)
+                                tuple(map(local_names.__getitem__, c))
+                                for c in (tie.columns, tie.erased_columns)
                             )
-                            yield Tie(tie.kind, columns, taken, owns and tie.owns)
+                            yield PersonKey(tie.subject_type, columns, taken, owns and tie.is_about_person)
 
-    def _find_parents(self, source: Source, owned_hubs: set[str]) -> Iterator[Parent]:
+    def _find_parents(self, source: Source, owned_hubs: set[str]) -> Iterator[ParentReference]:
         """Yield the source's references to `owned_hubs`, the hubs whose rows are about people."""
         for link in self.shapes[source.name].references.values():
             if (hub := self._target_hub(link)) in owned_hubs:
@@ -183,12 +194,12 @@ class People(Shapes, ProjectPrivacy):
                     link.columns[position] for position in self._find_personal_key_positions(hub, ())
                 )
                 if (owns := self._is_owned_through(source, link)) or veiled:
-                    yield Parent(hub, link.columns, veiled, owns)
+                    yield ParentReference(hub, link.columns, veiled, owns)
 
     def _find_personal_key_positions(self, hub: str, visited: tuple[str, ...]) -> list[int]:
         """Return the positions in a hub's key that are personal, but are not the whole key of a person."""
         positions: set[int] = set()
-        for source in () if hub in self.kinds or hub in visited else self.shapes[hub].sources:
+        for source in () if hub in self.subject_types or hub in visited else self.shapes[hub].sources:
             personal = {c for c in source.key_columns if source.columns[c].personal}
             for link in self.shapes[source.name].references.values():
                 personal |= {
@@ -197,12 +208,12 @@ class People(Shapes, ProjectPrivacy):
                 }
             for tie in self._find_ties(source, ()):
                 whole = set(tie.columns) <= set(source.key_columns)
-                personal = personal - set(tie.columns) if whole else personal | set(tie.taken)
+                personal = personal - set(tie.columns) if whole else personal | set(tie.erased_columns)
             positions |= {position for position, c in enumerate(source.key_columns) if c in personal}
         return sorted(positions)
 
 
-def _choose_erased_columns(kind: Kind, source: Source, columns: tuple[str, ...]) -> tuple[str, ...]:
+def _choose_erased_columns(kind: SubjectType, source: Source, columns: tuple[str, ...]) -> tuple[str, ...]:
     """Return which of the columns that hold a person's key are removed by erasure.
 
     These are the parts marked personal. If none is, they are all parts except those that also mean something

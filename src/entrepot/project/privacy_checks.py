@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import model_validator
 
 from entrepot.project.people import People
-from entrepot.project.settings import Mistake, require_choice
+from entrepot.project.settings import SettingError, require_choice
 from entrepot.project.sources import Source
 
 _VALUE_CHECKS = ("allowed", "pattern", "min_length", "max_length")
@@ -17,26 +17,32 @@ class PrivacyChecks(People):
     @model_validator(mode="after")
     def _check_personal_data(self) -> Self:
         for name, source in self.sources.items():
-            reach = self.reaches.get(name)
+            reach = self.erasure_scopes.get(name)
             is_about_person = reach and (
-                reach.person or reach.remembered or any(tie.owns for tie in reach.ties)
+                reach.person
+                or reach.tracks_erased_keys
+                or any(tie.is_about_person for tie in reach.person_keys)
             )
-            is_about_person = is_about_person or (reach and any(parent.owns for parent in reach.parents))
-            tied = {column for tie in reach.ties for column in tie.taken} if reach else set()
+            is_about_person = is_about_person or (
+                reach and any(parent.is_about_person for parent in reach.parents)
+            )
+            tied = {column for tie in reach.person_keys for column in tie.erased_columns} if reach else set()
             for column, declared in source.columns.items():
                 place = ("sources", name, "columns", column)
                 if declared.personal and not is_about_person and column not in tied:
-                    raise Mistake(
+                    raise SettingError(
                         *place,
                         problem="It is personal, but no reference leads from its row to a person, so it "
                         "could never be erased. Set subject = true on the source if its keys are people, or "
                         "on the column that identifies one; or add references to the column that names one.",
                     )
                 needs_stand_in = (
-                    reach and not reach.person and column in (tied & reach.linking) | {*reach.veiled}
+                    reach
+                    and not reach.person
+                    and column in (tied & reach.join_columns) | {*reach.personal_key_columns}
                 )
                 if needs_stand_in and declared.kind not in ("text", "integer"):
-                    raise Mistake(
+                    raise SettingError(
                         *place,
                         problem="Erasure gives a personal part of a key a stand-in, which only a text or an "
                         "integer can have. Declare it as text.",
@@ -47,20 +53,22 @@ class PrivacyChecks(People):
                     or column in tied
                     or (source.subject and len(source.key) == 1 and column in source.key)
                 ):
-                    raise Mistake(
+                    raise SettingError(
                         *place,
                         problem="A file's {part} cannot be erased. Take the person's key from a column.",
                     )
                 self._check_column(source, column, place)
-            if source.retention.inactive and not any(k.source.hub == source.hub for k in self.kinds.values()):
+            if source.retention.inactive and not any(
+                k.source.hub == source.hub for k in self.subject_types.values()
+            ):
                 place = ("sources", name, "retention", "inactive")
-                raise Mistake(*place, problem="It applies to people. Move it to their source.")
+                raise SettingError(*place, problem="It applies to people. Move it to their source.")
             if source.legal_hold:
-                if not (reach and (reach.person or reach.ties)):
+                if not (reach and (reach.person or reach.person_keys)):
                     problem = (
                         "Its rows name no person. Move it to the source whose rows do, such as the invoices."
                     )
-                    raise Mistake("sources", name, "legal_hold", problem=problem)
+                    raise SettingError("sources", name, "legal_hold", problem=problem)
                 if start := source.legal_hold.start:
                     time_columns = [
                         n for n, c in source.stored_columns.items() if c.kind in ("date", "timestamp")
@@ -76,7 +84,7 @@ class PrivacyChecks(People):
                     )
             self._check_pseudonyms(source)
         for old, new in self.privacy.renamed.items():
-            known = [name for kind in self.kinds.values() for name in kind.names]
+            known = [name for kind in self.subject_types.values() for name in kind.names]
             require_choice(new, [*known, ""], "a source of people", "privacy", "renamed", old)
         return self
 
@@ -84,22 +92,26 @@ class PrivacyChecks(People):
     def _check_column(source: Source, name: str, place: tuple[str, ...]) -> None:
         column = source.columns[name]
         if column.special and not source.exception:
-            raise Mistake(
+            raise SettingError(
                 *place,
                 "special",
                 problem="A special category may only be processed under an exception of Article 9(2). State "
                 f'it under [sources.{source.name}], such as exception = "explicit consent".',
             )
         if name in source.drop:
-            raise Mistake(
+            raise SettingError(
                 "sources", source.name, "drop", problem=f"{name} is declared. Drop it or declare it."
             )
         if column.personal and name not in source.stored_columns:
-            raise Mistake(*place, problem="A column that steers the load cannot be erased. Remove personal.")
+            raise SettingError(
+                *place, problem="A column that steers the load cannot be erased. Remove personal."
+            )
         if column.subject and (column.references or (source.subject and name in source.key)):
-            raise Mistake(*place, "subject", problem="It already holds the key of a source. Remove subject.")
+            raise SettingError(
+                *place, "subject", problem="It already holds the key of a source. Remove subject."
+            )
         if column.pseudonymise and (column.kind != "text" or column.model_fields_set & {*_VALUE_CHECKS}):
-            raise Mistake(
+            raise SettingError(
                 *place,
                 "pseudonymise",
                 problem=f"Only the hash is stored, so the column must be text, with none of "
@@ -113,7 +125,7 @@ class PrivacyChecks(People):
             shape = self.shapes[target]
             for own, theirs in zip(columns, shape.key, strict=True):
                 if source.columns[own].pseudonymise != shape.columns[theirs].pseudonymise:
-                    raise Mistake(
+                    raise SettingError(
                         *("sources", source.name, "columns", own),
                         problem=f"It would never meet {target}.{theirs}. "
                         "Set pseudonymise on both, or on neither.",

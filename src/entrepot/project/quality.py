@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from entrepot.project.settings import Mistake, Settings, Share, require_choice
+from entrepot.project.settings import SettingError, Settings, Share, require_choice
 
 
 def _check_threshold(share: float) -> float:
@@ -41,5 +41,7 @@ class SourceQuality(Settings):
             declared = getattr(self, "stored_columns", ())
             require_choice(column, declared, "a declared column", "quality", "missing_because", column)
         if self.quality.accuracy is not None and not self.quality.reference:
-            raise Mistake("quality", "accuracy", problem='Give a sample to measure it on: reference = "...".')
+            raise SettingError(
+                "quality", "accuracy", problem='Give a sample to measure it on: reference = "...".'
+            )
         return self

@@ -7,20 +7,20 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from entrepot.project.settings import Mistake, Name, Settings, Share, Strings, require_choice
+from entrepot.project.settings import Name, SettingError, Settings, Share, Strings, require_choice
 
 SCHEMAS = ("latest", "history", "mart")
-YEAR = 372  # days in a year of twelve 31-day months, so that each period divides the longer ones
-_DAYS = {"day": 1, "month": 31, "quarter": 93, "year": YEAR}
+DAYS_PER_YEAR = 372  # days in a year of twelve 31-day months, so that each period divides the longer ones
+_DAYS = {"day": 1, "month": 31, "quarter": 93, "year": DAYS_PER_YEAR}
 
 
-def days(period: str) -> int:
+def period_in_days(period: str) -> int:
     """Return the nominal length in days of a period of a date hierarchy, such as "quarter".
 
     If one length is a multiple of another, each of its periods contains whole periods of the other.
     """
     if years := re.fullmatch(r"([1-9]\d{0,2}) years?", period):
-        return YEAR * int(years[1])
+        return DAYS_PER_YEAR * int(years[1])
     require_choice(period, [*_DAYS, "5 years"], "a period", "date")
     return _DAYS[period]
 
@@ -39,12 +39,14 @@ class Steps(Settings):
     def _check_steps_nest(self) -> Self:
         given = [kind for kind in ("date", "prefix", "bands") if getattr(self, kind)]
         if len(given) > 1:
-            raise Mistake(given[1], problem=f"A hierarchy is of one kind. Keep {given[0]} or {given[1]}.")
+            raise SettingError(
+                given[1], problem=f"A hierarchy is of one kind. Keep {given[0]} or {given[1]}."
+            )
         if any(shorter >= longer for longer, shorter in pairwise(self.prefix)):
-            raise Mistake("prefix", problem="List the lengths from the longest down, such as [4, 3, 2].")
-        widths = self.bands or [Decimal(days(period)) for period in self.date]
+            raise SettingError("prefix", problem="List the lengths from the longest down, such as [4, 3, 2].")
+        widths = self.bands or [Decimal(period_in_days(period)) for period in self.date]
         if any(wider <= narrower or wider % narrower for narrower, wider in pairwise(widths)):
-            raise Mistake(
+            raise SettingError(
                 given[0],
                 problem="Each step must be a whole multiple of the one before, so that it merges its groups "
                 'and splits none: [5, 10, 20], or ["month", "year", "10 years"].',
@@ -84,17 +86,19 @@ class Release(Settings):
     def _check_release(self) -> Self:
         schema, _, table = self.relation.partition(".")
         if schema not in SCHEMAS or not table:
-            raise Mistake("from", problem="Name latest.<source>, history.<source> or mart.<table>.")
+            raise SettingError("from", problem="Name latest.<source>, history.<source> or mart.<table>.")
         if self.max_suppressed >= 1:
-            raise Mistake("max_suppressed", problem="That would let everybody be left out. Stay below 100%.")
+            raise SettingError(
+                "max_suppressed", problem="That would let everybody be left out. Stay below 100%."
+            )
         for setting, asked in (("l", self.least_diversity), ("t", self.t)):
             if asked and not self.sensitive:
-                raise Mistake(setting, problem='Name the column that it protects: sensitive = "...".')
+                raise SettingError(setting, problem='Name the column that it protects: sensitive = "...".')
         if self.diversity == "entropy" and not self.least_diversity:
-            raise Mistake("diversity", problem="It applies only with l. Add that.")
+            raise SettingError("diversity", problem="It applies only with l. Add that.")
         for column in self.columns:
             if self.columns.count(column) > 1:
-                raise Mistake(
+                raise SettingError(
                     "keep" if column in self.keep else "sensitive",
                     problem=f"{column} is listed twice. Keep it in one role.",
                 )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from entrepot.project.settings import Duration, Mistake, Settings
+from entrepot.project.settings import Duration, SettingError, Settings
 
 _VARIABLE = r"\$\{\w+\}"
 _TABLE_PART = r'"(?:[^"]|"")+"|[^."]+'
@@ -116,11 +116,13 @@ class Paging(Settings):
     def _require_one_method(self) -> Self:
         methods = ("next_url", "link_header", "page", "offset", "token")
         if sum(bool(getattr(self, method)) for method in methods) != 1:
-            raise Mistake(problem=f"Give exactly one of: {', '.join(methods)}.")
+            raise SettingError(problem=f"Give exactly one of: {', '.join(methods)}.")
         if bool(self.token) != bool(self.parameter):
-            raise Mistake(problem="Give token, its path in a reply, together with parameter, which takes it.")
+            raise SettingError(
+                problem="Give token, its path in a reply, together with parameter, which takes it."
+            )
         if self.start is not None and not (self.page or self.offset):
-            raise Mistake("start", problem="It applies only with page or offset. Remove it.")
+            raise SettingError("start", problem="It applies only with page or offset. Remove it.")
         return self
 
 
@@ -160,7 +162,7 @@ class Auth(Settings):
             ({"token_url", "client_id", "client_secret"}, {"scope", "audience", "client_in"}),
         ]
         if not any(needed <= self.model_fields_set <= needed | optional for needed, optional in schemes):
-            raise Mistake(
+            raise SettingError(
                 problem="Give one of: bearer; user and password; api_key, with header or parameter; "
                 "token_url, client_id and client_secret."
             )
@@ -231,31 +233,33 @@ class RemoteSettings(Settings):
     def _check_remote_settings(self) -> Self:
         for setting, origins in _ORIGINS_BY_SETTING.items():
             if setting in self.model_fields_set and not any(getattr(self, origin) for origin in origins):
-                raise Mistake(setting, problem=f"It applies only with {' or '.join(origins)}. Remove it.")
+                raise SettingError(
+                    setting, problem=f"It applies only with {' or '.join(origins)}. Remove it."
+                )
         if self.table and not (self.database or getattr(self, "is_debezium", False)):
-            raise Mistake("table", problem="It applies only with database. Remove it.")
+            raise SettingError("table", problem="It applies only with database. Remove it.")
         if self.database and bool(self.table) == bool(self.query):
-            raise Mistake("database", problem="Say what to read, with either table or query.")
+            raise SettingError("database", problem="Say what to read, with either table or query.")
         delivery = getattr(self, "delivery", None)
         if delivery == "partition" and (self.url or self.database or self.singer or self.python):
-            raise Mistake(
+            raise SettingError(
                 "delivery", problem='Only files come as partitions. Choose "snapshot" or "changes".'
             )
         if self.cursor and delivery != "changes":
-            raise Mistake(
+            raise SettingError(
                 "cursor",
                 problem="A cursor reads only some rows, and a snapshot would delete the others. "
                 'Set delivery = "changes", or remove the cursor.',
             )
         if self.full_every is not None and not self.has_cursor:
-            raise Mistake("full_every", problem="It applies only to a source with a cursor. Remove it.")
+            raise SettingError("full_every", problem="It applies only to a source with a cursor. Remove it.")
         if self.cursor and self.url and not self.cursor.parameter:
-            raise Mistake(
+            raise SettingError(
                 "cursor",
                 problem="Add parameter, the API's filter. If it has none, remove the cursor and "
                 'set delivery = "snapshot".',
             )
         for setting in ("parameter", "start", "format") if self.cursor and self.database else ():
             if getattr(self.cursor, setting) is not None:
-                raise Mistake("cursor", setting, problem="It applies only to an API. Remove it.")
+                raise SettingError("cursor", setting, problem="It applies only to an API. Remove it.")
         return self

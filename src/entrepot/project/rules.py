@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from entrepot.project.columns import Column
-from entrepot.project.settings import Mistake, Name, Settings, Strings, require_choice
+from entrepot.project.settings import Name, SettingError, Settings, Strings, require_choice
 from entrepot.project.shapes import Shapes
 
 
@@ -69,7 +69,7 @@ class Rules(Shapes):
                 taken = [*shape.columns, *shape.references, *(self.rules if table == "lookups" else ())]
                 if name.lower() in map(str.lower, taken):
                     problem = f"A column, reference or rule of {shape.name} has this name. Choose another."
-                    raise Mistake(table, name, problem=problem)
+                    raise SettingError(table, name, problem=problem)
         for name, lookup in self.lookups.items():
             require_choice(lookup.to, self.shapes, "a source or an entity", "lookups", name, "to")
         return self

@@ -9,10 +9,10 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema, model_validator
 
-LONGEST_NAME = 48  # with a prefix such as `sat_`, it must fit PostgreSQL's 63 bytes
+MAX_NAME_BYTES = 48  # with a prefix such as `sat_`, it must fit PostgreSQL's 63 bytes
 
 
-class Mistake(ValueError):
+class SettingError(ValueError):
     """An invalid setting. `place` holds the keys that lead to it from the table being validated."""
 
     def __init__(self, *place: str, problem: str) -> None:
@@ -20,7 +20,7 @@ class Mistake(ValueError):
         self.place = place
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
+def suggest_choice(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that suggests the closest valid choice, or lists them all if none is close."""
     known = list(choices)
     if close := get_close_matches(word.lower(), known, n=1) or get_close_matches(word, known, n=1):
@@ -29,10 +29,10 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 
 def require_choice(word: str, choices: Iterable[str], what: str, *place: str) -> None:
-    """Raise a `Mistake` at `place` unless `word` is one of `choices`. `what` is such as "a fact"."""
+    """Raise a `SettingError` at `place` unless `word` is one of `choices`. `what` is such as "a fact"."""
     known = list(choices)
     if word not in known:
-        raise Mistake(*place, problem=f'"{word}" is not {what}. {nearest(word, known)}')
+        raise SettingError(*place, problem=f'"{word}" is not {what}. {suggest_choice(word, known)}')
 
 
 class Settings(BaseModel):
@@ -63,10 +63,10 @@ def dump_given_settings(value: object) -> object:
 
 
 def _check_name(name: str) -> str:
-    if not re.fullmatch(r"[^\W\d_]\w*", name) or len(name.encode()) > LONGEST_NAME:
+    if not re.fullmatch(r"[^\W\d_]\w*", name) or len(name.encode()) > MAX_NAME_BYTES:
         raise ValueError(
             f'"{name}" cannot be a name. Start with a letter, go on with letters, digits and _, and stay '
-            f'within {LONGEST_NAME} characters. For a column, header = "{name}" keeps the link to the file.'
+            f'within {MAX_NAME_BYTES} characters. For a column, header = "{name}" keeps the link to the file.'
         )
     return name
 

@@ -9,7 +9,15 @@ from pydantic import model_validator
 
 from entrepot.errors import UsageError
 from entrepot.project.columns import Column, Orphans
-from entrepot.project.settings import LONGEST_NAME, Mistake, Name, Settings, Strings, nearest, require_choice
+from entrepot.project.settings import (
+    MAX_NAME_BYTES,
+    Name,
+    SettingError,
+    Settings,
+    Strings,
+    require_choice,
+    suggest_choice,
+)
 from entrepot.project.sources import Source
 
 
@@ -72,16 +80,16 @@ class Shapes(Settings):
     def shape(self, name: str) -> Shape:
         """Return the shape of a source or an entity, or raise a `UsageError`."""
         if name not in self.shapes:
-            raise UsageError(f'There is no source "{name}". {nearest(name, self.shapes)}')
+            raise UsageError(f'There is no source "{name}". {suggest_choice(name, self.shapes)}')
         return self.shapes[name]
 
     def source(self, name: str) -> Source:
         """Return the source with this name, or raise a `UsageError`."""
         if name not in self.sources:
-            raise UsageError(f'There is no source "{name}". {nearest(name, self.sources)}')
+            raise UsageError(f'There is no source "{name}". {suggest_choice(name, self.sources)}')
         return self.sources[name]
 
-    def strict_parents(self, source: str) -> list[str]:
+    def required_parents(self, source: str) -> list[str]:
         """Return the sources that this one refers to with `orphans = "reject"`.
 
         What they have loaded decides which of this source's rows are row errors.
@@ -100,7 +108,9 @@ class Shapes(Settings):
         members: dict[str, list[Source]] = {}
         for name, source in self.sources.items():
             if source.entity in self.sources:
-                raise Mistake("sources", name, "entity", problem="A source has this name. Choose another.")
+                raise SettingError(
+                    "sources", name, "entity", problem="A source has this name. Choose another."
+                )
             if source.entity:
                 members.setdefault(source.entity, []).append(source)
         for name in self.entities:
@@ -123,11 +133,11 @@ class Shapes(Settings):
                 tables += [("sat", f"{name}_{satellite}") for satellite in source.satellites]
                 tables += [("link", f"{name}_{link}") for link in shape.references]
             for kind, table in tables:
-                if (kind, table.lower()) in taken or len(table.encode()) > LONGEST_NAME + 8:
+                if (kind, table.lower()) in taken or len(table.encode()) > MAX_NAME_BYTES + 8:
                     problem = (
                         f"The table name {kind}_{table} is too long, or taken already. Rename a part of it."
                     )
-                    raise Mistake("sources", source.name, problem=problem)
+                    raise SettingError("sources", source.name, problem=problem)
                 taken.add((kind, table.lower()))
         return self
 
@@ -137,7 +147,9 @@ class Shapes(Settings):
         users: dict[tuple[str | None, str], str] = {}
         for name, source in self.sources.items():
             if source.slot and (first := users.setdefault((source.database, source.slot), name)) != name:
-                raise Mistake("sources", name, "slot", problem=f"{first} has this slot. Choose another name.")
+                raise SettingError(
+                    "sources", name, "slot", problem=f"{first} has this slot. Choose another name."
+                )
         return self
 
     @model_validator(mode="after")
@@ -155,12 +167,14 @@ class Shapes(Settings):
                     if column not in source.key_columns
                 }
                 if len(satellites) > 1:
-                    raise Mistake(*place, problem="Its columns change together. Keep them in one satellite.")
+                    raise SettingError(
+                        *place, problem="Its columns change together. Keep them in one satellite."
+                    )
                 target = self.shapes[link.target]
                 wanted = [target.columns[column] for column in target.key]
                 if [source.columns[column].kind for column in link.columns] != [c.kind for c in wanted]:
                     key = ", ".join(f"{n} ({c.type})" for n, c in zip(target.key, wanted, strict=True))
-                    raise Mistake(
+                    raise SettingError(
                         *place,
                         problem=f"The key of {link.target} is {key}. Refer to it with as many columns, of "
                         f"the same types; several go under [sources.{name}.references].",
@@ -199,7 +213,7 @@ def _check_entity(name: str, entity: Entity, sources: list[Source]) -> None:
     sources_by_column: dict[str, list[Source]] = {}
     for source in sources:
         if _list_key_types(source) != _list_key_types(sources[0]):
-            raise Mistake(
+            raise SettingError(
                 "sources",
                 source.name,
                 "key",
@@ -217,7 +231,7 @@ def _check_entity(name: str, entity: Entity, sources: list[Source]) -> None:
                 None,
             ):
                 place = ("sources", source.name, "columns", column)
-                raise Mistake(
+                raise SettingError(
                     *place, problem=f"{name} has a column {clash} already. Spell it alike, or rename it."
                 )
             sources_by_column.setdefault(column, []).append(source)
@@ -235,10 +249,10 @@ def _check_entity(name: str, entity: Entity, sources: list[Source]) -> None:
         listed = ", ".join(f'"{s.name}"' for s in providers)
         if len({s.columns[column].type for s in providers}) > 1:
             place = ("sources", providers[-1].name, "columns", column)
-            raise Mistake(*place, problem=f"Give {column} the same type in {listed}.")
+            raise SettingError(*place, problem=f"Give {column} the same type in {listed}.")
         ranked = {*entity.precedence, *entity.columns.get(column, ())}
         if len({s.name for s in providers} - ranked) > 1:
-            raise Mistake(
+            raise SettingError(
                 "sources",
                 providers[-1].name,
                 "entity",

@@ -9,24 +9,22 @@ from pydantic import BeforeValidator, Field, model_validator
 from entrepot.project.capture import CaptureSettings
 from entrepot.project.checks import CheckSettings
 from entrepot.project.columns import Column, DeclaredColumn, Orphans
-from entrepot.project.files import FileSettings
 from entrepot.project.privacy import SourcePrivacy
 from entrepot.project.quality import SourceQuality
-from entrepot.project.remote import RemoteSettings
 from entrepot.project.settings import (
-    Mistake,
     Name,
+    SettingError,
     Settings,
     Share,
     Strings,
     dump_given_settings,
     require_choice,
 )
-from entrepot.project.spelling import Spelling
+from entrepot.project.value_formats import ValueFormats
 
 DeliveryKind = Literal["snapshot", "changes", "partition"]
 ORIGINS = ("files", "url", "database", "kafka", "singer", "python")
-RESERVED = (
+RESERVED_COLUMNS = (
     *("hash_key", "inscribed_at", "inscribed_from", "inscribed_to", "loaded_at", "record_source"),
     *("parent_hash_key", "changed_columns", "from_batch", "from_line"),
 )
@@ -64,9 +62,7 @@ class CompositeReference(Settings):
     back ("wait"), or make it a row error ("reject")."""
 
 
-class Source(
-    FileSettings, RemoteSettings, CaptureSettings, CheckSettings, Spelling, SourcePrivacy, SourceQuality
-):
+class Source(CaptureSettings, CheckSettings, ValueFormats, SourcePrivacy, SourceQuality):
     name: str = Field("", exclude=True)
     """Filled in from the table's name."""
     description: str | None = None
@@ -161,12 +157,27 @@ class Source(
         return hashlib.sha256(repr(dump_given_settings(self)).encode()).hexdigest()[:16]
 
     @model_validator(mode="after")
+    def _check_change_log(self) -> Self:
+        if not self.is_log:
+            return self
+        if self.delivery != "changes":
+            raise SettingError("delivery", problem='A change log delivers changes. Set delivery = "changes".')
+        for setting in ("inscribed_at", "sequence", "deleted", "cursor", "records"):
+            if getattr(self, setting):
+                raise SettingError(
+                    setting, problem=f"The log itself says what changed, and when. Remove {setting}."
+                )
+        for column in self.encoded:
+            require_choice(column, self.columns, "a declared column", "encoded", column)
+        return self
+
+    @model_validator(mode="after")
     def _check_single_origin(self) -> Self:
         given = [origin for origin in ORIGINS if getattr(self, origin)]
         if not given:
-            raise Mistake(problem=f"Say where its rows come from, with one of: {', '.join(ORIGINS)}.")
+            raise SettingError(problem=f"Say where its rows come from, with one of: {', '.join(ORIGINS)}.")
         if len(given) > 1:
-            raise Mistake(given[1], problem=f"A source has one origin. Keep {given[0]} or {given[1]}.")
+            raise SettingError(given[1], problem=f"A source has one origin. Keep {given[0]} or {given[1]}.")
         return self
 
     @model_validator(mode="after")
@@ -180,8 +191,8 @@ class Source(
                 require_choice(column, self.columns, "a declared column", *setting)
         seen: set[str] = set()
         for name in self.stored_columns:
-            if name.lower() in RESERVED or name.lower() in seen:
-                raise Mistake(
+            if name.lower() in RESERVED_COLUMNS or name.lower() in seen:
+                raise SettingError(
                     "columns",
                     name,
                     problem=f'The name is taken. Choose another, and add header = "{name}" to it.',
@@ -189,10 +200,12 @@ class Source(
             seen.add(name.lower())
         for name in self.key_columns:
             if self.columns[name].optional or self.columns[name].kind in ("float", "json"):
-                raise Mistake("columns", name, problem="A key column cannot be optional, a float or json.")
+                raise SettingError(
+                    "columns", name, problem="A key column cannot be optional, a float or json."
+                )
         for name in filter(None, (self.valid.start, self.valid.end) if self.valid else ()):
             if self.columns[name].kind not in ("date", "timestamp"):
-                raise Mistake("valid", problem=f"Declare {name} as a date or a timestamp.")
+                raise SettingError("valid", problem=f"Declare {name} as a date or a timestamp.")
         return self
 
     @model_validator(mode="after")
@@ -211,7 +224,7 @@ class Source(
         if self.delivery == "snapshot" and not self.delta_files:
             for setting in ("inscribed_at", "sequence", "deleted"):
                 if getattr(self, setting):
-                    raise Mistake(
+                    raise SettingError(
                         setting,
                         problem="A snapshot states every key at the delivery's time. "
                         f'Remove {setting}, or set delivery = "changes".',
@@ -222,9 +235,11 @@ class Source(
             ("rows_move", "partition"),
         ):
             if getattr(self, setting) and self.delivery != kind:
-                raise Mistake(setting, problem=f'It applies only with delivery = "{kind}". Remove it.')
+                raise SettingError(setting, problem=f'It applies only with delivery = "{kind}". Remove it.')
         if self.deleted and self.deleted.column in self.key_columns:
-            raise Mistake("deleted", problem="A key column cannot mark deletions. Name another.")
+            raise SettingError("deleted", problem="A key column cannot mark deletions. Name another.")
         if self.max_errors is not None and not self.quarantines:
-            raise Mistake("max_errors", problem='It applies only with on_error = "quarantine". Add that.')
+            raise SettingError(
+                "max_errors", problem='It applies only with on_error = "quarantine". Add that.'
+            )
         return self

@@ -7,8 +7,8 @@ from typing import Self
 
 from pydantic import model_validator
 
-from entrepot.project.paths import Path, Paths
-from entrepot.project.settings import Mistake, Name, Strings, require_choice
+from entrepot.project.paths import ColumnPath, Paths
+from entrepot.project.settings import Name, SettingError, Strings, require_choice
 from entrepot.project.star_settings import DataMart, Dimension, Fact, describe_name_clash
 
 DIMENSION_COLUMNS = ("valid_from", "valid_to", "is_current", "member")
@@ -23,12 +23,12 @@ class DimensionTable:
 
     name: str
     origin: str
-    key: Mapping[str, Path]
-    track: Mapping[str, Path]
-    overwrite: Mapping[str, Path]
-    where: tuple[Path, ...]
+    key: Mapping[str, ColumnPath]
+    track: Mapping[str, ColumnPath]
+    overwrite: Mapping[str, ColumnPath]
+    where: tuple[ColumnPath, ...]
     flat: bool  # taken from a flat export, where many rows describe each member
-    at: Path | None
+    at: ColumnPath | None
     description: str | None = field(repr=False)
 
     @property
@@ -41,11 +41,11 @@ class DimensionTable:
         return f"{self.name}_sk"
 
     @property
-    def attributes(self) -> dict[str, Path]:
+    def attributes(self) -> dict[str, ColumnPath]:
         return {**self.track, **self.overwrite}
 
     @property
-    def paths(self) -> list[Path]:
+    def paths(self) -> list[ColumnPath]:
         """Every path that the dimension reads."""
         return [*self.where, *self.key.values(), *self.attributes.values(), *filter(None, [self.at])]
 
@@ -58,11 +58,11 @@ class DimensionTable:
 
 
 @dataclass(frozen=True)
-class Pointer:
+class DimensionKey:
     """A fact's foreign key: the dimension, and the paths that hold its business key."""
 
     dimension: str
-    key: tuple[Path, ...]
+    key: tuple[ColumnPath, ...]
 
 
 @dataclass(frozen=True)
@@ -74,12 +74,12 @@ class FactTable:
 
     name: str
     origin: str
-    key: Mapping[str, Path]
-    pointers: Mapping[str, Pointer]  # by `<role>_sk`
-    dates: Mapping[str, Path | None]  # by `<role>_sk`; `date_sk` first
-    at: Path | None
-    values: Mapping[str, Path]  # `at`, the degenerate dimensions and the measures
-    where: tuple[Path, ...]
+    key: Mapping[str, ColumnPath]
+    dimension_keys: Mapping[str, DimensionKey]  # by `<role>_sk`
+    dates: Mapping[str, ColumnPath | None]  # by `<role>_sk`; `date_sk` first
+    at: ColumnPath | None
+    values: Mapping[str, ColumnPath]  # `at`, the degenerate dimensions and the measures
+    where: tuple[ColumnPath, ...]
     description: str | None = field(repr=False)
 
     @property
@@ -87,9 +87,9 @@ class FactTable:
         return f"fact_{self.name}"
 
     @property
-    def paths(self) -> list[Path]:
+    def paths(self) -> list[ColumnPath]:
         """Every path that the fact reads, besides its key."""
-        key_paths = [path for pointer in self.pointers.values() for path in pointer.key]
+        key_paths = [path for pointer in self.dimension_keys.values() for path in pointer.key]
         return [*self.where, *self.values.values(), *key_paths, *filter(None, self.dates.values())]
 
     @property
@@ -97,7 +97,7 @@ class FactTable:
         """The table's columns, with their types."""
         return {
             **{name: path.type for name, path in self.key.items()},
-            **dict.fromkeys(self.pointers, "integer"),
+            **dict.fromkeys(self.dimension_keys, "integer"),
             **dict.fromkeys(self.dates, "int32"),
             **{name: path.type for name, path in self.values.items()},
         }
@@ -127,7 +127,7 @@ class Star(Paths):
         """Return the names of the star's tables, or of those that `mart` shows. Dimensions come first."""
         facts = self.marts[mart].facts if mart else tuple(self.facts)
         dimensions = [*(self.marts[mart].dimensions if mart else self.dimensions)]
-        dimensions += [p.dimension for name in facts for p in self.fact_tables[name].pointers.values()]
+        dimensions += [p.dimension for name in facts for p in self.fact_tables[name].dimension_keys.values()]
         dimensions += ["date"] if facts else []
         return list(dict.fromkeys([*(f"dim_{name}" for name in dimensions), *(f"fact_{n}" for n in facts)]))
 
@@ -140,17 +140,21 @@ class Star(Paths):
         key = self._resolve_columns(given.origin, declared, taken, *place, "key")
         flat = set(key.values()) != set(business_key)
         if not key or any(path.kind in ("float", "json") for path in key.values()):
-            raise Mistake(*place, "key", problem="Give the dimension a key, with no float or json in it.")
+            raise SettingError(
+                *place, "key", problem="Give the dimension a key, with no float or json in it."
+            )
         if not flat:  # a composite reference gives the parts in the source's order
             self.require_matching_key(list(key.values()), business_key, given.origin, *place, "key")
         if given.at and not flat:
-            raise Mistake(
+            raise SettingError(
                 *place, "at", problem="It applies only with a key of the dimension's own. Remove it."
             )
         times = {given.at} if given.at else {f.at for f in self.facts.values() if f.origin == given.origin}
         at = sorted(filter(None, times)) if flat else []
         if len(at) > 1:
-            raise Mistake(*place, problem=f'Say when a row describes its member, such as at = "{at[0]}".')
+            raise SettingError(
+                *place, problem=f'Say when a row describes its member, such as at = "{at[0]}".'
+            )
         return DimensionTable(
             name,
             given.origin,
@@ -168,7 +172,7 @@ class Star(Paths):
         require_choice(origin, self.shapes, "a source or an entity", *place, "from")
         for source in self.shapes[origin].sources:
             if source.delivery == "snapshot" and source.absent is None:
-                raise Mistake(
+                raise SettingError(
                     *("sources", source.name, "absent"),
                     problem=f"This snapshot feeds the fact {name}, so say what becomes of the rows that it "
                     'lacks: absent = "deleted", or absent = "kept" for an export of the last days only.',
@@ -183,7 +187,7 @@ class Star(Paths):
             here = (*place, "dimensions", role)
             dimension = role_settings.dimension or role
             if dimension == "date":
-                raise Mistake(
+                raise SettingError(
                     *here, problem=f'Give the first date as at = "{role_settings.key[0]}", others as dates.'
                 )
             require_choice(dimension, self.dimensions, "a dimension", *here)
@@ -192,7 +196,7 @@ class Star(Paths):
                 parts, list(self.dimension_tables[dimension].key.values()), dimension, *here
             )
             _reserve_name(f"{role}_sk", role_settings.key[0], taken, *here)
-            pointers[f"{role}_sk"] = Pointer(dimension, parts)
+            pointers[f"{role}_sk"] = DimensionKey(dimension, parts)
         dates = {"date_sk": at}
         for role, text in given.dates.items():
             _reserve_name(f"{role}_sk", text, taken, *place, "dates")
@@ -207,21 +211,21 @@ class Star(Paths):
 
     def _resolve_columns(
         self, shape: str, named: Mapping[str, str], taken: set[str], *place: str
-    ) -> dict[str, Path]:
+    ) -> dict[str, ColumnPath]:
         for name, text in named.items():
             _reserve_name(name, text, taken, *place)
-        return {name: self.path(shape, text, *place) for name, text in named.items()}
+        return {name: self.resolve_path(shape, text, *place) for name, text in named.items()}
 
     @model_validator(mode="after")
     def _check_star(self) -> Self:
         for table, reserved in (("dimensions", {"date"}), ("facts", set()), ("marts", set())):
             for name in getattr(self, table):
                 if name.lower() in reserved:
-                    raise Mistake(table, name, problem="The name is taken. Choose another.")
+                    raise SettingError(table, name, problem="The name is taken. Choose another.")
                 reserved.add(name.lower())
         for name, mart in self.marts.items():
             if not mart.facts and not mart.dimensions:
-                raise Mistake("marts", name, problem="Say what it shows, with facts or dimensions.")
+                raise SettingError("marts", name, problem="Say what it shows, with facts or dimensions.")
             for fact in mart.facts:
                 require_choice(fact, self.facts, "a fact", "marts", name, "facts")
             for dimension in mart.dimensions:
@@ -229,16 +233,18 @@ class Star(Paths):
                 require_choice(dimension, known, "a dimension", "marts", name, "dimensions")
         tables = [*self.dimension_tables, *self.fact_tables]
         if self.export and not tables:
-            raise Mistake("export", problem="There is nothing to export. Declare a dimension or a fact.")
+            raise SettingError("export", problem="There is nothing to export. Declare a dimension or a fact.")
         exports = [*self.export, *(path for mart in self.marts.values() for path in mart.export)]
         for path in exports:
             if exports.count(path) > 1 or not path.strip():
-                raise Mistake("export", problem=f'"{path}" must be the path of one export only. Change it.')
+                raise SettingError(
+                    "export", problem=f'"{path}" must be the path of one export only. Change it.'
+                )
         return self
 
 
 def _reserve_name(name: str, path: str, taken: set[str], *place: str) -> None:
-    """Add a column's name to `taken`. Raise a `Mistake` if it is already there, ignoring case."""
+    """Add a column's name to `taken`. Raise a `SettingError` if it is already there, ignoring case."""
     if name.lower() in taken:
-        raise Mistake(*place, problem=describe_name_clash(name, path))
+        raise SettingError(*place, problem=describe_name_clash(name, path))
     taken.add(name.lower())

@@ -10,9 +10,9 @@ from entrepot.quality.dataset import Dataset
 from entrepot.quality.report import ColumnProfile, Measure, meets_threshold
 from entrepot.quality.significance import wilson_interval
 from entrepot.sql import equal, names, quote
-from entrepot.staging.fields import fields_of
+from entrepot.staging.fields import resolve_fields
 from entrepot.staging.stage import typed_rows
-from entrepot.staging.staged import Staging
+from entrepot.staging.staged import StagingJob
 from entrepot.words import count, percent
 from entrepot.workspace import Workspace
 
@@ -68,8 +68,8 @@ def _read_sample(workspace: Workspace, dataset: Dataset, file: str) -> list[str]
         raw = read_file(
             local, workspace.folder / file, scratch, Minimiser(workspace, source) if hashed else None
         )
-        job = Staging(source, raw, workspace.now(), "snapshot")
-        found = fields_of(job)[1].found
+        job = StagingJob(source, raw, workspace.now(), "snapshot")
+        found = resolve_fields(job)[1].found
         compared = [column for column in source.value_columns if column in found]
         if not compared or not set(source.key_columns) <= found.keys():
             raise ProjectError(f"{place} needs the key ({', '.join(source.key_columns)}) and another column.")

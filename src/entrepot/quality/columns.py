@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 
-from entrepot.project.columns import MOMENTS, NUMBERS
+from entrepot.project.columns import NUMBER_TYPES, TIME_TYPES
 from entrepot.quality.dataset import Dataset, format_value, is_missing, orphan_flag
 from entrepot.quality.report import Bar, ColumnProfile
 from entrepot.sql import quote
@@ -48,8 +48,12 @@ def describe_column(dataset: Dataset, name: str) -> ColumnProfile:
         distinct=distinct,
         orphans=orphans,
     )
-    is_quantity = column.kind in NUMBERS + MOMENTS and not dataset.is_code(name)
-    if is_quantity and column.kind in NUMBERS and known >= (_MIN_VALUES_FOR_MEAN if profile.personal else 1):
+    is_quantity = column.kind in NUMBER_TYPES + TIME_TYPES and not dataset.is_code(name)
+    if (
+        is_quantity
+        and column.kind in NUMBER_TYPES
+        and known >= (_MIN_VALUES_FOR_MEAN if profile.personal else 1)
+    ):
         profile = _with_mean(dataset, profile, known)
     if profile.personal or not known or column.kind == "json":
         return profile
@@ -111,7 +115,7 @@ def _histogram(dataset: Dataset, name: str, low: object, high: object) -> tuple[
     Outliers go in an open-ended bar at each end, so that they do not squeeze the rest into a few bars.
     """
     kind = dataset.source.columns[name].kind
-    if kind in MOMENTS:
+    if kind in TIME_TYPES:
         axis = f"epoch({quote(name)}::TIMESTAMP)"
         start, end = (
             (datetime.fromisoformat(str(moment)).replace(tzinfo=None) - _EPOCH).total_seconds()
@@ -124,7 +128,7 @@ def _histogram(dataset: Dataset, name: str, low: object, high: object) -> tuple[
         step = _round_step(max(end / _MAX_BARS - start / _MAX_BARS, abs(end) * 1e-9, kind == "integer") or 1)
 
     def edge(index: int) -> str:
-        if kind in NUMBERS:
+        if kind in NUMBER_TYPES:
             exact = (index * step).normalize()
             return f"{exact:,f}" if abs(exact.adjusted()) < 16 else str(exact)
         moment = _EPOCH + min(max(timedelta(seconds=int(index * step)), _EARLIEST), _LATEST)

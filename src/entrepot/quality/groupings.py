@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from entrepot.project.columns import MOMENTS, NUMBERS
+from entrepot.project.columns import NUMBER_TYPES, TIME_TYPES
 from entrepot.quality.dataset import Dataset, format_value, is_missing
 from entrepot.quality.report import ColumnProfile
 from entrepot.quality.significance import Counts
@@ -43,7 +43,7 @@ def group_rows(
     """
     value, kind = quote(filled.column), dataset.source.columns[filled.column].kind
     table, methods = dataset.table, []
-    if kind in NUMBERS + MOMENTS and not dataset.is_code(filled.column):
+    if kind in NUMBER_TYPES + TIME_TYPES and not dataset.is_code(filled.column):
         if filled.distinct <= _RANGES:
             methods.append(("value", value, value))
         else:
@@ -55,7 +55,7 @@ def group_rows(
                 f"({value} = _cuts[{n}] AND {value} = _cuts[{n + 1}])" for n in range(1, _RANGES - 1)
             )
             methods.append(("range", f"2 * ({rank}) + ({is_frequent})::INT", value))
-        if kind in MOMENTS:
+        if kind in TIME_TYPES:
             methods.append(("weekday", f"isodow({value})", f"dayname({value})"))
         if kind == "timestamp":
             methods.append(

@@ -36,7 +36,7 @@ def download_versions(engine: Engine, project: Project, source: Source) -> str:
     select = Timeline(engine.dialect, project).versions(
         source.name, [*source.value_columns, ERASED], origin=True
     )
-    return flag_orphans(engine, project, source, engine.fetch("versions", select), "versions_flagged")
+    return flag_orphans(engine, project, source, engine.download("versions", select), "versions_flagged")
 
 
 def flag_orphans(engine: Engine, project: Project, source: Source, rows: str, view: str) -> str:
@@ -48,7 +48,7 @@ def flag_orphans(engine: Engine, project: Project, source: Source, rows: str, vi
     for number, link in enumerate(project.shapes[source.name].references.values()):
         key = project.shapes[link.target].key
         known = known_keys(engine.dialect, project, link.target)
-        parents = f"SELECT {names(key)} FROM {engine.fetch(f'known_{number}', known)}"
+        parents = f"SELECT {names(key)} FROM {engine.download(f'known_{number}', known)}"
         if link.target in (source.name, source.entity):
             parents += f" UNION SELECT {names(source.key_columns)} FROM {rows}"
         same_key = " AND ".join(

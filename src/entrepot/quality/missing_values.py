@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from entrepot.project.columns import NUMBERS
+from entrepot.project.columns import NUMBER_TYPES
 from entrepot.quality.dataset import Dataset
 from entrepot.quality.groupings import OTHERS, Grouping, group_rows
 from entrepot.quality.report import ColumnProfile, Dependence, Group
@@ -80,7 +80,7 @@ def _standardised_sql(dataset: Dataset, incomplete: Sequence[str]) -> Mapping[st
     """
     scores = {}
     for name in incomplete:
-        if dataset.source.columns[name].kind in NUMBERS and not dataset.is_code(name):
+        if dataset.source.columns[name].kind in NUMBER_TYPES and not dataset.is_code(name):
             largest = dataset.aggregate(f"max(abs({quote(name)}::DOUBLE))")[0] or 1
             scaled = f"{quote(name)}::DOUBLE / '{largest}'::DOUBLE"
             if deviation := dataset.aggregate(f"stddev_samp({scaled})")[0]:

@@ -19,7 +19,7 @@ class TrendLine:
     threshold: float | None  # the y of the threshold's line
 
 
-def page(profile: Profile) -> str:
+def render_page(profile: Profile) -> str:
     """Return the profile as HTML."""
     templates = Environment(
         loader=PackageLoader("entrepot.quality"),

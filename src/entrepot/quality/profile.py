@@ -16,7 +16,7 @@ from entrepot.quality.missing_values import explain_missing_values
 from entrepot.quality.report import Profile
 from entrepot.staging.raw import RawFile
 from entrepot.staging.stage import stage
-from entrepot.staging.staged import Staging
+from entrepot.staging.staged import StagingJob
 from entrepot.workspace import Workspace
 
 TREND_LENGTH = 30  # deliveries
@@ -48,13 +48,13 @@ def profile_batch(workspace: Workspace, ledger: Ledger, batch: Batch, raw: RawFi
     The trends cover the batches delivered before it, and end with this one.
     """
     engine, project, source = ledger.engine, workspace.project, workspace.project.source(batch.source)
-    staged = stage(engine.local, Staging(source, raw, batch.delivered_at, batch.kind, batch.part))
+    staged = stage(engine.local, StagingJob(source, raw, batch.delivered_at, batch.kind, batch.part))
     if not staged.rows:
         raise UsageError(f"The rows of {batch.label} cannot be read. {staged.refusal}")
     rows = history.flag_orphans(engine, project, source, staged.rows, "staged_flagged")
     dataset = history.create_dataset(engine, project, source, rows, "NOT _deleted")
     error_counts = engine.local.execute(
-        _error_counts_sql(f"(SELECT {batch.batch} AS batch, * FROM {staged.faults})")
+        _error_counts_sql(f"(SELECT {batch.batch} AS batch, * FROM {staged.row_errors})")
     ).fetchall()
     this_batch = _with_error_counts(replace(batch, errors=staged.bad, repeated=staged.repeated), error_counts)
 

@@ -17,7 +17,7 @@ from entrepot.staging.row_errors import (
     was_delivered_sql,
 )
 from entrepot.staging.rows import ROWS, TYPED, Counts
-from entrepot.staging.staged import Staged, Staging
+from entrepot.staging.staged import Staged, StagingJob
 
 _DUPLICATES = "staged_twins"
 _KEY_AND_TIME = "hash_key, inscribed_at, _sequence"
@@ -25,10 +25,10 @@ _BAD_LINES = f"(SELECT line FROM {ROW_ERRORS} WHERE severity = 'error')"
 
 
 def run_batch_checks(
-    local: DuckDBPyConnection, job: Staging, fields: Sequence[Field], rows: int
+    local: DuckDBPyConnection, job: StagingJob, fields: Sequence[Field], rows: int
 ) -> tuple[list[str], list[str]]:
     """Check `min_rows`, `max_rows` and `completeness`. Return the errors and the warnings."""
-    if job.suspects or not job.checked:
+    if job.lines_to_check or not job.checked:
         return [], []
     source, size = job.source, f"It has {rows:,} {'row' if rows == 1 else 'rows'}"
     messages: dict[Severity, list[str]] = {"error": [], "warning": []}
@@ -50,7 +50,9 @@ def run_batch_checks(
     return messages["error"], messages["warning"]
 
 
-def finalize_rows(local: DuckDBPyConnection, job: Staging, fields: Sequence[Field], counts: Counts) -> Staged:
+def finalize_rows(
+    local: DuckDBPyConnection, job: StagingJob, fields: Sequence[Field], counts: Counts
+) -> Staged:
     """Add the row errors that involve other rows, delete bad and duplicate rows, and return the counts."""
 
     def scalar(query: str) -> int:
@@ -90,23 +92,23 @@ def _select_errors(columns: Sequence[str], problem: str, rows: str, severity: Se
     return f"SELECT _line, {column_list_sql(columns)}, {value}, {problem}, '{severity}', hash_key FROM {rows}"
 
 
-def _replay_errors(job: Staging) -> list[str]:
+def _replay_errors(job: StagingJob) -> list[str]:
     """Return the query, if one is needed, that makes quarantined rows bad again in a replay."""
     rows = f"{ROWS} WHERE {is_checked_sql(job)} AND _line NOT IN {_BAD_LINES}"
     return (
         [_select_errors([], "'the row was set aside when its batch was loaded'", rows)]
-        if job.suspects
+        if job.lines_to_check
         else []
     )
 
 
-def _checkable_sql(job: Staging, fields: Sequence[Field], columns: Sequence[str]) -> str:
+def _checkable_sql(job: StagingJob, fields: Sequence[Field], columns: Sequence[str]) -> str:
     """Return SQL that is true in a row that is not a deletion and has a value in all these columns."""
     filled = " AND ".join(f"{quote(name)} NOT NULL" for name in columns)
     return f"NOT _deleted AND {filled} AND {was_delivered_sql(job, fields, columns)}"
 
 
-def _uniqueness_errors(job: Staging, fields: Sequence[Field]) -> Iterator[str]:
+def _uniqueness_errors(job: StagingJob, fields: Sequence[Field]) -> Iterator[str]:
     """Yield, for each `unique` setting, a query for the rows that share their value with another key."""
     source = job.source
     sets = [((name,), c.severity("unique")) for name, c in source.stored_columns.items() if c.unique]
@@ -121,7 +123,7 @@ def _uniqueness_errors(job: Staging, fields: Sequence[Field]) -> Iterator[str]:
         )
 
 
-def _orphan_errors(job: Staging, fields: Sequence[Field]) -> Iterator[str]:
+def _orphan_errors(job: StagingJob, fields: Sequence[Field]) -> Iterator[str]:
     """Yield, for each checked reference, a query for the rows whose parent key is unknown."""
     source = job.source
     for name, table in job.parents.items():
@@ -138,7 +140,7 @@ def _orphan_errors(job: Staging, fields: Sequence[Field]) -> Iterator[str]:
         yield _select_errors(columns, text(f"is not a key of {target}"), rows)
 
 
-def _duplicates_query(job: Staging) -> str:
+def _duplicates_query(job: StagingJob) -> str:
     """Return a query for the rows that share their key and inscription time with another row.
 
     `kept` is true for the one row to keep. `rival` is the line of a row with different values, if there is
@@ -167,7 +169,7 @@ def _duplicates_query(job: Staging) -> str:
         FROM twins JOIN sides USING ({_KEY_AND_TIME})"""
 
 
-def _conflict_errors(job: Staging) -> str:
+def _conflict_errors(job: StagingJob) -> str:
     """Return a query for the rows that have the same key and time as another row, but other values."""
     timed = " and time" if job.kind != "snapshot" and (job.source.inscribed_at or job.source.is_log) else ""
     rows = (

@@ -12,8 +12,8 @@ from entrepot.errors import ProjectError
 from entrepot.project import Source
 from entrepot.project.checks import Severity
 from entrepot.sql import quote, text
-from entrepot.staging.fields import NOTHING, Field
-from entrepot.staging.readings import in_zone, matches, normalised, sql_type, text_of
+from entrepot.staging.fields import NULL_TEXT, Field
+from entrepot.staging.parsers import in_zone, matches, normalised_sql, sql_type, text_of
 from entrepot.staging.typed import raw_of
 
 _MAX_LISTED = 10
@@ -86,7 +86,7 @@ def year_range_check(field: Field) -> RowCheck:
 def custom_checks(source: Source, fields: Sequence[Field]) -> Iterator[RowCheck]:
     """Yield the checks that the user wrote in SQL, in the source's `checks` setting."""
     by_alias = {field.alias: field for field in fields}
-    for name, columns in vet_checks(source).items():
+    for name, columns in validate_checks(source).items():
         check, used = source.checks[name], [by_alias[column] for column in columns]
         readable = "".join(f" AND ({text_of(field)} IS NULL OR {field.value} NOT NULL)" for field in used)
         outcome = f"TRY(({check.sql}\n) IS NOT FALSE)"  # null where it raises an error
@@ -103,11 +103,11 @@ def custom_checks(source: Source, fields: Sequence[Field]) -> Iterator[RowCheck]
 
 def display_value_sql(values: Sequence[str]) -> str:
     """Return SQL that joins the offending values into one text, for a row error."""
-    texts = [f"CAST({value} AS VARCHAR)" for value in values] or [NOTHING]
+    texts = [f"CAST({value} AS VARCHAR)" for value in values] or [NULL_TEXT]
     return texts[0] if len(texts) == 1 else " || ', ' || ".join(f"coalesce({each}, '')" for each in texts)
 
 
-def vet_checks(source: Source) -> dict[str, list[str]]:
+def validate_checks(source: Source) -> dict[str, list[str]]:
     """Validate the user's SQL checks and patterns, and return the columns that each check uses.
 
     They are tried in a separate, empty database, where an error does no harm.
@@ -122,7 +122,7 @@ def vet_checks(source: Source) -> dict[str, list[str]]:
             for name, pattern in patterns.items():
                 _execute(
                     sandbox,
-                    f"SELECT {matches(NOTHING.replace('NULL', text('')), pattern)}",
+                    f"SELECT {matches(NULL_TEXT.replace('NULL', text('')), pattern)}",
                     source,
                     f"columns.{name}.pattern",
                 )
@@ -181,9 +181,9 @@ def _project_error(source: Source, setting: str, problem: str) -> ProjectError:
 
 def _literal(field: Field, given: Any) -> str:
     """Return a value from a column's settings as an SQL literal that compares with the column's values."""
-    column, value = field.column, field.column.value(given)
+    column, value = field.column, field.column.parse_value(given)
     if isinstance(value, str):
-        return normalised(column, text(value))
+        return normalised_sql(column, text(value))
     if isinstance(value, bool):
         return str(value)
     if isinstance(value, Decimal):

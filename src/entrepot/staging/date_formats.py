@@ -1,9 +1,9 @@
 """Parsing of dates and times with a declared `date_format`: a strptime pattern, or a count since an epoch."""
 
-from entrepot.project.spelling import COUNTED_DATES
+from entrepot.project.value_formats import NUMERIC_DATE_FORMATS
 from entrepot.sql import text
 from entrepot.staging.fields import Field
-from entrepot.staging.readings import Parser, cleaned, in_zone, matches, parse_iso_sql, text_of
+from entrepot.staging.parsers import Parser, cleaned_sql, in_zone, matches, parse_iso_sql, text_of
 
 CENTURY = 1950
 _NANOSECONDS = {"unix": 10**9, "unix_ms": 10**6, "unix_us": 10**3, "unix_ns": 1}
@@ -14,12 +14,14 @@ def declared_format_parser(field: Field) -> Parser:
     """Return a parser that tries ISO 8601, and then each of the column's formats in order."""
     formats, given = field.column.date_format or (), text_of(field)
     attempts = [
-        from_serial(field, date_format) if date_format in COUNTED_DATES else _from_pattern(field, date_format)
+        from_serial(field, date_format)
+        if date_format in NUMERIC_DATE_FORMATS
+        else _from_pattern(field, date_format)
         for date_format in formats
     ]
     problem = f"is not a {field.column.kind} in the date_format {' or '.join(formats)}"
     return Parser(
-        cleaned(field), f"coalesce({parse_iso_sql(field, given)}, {', '.join(attempts)})", text(problem)
+        cleaned_sql(field), f"coalesce({parse_iso_sql(field, given)}, {', '.join(attempts)})", text(problem)
     )
 
 

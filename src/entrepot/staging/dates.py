@@ -13,10 +13,10 @@ from entrepot.staging.date_formats import CENTURY, from_serial, from_wall_clock
 from entrepot.staging.days import ORDERS, possible_dates
 from entrepot.staging.fields import Field
 from entrepot.staging.format_detection import are_outliers, choose_formats
-from entrepot.staging.readings import (
+from entrepot.staging.parsers import (
     MISSING_ADVICE,
     Parser,
-    cleaned,
+    cleaned_sql,
     in_zone,
     let,
     matches,
@@ -38,7 +38,7 @@ _MAX_DISTINCT_DAYS = 300_000  # about eight centuries
 def detect_date_parser(local: DuckDBPyConnection, rows: str, field: Field) -> Parser:
     """Return a parser for a date or timestamp column, detecting the order of day, month and year."""
     column, given, days = field.column, text_of(field), quote(f"_days {field.alias}")
-    written = cleaned(field)
+    written = cleaned_sql(field)
     if not (simple_counts := _count_days(local, rows, field, written, simple=True)):
         written = f"regexp_replace({written}, {text(_COMPACT_TIMESTAMP)}, '\\1 \\2:\\3:\\4')"
     counts = simple_counts or _count_days(local, rows, field, written, simple=False)
@@ -82,7 +82,7 @@ def detect_date_parser(local: DuckDBPyConnection, rows: str, field: Field) -> Pa
             TRY_CAST(unnest(string_split({listed[1]}, '|')) AS DATE) AS day
     ) AS {days} ON {days}.written = {_day_part_sql(given, simple=bool(simple_counts))}"""
     learned = None if orders[1:] else ("date_order", orders[0])
-    return Parser(written, value, problem, join=join, refusal=refusal, learned=learned)
+    return Parser(written, value, problem, join=join, refusal=refusal, detected=learned)
 
 
 def _day_part_sql(given: str, simple: bool) -> str:

@@ -12,9 +12,9 @@ from entrepot.project.columns import Column
 from entrepot.sql import quote, text
 from entrepot.staging.headers import Matching, match_headers
 from entrepot.staging.raw import LINE
-from entrepot.staging.staged import Staging
+from entrepot.staging.staged import StagingJob
 
-NOTHING = "CAST(NULL AS VARCHAR)"
+NULL_TEXT = "CAST(NULL AS VARCHAR)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +38,12 @@ class Field:
         return self.column.timezone or "UTC"
 
 
-def inherited(source: Source, column: Column) -> Column:
+def with_source_formats(source: Source, column: Column) -> Column:
     """Return the column with the source's format settings applied where it has none of its own."""
-    return column.model_copy(update=source.settled() | column.settled())
+    return column.model_copy(update=source.effective_formats() | column.effective_formats())
 
 
-def fields_of(job: Staging) -> tuple[list[Field], Matching]:
+def resolve_fields(job: StagingJob) -> tuple[list[Field], Matching]:
     """Return the fields to type, and the result of matching the batch's headers to them."""
     source, raw = job.source, job.raw
     control = {mark: name for mark, name in _control_columns(job).items() if mark not in raw.marks}
@@ -53,25 +53,27 @@ def fields_of(job: Staging) -> tuple[list[Field], Matching]:
 
     def field(name: str, alias: str, column: Column, needed: bool) -> Field:
         if column.line_number:
-            return Field(name, alias, inherited(source, column), f"CAST({LINE} AS VARCHAR)", "number", needed)
+            return Field(
+                name, alias, with_source_formats(source, column), f"CAST({LINE} AS VARCHAR)", "number", needed
+            )
         if found := matching.found.get(name):
             cells = (raw.about.get("columns") or {}).get(raw.header[found])
-            resolved = inherited(source, column)
+            resolved = with_source_formats(source, column)
             # Erasure may remove the only value that showed a format, so it stores the detected settings.
             learned = (raw.about.get("spelling") or {}).get(name, {})
             resolved = resolved.model_copy(
                 update={k: v for k, v in learned.items() if getattr(resolved, k) is None}
             )
             return Field(name, alias, resolved, quote(found), cells, needed, found in raw.tidy)
-        given = text(from_name[name]) if name in from_name else NOTHING
-        return Field(name, alias, inherited(source, column), given, None, needed)
+        given = text(from_name[name]) if name in from_name else NULL_TEXT
+        return Field(name, alias, with_source_formats(source, column), given, None, needed)
 
     fields = [field(n, n, c, n in source.key_columns) for n, c in source.stored_columns.items()]
     for mark, kind in ((AT, "timestamp"), (SEQUENCE, "integer"), (DELETED, "text")):
         if name := control.get(mark, ""):
             column = declared[name]
             if column.kind != kind and (column.kind, kind) != ("date", "timestamp"):
-                column = Column(optional=column.optional).model_copy(update=column.settled())
+                column = Column(optional=column.optional).model_copy(update=column.effective_formats())
             needed = mark != DELETED and not column.optional
             fields.append(field(name, mark, column.model_copy(update={"type": kind}), needed))
         elif mark in raw.marks:
@@ -79,7 +81,7 @@ def fields_of(job: Staging) -> tuple[list[Field], Matching]:
     return fields, matching
 
 
-def _control_columns(job: Staging) -> dict[str, str]:
+def _control_columns(job: StagingJob) -> dict[str, str]:
     """Return the name of the control column that supplies each mark in this batch."""
     source = job.source
     named = {
@@ -92,7 +94,7 @@ def _control_columns(job: Staging) -> dict[str, str]:
     return {mark: name for mark, name in named.items() if name}
 
 
-def _file_name_values(job: Staging) -> dict[str, str]:
+def _file_name_values(job: StagingJob) -> dict[str, str]:
     """Return the values of the columns `part` and `date` that come from the file's name."""
     source = job.source
     values = {} if job.part is None else {"part": job.part}

@@ -17,7 +17,7 @@ LARGE = 100  # from this many keys or rows, percentages are meaningful and a rep
 FEW = 5
 
 
-def rejection(source: Source, staged: Staged, rows: int) -> str | None:
+def check_errors(source: Source, staged: Staged, rows: int) -> str | None:
     """Reject a batch that failed as a whole, or that has more bad rows than the source allows."""
     if staged.refusal:
         return staged.refusal
@@ -30,7 +30,7 @@ def rejection(source: Source, staged: Staged, rows: int) -> str | None:
     )
 
 
-def gap(batch: Batch, numbered: Sequence[Batch]) -> str | None:
+def check_gap(batch: Batch, numbered: Sequence[Batch]) -> str | None:
     """Make a batch wait for lower numbers. `numbered` are the other batches of its source and part."""
     if batch.number is None or batch.waived:
         return None
@@ -47,7 +47,7 @@ def gap(batch: Batch, numbered: Sequence[Batch]) -> str | None:
     return f"Delivery number {missing} has not come. This one loads when it does, or once approved."
 
 
-def repeat(source: Source, batch: Batch, identical: Sequence[Batch]) -> str | None:
+def check_repeat(source: Source, batch: Batch, identical: Sequence[Batch]) -> str | None:
     """Hold a large batch that repeats another. `identical` are the earlier batches with the same bytes."""
     if source.allow_repeats or batch.kind == "snapshot" or batch.rows < LARGE:
         return None
@@ -57,7 +57,7 @@ def repeat(source: Source, batch: Batch, identical: Sequence[Batch]) -> str | No
     return None
 
 
-def renamed(source: Source, batch: Batch, same_date: Sequence[Batch]) -> str | None:
+def check_renamed(source: Source, batch: Batch, same_date: Sequence[Batch]) -> str | None:
     """Hold a file that would override one with another name.
 
     `same_date` are the loaded batches with the same kind, delivery time and part.
@@ -72,14 +72,14 @@ def renamed(source: Source, batch: Batch, same_date: Sequence[Batch]) -> str | N
     )
 
 
-def future(source: Source, latest: datetime, now: datetime) -> str | None:
+def check_future(source: Source, latest: datetime, now: datetime) -> str | None:
     """Hold a batch whose latest inscription time is more than a day in the future."""
     if source.allow_future or latest <= now + timedelta(days=1):
         return None
     return "It is inscribed more than a day in the future. If that is right, set allow_future = true."
 
 
-def moved_rows(source: Source, batch: Batch, count_moved: Callable[[], int]) -> str | None:
+def check_moved_rows(source: Source, batch: Batch, count_moved: Callable[[], int]) -> str | None:
     """Hold a partition that has keys of another partition. `count_moved` counts those keys."""
     if batch.kind != "partition" or source.rows_move or not (keys := count_moved()):
         return None
@@ -89,7 +89,9 @@ def moved_rows(source: Source, batch: Batch, count_moved: Callable[[], int]) -> 
     )
 
 
-def too_much_change(source: Source, changed: int, removed: int, baseline: Callable[[int], int]) -> str | None:
+def check_max_change(
+    source: Source, changed: int, removed: int, baseline: Callable[[int], int]
+) -> str | None:
     """Hold a batch that changes more keys than `max_change` allows, or removes most of a small source.
 
     `baseline(n)` counts the known keys. It may stop counting at n, since that many let the batch pass.

@@ -11,11 +11,11 @@ from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from entrepot.extract.files.headers import normal
+from entrepot.extract.files.headers import normalise_header
 from entrepot.project import Source
 from entrepot.project.columns import Column
-from entrepot.project.settings import LONGEST_NAME
-from entrepot.project.sources import RESERVED
+from entrepot.project.settings import MAX_NAME_BYTES
+from entrepot.project.sources import RESERVED_COLUMNS
 
 if TYPE_CHECKING:
     from entrepot.staging.raw import RawFile
@@ -28,8 +28,8 @@ class Matching:
     """The result of matching headers to declared columns."""
 
     found: Mapping[str, str]  # maps each declared column to its name in the raw batch
-    unclear: tuple[str, ...]  # a message for each column that matches several headers
-    lacking: Mapping[str, str]  # a message for each missing column that is not optional
+    ambiguous: tuple[str, ...]  # a message for each column that matches several headers
+    missing: Mapping[str, str]  # a message for each missing column that is not optional
     notes: tuple[str, ...]
 
 
@@ -47,18 +47,22 @@ def match_headers(
     by_normal_form: dict[str, list[str]] = {}
     for name, header in headers.items():
         if header not in claimed:
-            by_normal_form.setdefault(normal(header), []).append(name)
+            by_normal_form.setdefault(normalise_header(header), []).append(name)
     candidates = {
         name: _find_candidates(name, column, headers, by_normal_form) for name, column in columns.items()
     }
 
-    mentioned = (*source.columns, *steering_names(source), *([source.cursor.column] if source.cursor else []))
-    known = set(map(normal, mentioned)) - set(map(normal, columns))
+    mentioned = (
+        *source.columns,
+        *control_column_names(source),
+        *([source.cursor.column] if source.cursor else []),
+    )
+    known = set(map(normalise_header, mentioned)) - set(map(normalise_header, columns))
     used = {name for found in candidates.values() for name in found}
     undeclared = [
         header
         for name, header in headers.items()
-        if name not in used and header and normal(header) not in known
+        if name not in used and header and normalise_header(header) not in known
         if not any(
             fnmatchcase(header.lower(), p.lower().replace("[", "[[]")) for p in (*source.ignore, *source.drop)
         )
@@ -102,10 +106,10 @@ def column_name(header: str, taken: Container[str] = ()) -> str:
     stem = "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFC", plain).casefold())) or "column"
     if not stem[0].isalpha():
         stem = f"n_{stem}"
-    elif stem in RESERVED:
+    elif stem in RESERVED_COLUMNS:
         stem = f"source_{stem}"
-    if len(stem.encode()) > LONGEST_NAME - 5:  # leave room for a numeric suffix
-        stem = stem.encode()[: LONGEST_NAME - 5].decode(errors="ignore").rsplit("_", 1)[0]
+    if len(stem.encode()) > MAX_NAME_BYTES - 5:  # leave room for a numeric suffix
+        stem = stem.encode()[: MAX_NAME_BYTES - 5].decode(errors="ignore").rsplit("_", 1)[0]
     name, number = stem, 1
     while name in taken:
         number += 1
@@ -119,14 +123,14 @@ def _find_candidates(
     """Return the raw columns that match a declared one: by position, exact header or normalised header."""
     if column.position:
         placed = list(headers)[column.position - 1 : column.position]
-        expected = set(map(normal, column.header))
-        return [found for found in placed if not expected or normal(headers[found]) in expected]
+        expected = set(map(normalise_header, column.header))
+        return [found for found in placed if not expected or normalise_header(headers[found]) in expected]
     for wanted in (column.header, (name,)):
         exact = [found for found, header in headers.items() if header in wanted]
         exact = exact or [found for found in wanted if found in headers]  # a duplicate, like "Voix (2)"
         alike = [
             found
-            for word in dict.fromkeys(map(normal, wanted))
+            for word in dict.fromkeys(map(normalise_header, wanted))
             if word
             for found in by_normal_form.get(word, ())
         ]
@@ -135,7 +139,7 @@ def _find_candidates(
     return []
 
 
-def steering_names(source: Source) -> list[str]:
+def control_column_names(source: Source) -> list[str]:
     """Return the names of the source's control columns: inscription time, sequence and deletion flag."""
     named = (source.inscribed_at, source.sequence, source.deleted and source.deleted.column)
     return [name for name in named if name]
@@ -145,7 +149,7 @@ def _guess_renamed_header(name: str, column: Column, undeclared: list[str]) -> s
     """Return the undeclared header that is most likely the missing column's new name, or None."""
 
     def similarity(header: str) -> float:
-        pairs = [(normal(header), normal(wanted)) for wanted in (name, *column.header)]
+        pairs = [(normalise_header(header), normalise_header(wanted)) for wanted in (name, *column.header)]
         return max(0.8 if b in a or a in b else SequenceMatcher(None, a, b).ratio() for a, b in pairs)
 
     if len(undeclared) == 1 and not column.optional:
@@ -170,7 +174,7 @@ def _undeclared_message(source: Source, headers: list[str]) -> str:
     taken, lines = {name.lower() for name in source.columns}, []
     for header in headers[:_MAX_LISTED]:
         taken.add(name := column_name(header, taken))
-        named = "" if normal(name) == normal(header) else f", header = {_toml(header)}"
+        named = "" if normalise_header(name) == normalise_header(header) else f", header = {_toml(header)}"
         lines.append(_toml_line(name, "text", f"optional = true{named}"))
     more = f" and {len(headers) - len(lines)} more" if headers[_MAX_LISTED:] else ""
     return (

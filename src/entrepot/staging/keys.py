@@ -9,8 +9,8 @@ from duckdb import DuckDBPyConnection
 from entrepot.errors import UsageError
 from entrepot.project import Source
 from entrepot.sql import text
-from entrepot.staging.fields import Field, inherited
-from entrepot.staging.typed import Typing, problem_of
+from entrepot.staging.fields import Field, with_source_formats
+from entrepot.staging.typed import RowTyper, problem_of
 
 
 def hash_key(columns: Sequence[str], types: Sequence[str]) -> str:
@@ -23,7 +23,7 @@ def hash_key(columns: Sequence[str], types: Sequence[str]) -> str:
     return f"CAST(md5_number({encoded}) AS UUID)"
 
 
-def typed_key(
+def parse_key(
     local: DuckDBPyConnection, source: Source, parts: Sequence[str]
 ) -> tuple[UUID, tuple[Any, ...]]:
     """Parse a key as if it came in a delivery, and return its hash and its typed values.
@@ -35,11 +35,11 @@ def typed_key(
             f"The key of {source.name} is {', '.join(source.key_columns)}. Give one value for each."
         )
     fields = [
-        Field(name, name, inherited(source, source.columns[name]), text(part), needed=True)
+        Field(name, name, with_source_formats(source, source.columns[name]), text(part), needed=True)
         for name, part in zip(source.key_columns, parts, strict=False)
     ]
-    typing = Typing(local, "(SELECT 1)", fields, origin="program")
-    typing.learn()
+    typing = RowTyper(local, "(SELECT 1)", fields, origin="program")
+    typing.detect_formats()
     values = [field.value for field in fields]
     result = local.sql(
         f"SELECT CAST({hash_key(values, [field.column.type for field in fields])} AS VARCHAR) AS _hash, "

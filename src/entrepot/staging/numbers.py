@@ -10,11 +10,11 @@ from entrepot.project.columns import Column
 from entrepot.sql import text
 from entrepot.staging.fields import Field
 from entrepot.staging.format_detection import are_outliers, choose_formats
-from entrepot.staging.readings import (
+from entrepot.staging.parsers import (
     MAYBE_THOUSANDS,
     MISSING_ADVICE,
     Parser,
-    cleaned,
+    cleaned_sql,
     let,
     matches,
     sql_type,
@@ -112,7 +112,8 @@ def _gather_evidence(
             CASE WHEN contains(given, ',') THEN ',' WHEN regexp_matches(given, '\\d\\.\\d') THEN '.' END,
             CASE WHEN point OR comma THEN {currency} END, count(*)
         FROM (
-            SELECT unnest(range({len(fields)})) AS place, unnest([{", ".join(map(cleaned, fields))}]) AS given
+            SELECT unnest(range({len(fields)})) AS place,
+                unnest([{", ".join(map(cleaned_sql, fields))}]) AS given
             FROM {rows}
         )
         WHERE regexp_matches(given, '\\d')
@@ -212,7 +213,7 @@ def _build_parser(field: Field, marks: list[str], found: _Evidence) -> Parser:
         else None
     )
     value, problem = let("n", digits, value), let("n", digits, problem)
-    return Parser(cleaned(field), value, problem, refusal=refusal, learned=learned)
+    return Parser(cleaned_sql(field), value, problem, refusal=refusal, detected=learned)
 
 
 def _holds_three_decimals(column: Column) -> bool:

@@ -8,12 +8,12 @@ from typing import Any
 
 from entrepot.ledger.state import ParseSettings
 from entrepot.project import Column, Source
-from entrepot.project.spelling import Spelling
+from entrepot.project.value_formats import ValueFormats
 
 
 def extract_parse_settings(source: Source) -> ParseSettings:
     """Return the settings by which a source's values are found and parsed."""
-    formats = set(Spelling.model_fields)
+    formats = set(ValueFormats.model_fields)
     return {
         "source": source.model_dump(mode="json", include=formats, exclude_defaults=True),
         "columns": {
@@ -27,8 +27,8 @@ def rewind_source(source: Source, then: ParseSettings, *, todays_formats: bool =
     """Return today's source with the headers, and the number and date formats, that it had `then`."""
 
     def pick_formats(given: dict[str, Any]) -> dict[str, Any]:
-        known = {name: value for name, value in given.items() if name in Spelling.model_fields}
-        return {} if todays_formats else dict(Spelling.model_validate(known))
+        known = {name: value for name, value in given.items() if name in ValueFormats.model_fields}
+        return {} if todays_formats else dict(ValueFormats.model_validate(known))
 
     columns = {}
     for name, column in source.columns.items():

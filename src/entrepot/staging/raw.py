@@ -18,8 +18,8 @@ from duckdb import DuckDBPyConnection
 
 from entrepot.errors import WarehouseError
 from entrepot.extract.delivery import Rows
-from entrepot.sql import file_name
-from entrepot.staging.tidiness import is_tidy
+from entrepot.sql import path_literal
+from entrepot.staging.clean_text import is_tidy
 
 LINE = "_line"
 _FOOTER = "entrepot"
@@ -58,7 +58,7 @@ class RawFile:
     def scan(self, local: DuckDBPyConnection) -> str:
         """What to select from in the embedded DuckDB."""
         if self.key is None:
-            return f"read_parquet({file_name(self.path)}, hive_partitioning = false)"
+            return f"read_parquet({path_literal(self.path)}, hive_partitioning = false)"
         # DuckDB's own reader fails on an encrypted column of several pages, so Arrow reads for it.
         import pyarrow.dataset as ds
 

@@ -27,7 +27,7 @@ class RawStore:
 
     def incoming(self) -> Path:
         """Return the folder for the raw files that the ledger does not know yet."""
-        return self.dry_run_folder or self.workspace.make("incoming")
+        return self.dry_run_folder or self.workspace.make_folder("incoming")
 
     def path(self, batch: Batch) -> Path:
         if batch.raw is None:
@@ -69,7 +69,7 @@ class RawStore:
         for file in files:
             if file.name in places:
                 source, raw = places[file.name]
-                file.replace(self.workspace.make("raw", source) / raw)
+                file.replace(self.workspace.make_folder("raw", source) / raw)
             else:
                 file.unlink()
 

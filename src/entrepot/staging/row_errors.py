@@ -9,23 +9,27 @@ from entrepot.extract.delivery import ERASED, PROBLEM, TEXT, UNSENT
 from entrepot.project.checks import Severity
 from entrepot.sql import quote, text
 from entrepot.staging.checks import RowCheck, column_checks, custom_checks, year_range_check
-from entrepot.staging.fields import NOTHING, Field
+from entrepot.staging.fields import NULL_TEXT, Field
+from entrepot.staging.parsers import text_of
 from entrepot.staging.raw import LINE
-from entrepot.staging.readings import text_of
 from entrepot.staging.rows import TYPED, is_deletion_sql, key_hash
-from entrepot.staging.staged import Staging
-from entrepot.staging.typed import Typing, problem_of, raw_of
+from entrepot.staging.staged import StagingJob
+from entrepot.staging.typed import RowTyper, problem_of, raw_of
 
 ROW_ERRORS = "staged_faults"
 _MAX_SUMMARY_KINDS = 3
 
 
-def is_checked_sql(job: Staging) -> str:
-    """Return SQL that is true in the rows to which checks apply. See `Staging.suspects`."""
-    return f"{LINE} IN (SELECT line FROM {job.suspects})" if job.suspects else str(job.checked).lower()
+def is_checked_sql(job: StagingJob) -> str:
+    """Return SQL that is true in the rows to which checks apply. See `StagingJob.lines_to_check`."""
+    return (
+        f"{LINE} IN (SELECT line FROM {job.lines_to_check})"
+        if job.lines_to_check
+        else str(job.checked).lower()
+    )
 
 
-def was_delivered_sql(job: Staging, fields: Sequence[Field], columns: Sequence[str]) -> str:
+def was_delivered_sql(job: StagingJob, fields: Sequence[Field], columns: Sequence[str]) -> str:
     """Return SQL that is true where none of these columns was erased, or omitted by a change log."""
     raws = [field.raw for field in fields if field.name in columns]
     absent = {ERASED: columns, UNSENT: [h for name, h in job.raw.header.items() if quote(name) in raws]}
@@ -38,7 +42,7 @@ def was_delivered_sql(job: Staging, fields: Sequence[Field], columns: Sequence[s
     return " AND ".join(conditions) or "true"
 
 
-def row_checks(job: Staging, fields: Sequence[Field]) -> Iterator[RowCheck]:
+def row_checks(job: StagingJob, fields: Sequence[Field]) -> Iterator[RowCheck]:
     """Yield every check on a single row: malformed records, parsing, empty keys and declared checks."""
     source, marks = job.source, job.raw.marks
     well_formed = [f"{PROBLEM} IS NULL"] if PROBLEM in marks else []
@@ -53,7 +57,7 @@ def row_checks(job: Staging, fields: Sequence[Field]) -> Iterator[RowCheck]:
         )
 
     if well_formed:
-        yield RowCheck([], f"{PROBLEM} NOT NULL", TEXT if TEXT in marks else NOTHING, PROBLEM)
+        yield RowCheck([], f"{PROBLEM} NOT NULL", TEXT if TEXT in marks else NULL_TEXT, PROBLEM)
     for field in fields:
         stored = field.alias == field.name
         when = not_deleted if stored and not field.needed else []
@@ -70,7 +74,7 @@ def row_checks(job: Staging, fields: Sequence[Field]) -> Iterator[RowCheck]:
         yield from (declared(check, *not_deleted) for check in custom_checks(source, fields))
 
 
-def collect_row_errors(job: Staging, typing: Typing, checks: Sequence[RowCheck]) -> None:
+def collect_row_errors(job: StagingJob, typing: RowTyper, checks: Sequence[RowCheck]) -> None:
     """Recreate the table of row errors, and fill it with the failures of these checks."""
     typing.local.execute(
         f'CREATE OR REPLACE TEMP TABLE {ROW_ERRORS} (line BIGINT, "column" VARCHAR, value VARCHAR, '
@@ -93,7 +97,7 @@ def collect_row_errors(job: Staging, typing: Typing, checks: Sequence[RowCheck])
 
 def column_list_sql(columns: Sequence[str]) -> str:
     """Return the SQL literal for a row error's `column`: the names joined by commas, or null."""
-    return text(", ".join(columns)) if columns else NOTHING
+    return text(", ".join(columns)) if columns else NULL_TEXT
 
 
 def summarize_errors(local: DuckDBPyConnection, severity: Severity) -> str:

@@ -10,14 +10,14 @@ from entrepot.extract.delivery import AT, DELETED, ERASED, PROBLEM, SEQUENCE, TE
 from entrepot.project import Source
 from entrepot.sql import names, quote, text
 from entrepot.staging.checks import RowCheck
-from entrepot.staging.fields import NOTHING, Field
+from entrepot.staging.fields import NULL_TEXT, Field
 from entrepot.staging.headers import Matching
 from entrepot.staging.keys import hash_key
 from entrepot.staging.numbers import Origin
+from entrepot.staging.parsers import NO, YES, is_one_of, text_of
 from entrepot.staging.raw import LINE
-from entrepot.staging.readings import NO, YES, is_one_of, text_of
-from entrepot.staging.staged import Staging
-from entrepot.staging.typed import Typing
+from entrepot.staging.staged import StagingJob
+from entrepot.staging.typed import RowTyper
 
 TYPED = "staged_typed"
 ROWS = "staged_rows"  # a view, which adds the columns that are the same in every row
@@ -31,8 +31,10 @@ class Counts(NamedTuple):
     flagged: int
 
 
-def typing_of(local: DuckDBPyConnection, job: Staging, fields: Sequence[Field], matching: Matching) -> Typing:
-    """Return the `Typing` for these fields of a batch."""
+def build_typer(
+    local: DuckDBPyConnection, job: StagingJob, fields: Sequence[Field], matching: Matching
+) -> RowTyper:
+    """Return the `RowTyper` for these fields of a batch."""
     raw = job.raw
     rows = raw.scan(local)
     headers = [(quote(name), raw.header[name].strip()) for name in matching.found.values()]
@@ -44,10 +46,10 @@ def typing_of(local: DuckDBPyConnection, job: Staging, fields: Sequence[Field], 
     kept = [LINE, *(mark for mark in raw.marks if mark not in (AT, SEQUENCE, DELETED))]
     well_formed = f"{PROBLEM} IS NULL" if PROBLEM in raw.marks else "true"
     origin: Origin = "continental" if raw.about.get("delimiter") == ";" else "unknown"
-    return Typing(local, rows, fields, kept, well_formed, origin if job.source.files else "program")
+    return RowTyper(local, rows, fields, kept, well_formed, origin if job.source.files else "program")
 
 
-def set_aside(local: DuckDBPyConnection, source: Source, at: datetime) -> str:
+def preserve_staged_rows(local: DuckDBPyConnection, source: Source, at: datetime) -> str:
     """Rename the table of the last staged rows, so that staging the next batch does not replace it.
 
     Return a query for those rows. `at` is their delivery time.
@@ -65,12 +67,12 @@ def _defaults(at: datetime) -> dict[str, str]:
         AT: f"TIMESTAMPTZ {text(at.isoformat())}",
         SEQUENCE: "CAST(0 AS BIGINT)",
         DELETED: "false",
-        ERASED: NOTHING,
+        ERASED: NULL_TEXT,
     }
 
 
-def is_deletion_sql(job: Staging, fields: Sequence[Field]) -> str | None:
-    """Return SQL that is true if a row of `Typing.select` is a deletion, or None if no row can be one."""
+def is_deletion_sql(job: StagingJob, fields: Sequence[Field]) -> str | None:
+    """Return SQL that is true if a row of `RowTyper.select` is a deletion, or None if no row can be one."""
     if all(field.alias != DELETED for field in fields):
         return None
     declared = job.source.deleted.values if job.source.deleted and DELETED not in job.raw.marks else ()
@@ -80,13 +82,13 @@ def is_deletion_sql(job: Staging, fields: Sequence[Field]) -> str | None:
     return f"coalesce(list_contains([{', '.join(map(text, marks))}], lower({DELETED})), false)"
 
 
-def key_hash(job: Staging) -> str:
+def key_hash(job: StagingJob) -> str:
     """Return SQL for a typed row's hash key."""
     key = job.source.key_columns
     return hash_key([quote(name) for name in key], [job.source.columns[name].type for name in key])
 
 
-def type_rows(job: Staging, typing: Typing, checks: Sequence[RowCheck]) -> Counts:
+def type_rows(job: StagingJob, typing: RowTyper, checks: Sequence[RowCheck]) -> Counts:
     """Create the table and the view of typed rows, flag the rows that fail a check, and return the counts."""
     deleted, defaults = is_deletion_sql(job, typing.fields), _defaults(job.at)
 

@@ -11,35 +11,35 @@ from duckdb import DuckDBPyConnection
 from entrepot.extract.delivery import DELETED
 from entrepot.sql import names
 from entrepot.staging.batch_checks import finalize_rows, run_batch_checks
-from entrepot.staging.fields import NOTHING, fields_of
+from entrepot.staging.fields import NULL_TEXT, resolve_fields
 from entrepot.staging.headers import Matching
 from entrepot.staging.raw import LINE
 from entrepot.staging.row_errors import collect_row_errors, row_checks
-from entrepot.staging.rows import ROWS, type_rows, typing_of
-from entrepot.staging.staged import Staged, Staging
+from entrepot.staging.rows import ROWS, build_typer, type_rows
+from entrepot.staging.staged import Staged, StagingJob
 
 _SAMPLE = 4096  # rows sampled from a large batch, to avoid typing all of it with the wrong parser
 _MAX_MESSAGES = 5
 
 
-def stage(local: DuckDBPyConnection, job: Staging) -> Staged:
+def stage(local: DuckDBPyConnection, job: StagingJob) -> Staged:
     """Type and check a raw batch in the embedded DuckDB. Return its good rows, row errors and counts."""
-    fields, matching = fields_of(job)
+    fields, matching = resolve_fields(job)
     missing = _missing_columns(job, matching)
     may_all_be_deletions = (
         job.raw.rows > 0
-        and any(field.alias == DELETED and field.raw != NOTHING for field in fields)
+        and any(field.alias == DELETED and field.raw != NULL_TEXT for field in fields)
         and missing.keys().isdisjoint(job.source.key_columns)
     )
-    if matching.unclear or (missing and not may_all_be_deletions):
-        return Staged(refusal=_join_messages([*matching.unclear, *missing.values()]), notes=matching.notes)
+    if matching.ambiguous or (missing and not may_all_be_deletions):
+        return Staged(refusal=_join_messages([*matching.ambiguous, *missing.values()]), notes=matching.notes)
 
-    typing = typing_of(local, job, fields, matching)
-    if job.raw.rows > 4 * _SAMPLE or job.source.settled().keys() & {"decimal_mark", "date_order"}:
-        typing.learn(_SAMPLE)
+    typing = build_typer(local, job, fields, matching)
+    if job.raw.rows > 4 * _SAMPLE or job.source.effective_formats().keys() & {"decimal_mark", "date_order"}:
+        typing.detect_formats(_SAMPLE)
     checks = list(row_checks(job, fields))
     counts = type_rows(job, typing, checks)
-    if counts.flagged and typing.learn():
+    if counts.flagged and typing.detect_formats():
         counts = type_rows(job, typing, checks)
     if missing and local.execute(f"SELECT 1 FROM {ROWS} WHERE NOT _deleted LIMIT 1").fetchall():
         return Staged(refusal=_join_messages(list(missing.values())), notes=matching.notes)
@@ -51,25 +51,25 @@ def stage(local: DuckDBPyConnection, job: Staging) -> Staged:
     return replace(staged, refusal=refusal, notes=(*matching.notes, *warnings))
 
 
-def typed_rows(local: DuckDBPyConnection, job: Staging, columns: Sequence[str]) -> str:
+def typed_rows(local: DuckDBPyConnection, job: StagingJob, columns: Sequence[str]) -> str:
     """Return a query for `_line` and some stored columns of every row, including the bad rows.
 
     A value that cannot be parsed is null.
     """
-    fields, matching = fields_of(job)
-    typing = typing_of(local, job, [field for field in fields if field.alias in columns], matching)
-    typing.learn()
+    fields, matching = resolve_fields(job)
+    typing = build_typer(local, job, [field for field in fields if field.alias in columns], matching)
+    typing.detect_formats()
     return f"SELECT {names([LINE, *columns])} FROM ({typing.select()})"
 
 
-def _missing_columns(job: Staging, matching: Matching) -> dict[str, str]:
+def _missing_columns(job: StagingJob, matching: Matching) -> dict[str, str]:
     """Return a message for each missing column that stops the batch from loading."""
     if not job.raw.header and not job.raw.rows:  # an empty list of records has no header
         return {}
-    loaded = job.suspects is not None or not job.checked  # it may predate newer columns
+    loaded = job.lines_to_check is not None or not job.checked  # it may predate newer columns
     return {
         name: message
-        for name, message in matching.lacking.items()
+        for name, message in matching.missing.items()
         if not loaded or name in job.source.key_columns
     }
 

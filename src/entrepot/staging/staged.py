@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Staging:
+class StagingJob:
     """A raw batch to stage, with its source and the options for its checks."""
 
     source: Source
@@ -25,10 +25,10 @@ class Staging:
     part: str | None = None  # the value of a declared column `part`
     parents: Mapping[str, str] = field(default_factory=dict)
     """For each reference with orphans = "reject", a local table of known parent keys, in key order."""
-    suspects: str | None = None
+    lines_to_check: str | None = None
     """A local table of the `line`s to check. If given, other rows are already loaded and not checked."""
     checked: bool = True
-    """False in a replay. The suspects are then bad, and other rows are bad only if they cannot be typed."""
+    """False in a replay. Those lines are then bad, and other rows only if they cannot be typed."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Staged:
     Its columns are `hash_key`, `inscribed_at`, `_sequence` (0 if there is none), `_line`, `_deleted`,
     `_erased`, the stored columns (null in a deletion, except for the key) and any other marks.
     """
-    faults: str = ""
+    row_errors: str = ""
     """The name of the table of row errors.
 
     Its columns are `line`, `column`, `value`, `problem` (which never quotes a value), `severity` ("error" or

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.project.columns import MOMENTS, NUMBERS
+from entrepot.project.columns import NUMBER_TYPES, TIME_TYPES
 from entrepot.sql import quote
 from entrepot.staging.date_formats import declared_format_parser
 from entrepot.staging.dates import detect_date_parser
 from entrepot.staging.fields import Field
 from entrepot.staging.numbers import Origin, detect_number_parsers
-from entrepot.staging.readings import plain_parser, text_of
+from entrepot.staging.parsers import plain_parser, text_of
 
 
 def raw_of(field: Field) -> str:
@@ -20,7 +20,7 @@ def raw_of(field: Field) -> str:
 
 
 @dataclass
-class Typing:
+class RowTyper:
     """The parsers for a batch's fields, and the query that applies them.
 
     Each field starts with its plain parser. `learn` replaces those that fail on the batch's values.
@@ -34,18 +34,18 @@ class Typing:
     origin: Origin = "unknown"
 
     def __post_init__(self) -> None:
-        self.readings = {field.alias: plain_parser(field) for field in self.fields}
+        self.parsers = {field.alias: plain_parser(field) for field in self.fields}
 
     @property
     def refusals(self) -> list[str]:
-        return [parser.refusal for parser in self.readings.values() if parser.refusal]
+        return [parser.refusal for parser in self.parsers.values() if parser.refusal]
 
     def select(self, where: str = "true", problems: bool = False) -> str:
         """Return a query for each field's typed value under its alias, and its `text_of` and `raw_of`.
 
         With `problems`, it also has each field's `problem_of` column.
         """
-        pairs = [(field, self.readings[field.alias]) for field in self.fields]
+        pairs = [(field, self.parsers[field.alias]) for field in self.fields]
         texts = [f"{p.text} AS {text_of(f)}, {f.raw} AS {raw_of(f)}" for f, p in pairs]
         values = [f"{p.value} AS {f.value}" for f, p in pairs]
         if problems:
@@ -61,17 +61,17 @@ class Typing:
             + "\n".join(parser.join for _, parser in pairs if parser.join)
         )
 
-    def learn(self, sample: int | None = None) -> bool:
+    def detect_formats(self, sample: int | None = None) -> bool:
         """Detect the format of each field whose plain parser fails. Return False if none fails.
 
         With `sample`, only that many rows are searched for failures.
         """
-        plain = [field for field in self.fields if self.readings[field.alias].plain]
+        plain = [field for field in self.fields if self.parsers[field.alias].plain]
         if not plain:
             return False
-        texts = ", ".join(f"{self.readings[f.alias].text} AS {text_of(f)}" for f in plain)
+        texts = ", ".join(f"{self.parsers[f.alias].text} AS {text_of(f)}" for f in plain)
         tests = ", ".join(
-            f"bool_or({text_of(f)} NOT NULL AND ({self.readings[f.alias].value}) IS NULL)" for f in plain
+            f"bool_or({text_of(f)} NOT NULL AND ({self.parsers[f.alias].value}) IS NULL)" for f in plain
         )
         limit = f"LIMIT {sample}" if sample else ""
         failing = self.local.execute(
@@ -79,14 +79,16 @@ class Typing:
         ).fetchall()[0]
         unparsed = [field for field, fails in zip(plain, failing, strict=True) if fails]
         well_formed_rows = f"(SELECT * FROM {self.rows} WHERE {self.well_formed})"
-        numbers = [field for field in unparsed if field.column.kind in NUMBERS]
-        others = [field for field in self.fields if field.column.kind in NUMBERS and field not in numbers]
-        self.readings |= detect_number_parsers(self.local, well_formed_rows, numbers, others, self.origin)
+        numbers = [field for field in unparsed if field.column.kind in NUMBER_TYPES]
+        others = [
+            field for field in self.fields if field.column.kind in NUMBER_TYPES and field not in numbers
+        ]
+        self.parsers |= detect_number_parsers(self.local, well_formed_rows, numbers, others, self.origin)
         for field in unparsed:
-            if field.column.kind in MOMENTS and field.column.date_format:
-                self.readings[field.alias] = declared_format_parser(field)
-            elif field.column.kind in MOMENTS:
-                self.readings[field.alias] = detect_date_parser(self.local, well_formed_rows, field)
+            if field.column.kind in TIME_TYPES and field.column.date_format:
+                self.parsers[field.alias] = declared_format_parser(field)
+            elif field.column.kind in TIME_TYPES:
+                self.parsers[field.alias] = detect_date_parser(self.local, well_formed_rows, field)
         return bool(unparsed)
 
 

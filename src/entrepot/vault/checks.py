@@ -2,14 +2,14 @@
 
 from entrepot.engines import Dialect
 from entrepot.project import Project, Source
-from entrepot.sql import lacking, names, union
+from entrepot.sql import anti_join, names, union
 from entrepot.vault.layout import hub_name, satellites
 from entrepot.vault.statements import INSTANT, Statements
 
 Queries = dict[tuple[str, str], str]  # by check and relation
 
 
-def queries(dialect: Dialect, project: Project) -> Queries:
+def build_checks(dialect: Dialect, project: Project) -> Queries:
     found: Queries = {}
     for source in project.sources.values():
         found |= _of_source(dialect, source)
@@ -23,9 +23,11 @@ def queries(dialect: Dialect, project: Project) -> Queries:
             ) AS v
             WHERE inscribed_to <= inscribed_from OR _following < inscribed_to
                 OR (inscribed_to IS NULL AND _following IS NOT NULL)"""
-        found["each live key has one open version, which is its latest row", f"latest.{name}"] = unequal(
-            f"SELECT {names(shape.columns)} FROM {history} WHERE inscribed_to IS NULL",
-            f"SELECT {names(shape.columns)} FROM {dialect.table('latest', name)}",
+        found["each live key has one open version, which is its latest row", f"latest.{name}"] = (
+            select_differences(
+                f"SELECT {names(shape.columns)} FROM {history} WHERE inscribed_to IS NULL",
+                f"SELECT {names(shape.columns)} FROM {dialect.table('latest', name)}",
+            )
         )
     return found
 
@@ -43,9 +45,11 @@ def _of_source(dialect: Dialect, source: Source) -> Queries:
         found["no row is there twice", relation] = (
             f"SELECT {row} FROM {table} GROUP BY {row} HAVING count(*) > 1"
         )
-        found["every row has its load", relation] = lacking(table, loads, ["loaded_at"])
+        found["every row has its load", relation] = anti_join(table, loads, ["loaded_at"])
     for satellite in satellites(source)[1:]:  # the hub is a view of the first
-        found["every row has its hub row", f"vault.{satellite.name}"] = lacking(satellite.table(dialect), hub)
+        found["every row has its hub row", f"vault.{satellite.name}"] = anti_join(
+            satellite.table(dialect), hub
+        )
     # Snapshots that cover every key note only their changes. All other loads note each good row.
     statements = Statements(dialect, source, "")
     noted = union(
@@ -66,7 +70,7 @@ def _of_source(dialect: Dialect, source: Source) -> Queries:
     return found
 
 
-def unequal(left: str, right: str) -> str:
+def select_differences(left: str, right: str) -> str:
     return union(
         f"SELECT 1 AS offends FROM (SELECT * FROM ({a}) AS a EXCEPT ALL SELECT * FROM ({b}) AS b) AS only_one"
         for a, b in ((left, right), (right, left))

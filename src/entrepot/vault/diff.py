@@ -11,7 +11,7 @@ from entrepot.engines import Dialect, Engine
 from entrepot.engines.duckdb import DIALECT as LOCAL
 from entrepot.ledger import Load
 from entrepot.project import Project
-from entrepot.sql import differ, lacking, names, quote, union
+from entrepot.sql import anti_join, differ, names, quote, union
 from entrepot.vault.incoming import IncomingRows
 from entrepot.vault.layout import ERASED, satellites
 from entrepot.vault.periods import holds_at
@@ -53,14 +53,14 @@ class Diff:
         if self.newest is None:
             return None
         if not self.load.covers:
-            return self.engine.work_if_any("known", self.statements.known(self.incoming.keys))
+            return self.engine.temp_table_or_none("known", self.statements.known(self.incoming.keys))
         if not self.changed_rows:
             return None
         live = f"SELECT hash_key FROM {self.changed_rows} WHERE _change <> 'new'"
         returning = self.statements.known(
             f"(SELECT hash_key FROM {self.changed_rows} WHERE _change = 'new') AS n"
         )
-        return self.engine.work_if_any("known", union([live, returning]))
+        return self.engine.temp_table_or_none("known", union([live, returning]))
 
     @cached_property
     def is_all_new(self) -> bool:
@@ -95,13 +95,15 @@ class Diff:
                 ON b.hash_key = c.hash_key AND {holds_at(engine.dialect, "b", "c.inscribed_at")}"""
             among = f"c.hash_key IN (SELECT hash_key FROM {self.known})"
             select = self._differing(joined, "c.inscribed_at, c._sequence", "c._deleted", among)
-            return engine.work_if_any("altered", select)
+            return engine.temp_table_or_none("altered", select)
         believed = self.timeline().live(self.source, self.values, self.load.covers)
-        nearby = engine.joins_slowly and incoming.is_large and incoming.as_typed and self._has_most_keys()
+        nearby = (
+            engine.prefers_local_joins and incoming.is_large and incoming.as_typed and self._has_most_keys()
+        )
         if nearby and (found := self._compared_nearby(believed)):
-            return engine.if_any(engine.receive("altered", found))
+            return engine.none_if_empty(engine.upload("altered", found))
         select = self._of_snapshot(engine.dialect, incoming.rows, f"({believed})", incoming.quarantined_keys)
-        return engine.work_if_any("altered", select)
+        return engine.temp_table_or_none("altered", select)
 
     def _compared_nearby(self, believed: str) -> str | None:
         """A select of the embedded DuckDB, or None if the rows are too wide for its `memory`.
@@ -110,11 +112,11 @@ class Diff:
         """
         engine, incoming = self.engine, self.incoming
         with suppress(OutOfMemoryException):
-            silent = incoming.quarantined_keys and engine.fetch(
+            silent = incoming.quarantined_keys and engine.download(
                 "silent", f"SELECT hash_key FROM {incoming.quarantined_keys}"
             )
             select = self._of_snapshot(
-                LOCAL, f"({incoming.typed})", engine.fetch("believed", believed), silent
+                LOCAL, f"({incoming.typed})", engine.download("believed", believed), silent
             )
             engine.local.execute(f"CREATE OR REPLACE TEMP TABLE work_altered AS {select}")
             return "SELECT * FROM work_altered"
@@ -155,9 +157,9 @@ class Diff:
         if not self.load.withdraws or self.load.covers or self.incoming.keyless:
             return None
         before = self.statements.noted(f"_load = {self.load.withdraws}")
-        gone = lacking(f"({before})", self.incoming.keys)
+        gone = anti_join(f"({before})", self.incoming.keys)
         silent = _is_among("n", self.incoming.quarantined_keys)
-        return self.engine.work_if_any(
+        return self.engine.temp_table_or_none(
             "dropped", f"SELECT DISTINCT hash_key FROM ({gone}) AS n WHERE NOT {silent}"
         )
 
@@ -202,7 +204,7 @@ class Diff:
     def new_key_rows(self, rows: str) -> str:
         """The live rows of keys that are not `known`."""
         live = f"SELECT * FROM {rows} AS r WHERE NOT _deleted"
-        return lacking(f"({live})", self.known) if self.known else live
+        return anti_join(f"({live})", self.known) if self.known else live
 
     def live_keys(self, at: datetime, enough: int) -> int:
         """Exact, unless it is `enough` or more: a small delivery must not pay for counting every key."""
@@ -217,7 +219,9 @@ class Diff:
             return self.incoming.size - self.counts.new + self.counts.deleted
         if enough <= _MOST_SAMPLED and not self.load.covers:
             rows = self.statements.rows(self.statements.main)
-            found = among(self.engine.work("some", f"SELECT hash_key FROM {rows} AS s LIMIT {2 * enough}"))
+            found = among(
+                self.engine.temp_table("some", f"SELECT hash_key FROM {rows} AS s LIMIT {2 * enough}")
+            )
             if found >= enough:
                 return found
         return among(None)
@@ -260,8 +264,8 @@ class Diff:
         if not picked:
             types = {"_change": "text", "hash_key": "hash", "inscribed_at": "timestamp"}
             types |= {column: self.source.columns[column].type for column in columns}
-            picked = [self.engine.dialect.no_rows(types)]
-        chosen = self.engine.work("sample", union(picked))
+            picked = [self.engine.dialect.empty_select(types)]
+        chosen = self.engine.temp_table("sample", union(picked))
         before = self.timeline(chosen).versions(self.source.name, self.values)
         parts = [
             f"SELECT _change, hash_key, {names(columns)} FROM {chosen} WHERE _change <> 'deleted'",

@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import cached_property
 
 from entrepot.engines import Engine
-from entrepot.engines.engine import in_utc
+from entrepot.engines.engine import convert_to_utc
 
 LARGE = 10_000  # rows
 
@@ -29,24 +29,24 @@ class IncomingRows:
     @cached_property
     def rows(self) -> str:
         """A relation of the warehouse."""
-        return self.engine.receive("claims", self.typed)
+        return self.engine.upload("claims", self.typed)
 
     @cached_property
     def keys(self) -> str:
         """A relation of the warehouse with at least their `hash_key`."""
         if not self.is_large or "rows" in vars(self):
             return self.rows
-        return self.engine.receive("claimed", f"SELECT hash_key FROM ({self.typed})")
+        return self.engine.upload("claimed", f"SELECT hash_key FROM ({self.typed})")
 
     def alter(self, select: str) -> None:
         """Let a select of the warehouse stand for the rows."""
-        self.rows, self.as_typed = self.engine.work("as_read", select), False
+        self.rows, self.as_typed = self.engine.temp_table("as_read", select), False
 
     def span(self) -> tuple[datetime | None, datetime | None]:
         """The first and the last inscription time."""
         select = "SELECT min(inscribed_at), max(inscribed_at) FROM "
         if self.as_typed:
-            return in_utc(self.engine.local.execute(f"{select} ({self.typed})").fetchall())[0]
+            return convert_to_utc(self.engine.local.execute(f"{select} ({self.typed})").fetchall())[0]
         return self.engine.rows(select + self.rows)[0]
 
     @cached_property

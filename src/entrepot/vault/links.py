@@ -45,7 +45,7 @@ def known_keys(dialect: Dialect, project: Project, name: str) -> str:
     return f"SELECT DISTINCT {key} FROM ({Timeline(dialect, project).versions(name, [])}) AS v"
 
 
-def incomplete(dialect: Dialect, project: Project, source: Source) -> str:
+def count_incomplete(dialect: Dialect, project: Project, source: Source) -> str:
     """Counts the live rows that have a parent still to come."""
     orphans = [
         f"""

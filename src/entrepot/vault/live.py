@@ -56,12 +56,12 @@ class LiveRead:
         if overtaken:
             noted = self._noted(f"inscribed_at <= {self.engine.dialect.literal(self.batch.delivered_at)}")
             since = f"SELECT DISTINCT hash_key FROM ({noted}) AS n WHERE batch > {self.batch.batch}"
-            since = self.engine.work("read_since", since)
+            since = self.engine.temp_table("read_since", since)
             kept = f"NOT _deleted AND NOT EXISTS (SELECT 1 FROM {since} AS s WHERE s.hash_key = r.hash_key)"
             unspoken = union(
                 f"SELECT hash_key FROM {keys}" for keys in (since, incoming.quarantined_keys) if keys
             )
-            incoming.quarantined_keys = self.engine.work("unspoken", unspoken)
+            incoming.quarantined_keys = self.engine.temp_table("unspoken", unspoken)
         if kept:
             incoming.alter(f"SELECT * FROM {incoming.rows} AS r WHERE {kept}")
 

@@ -9,7 +9,7 @@ instant what the batch received last said there, and has a standing row at no ot
 from entrepot.sql import differ, equal, names, quote
 from entrepot.vault.layout import Satellite
 from entrepot.vault.statements import INSTANT, Statements
-from entrepot.vault.timeline import standing_rows
+from entrepot.vault.timeline import select_standing_rows
 
 _IN_TIME = "PARTITION BY hash_key ORDER BY inscribed_at, _sequence"
 
@@ -63,7 +63,7 @@ def rows(
     at, values = names(INSTANT), list(satellite.values)
     said = ["_state", *values]
     nothing = ", ".join(statements.dialect.null(kind) for kind in satellite.values.values())
-    standing = standing_rows(f"{statements.rows(satellite, keys)} AS s", ["hash_key"], values)
+    standing = select_standing_rows(f"{statements.rows(satellite, keys)} AS s", ["hash_key"], values)
     recalled = statements.recalled(satellite, f"(SELECT * FROM {points} WHERE _role = 'recall')")
     wanted = ", ".join(
         f"CASE WHEN t._role IN ('claim', 'recall') THEN n.{quote(c)} ELSE b.{quote(c)} END AS {quote(c)}"

@@ -1,9 +1,9 @@
 """Making and dropping the vault's tables, and the views that users query."""
 
-from entrepot.engines import Dialect, Engine, Lookup
+from entrepot.engines import Dialect, Engine, Index
 from entrepot.engines.engine import Relations
 from entrepot.project import Project, Shape, Source
-from entrepot.sql import lacking, names, renamed, union
+from entrepot.sql import alias_list, anti_join, names, union
 from entrepot.vault import links
 from entrepot.vault.layout import TRACKING_COLUMNS, hub_name, satellites, tracking_name
 from entrepot.vault.timeline import Timeline
@@ -12,8 +12,12 @@ ViewName = tuple[str, str]
 
 
 def create_tables(engine: Engine, source: Source) -> None:
-    by_key = Lookup(["hash_key"])
-    lookups = [by_key, Lookup(["loaded_at", "_load"], rising=True), Lookup(["_in_order"], where="NOT _first")]
+    by_key = Index(["hash_key"])
+    lookups = [
+        by_key,
+        Index(["loaded_at", "_load"], ascending=True),
+        Index(["_in_order"], where="NOT _first"),
+    ]
     usual = {
         "_sequence": 0,
         "_state": "live",
@@ -23,8 +27,8 @@ def create_tables(engine: Engine, source: Source) -> None:
     }
     for satellite in satellites(source):
         engine.create_table("vault", satellite.name, satellite.columns, lookups)
-        engine.expect(satellite.table(engine.dialect), usual)
-    lookups = [by_key, Lookup(["_load"], rising=True), Lookup(["_load"], where="NOT _stated")]
+        engine.set_defaults(satellite.table(engine.dialect), usual)
+    lookups = [by_key, Index(["_load"], ascending=True), Index(["_load"], where="NOT _stated")]
     engine.create_table("vault", tracking_name(source), TRACKING_COLUMNS, lookups)
 
 
@@ -33,13 +37,16 @@ def hub(dialect: Dialect, entity: Shape) -> str:
     shown, seen = names(["hash_key", *entity.key]), []
     for source in entity.sources:
         seen.append(f"""
-            SELECT hash_key, {renamed(source.key_columns, entity.key)}, loaded_at, _first,
+            SELECT hash_key, {alias_list(source.key_columns, entity.key)}, loaded_at, _first,
                 {dialect.literal(source.name)} AS record_source
             FROM {satellites(source)[0].table(dialect)}""")
     rows, firsts = f"({union(seen)})", []
     if len(seen) == 1 and not satellites(entity.sources[0])[0].by_part:  # most keys then need no sorting
         first = f"SELECT {shown}, loaded_at, record_source FROM {rows} AS s WHERE _first"
-        rows, firsts = f"({lacking(f'(SELECT * FROM {rows} AS s WHERE NOT _first)', f'({first})')})", [first]
+        rows, firsts = (
+            f"({anti_join(f'(SELECT * FROM {rows} AS s WHERE NOT _first)', f'({first})')})",
+            [first],
+        )
     earliest = f"""
         SELECT {shown}, loaded_at, record_source FROM (
             SELECT s.*, row_number() OVER (PARTITION BY {shown} ORDER BY loaded_at) AS _rank FROM {rows} AS s

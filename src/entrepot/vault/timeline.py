@@ -6,7 +6,7 @@ from datetime import datetime
 
 from entrepot.engines import Dialect
 from entrepot.project import Project, Source
-from entrepot.sql import equal, lacking, names, quote, renamed, union
+from entrepot.sql import alias_list, anti_join, equal, names, quote, union
 from entrepot.vault.layout import ERASED, STANDS, Satellite, satellites
 from entrepot.vault.periods import boundaries, holds_at, merged
 
@@ -14,7 +14,7 @@ ORIGIN = ("_load", "_line")
 
 
 @dataclass(frozen=True)
-class Firsts:
+class FirstRows:
     """The rows of a source that were loaded after `since`, where each is known to be its key's only one."""
 
     source: Source
@@ -44,7 +44,7 @@ class Timeline:
     keys: str | None = None  # a relation with a `hash_key` column: read only these keys
     known_at: datetime | None = None  # default: now
     part: str | None = None  # where each {part} has timelines of its own: read only those of this one
-    firsts: Firsts | None = None  # read only these rows
+    firsts: FirstRows | None = None  # read only these rows
 
     def versions(self, name: str, columns: Sequence[str] | None = None, *, origin: bool = False) -> str:
         """One row per version, with `inscribed_from` and `inscribed_to`, merged on the columns asked for.
@@ -126,7 +126,7 @@ class Timeline:
         shape = self.project.shapes[name]
         selects = []
         for source in shape.sources:
-            key = renamed(source.key_columns, shape.key)
+            key = alias_list(source.key_columns, shape.key)
             recent = "" if since is None else f" AND loaded_at > {self.dialect.literal(since)}"
             for satellite in _holding(source, columns) if columns else satellites(source):
                 selects.append(f"SELECT hash_key, {key} {self._rows(satellite)}{recent}")
@@ -189,7 +189,7 @@ class Timeline:
                     b.inscribed_at, p.hash_key IS NOT NULL AS _live,
                     row_number() OVER (
                         PARTITION BY b.hash_key, b.inscribed_at
-                        ORDER BY p.inscribed_from DESC, p._part{self.dialect.by_code_point} DESC
+                        ORDER BY p.inscribed_from DESC, p._part{self.dialect.binary_collation} DESC
                     ) AS _rank
                 FROM ({boundaries(["parts"], key)}) AS b
                 LEFT JOIN parts AS p ON p.hash_key = b.hash_key
@@ -210,7 +210,7 @@ class Timeline:
         selects, alias = [], {}
         for number, source in enumerate(shape.sources):
             own = [c for c in values if c == ERASED or c in source.value_columns]
-            key = renamed(source.key_columns, shape.key)
+            key = alias_list(source.key_columns, shape.key)
             rest = names([*own, *carried, "inscribed_from", "inscribed_to"])
             selects.append(
                 f"SELECT hash_key, {key}, {rest} FROM ({self._of_source(source, own, carried)}) AS v"
@@ -251,7 +251,7 @@ class Timeline:
         return merged(states, [*identity, *key], list(chosen), carried)
 
 
-def standing_rows(rows: str, key: Sequence[str], columns: Sequence[str]) -> str:
+def select_standing_rows(rows: str, key: Sequence[str], columns: Sequence[str]) -> str:
     """Of a satellite's rows, the last one written at each instant of a key, unless that one is void."""
     shown = names(dict.fromkeys([*key, *columns, "inscribed_at", "_sequence", "_state"]))
     return f"""
@@ -280,7 +280,9 @@ def _last_live(statements: str, shown: str) -> str:
 
 def _untouched(rows: str, counted: str) -> str:
     """The rows that are their key's only one."""
-    return lacking(f"(SELECT * {rows} AND _first)", f"(SELECT hash_key {rows} AND NOT _first AND {counted})")
+    return anti_join(
+        f"(SELECT * {rows} AND _first)", f"(SELECT hash_key {rows} AND NOT _first AND {counted})"
+    )
 
 
 def _choose(held: Sequence[Satellite], values: Sequence[str]) -> dict[str, str]:

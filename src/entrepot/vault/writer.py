@@ -12,7 +12,7 @@ from entrepot.engines import Dialect
 from entrepot.engines.duckdb import DIALECT as LOCAL
 from entrepot.ledger import Ledger, Load
 from entrepot.project import Project
-from entrepot.sql import lacking, names, quote, union
+from entrepot.sql import anti_join, names, quote, union
 from entrepot.vault import restatement
 from entrepot.vault.diff import Diff
 from entrepot.vault.incoming import IncomingRows
@@ -60,7 +60,7 @@ class VaultWriter:
                 self._insert(satellite, self._as_stated(first), "first")
             left = f"SELECT * FROM {stated} WHERE _deleted"
             left += f" OR hash_key IN (SELECT hash_key FROM {known})" if known else ""
-            rest = f"({left})" if appending else self.engine.work_if_any("rest", left)
+            rest = f"({left})" if appending else self.engine.temp_table_or_none("rest", left)
 
         if not appending:
             self._restate(rest and self._may_differ(rest, diff, released), released)
@@ -71,15 +71,15 @@ class VaultWriter:
         if rest and not load.covers:
             written = self.statements.rows(self.satellites[0])
             written = f"(SELECT * FROM {written} AS s WHERE _load = {load.load})"
-            self._track(lacking(rest, written, INSTANT), stated=True)
+            self._track(anti_join(rest, written, INSTANT), stated=True)
 
     def _may_differ(self, rest: str, diff: Diff, released: str | None) -> str:
         """Leave out the keys whose statements all agree with the satellites, and so need only tracking."""
         if self.load.covers or not diff.known or self.source.sequence or self.source.is_log:
             return rest  # the comparison does not look within an instant
         unsettled = union(f"SELECT hash_key FROM {keys}" for keys in (diff.changed_rows, released) if keys)
-        settled = lacking(diff.known, f"({unsettled})") if unsettled else f"SELECT * FROM {diff.known}"
-        return self.engine.work("differing", lacking(rest, f"({settled})"))
+        settled = anti_join(diff.known, f"({unsettled})") if unsettled else f"SELECT * FROM {diff.known}"
+        return self.engine.temp_table("differing", anti_join(rest, f"({settled})"))
 
     def _note_silence(self, diff: Diff) -> None:
         """The key of a quarantined row keeps what was said of it before."""
@@ -89,7 +89,7 @@ class VaultWriter:
             self._track(
                 f"""SELECT DISTINCT hash_key, {at} AS inscribed_at, 0 AS _sequence,
                     {self.engine.dialect.null("integer")} AS _line
-                FROM ({lacking(incoming.quarantined_keys, incoming.keys)}) AS q""",
+                FROM ({anti_join(incoming.quarantined_keys, incoming.keys)}) AS q""",
                 stated=False,
             )
         elif self.load.withdraws and incoming.quarantined_keys and self.source.delivery == "partition":
@@ -118,18 +118,18 @@ class VaultWriter:
                 instants.append(f"SELECT {names(INSTANT)} FROM ({noted}) AS n")
         select = f"SELECT DISTINCT {names(INSTANT)} FROM ({union(instants)}) AS i"
         if incoming:
-            select = lacking(f"({select})", incoming, INSTANT)
-        return self.engine.work_if_any("released", select)
+            select = anti_join(f"({select})", incoming, INSTANT)
+        return self.engine.temp_table_or_none("released", select)
 
     def _restate(self, incoming: str | None, released: str | None) -> None:
         if not incoming and not released:
             return
-        main, work = self.satellites[0], self.engine.work
+        main, work = self.satellites[0], self.engine.temp_table
         key = names(["hash_key", *main.key])
         if not incoming:
             values = {**main.key, **{c: kind for s in self.satellites for c, kind in s.values.items()}}
             shape = {**TRACKING_COLUMNS, "_deleted": "boolean", **values}
-            incoming = work("no_claims", self.engine.dialect.no_rows(shape))
+            incoming = work("no_claims", self.engine.dialect.empty_select(shape))
         named = [f"SELECT {key} FROM {incoming}"]
         if released:
             named.append(f"SELECT {key} FROM {self.statements.rows(main, released)} AS s")
@@ -169,7 +169,7 @@ class VaultWriter:
             self._insert(satellite, self._as_stated(f"SELECT * FROM {incoming.rows}"), "first")
         else:  # straight from the embedded DuckDB
             select = self._stamped(LOCAL, satellite, self._as_stated(incoming.typed), "first")
-            self.engine.load(
+            self.engine.upload_into(
                 satellite.table(self.engine.dialect), list(satellite.columns), select, index_later=True
             )
 

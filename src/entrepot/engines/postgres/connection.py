@@ -10,7 +10,7 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 from entrepot.errors import BusyError, ProjectError, WarehouseError
-from entrepot.secrets import has_bare_signs, hide, redact
+from entrepot.secrets import has_unescaped_login, redact, register_secret
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 _SETTINGS = {
@@ -30,19 +30,19 @@ _SETTINGS = {
 }
 
 
-def reach(address: str, zone: str, patience: float) -> Connection:
+def open_connection(address: str, zone: str, patience: float) -> Connection:
     """Connect to PostgreSQL in autocommit mode. The session waits up to `patience` seconds for a lock."""
     try:
         given = conninfo_to_dict(address)
         host, port = str(given.get("host")), str(given.get("port", ""))
-        if has_bare_signs(address) or "@" in host or not re.fullmatch(r"[\d,]*", port):
+        if has_unescaped_login(address) or "@" in host or not re.fullmatch(r"[\d,]*", port):
             raise psycopg.ProgrammingError  # a piece of the password was taken for the host or the port
     except psycopg.Error:  # its message quotes parts of the address that could not be redacted
         raise ProjectError(
             "warehouse: Write it as postgresql://user:${PASSWORD}@host:5432/database, "
             "with any @, / or % in the password percent-encoded."
         ) from None
-    hide(str(given.get("password", "")))
+    register_secret(str(given.get("password", "")))
     options: dict[str, Any] = {"connect_timeout": 10, "application_name": "entrepot", **given}
     options["client_encoding"] = "utf8"
     try:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 import psycopg
 
 from entrepot.engines.dialect import Dialect
-from entrepot.engines.engine import Lookup, Mode, Relations, in_utc
+from entrepot.engines.engine import Index, Mode, Relations, convert_to_utc
 from entrepot.engines.postgres import indexes
-from entrepot.engines.postgres.connection import describe_error, reach, translate_errors
+from entrepot.engines.postgres.connection import describe_error, open_connection, translate_errors
 from entrepot.engines.postgres.inventory import Inventory
 from entrepot.engines.postgres.scrubbing import scrub
 from entrepot.engines.postgres.second_connection import run_on_second_connection
@@ -44,12 +44,12 @@ _ANALYZE_THRESHOLD = 2000  # new rows; with more and stale statistics, the plann
 
 
 class Postgres(Server):
-    joins_slowly = True
+    prefers_local_joins = True
 
     def __init__(self, project: Project, address: str, scratch: Path, *, mode: Mode, patience: float) -> None:
         super().__init__(project, scratch)
         self.dialect = Dialect("postgres", _TYPES, project.prefix, ' COLLATE "C"', _DAY_NUMBER)
-        self._connect = partial(reach, address, project.zone.key, patience)
+        self._connect = partial(open_connection, address, project.zone.key, patience)
         self._connection = self._connect()
         self._inventory = Inventory(self)
         self._mode, self._patience = mode, patience
@@ -88,7 +88,7 @@ class Postgres(Server):
 
     def rows(self, select: str) -> list[tuple[Any, ...]]:
         with translate_errors(), self._isolate_failure():
-            return in_utc(self._run(select).fetchall())
+            return convert_to_utc(self._run(select).fetchall())
 
     @contextmanager
     def _open_server_cursor(self, select: str) -> Iterator[psycopg.Cursor[Any]]:
@@ -113,7 +113,7 @@ class Postgres(Server):
 
         return pa.RecordBatchReader.from_batches(schema, batches())
 
-    def fetch(self, name: str, select: str) -> str:
+    def download(self, name: str, select: str) -> str:
         """Download through COPY. Unlike `stream`, this handles times outside Python's range."""
         from entrepot.engines.postgres.download import copy_out
         from entrepot.engines.postgres.results import Result
@@ -137,7 +137,7 @@ class Postgres(Server):
             zip(unknown, self.rows(f"SELECT {scales} FROM ({select}) AS s ({columns})")[0], strict=True)
         )
 
-    def ask(self, query: str) -> pa.Table:
+    def user_query(self, query: str) -> pa.Table:
         from entrepot.engines.postgres.results import Result
 
         try:
@@ -198,7 +198,7 @@ class Postgres(Server):
         self._run(f"CREATE TEMP TABLE IF NOT EXISTS {table} {columns}; TRUNCATE {table}")
         return table
 
-    def work(self, name: str, select: str) -> str:
+    def temp_table(self, name: str, select: str) -> str:
         with translate_errors(), self._isolate_failure():
             shape = self._run(f"SELECT * FROM ({select}) AS shape LIMIT 0").description or []
             table = self._prepare_temp_table(
@@ -207,7 +207,7 @@ class Postgres(Server):
             self._run(f"INSERT INTO {table} SELECT * FROM ({select}) AS result; ANALYZE {table}")
         return table
 
-    def receive(self, name: str, select: str) -> str:
+    def upload(self, name: str, select: str) -> str:
         from entrepot.engines.postgres.upload import copy_in
 
         rows = self.local.sql(select)
@@ -223,7 +223,9 @@ class Postgres(Server):
     def append(self, table: str, columns: Sequence[str], select: str) -> None:
         self._add_rows(table, lambda: self._run(f"INSERT INTO {table} ({names(columns)}) {select}").rowcount)
 
-    def load(self, table: str, columns: Sequence[str], select: str, *, index_later: bool = False) -> None:
+    def upload_into(
+        self, table: str, columns: Sequence[str], select: str, *, index_later: bool = False
+    ) -> None:
         from entrepot.engines.postgres.upload import copy_in, omit_default_columns
 
         def add() -> int:
@@ -242,7 +244,7 @@ class Postgres(Server):
                 self._run(f"ANALYZE {table}")
 
     @contextmanager
-    def indexing(self) -> Iterator[None]:
+    def build_deferred_indexes(self) -> Iterator[None]:
         self._to_index_later.clear()
         if not (due := self._inventory.find_tables_to_index()):
             yield
@@ -253,15 +255,15 @@ class Postgres(Server):
         with self.transaction():
             self._inventory.build_indexes(due)
 
-    def seek(self, table: str, key: Mapping[str, str]) -> None:
+    def ensure_index(self, table: str, key: Mapping[str, str]) -> None:
         if self.rows(indexes.select_matching(self.dialect, table, key)):
             return
-        create = f"CREATE INDEX ON {table} {indexes.build_definition(self.dialect, key, Lookup(list(key)))}"
+        create = f"CREATE INDEX ON {table} {indexes.build_definition(self.dialect, key, Index(list(key)))}"
         too_long = psycopg.errors.ProgramLimitExceeded  # for a B-tree; the table is then scanned instead
         with translate_errors(), suppress(too_long), self._connection.transaction():
             self._connection.execute(create.encode())
 
-    def numbered(self, select: str) -> str:
+    def number_rows(self, select: str) -> str:
         return f"(SELECT s.*, row_number() OVER () AS _number FROM ({select}) AS s)"
 
     def relations(self) -> Relations:
@@ -271,14 +273,14 @@ class Postgres(Server):
         self._inventory.create_schema(schema)
 
     def create_table(
-        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Lookup] = ()
+        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Index] = ()
     ) -> None:
         self.create_schema(schema)
         wanted = [indexes.build_definition(self.dialect, columns, lookup) for lookup in lookups]
         self._inventory.register(schema, name, list(columns), wanted)
         super().create_table(schema, name, columns)
 
-    def expect(self, table: str, defaults: Mapping[str, object]) -> None:
+    def set_defaults(self, table: str, defaults: Mapping[str, object]) -> None:
         clauses = (f"ALTER {quote(c)} SET DEFAULT {self.dialect.literal(v)}" for c, v in defaults.items())
         self.execute(f"ALTER TABLE {table} {', '.join(clauses)}")
 

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping
 
 from entrepot.engines.dialect import Dialect
-from entrepot.engines.engine import Lookup
+from entrepot.engines.engine import Index
 from entrepot.sql import names, quote
 
 
-def build_definition(dialect: Dialect, columns: Mapping[str, str], lookup: Lookup) -> str:
+def build_definition(dialect: Dialect, columns: Mapping[str, str], lookup: Index) -> str:
     """Return the part of CREATE INDEX that follows the table's name."""
-    if lookup.rising:  # a BRIN index only summarises ranges of pages, so it costs almost nothing
+    if lookup.ascending:  # a BRIN index only summarises ranges of pages, so it costs almost nothing
         return f"USING brin ({names(lookup.columns)}) WITH (pages_per_range = 16, autosummarize = on)"
     # Lookups are by equality, for which comparing bytes is enough.
     texts = {column for column in lookup.columns if dialect.type(columns[column]) == "TEXT"}

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg.copy import QueuedLibpqWriter
 
-from entrepot.engines.embedded import explain
+from entrepot.engines.embedded import describe_error
 from entrepot.engines.postgres.connection import Connection
 from entrepot.errors import WarehouseError
 from entrepot.sql import names, quote
@@ -83,7 +83,7 @@ def _read_batches(rows: duckdb.DuckDBPyRelation) -> Iterator[pa.RecordBatch]:
     try:
         yield from rows.to_arrow_reader(_ROWS_AT_A_TIME)
     except (OSError, pa.ArrowException) as error:  # a DuckDB error, wrapped by Arrow
-        raise WarehouseError(explain(duckdb.DataError(str(error)))) from error
+        raise WarehouseError(describe_error(duckdb.DataError(str(error)))) from error
 
 
 def _cast_for_wire(value: str, column: psycopg.Column) -> str:

@@ -17,11 +17,11 @@ from pyspark.sql.connect.dataframe import DataFrame
 from pyspark.sql.connect.plan import SQL
 from pyspark.sql.connect.session import SparkSession
 
-from entrepot.engines.engine import in_utc
+from entrepot.engines.engine import convert_to_utc
 from entrepot.engines.spark.dialect import to_backticks
 from entrepot.errors import BusyError, ProjectError, WarehouseError
 from entrepot.project import Project
-from entrepot.secrets import hide, redact
+from entrepot.secrets import redact, register_secret
 
 _SETTINGS = {
     "spark.sql.ansi.enabled": "true",  # an overflow fails, as on the other engines
@@ -47,7 +47,7 @@ class Cluster:
     def __init__(self, project: Project, address: str) -> None:
         self._project, self._address = project, address
         for secret in re.findall(r";(?!user_|use_ssl|session_id)[^=;]*=([^;]*)", address):
-            hide(unquote(secret))
+            register_secret(unquote(secret))
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):  # they log errors in full
             PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
         try:
@@ -146,7 +146,9 @@ class Cluster:
         """Run a SQL statement and return its rows, with times in UTC."""
         with translate_errors():
             tables = list(self.fetch_tables(to_backticks(statement)))
-        return in_utc(row for t in tables for row in zip(*(c.to_pylist() for c in t.columns), strict=True))
+        return convert_to_utc(
+            row for t in tables for row in zip(*(c.to_pylist() for c in t.columns), strict=True)
+        )
 
     def close(self) -> None:
         if "_purge_cluster" in vars(self):

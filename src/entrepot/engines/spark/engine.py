@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark.errors import ParseException, PySparkException
 
-from entrepot.engines.engine import Lookup, Mode, Relations
+from entrepot.engines.engine import Index, Mode, Relations
 from entrepot.engines.server import READ_ONLY_ADVICE, Server, foreign_relation_error
 from entrepot.engines.spark import access, scrubbing
 from entrepot.engines.spark.cluster import Cluster, describe_error, strip_metadata
@@ -20,7 +20,7 @@ from entrepot.engines.spark.mirror import Mirror
 from entrepot.engines.spark.transaction import BranchTransaction, Publisher, make_unique_name
 from entrepot.errors import UsageError, WarehouseError
 from entrepot.project import Project
-from entrepot.secrets import expand
+from entrepot.secrets import expand_variables
 from entrepot.sql import equal, quote
 
 _PROPERTIES = {
@@ -80,7 +80,7 @@ class Spark(Server):
                 self._publisher.steps.note(failure)
             self._publisher.begin()
             self._relations = self._publisher.find_existing()
-        given = expand(self.project.exchange or ".entrepot/exchange", secret=False).rstrip("/")
+        given = expand_variables(self.project.exchange or ".entrepot/exchange", secret=False).rstrip("/")
         url = given if "://" in given else f"file://{folder / given}"
         self._exchange = Exchange(self._cluster, f"{url}/{self._log.identity}", self.scratch)
         self._closing.callback(self._exchange.clear)
@@ -129,7 +129,7 @@ class Spark(Server):
     def stream(self, select: str) -> pa.RecordBatchReader:
         return self._cluster.stream(self._prepare_sql(select))
 
-    def ask(self, query: str) -> pa.Table:
+    def user_query(self, query: str) -> pa.Table:
         try:
             if not re.match(r"\s*(show|describe|desc)\b", query, re.IGNORECASE):
                 # DESCRIBE QUERY only parses queries, so this refuses anything that writes.
@@ -140,10 +140,10 @@ class Spark(Server):
             raise UsageError(f"The query failed: {describe_error(error)}.{advice}") from None
         return table.cast(strip_metadata(table.schema))
 
-    def work(self, name: str, select: str) -> str:
+    def temp_table(self, name: str, select: str) -> str:
         return self._exchange.materialise(self._prepare_sql(select))
 
-    def receive(self, name: str, select: str) -> str:
+    def upload(self, name: str, select: str) -> str:
         return self._exchange.upload(self.local, select)
 
     def delete(self, table: str, using: str, on: Sequence[str]) -> None:
@@ -220,9 +220,11 @@ class Spark(Server):
         return table
 
     def create_table(
-        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Lookup] = ()
+        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Index] = ()
     ) -> None:
-        bounded = [c for lookup in lookups for c in lookup.columns if lookup.rising or columns[c] == "int32"]
+        bounded = [
+            c for lookup in lookups for c in lookup.columns if lookup.ascending or columns[c] == "int32"
+        ]
         properties = _PROPERTIES | {f"write.metadata.metrics.column.{column}": "full" for column in bounded}
         settings = ", ".join(" = ".join(map(self.dialect.string, pair)) for pair in properties.items())
         typed = ", ".join(f"{quote(column)} {self.dialect.type(kind)}" for column, kind in columns.items())
@@ -268,7 +270,7 @@ class Spark(Server):
             self._mirror.invalidate(table)
             self._relations.pop((schema, name), None)
 
-    def describe(self, schema: str, name: str, comment: str | None, columns: Mapping[str, str]) -> None:
+    def set_comments(self, schema: str, name: str, comment: str | None, columns: Mapping[str, str]) -> None:
         relation = self.dialect.table(schema, name)
         deferred = None if relation in self._pending.superseded else self._publisher.deferred.get(relation)
         if not comment and not columns and not deferred:

@@ -7,7 +7,7 @@ uploaded whole, before the cluster reads it and at each commit.
 from collections.abc import Callable
 from typing import Any
 
-from entrepot.engines.engine import in_utc
+from entrepot.engines.engine import convert_to_utc
 from entrepot.engines.server import Server
 from entrepot.engines.spark.dialect import find_quoted_names, to_duckdb
 
@@ -33,10 +33,12 @@ class Mirror:
     def run(self, statement: str, changes: str | None = None) -> list[tuple[Any, ...]]:
         """Run a SQL statement on the local copies. `changes` names the table that it writes to, if any."""
         for table in (self.mirrored.keys() - self.copies.keys()) & set(find_quoted_names(statement)):
-            self.copies[table] = self.engine.fetch(f"mirror_{self.mirrored[table]}", f"SELECT * FROM {table}")
+            self.copies[table] = self.engine.download(
+                f"mirror_{self.mirrored[table]}", f"SELECT * FROM {table}"
+            )
         if changes:
             self.changed.add(changes)
-        return in_utc(self.engine.local.execute(to_duckdb(statement, self.copies)).fetchall())
+        return convert_to_utc(self.engine.local.execute(to_duckdb(statement, self.copies)).fetchall())
 
     def flush(self, statement: str | None = None) -> None:
         """Upload the changed tables that `statement` reads, or by default all changed tables."""
@@ -44,7 +46,7 @@ class Mirror:
             self.changed if statement is None else self.changed & set(find_quoted_names(statement))
         ):
             self.changed.remove(table)
-            self.overwrite(table, self.engine.receive("mirror", f"SELECT * FROM {self.copies[table]}"))
+            self.overwrite(table, self.engine.upload("mirror", f"SELECT * FROM {self.copies[table]}"))
 
     def invalidate(self, table: str | None = None) -> None:
         """Discard the copy of one table, or by default all copies."""

@@ -10,7 +10,7 @@ from entrepot.extract.capture.log_retention import Retention
 from entrepot.extract.delivery import Delivery, Position, Request
 from entrepot.extract.remote.addresses import detect_scheme
 from entrepot.project import Source
-from entrepot.secrets import expand, redact
+from entrepot.secrets import expand_variables, redact
 from entrepot.workspace import Workspace
 
 _MODULES = {"postgresql": "postgres", "mysql": "mysql"}
@@ -48,7 +48,7 @@ def acknowledge(request: Request) -> None:
         postgres.acknowledge(_resolve_database(request.source)[1], request.position)
 
 
-def retention(workspace: Workspace, source: Source, position: Position | None) -> Retention:
+def measure_retention(workspace: Workspace, source: Source, position: Position | None) -> Retention:
     """Return how much log the server holds for a source. Never fails, and gives up on a slow server."""
     try:
         (kind, url), position = _resolve_database(source), _keep_log_position(position)
@@ -82,7 +82,7 @@ def _keep_log_position(position: Position | None) -> Position | None:
 
 def _resolve_database(source: Source) -> tuple[str, str]:
     """Return the name of the module that captures the source's database, and the expanded URL."""
-    url = expand(source.database or "")
+    url = expand_variables(source.database or "")
     kind = _MODULES.get(detect_scheme(url))
     if kind is None:
         raise ProjectError(

@@ -15,7 +15,7 @@ from entrepot.extract.capture.log_reader import to_datetime
 from entrepot.extract.delivery import PROBLEM, TEXT, Delivery, Position, Rows
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import Number
-from entrepot.extract.files.chunks import of_columns
+from entrepot.extract.files.chunks import rows_from_columns
 from entrepot.extract.remote.selection import find_headers
 from entrepot.project import Source
 
@@ -70,14 +70,14 @@ class EventReader:
             yield self._build_chunk()
         if not self._has_rows:  # deletions and malformed lines do not show the table's columns
             key_fields = set(chain.from_iterable(self._keys.values()))
-            yield of_columns(
+            yield rows_from_columns(
                 [n for n in self.source.columns if not find_headers(self.source, n, key_fields)], [], []
             )
 
     def deliver_truncations(self, name: str) -> Iterator[Delivery]:
         """Yield an empty snapshot for each TRUNCATE. Call it after the rows have been read."""
         for place, time in self._truncations.items():
-            empty = [of_columns(list(self.source.columns), [], [])]
+            empty = [rows_from_columns(list(self.source.columns), [], [])]
             yield Delivery(f"{name} (TRUNCATE)", to_datetime(time), "snapshot", empty, stamp=str(place))
 
     def _read_message(self, message: Message) -> None:

@@ -14,11 +14,11 @@ from functools import partial
 from typing import Any
 
 from entrepot.errors import UnreadableDelivery
-from entrepot.extract.files.cells import Kinds, Number, spelled
-from entrepot.extract.files.expected import Expected
+from entrepot.extract.files.cells import Number, ValueKinds, format_value
+from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.project import Source
 from entrepot.project.capture import Encoding
-from entrepot.project.columns import MOMENTS, NUMBERS
+from entrepot.project.columns import NUMBER_TYPES, TIME_TYPES
 
 _PLACEHOLDER = "__debezium_unavailable_value"
 _AS_BYTES = b64encode(_PLACEHOLDER.encode()).decode()
@@ -86,7 +86,7 @@ class ValueDecoder:
     """Decodes the values of one source's events, and remembers the encodings that it has inferred."""
 
     def __init__(self, source: Source) -> None:
-        self.source, self.expected, self.kinds = source, Expected(source), Kinds()
+        self.source, self.expected, self.kinds = source, DeclaredColumns(source), ValueKinds()
         self._schema: Any = None
         self._decoders: dict[str, dict[str, Callable[[Any], Any]]] = {}  # by part of the event, then field
         self._inferred: dict[str, Encoding] = {}
@@ -110,7 +110,7 @@ class ValueDecoder:
         """Return a column's values as text, decoding those that no schema described."""
         types = set(map(type, values))
         name = self.expected.column(header)
-        if name and Number in types and self.source.columns[name].kind in MOMENTS:  # such as 19783.0
+        if name and Number in types and self.source.columns[name].kind in TIME_TYPES:  # such as 19783.0
             values = [
                 _try_decode(lambda n: int(n.removesuffix(".0")), v) if type(v) is Number else v
                 for v in values
@@ -120,20 +120,20 @@ class ValueDecoder:
             values = [_try_decode(decode, v) if type(v) in (str, int, dict) else v for v in values]
             types = set(map(type, values))
         if not name or self.source.columns[name].kind != "text":
-            self.kinds.note(header, values, types)
+            self.kinds.observe(header, values, types)
         if types <= {str, Number, _SchemaString, type(None)}:
             return values
-        return list(map(str if types == {int} else spelled, values))
+        return list(map(str if types == {int} else format_value, values))
 
     def _choose_decoder(self, name: str, values: list[Any], types: set[type]) -> Callable[[Any], Any] | None:
         """Return the decoder for a column, from `encoded` or by inference, or None if it needs none."""
         column, encoding = self.source.columns[name], self.source.encoded.get(name)
         if encoding is None:
-            if column.kind in NUMBERS and str in types:
+            if column.kind in NUMBER_TYPES and str in types:
                 encoding = self._infer_scale(name, [value for value in values if type(value) is str])
-            elif column.kind in MOMENTS and int in types:
+            elif column.kind in TIME_TYPES and int in types:
                 encoding = self._infer_unit(name, [value for value in values if type(value) is int])
-            elif column.kind in NUMBERS and dict in types:
+            elif column.kind in NUMBER_TYPES and dict in types:
                 return _decode_variable_decimal
         if isinstance(encoding, int):
             return partial(_decode_decimal, encoding)

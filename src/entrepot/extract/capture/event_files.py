@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from entrepot.extract.capture.debezium import EventReader, Message
 from entrepot.extract.delivery import Delivery, Request, Rows
-from entrepot.extract.files.decoding import utf8
-from entrepot.extract.files.json_files import lines_of
-from entrepot.extract.files.listing import Arrival, arrivals
-from entrepot.extract.files.unpacking import unpacked
+from entrepot.extract.files.decoding import read_as_utf8
+from entrepot.extract.files.json_files import read_lines
+from entrepot.extract.files.listing import Arrival, list_arrivals
+from entrepot.extract.files.unpacking import open_unpacked
 
 
 def deliveries(request: Request) -> Iterator[Delivery]:
     """Yield a delivery for each new file, followed by an empty snapshot for each TRUNCATE in it."""
     position = dict(request.position or {})
-    for arrival in arrivals(request):
+    for arrival in list_arrivals(request):
         reader, finished = EventReader(request.source, dict(position)), list[bool]()
         rows = _read_rows(request, arrival, reader, finished)
         yield replace(
@@ -30,6 +30,8 @@ def _read_rows(
 ) -> Iterator[Rows]:
     """Yield the file's rows, and append to `finished` once the whole file has been read without an error."""
     source, name = request.source, arrival.delivery.name
-    with arrival.open() as file, unpacked(file, name, source.member, request.scratch) as (stream, _):
-        yield from reader.read_rows(Message(*line) for line in lines_of(utf8(stream, source.encoding)))
+    with arrival.open() as file, open_unpacked(file, name, source.member, request.scratch) as (stream, _):
+        yield from reader.read_rows(
+            Message(*line) for line in read_lines(read_as_utf8(stream, source.encoding))
+        )
     finished.append(True)

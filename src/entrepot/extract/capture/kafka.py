@@ -10,8 +10,8 @@ from entrepot.extract.capture import changes
 from entrepot.extract.capture.debezium import EventReader, Message
 from entrepot.extract.delivery import Delivery, Position, Request, Rows
 from entrepot.extract.remote.tables import import_driver
-from entrepot.project.settings import nearest
-from entrepot.secrets import expand, hide
+from entrepot.project.settings import suggest_choice
+from entrepot.secrets import expand_variables, register_secret
 
 TIMEOUT = 20  # seconds
 _DEFAULTS = {"client.id": "entrepot", "group.id": "entrepot", "log_level": 0, "fetch.wait.max.ms": 50}
@@ -23,15 +23,15 @@ _FIXED |= {"allow.auto.create.topics": False}
 def deliveries(request: Request) -> Iterator[Delivery]:
     """Yield the topic's new events in batches, up to where each partition ended when the run began."""
     kafka, source = import_driver("kafka", "confluent_kafka"), request.source
-    options = {name: expand(value) for name, value in source.kafka_options.items()}
+    options = {name: expand_variables(value) for name, value in source.kafka_options.items()}
     for name in options:
         if "password" in name or "secret" in name:
-            hide(options[name])
+            register_secret(options[name])
     settings = {
         **_DEFAULTS,
         **options,
         **_FIXED,
-        "bootstrap.servers": expand(source.kafka or "", secret=False),
+        "bootstrap.servers": expand_variables(source.kafka or "", secret=False),
     }
     position, name = dict(request.position or {}), source.topic or ""
     try:
@@ -85,7 +85,7 @@ class _Topic:
         self.kafka, self.consumer, self.name = kafka, consumer, name
         topics = consumer.list_topics(timeout=TIMEOUT).topics
         if name not in topics:
-            raise SourceError(f"Kafka has no topic {name}, or hides it. {nearest(name, topics)}")
+            raise SourceError(f"Kafka has no topic {name}, or hides it. {suggest_choice(name, topics)}")
         self.partitions = list(topics[name].partitions)
         admin = import_driver("kafka", "confluent_kafka.admin").AdminClient(settings)
         described = admin.describe_topics(kafka.TopicCollection([name]), request_timeout=TIMEOUT)

@@ -14,7 +14,7 @@ from entrepot.extract.capture import changes
 from entrepot.extract.capture.changes import Cells, Marks
 from entrepot.extract.delivery import Delivery, Position, Request, Rows
 from entrepot.extract.files import limits
-from entrepot.extract.files.chunks import of_columns
+from entrepot.extract.files.chunks import rows_from_columns
 from entrepot.extract.remote.selection import find_headers
 from entrepot.extract.remote.tables import Table
 
@@ -78,7 +78,7 @@ class LogReader:
             if isinstance(self._stopped_at, Truncation):
                 # A TRUNCATE is inside a transaction, so it has no position. Reading it again gives the same
                 # statements.
-                empty = [of_columns(self.table.selected, [], [])]
+                empty = [rows_from_columns(self.table.selected, [], [])]
                 yield Delivery(f"{self.name} (TRUNCATE)", to_datetime(self._clock + 1), "snapshot", empty)
                 self._clock += 2
 

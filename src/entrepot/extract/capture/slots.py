@@ -14,7 +14,7 @@ from entrepot.errors import SourceError
 from entrepot.extract.delivery import Position
 from entrepot.extract.remote.postgres import connect
 from entrepot.project import Source
-from entrepot.secrets import expand
+from entrepot.secrets import expand_variables
 from entrepot.sql import quote
 from entrepot.workspace import Workspace
 
@@ -46,7 +46,7 @@ def choose_slot_name(workspace: Workspace, source: Source, position: Position | 
     """
     if name := source.slot or (position or {}).get("slot"):
         return str(name)
-    database = expand(source.database or "").partition("?")[0].rpartition("/")[2]
+    database = expand_variables(source.database or "").partition("?")[0].rpartition("/")[2]
     identity = hashlib.sha256(repr([str(workspace.folder.resolve()), source.name, database]).encode())
     return f"entrepot_{re.sub('[^a-z0-9]', '_', source.name.lower())[:40]}_{identity.hexdigest()[:8]}"
 

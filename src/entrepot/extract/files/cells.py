@@ -41,7 +41,7 @@ _FORMATTERS: list[tuple[Any, Callable[[Any], str]]] = [
 ]
 
 
-def spelled(value: Any) -> str | None:
+def format_value(value: Any) -> str | None:
     """Format a value as text: dates in ISO form, bytes in base64, nested values as JSON."""
     for kind, formatter in _FORMATTERS:
         if isinstance(value, kind):
@@ -60,11 +60,11 @@ def as_json(value: Any, depth: int = 0) -> str:
         return "[" + ",".join(as_json(inner, depth + 1) for inner in value) + "]"
     if value is None:
         return "null"
-    text = spelled(value) or ""
+    text = format_value(value) or ""
     return text if isinstance(value, Number | int | float | Decimal) else json.dumps(text, ensure_ascii=False)
 
 
-class Kinds:
+class ValueKinds:
     """Tracks which kinds of typed value each header had. Call it to get `Delivery.columns`."""
 
     def __init__(self) -> None:
@@ -73,7 +73,7 @@ class Kinds:
     def add(self, header: str, kind: str) -> None:
         self._seen[header].add(kind)
 
-    def note(self, header: str, values: Iterable[Any], types: set[type]) -> None:
+    def observe(self, header: str, values: Iterable[Any], types: set[type]) -> None:
         """Record the kinds of a column's values. `types` is the set of their Python types."""
         seen = self._seen[header]
         for value_type in types:

@@ -9,7 +9,9 @@ from entrepot.extract.delivery import PROBLEM, TEXT, Rows
 Texts = Sequence[str | bytes | None]
 
 
-def of_columns(names: Sequence[str], columns: Sequence[Texts | pa.Array], lines: Sequence[int]) -> Rows:
+def rows_from_columns(
+    names: Sequence[str], columns: Sequence[Texts | pa.Array], lines: Sequence[int]
+) -> Rows:
     """Build a chunk from columns of text."""
     # Arrow imports pandas when it first converts Python objects. Avoid that cost for an empty chunk.
     if not lines:
@@ -22,7 +24,7 @@ def rows_from_cells(names: Sequence[str], rows: Sequence[Texts], lines: Sequence
     """Build a chunk from rows of text. Each row is truncated or padded with nulls to fit the names."""
     width = len(names)
     padded = (row if len(row) == width else [*row[:width], *[None] * (width - len(row))] for row in rows)
-    return of_columns(names, list(zip(*padded, strict=True)), lines)
+    return rows_from_columns(names, list(zip(*padded, strict=True)), lines)
 
 
 def mark_problems(rows: Rows, problems: Texts, texts: Texts) -> Rows:

@@ -16,7 +16,7 @@ _SAMPLE = re.compile(rb"\A\xff\xfe|\A\xfe\xff|[\x80-\xff](?:.{0,65536}[\x00-\x7f
 _NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|\xef\xbb\xbf|[\xc0-\xff]{5}")
 
 
-def utf8(stream: BinaryIO, encoding: str | None = None) -> Iterator[bytes]:
+def read_as_utf8(stream: BinaryIO, encoding: str | None = None) -> Iterator[bytes]:
     """Yield the stream as UTF-8, in blocks of whole characters and with no byte-order mark.
 
     A byte that does not decode raises `UnreadableDelivery`. It is never replaced.

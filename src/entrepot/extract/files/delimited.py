@@ -16,9 +16,9 @@ from entrepot.extract.delivery import Rows
 from entrepot.extract.files import limits
 from entrepot.extract.files.chunks import concat_chunks, mark_problems, rows_from_cells
 from entrepot.extract.files.csv_dialect import Dialect, Record
-from entrepot.extract.files.expected import Expected
+from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.sniffing import find_start
-from entrepot.project.files import FileSettings
+from entrepot.project.file_settings import FileSettings
 
 PIECE = limits.MIB  # bytes given to Arrow at once: few enough to stay in the CPU cache
 STRETCH = 1 << 16  # bytes parsed in Python before Arrow is tried again
@@ -27,7 +27,7 @@ STRETCH = 1 << 16  # bytes parsed in Python before Arrow is tried again
 class Delimited:
     """A delimited file. The constructor detects its delimiter and header; `chunks` reads its records."""
 
-    def __init__(self, blocks: Iterator[bytes], settings: FileSettings, expected: Expected) -> None:
+    def __init__(self, blocks: Iterator[bytes], settings: FileSettings, expected: DeclaredColumns) -> None:
         self.blocks, self.settings = blocks, settings
         self.data, self.position, self.line, self.complete = b"", 0, 1, False
         self._fill(4 * PIECE)

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract.delivery import PROBLEM, Rows
 from entrepot.extract.files.chunks import concat_chunks
-from entrepot.extract.files.expected import Expected
-from entrepot.extract.files.headers import normal
+from entrepot.extract.files.declared_columns import DeclaredColumns
+from entrepot.extract.files.headers import normalise_header
 
 _ROWS_INSPECTED = 20
 _MAX_SEARCH_WORDS = 16
@@ -25,7 +25,9 @@ _FIGURE = re.compile(r"\W*(\w{3} )?\d[\d\W]*(\w{3})?")
 Cells = Sequence[str]
 
 
-def strip_footer(chunks: Iterable[Rows], footer_rows: int | None, expected: Expected) -> Iterator[Rows]:
+def strip_footer(
+    chunks: Iterable[Rows], footer_rows: int | None, expected: DeclaredColumns
+) -> Iterator[Rows]:
     """Drop the last `footer_rows` rows. If that is None, mark rows that look like a footer as malformed."""
     buffered: list[Rows] = []
     for chunk in chunks:
@@ -90,12 +92,12 @@ def _is_total(row: Cells, above: Sequence[Cells], keyed: bool) -> bool:
     labels = [cell for cell in filled if not _FIGURE.fullmatch(cell)]
     if labels[1:] or len(labels) == len(filled) or any(len(label) > 60 for label in labels):
         return False
-    if labels == filled[:1] and _TOTAL.fullmatch(normal(labels[0])):
+    if labels == filled[:1] and _TOTAL.fullmatch(normalise_header(labels[0])):
         return True
     if not labels:  # if the source has a key, a row that lacks it is a row error anyway
         gaps = [n for n, cell in enumerate(row) if not cell and all(other[n] for other in above)]
         return not keyed and len(gaps) > 1 and gaps[0] == 0
-    words = map(normal, re.findall(r"\w+", labels[0])[:2])
+    words = map(normalise_header, re.findall(r"\w+", labels[0])[:2])
     sparse = 2 * sum(len(row) - other.count("") > len(filled) for other in above) > len(above)
     return sparse and any(_TOTAL.fullmatch(word) or _BALANCE.fullmatch(word) for word in words)
 
@@ -155,7 +157,7 @@ def _reject_second_header(chunk: Rows) -> None:
         lines[:_ROWS_INSPECTED].to_pylist(), _trimmed_cells(values[:_ROWS_INSPECTED]), strict=True
     ):
         cells = [cell.strip('\ufeff"') for cell in row]
-        if cells != names and sorted(map(normal, cells)) == sorted(map(normal, names)):
+        if cells != names and sorted(map(normalise_header, cells)) == sorted(map(normalise_header, names)):
             raise UnreadableDelivery(
                 f"Line {line} is a second header, in another order or spelling. "
                 "Have each table sent as a file of its own."

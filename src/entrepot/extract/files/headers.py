@@ -9,7 +9,7 @@ _TO_ASCII = str.maketrans({"æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "
 
 
 @lru_cache(maxsize=4096)
-def normal(header: str) -> str:
+def normalise_header(header: str) -> str:
     """Return a header without its case, accents, spaces and punctuation. Only a blank header gives ""."""
     kept: list[str] = []
     for character in unicodedata.normalize("NFKD", header).casefold().translate(_TO_ASCII):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from entrepot.errors import ProjectError
 from entrepot.extract.files.folders import Disk
-from entrepot.extract.files.listing import DELTA, is_temporary, patterns, walk
-from entrepot.extract.files.patterns import Pattern, readable
+from entrepot.extract.files.listing import DELTA, is_temporary, parse_patterns, walk
+from entrepot.extract.files.patterns import Pattern, normalise_file_name
 from entrepot.project import Source
 from entrepot.workspace import Workspace
 
@@ -14,7 +14,7 @@ _TABLE_EXTENSIONS = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet
 DATA_EXTENSIONS = (*_TABLE_EXTENSIONS, ".json", ".jsonl", ".ndjson", ".xml", ".gz", ".zip")
 
 
-def unmatched(workspace: Workspace) -> list[str]:
+def list_unmatched_files(workspace: Workspace) -> list[str]:
     """List the files in the sources' local folders that no source matches, relative to the project."""
     local = [
         pattern
@@ -30,7 +30,7 @@ def unmatched(workspace: Workspace) -> list[str]:
         except OSError:  # reported when the source is extracted
             continue
         for relative_path, entry in files:
-            path = pattern.base + readable(relative_path)
+            path = pattern.base + normalise_file_name(relative_path)
             if is_temporary(pattern, entry.name) or entry.name in ("Thumbs.db", "desktop.ini"):
                 continue
             if any(other.covers(None, path) for other in local):
@@ -53,13 +53,13 @@ def inbox_path(workspace: Workspace, source: Source, name: str) -> Path | None:
     """
     if not source.files or "\\" in name or "\0" in name:
         return None
-    for pattern, prefix in patterns(workspace, source):
+    for pattern, prefix in parse_patterns(workspace, source):
         relative_path = name.removeprefix(prefix)
         steps = relative_path.split("/")
         if (
             pattern.server
             or relative_path.startswith(DELTA)
-            or pattern.match(readable(relative_path)) is None
+            or pattern.match(normalise_file_name(relative_path)) is None
         ):
             continue
         is_safe = all(0 < len(step.encode(errors="replace")) < 256 and step[0] != "." for step in steps)
@@ -70,6 +70,6 @@ def inbox_path(workspace: Workspace, source: Source, name: str) -> Path | None:
 
 def _local_patterns(workspace: Workspace, source: Source) -> list[Pattern]:
     try:
-        return [p for p, _ in patterns(workspace, source) if not p.server] if source.files else []
+        return [p for p, _ in parse_patterns(workspace, source) if not p.server] if source.files else []
     except ProjectError:  # an environment variable is not set; reported when the source is extracted
         return []

@@ -11,17 +11,19 @@ from pydantic_core import from_json
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract.delivery import Rows
 from entrepot.extract.files import limits
-from entrepot.extract.files.cells import Kinds
-from entrepot.extract.files.expected import Expected
-from entrepot.extract.files.nesting import find_records
+from entrepot.extract.files.cells import ValueKinds
+from entrepot.extract.files.declared_columns import DeclaredColumns
+from entrepot.extract.files.record_paths import find_records
 from entrepot.extract.files.records import DECODER, Flattener, Item, Parent, Steps, loads
-from entrepot.project.files import FileSettings
+from entrepot.project.file_settings import FileSettings
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _FIRST_OF_SEVERAL_LINES = re.compile(rb"\s*+(\{[^\r\n]*)[\r\n]\s*+\S")
 
 
-def read_json(blocks: Iterator[bytes], settings: FileSettings, kinds: Kinds, by_line: bool) -> Iterator[Rows]:
+def read_json(
+    blocks: Iterator[bytes], settings: FileSettings, kinds: ValueKinds, by_line: bool
+) -> Iterator[Rows]:
     """Read JSON or JSON Lines as chunks of flat rows.
 
     `by_line` is True if the file's extension or the format setting says JSON Lines. The content overrides it.
@@ -37,14 +39,14 @@ def read_json(blocks: Iterator[bytes], settings: FileSettings, kinds: Kinds, by_
     path = None
     if settings.records is None:
         try:
-            path = find_records(from_json(head, allow_partial=True), Expected(settings))
+            path = find_records(from_json(head, allow_partial=True), DeclaredColumns(settings))
         except ValueError:  # invalid JSON; `_Document` reports the line
             path = ()
     flattener = Flattener(settings, path, kinds)
     return flattener.chunks(_Document(blocks, flattener).items())
 
 
-def lines_of(blocks: Iterator[bytes]) -> Iterator[tuple[int, str]]:
+def read_lines(blocks: Iterator[bytes]) -> Iterator[tuple[int, str]]:
     """Yield the number and text of each line that is not blank."""
     number, rest = 0, b""
     for block in chain(blocks, [b""]):
@@ -67,7 +69,7 @@ def _is_json(text: bytes) -> bool:
 
 
 def _parse_lines(blocks: Iterator[bytes], flattener: Flattener) -> Iterator[Item]:
-    for line, text in lines_of(blocks):
+    for line, text in read_lines(blocks):
         try:
             value = loads(text)
         except json.JSONDecodeError as error:

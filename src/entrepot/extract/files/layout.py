@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from entrepot.extract.files import limits
-from entrepot.extract.files.expected import Expected
-from entrepot.project.files import FileSettings
+from entrepot.extract.files.declared_columns import DeclaredColumns
+from entrepot.project.file_settings import FileSettings
 
 HEADER_SEARCH_ROWS = 100  # the header must be within this many rows
 _DIGIT, _LETTER = re.compile(r"\d"), re.compile(r"[^\W\d_]")
@@ -32,7 +32,7 @@ class Layout:
     refusal: str | None = None  # why the file cannot be read with this layout
 
 
-def find_layout(rows: Sequence[Row], settings: FileSettings, expected: Expected) -> Layout:
+def find_layout(rows: Sequence[Row], settings: FileSettings, expected: DeclaredColumns) -> Layout:
     """Find the header and the first record among `rows`, the file's first non-empty rows."""
     first = sum(row.line <= (settings.skip_rows or 0) for row in rows)
     height = settings.header_rows
@@ -61,7 +61,7 @@ def find_layout(rows: Sequence[Row], settings: FileSettings, expected: Expected)
 
 
 def _layout_without_header(
-    rows: Sequence[Row], first: int, settings: FileSettings, expected: Expected
+    rows: Sequence[Row], first: int, settings: FileSettings, expected: DeclaredColumns
 ) -> Layout:
     names = list(settings.unnamed or ([] if expected.last_position else expected.in_order))
     widths = Counter(_width(row.cells) for row in rows[first:])
@@ -74,7 +74,9 @@ def _layout_without_header(
     return Layout(names or [""] * max(expected.last_position, *widths, 1), first, 0)
 
 
-def _find_header_by_names(rows: Sequence[Row], tops: range, height: int, expected: Expected) -> int | None:
+def _find_header_by_names(
+    rows: Sequence[Row], tops: range, height: int, expected: DeclaredColumns
+) -> int | None:
     """Return the index of the first header that matches the most declared columns, or None."""
 
     def score(top: int) -> int:
@@ -117,7 +119,7 @@ def _find_header_by_shape(rows: Sequence[Row], tops: range, height: int) -> int:
     return top
 
 
-def _header_names(header: Sequence[Row], expected: Expected) -> list[str]:
+def _header_names(header: Sequence[Row], expected: DeclaredColumns) -> list[str]:
     """Return the column names from a header of one or more rows.
 
     A name joins all the header cells above its column, or only some of them if those match a declared column.

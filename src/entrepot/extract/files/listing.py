@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 from entrepot.errors import SourceError, UnreadableDelivery
 from entrepot.extract.delivery import Delivery, Request
 from entrepot.extract.files.folders import Disk, Entry, FileStore, StillGrowing
-from entrepot.extract.files.patterns import Pattern, Server, named_time, readable
+from entrepot.extract.files.patterns import Pattern, Server, normalise_file_name, parse_name_date
 from entrepot.project import Source
 from entrepot.words import count
 from entrepot.workspace import Workspace
@@ -45,7 +45,7 @@ class _ListedFile(NamedTuple):
     store: FileStore
 
 
-def arrivals(request: Request) -> Iterator[Arrival]:
+def list_arrivals(request: Request) -> Iterator[Arrival]:
     """Yield the source's new files, oldest first.
 
     A file that cannot be opened, or whose name has an invalid date, raises `SourceError`, but only after all
@@ -91,7 +91,7 @@ def _hash_file(file: BufferedReader) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def patterns(workspace: Workspace, source: Source) -> list[tuple[Pattern, str]]:
+def parse_patterns(workspace: Workspace, source: Source) -> list[tuple[Pattern, str]]:
     """Return the `files` pattern, then any `delta_files` pattern, each with the prefix for its names."""
     main, *deltas = (Pattern.of(p, workspace.folder) for p in (source.files, source.delta_files) if p)
     return [
@@ -108,7 +108,7 @@ def walk(store: FileStore, pattern: Pattern, relative_path: str = "") -> Iterato
             continue
         if entry.stamp is not None:
             yield path, entry
-        elif pattern.may_match_in(readable(path)):
+        elif pattern.may_match_in(normalise_file_name(path)):
             yield from walk(store, pattern, path + "/")
 
 
@@ -121,13 +121,13 @@ def _list_new_files(request: Request, connections: ExitStack, undated: list[str]
     """Yield the files that are new or changed. Add the names that have an invalid date to `undated`."""
     source, note = request.source, request.workspace.progress.note
     zone = ZoneInfo(source.timezone or "UTC")
-    source_patterns = patterns(request.workspace, source)
+    source_patterns = parse_patterns(request.workspace, source)
     servers = dict.fromkeys(pattern.server for pattern, _ in source_patterns)
     stores = {server: connections.enter_context(closing(_connect(server, request))) for server in servers}
     for is_delta, (pattern, prefix) in enumerate(source_patterns):
         for relative_path, entry, fields in _list_matching_files(request, stores[pattern.server], pattern):
-            name = prefix + readable(relative_path)
-            if name in request.taken and request.taken[name].stamp == entry.stamp:
+            name = prefix + normalise_file_name(relative_path)
+            if name in request.extracted and request.extracted[name].stamp == entry.stamp:
                 continue
             if not is_delta and any(
                 p.covers(pattern.server, pattern.base + name) for p, _ in source_patterns[1:]
@@ -138,7 +138,7 @@ def _list_new_files(request: Request, connections: ExitStack, undated: list[str]
                 note(f"{name} has not stood still for as long as settle asks. It is left for a later run.")
                 continue
             if "date" in fields:
-                named = named_time(fields["date"], source.settled().get("date_order"))
+                named = parse_name_date(fields["date"], source.effective_formats().get("date_order"))
                 if not named or not 1 < named.year < 9999:
                     undated.append(name)
                     continue
@@ -160,14 +160,17 @@ def _list_matching_files(
     temporary = {path for path, entry in files.items() if is_temporary(pattern, entry.name)}
     for path in sorted(temporary):
         final_name = _PARTIAL.sub("", path)
-        if pattern.match(readable(path)) is not None or pattern.match(readable(final_name)) is not None:
+        if (
+            pattern.match(normalise_file_name(path)) is not None
+            or pattern.match(normalise_file_name(final_name)) is not None
+        ):
             request.workspace.progress.note(
-                f"{readable(path)} is not taken: it is a lock file or an unfinished upload."
+                f"{normalise_file_name(path)} is not taken: it is a lock file or an unfinished upload."
             )
         if path.endswith((".part", ".aria2")):  # these tools create the final name before it is complete
             files.pop(final_name, None)
     for path, entry in files.items():
-        if path not in temporary and (fields := pattern.match(readable(path))) is not None:
+        if path not in temporary and (fields := pattern.match(normalise_file_name(path))) is not None:
             yield path, entry, fields
 
 

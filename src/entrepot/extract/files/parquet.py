@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract.delivery import Rows
 from entrepot.extract.files import limits
-from entrepot.extract.files.cells import Kinds, spelled
-from entrepot.extract.files.expected import Expected
+from entrepot.extract.files.cells import ValueKinds, format_value
+from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.records import Flattener
-from entrepot.project.files import FileSettings
+from entrepot.project.file_settings import FileSettings
 
 _KINDS = [
     (pa.types.is_boolean, "boolean"),
@@ -31,7 +31,7 @@ _FORMATTED_IN_PYTHON = (
 
 
 def read_parquet(
-    stream: BinaryIO, settings: FileSettings, expected: Expected, kinds: Kinds
+    stream: BinaryIO, settings: FileSettings, expected: DeclaredColumns, kinds: ValueKinds
 ) -> Iterator[Rows]:
     """Read a Parquet file as chunks of text rows."""
     batches = _read_batches(stream)
@@ -70,7 +70,7 @@ def _read_batches(stream: BinaryIO) -> Iterator[pa.RecordBatch]:
 
 
 def _flatten_struct(
-    name: str, array: pa.Array, expected: Expected, depth: int
+    name: str, array: pa.Array, expected: DeclaredColumns, depth: int
 ) -> Iterator[tuple[str, pa.Array]]:
     """Yield a column, or its fields under dotted names if it is a struct. A declared struct stays whole."""
     if depth > limits.NESTING:
@@ -83,7 +83,7 @@ def _flatten_struct(
             yield from _flatten_struct(f"{name}.{field.name}", inner, expected, depth + 1)
 
 
-def _to_text(name: str, array: pa.Array, kinds: Kinds) -> pa.Array:
+def _to_text(name: str, array: pa.Array, kinds: ValueKinds) -> pa.Array:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     kind = array.type
@@ -94,7 +94,7 @@ def _to_text(name: str, array: pa.Array, kinds: Kinds) -> pa.Array:
         array = array.cast(pa.timestamp(kind.unit, "UTC"))
     try:
         if any(test(kind) for test in _FORMATTED_IN_PYTHON):
-            text = pa.array(map(spelled, array.to_pylist(maps_as_pydicts="lossy")), pa.string())
+            text = pa.array(map(format_value, array.to_pylist(maps_as_pydicts="lossy")), pa.string())
         else:
             text = array.cast(pa.string())
             text.validate(full=True)

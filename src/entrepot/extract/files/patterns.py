@@ -14,7 +14,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from entrepot.errors import ProjectError
-from entrepot.secrets import expand, hide
+from entrepot.secrets import expand_variables, register_secret
 
 _URL = re.compile(r"(\w+)://(?:([^:/]*)(?::([^/]*))?@)?([^/@]*)(/.*)")
 _VARYING = re.compile(r"(\*+|\{date\}|\{part\}|\{seq\})")
@@ -81,7 +81,7 @@ class Pattern:
         return re.compile(f"{''.join(folders)}(?i:{_step_to_regex(self.steps[-1], named)})")
 
 
-def named_time(written: str, order: object = None) -> datetime | None:
+def parse_name_date(written: str, order: object = None) -> datetime | None:
     """Parse the {date} in a file's name. Return None if it is not a valid date.
 
     A date that ends in its year needs an `order`: "dmy" or "mdy".
@@ -98,7 +98,7 @@ def named_time(written: str, order: object = None) -> datetime | None:
     return None
 
 
-def readable(name: str) -> str:
+def normalise_file_name(name: str) -> str:
     """Return a file's name as valid, NFC-normalised Unicode, whatever the file system and the locale."""
     if name.isascii():
         return name
@@ -110,23 +110,25 @@ def _parse_location(setting: str) -> tuple[Server | None, str]:
     """Split a setting into its server, which is None for a local path, and its path."""
     # Split a URL before expanding environment variables, because a password may hold any character.
     if url := _URL.fullmatch(setting):
-        user, password = (expand(unquote(part), secret=False) if part else None for part in url.group(2, 3))
-        host, path = expand(url[4], secret=False), expand(url[5], secret=False)
-    elif url := _URL.fullmatch(path := expand(setting, secret=False)):
+        user, password = (
+            expand_variables(unquote(part), secret=False) if part else None for part in url.group(2, 3)
+        )
+        host, path = expand_variables(url[4], secret=False), expand_variables(url[5], secret=False)
+    elif url := _URL.fullmatch(path := expand_variables(setting, secret=False)):
         user, password = (unquote(part) if part else None for part in url.group(2, 3))
         host, path = url.group(4, 5)
     elif "://" not in path:
         return None, path.replace(os.sep, "/")
     if not url or url[1] not in ("s3", "sftp"):
         raise ProjectError("Write the address in files as s3://BUCKET/PATTERN or sftp://USER@HOST/PATTERN.")
-    hide(password or "")
+    register_secret(password or "")
     return Server(url[1], host, user, password), path
 
 
 def _step_to_regex(step: str, named: set[str]) -> str:
     """Translate one step to a regex. A placeholder that is already in `named` must repeat its value."""
     regex = ""
-    pieces = [piece for piece in _VARYING.split(readable(step)) if piece]
+    pieces = [piece for piece in _VARYING.split(normalise_file_name(step)) if piece]
     for before, piece, after in zip(["", *pieces], pieces, [*pieces[1:], ""], strict=False):
         field = piece[1:-1]
         if piece.startswith("*"):

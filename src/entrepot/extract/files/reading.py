@@ -9,12 +9,12 @@ from typing import BinaryIO
 
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract.delivery import Rows
-from entrepot.extract.files.cells import Kinds
-from entrepot.extract.files.decoding import utf8
-from entrepot.extract.files.expected import Expected
-from entrepot.extract.files.unpacking import PARQUET, XLS, ZIP, peek, unpacked
+from entrepot.extract.files.cells import ValueKinds
+from entrepot.extract.files.declared_columns import DeclaredColumns
+from entrepot.extract.files.decoding import read_as_utf8
+from entrepot.extract.files.unpacking import PARQUET, XLS, ZIP, open_unpacked, peek
 from entrepot.project import Source
-from entrepot.project.files import FileSettings
+from entrepot.project.file_settings import FileSettings
 
 _EXTENSIONS = {
     ".csv": "csv",
@@ -36,7 +36,7 @@ _UNSUPPORTED_FORMATS = {
 }
 
 
-class Reading:
+class FileReader:
     """An iterable over one file's rows, as text. Nothing is opened or imported until iteration starts."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Reading:
         scratch: Path | None = None,
     ) -> None:
         self._open, self._name, self._settings, self._scratch = open_file, name, settings, scratch
-        self.columns = Kinds()
+        self.columns = ValueKinds()
         """See `Delivery.columns`."""
         self.sheets: list[str] = []
         """The sheets that were examined and hold a table. Filled once the first rows have been read."""
@@ -60,12 +60,12 @@ class Reading:
     def __iter__(self) -> Iterator[Rows]:
         with (
             self._open() as file,
-            unpacked(file, self._name, self._settings.member, self._scratch) as content,
+            open_unpacked(file, self._name, self._settings.member, self._scratch) as content,
         ):
             yield from self._read(*content)
 
     def _read(self, stream: BinaryIO, name: str) -> Iterator[Rows]:
-        settings, expected, head = self._settings, Expected(self._settings), peek(stream, 1024)
+        settings, expected, head = self._settings, DeclaredColumns(self._settings), peek(stream, 1024)
         if not head:
             raise UnreadableDelivery(
                 "The file is empty, as a failed export leaves it. Have it sent again; "
@@ -82,18 +82,20 @@ class Reading:
             return read_parquet(stream, settings, expected, self.columns)
         if settings.format == "excel" or head.startswith((*ZIP, XLS)):
             from entrepot.extract.files.footers import strip_footer
-            from entrepot.extract.files.returned import unfit
+            from entrepot.extract.files.marked_workbooks import check_marked_workbook
             from entrepot.extract.files.workbooks import read_workbook
 
-            if isinstance(settings, Source) and (reason := unfit(stream, settings)):
+            if isinstance(settings, Source) and (reason := check_marked_workbook(stream, settings)):
                 raise UnreadableDelivery(reason)
             rows = read_workbook(stream, settings, expected, self.columns, self.sheets)
             return strip_footer(rows, settings.footer_rows, expected)
         return self._read_text(stream, PurePosixPath(name).suffix.lower(), head, expected)
 
-    def _read_text(self, stream: BinaryIO, extension: str, head: bytes, expected: Expected) -> Iterator[Rows]:
+    def _read_text(
+        self, stream: BinaryIO, extension: str, head: bytes, expected: DeclaredColumns
+    ) -> Iterator[Rows]:
         settings = self._settings
-        blocks = utf8(stream, settings.encoding or _xml_declared_encoding(head))
+        blocks = read_as_utf8(stream, settings.encoding or _xml_declared_encoding(head))
         first = next(blocks, b"")
         blocks = chain([first], blocks)
         if re.match(rb"[^\r\n\0]{0,1000}\0", first):

@@ -17,10 +17,10 @@ import pyarrow as pa
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract.delivery import Rows
 from entrepot.extract.files import limits
-from entrepot.extract.files.cells import Kinds, Number, as_json, spelled
-from entrepot.extract.files.chunks import mark_problems, of_columns
-from entrepot.extract.files.expected import Expected
-from entrepot.project.files import FileSettings
+from entrepot.extract.files.cells import Number, ValueKinds, as_json, format_value
+from entrepot.extract.files.chunks import mark_problems, rows_from_columns
+from entrepot.extract.files.declared_columns import DeclaredColumns
+from entrepot.project.file_settings import FileSettings
 
 Steps = tuple[str, ...]
 Columns = dict[str, list[Any]]
@@ -72,7 +72,7 @@ def loads(text: str) -> Any:
         raise limits.too_deep() from None
 
 
-def steps_of(path: str | None) -> Steps:
+def split_path(path: str | None) -> Steps:
     """Split a path such as `$.data.items[*]` into its keys."""
     return tuple(step for step in re.split(r"[./]|\[\*?\]", (path or "").removeprefix("$")) if step)
 
@@ -80,11 +80,13 @@ def steps_of(path: str | None) -> Steps:
 class Flattener:
     """Flattens the records of one delivery. `path`, if given, overrides the source's `records` setting."""
 
-    def __init__(self, source: FileSettings, path: Steps | None = None, kinds: Kinds | None = None) -> None:
-        self.path = steps_of(source.records) if path is None else path
-        self.columns = kinds or Kinds()
+    def __init__(
+        self, source: FileSettings, path: Steps | None = None, kinds: ValueKinds | None = None
+    ) -> None:
+        self.path = split_path(source.records) if path is None else path
+        self.columns = kinds or ValueKinds()
         """Pass this as `Delivery.columns`."""
-        self.expected = Expected(source)
+        self.expected = DeclaredColumns(source)
         self.path_found = not self.path  # whether some document had the whole path
         self.path_missing = False
         self._headers: dict[str, None] = {}
@@ -140,7 +142,7 @@ class Flattener:
             yield self._build_chunk(buffered)
         self._check_parents()
         if implied := self._implied_columns():
-            yield of_columns(implied, [], [])
+            yield rows_from_columns(implied, [], [])
 
     def _implied_columns(self) -> list[str]:
         """Return the declared columns that are absent only because the data is empty.
@@ -178,7 +180,7 @@ class Flattener:
             problem and _SURROGATE.sub("\ufffd", item.record if item.problem else as_json(item.record))
             for item, problem in zip(items, problems, strict=True)
         ]
-        return mark_problems(of_columns(list(columns), arrays, lines), problems, texts)
+        return mark_problems(rows_from_columns(list(columns), arrays, lines), problems, texts)
 
     def _flatten(
         self, records: Sequence[Any], problems: list[str | None], prefix: str = "", depth: int = 1
@@ -262,9 +264,9 @@ class Flattener:
         if self.expected.column(header) in self.expected.json:
             values = [None if value is None else as_json(value) for value in values]
         else:
-            self.columns.note(header, values, types)
+            self.columns.observe(header, values, types)
             if not types <= {str, Number, type(None)}:
-                values = list(map(spelled, values))
+                values = list(map(format_value, values))
         try:
             return pa.array(values, pa.string())
         except UnicodeEncodeError:

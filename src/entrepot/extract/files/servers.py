@@ -16,7 +16,7 @@ from entrepot.extract.delivery import Request
 from entrepot.extract.files import folders
 from entrepot.extract.files.folders import Entry, FileStore
 from entrepot.extract.files.patterns import Server
-from entrepot.secrets import expand, redact
+from entrepot.secrets import expand_variables, redact
 
 _TIMEOUT = 30  # seconds to wait for a server to answer
 _NULL_HANDLER = logging.NullHandler()
@@ -196,7 +196,7 @@ class _Sftp(_Remote):
         )
 
     def _path(self, setting: str) -> Path:
-        return self.request.workspace.folder / Path(expand(setting, secret=False)).expanduser()
+        return self.request.workspace.folder / Path(expand_variables(setting, secret=False)).expanduser()
 
     def is_unchanged(self, path: str, entry: Entry) -> bool:
         # A file is visible while it is still being written, and the server's clock cannot be trusted for its

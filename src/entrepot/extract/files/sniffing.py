@@ -8,9 +8,9 @@ from typing import NamedTuple
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract.files import limits
 from entrepot.extract.files.csv_dialect import Dialect, Record
-from entrepot.extract.files.expected import Expected
+from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.layout import HEADER_SEARCH_ROWS, Layout, Row, find_layout
-from entrepot.project.files import FileSettings
+from entrepot.project.file_settings import FileSettings
 
 # A comma is last, since in a tie it is the likeliest to be plain text.
 _DELIMITERS = [b"\t", b";", b"|", b","]
@@ -45,7 +45,9 @@ class _Candidate(NamedTuple):
         return self.layout.score, len(split) + Counter(split).most_common(1)[0][1], named > 2
 
 
-def find_start(data: bytes, complete: bool, settings: FileSettings, expected: Expected) -> TableStart | None:
+def find_start(
+    data: bytes, complete: bool, settings: FileSettings, expected: DeclaredColumns
+) -> TableStart | None:
     """Detect the dialect and the header. Return None if more of the file is needed."""
     sep = _SEP_LINE.match(data)
     position, line = (sep.end(), 2) if sep else (0, 1)

@@ -29,7 +29,7 @@ class Content(NamedTuple):
 
 
 @contextmanager
-def unpacked(file: BinaryIO, name: str, member: str | None, scratch: Path | None) -> Iterator[Content]:
+def open_unpacked(file: BinaryIO, name: str, member: str | None, scratch: Path | None) -> Iterator[Content]:
     """Open the innermost file. Corruption found while it is read raises `UnreadableDelivery`."""
     stream = file
     try:

@@ -18,13 +18,13 @@ from python_calamine import (
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract.delivery import Rows
 from entrepot.extract.files import limits
-from entrepot.extract.files.cells import Kinds, spelled
-from entrepot.extract.files.chunks import of_columns
-from entrepot.extract.files.expected import Expected
+from entrepot.extract.files.cells import ValueKinds, format_value
+from entrepot.extract.files.chunks import rows_from_columns
+from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.formulas import find_uncalculated_rows
 from entrepot.extract.files.layout import HEADER_SEARCH_ROWS, Layout, Row, find_layout
-from entrepot.project.files import FileSettings
-from entrepot.project.settings import nearest
+from entrepot.project.file_settings import FileSettings
+from entrepot.project.settings import suggest_choice
 
 Cells = tuple[int, list[Any]]  # a row's number, and its values
 
@@ -38,7 +38,11 @@ class _Sheet(NamedTuple):
 
 
 def read_workbook(
-    stream: BinaryIO, settings: FileSettings, expected: Expected, kinds: Kinds, table_sheets: list[str]
+    stream: BinaryIO,
+    settings: FileSettings,
+    expected: DeclaredColumns,
+    kinds: ValueKinds,
+    table_sheets: list[str],
 ) -> Iterator[Rows]:
     """Choose a sheet and read it as chunks of text rows.
 
@@ -73,13 +77,13 @@ def read_workbook(
     )
     chunk = list(islice(records, size))
     if not chunk:
-        yield of_columns(names, [], [])
+        yield rows_from_columns(names, [], [])
     while chunk:
         columns = list(zip(*(cells for _, cells in chunk), strict=True))[: len(names)]
         columns += [(None,) * len(chunk)] * (len(names) - len(columns))
         for name, column in zip(names, columns, strict=True):
-            kinds.note(name, column, set(map(type, column)))
-        yield of_columns(
+            kinds.observe(name, column, set(map(type, column)))
+        yield rows_from_columns(
             names, [list(map(_format_cell, column)) for column in columns], [line for line, _ in chunk]
         )
         chunk = list(islice(records, size))
@@ -101,7 +105,7 @@ def _require_calculated(sheet: _Sheet, uncalculated: set[int], footer_rows: int)
 
 
 def _choose_sheet(
-    workbook: CalamineWorkbook, settings: FileSettings, expected: Expected, table_sheets: list[str]
+    workbook: CalamineWorkbook, settings: FileSettings, expected: DeclaredColumns, table_sheets: list[str]
 ) -> _Sheet:
     """Return the sheet that the settings name, or else the visible one with the most declared columns."""
     sheets = [metadata for metadata in workbook.sheets_metadata if metadata.typ == SheetTypeEnum.WorkSheet]
@@ -113,7 +117,7 @@ def _choose_sheet(
     else:
         candidates = [name for name in names if name.strip().casefold() == wanted.strip().casefold()][:1]
     if wanted and not candidates:
-        raise UnreadableDelivery(f'It has no sheet "{wanted}". {nearest(str(wanted), names)}')
+        raise UnreadableDelivery(f'It has no sheet "{wanted}". {suggest_choice(str(wanted), names)}')
     best: _Sheet | None = None
     scores = {}
     for sheet in filter(None, (_open_sheet(workbook, name, settings, expected) for name in candidates)):
@@ -136,7 +140,7 @@ def _choose_sheet(
 
 
 def _open_sheet(
-    workbook: CalamineWorkbook, name: str, settings: FileSettings, expected: Expected
+    workbook: CalamineWorkbook, name: str, settings: FileSettings, expected: DeclaredColumns
 ) -> _Sheet | None:
     """Open a sheet and detect its layout. Return None if it is empty."""
     sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
@@ -163,7 +167,7 @@ def _format_cell(cell: Any) -> str | None:
         return cell
     if type(cell) is float:
         return _format_number(cell)
-    return cell.value if isinstance(cell, CellError) else spelled(cell)
+    return cell.value if isinstance(cell, CellError) else format_value(cell)
 
 
 def _format_number(cell: float) -> str:

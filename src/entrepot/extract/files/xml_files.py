@@ -12,24 +12,24 @@ from xml.parsers import expat
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract.delivery import Rows
 from entrepot.extract.files import limits
-from entrepot.extract.files.cells import Kinds
-from entrepot.extract.files.expected import Expected
-from entrepot.extract.files.nesting import find_records
-from entrepot.extract.files.records import VALUE, Flattener, Item, Parent, Steps, steps_of
-from entrepot.project.files import FileSettings
+from entrepot.extract.files.cells import ValueKinds
+from entrepot.extract.files.declared_columns import DeclaredColumns
+from entrepot.extract.files.record_paths import find_records
+from entrepot.extract.files.records import VALUE, Flattener, Item, Parent, Steps, split_path
+from entrepot.project.file_settings import FileSettings
 
 _CUSTOM_ENTITY = re.compile(rb"&(?!#|(?:amp|lt|gt|quot|apos);)[\w.:-]+;")
 
 
-def read_xml(blocks: Iterator[bytes], settings: FileSettings, kinds: Kinds) -> Iterator[Rows]:
+def read_xml(blocks: Iterator[bytes], settings: FileSettings, kinds: ValueKinds) -> Iterator[Rows]:
     """Read an XML document as chunks of flat rows."""
     head = next(blocks, b"")
-    path = steps_of(settings.records) or _find_record_path(head, Expected(settings))
+    path = split_path(settings.records) or _find_record_path(head, DeclaredColumns(settings))
     flattener = Flattener(settings, path, kinds)
     return flattener.chunks(_Parser(flattener).items(chain([head], blocks)))
 
 
-def _find_record_path(head: bytes, expected: Expected) -> Steps:
+def _find_record_path(head: bytes, expected: DeclaredColumns) -> Steps:
     parser = _Parser(None)
     parser.feed(head)
     if parser.root is None:

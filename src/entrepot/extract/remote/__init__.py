@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from entrepot.errors import SourceError
 from entrepot.extract.delivery import Delivery, Request
-from entrepot.secrets import expand
+from entrepot.secrets import expand_variables
 
 
 def deliveries(request: Request) -> Iterator[Delivery]:
@@ -38,7 +38,7 @@ def _require_slot_released(request: Request, slot: str) -> None:
     """
     from entrepot.extract.remote import addresses, postgres
 
-    name, url = request.source.name, expand(request.source.database or "")
+    name, url = request.source.name, expand_variables(request.source.database or "")
     if not url or addresses.detect_scheme(url) != "postgresql":
         request.workspace.progress.note(f"{name} was captured. If its slot {slot} is still there, drop it.")
         return

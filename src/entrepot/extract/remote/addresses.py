@@ -3,7 +3,7 @@
 from typing import Literal
 
 from entrepot.errors import SourceError
-from entrepot.secrets import has_bare_signs
+from entrepot.secrets import has_unescaped_login
 
 Scheme = Literal["postgresql", "mysql", "sqlite", "other"]
 _SCHEMES: dict[str, Scheme] = {"postgresql": "postgresql", "postgres": "postgresql"}
@@ -32,6 +32,6 @@ def make_address_error(name: str) -> SourceError:
 
 def require_encoded_password(url: str) -> str:
     """Return the URL, or fail if its password has a `/` or `@` that is not percent-encoded."""
-    if has_bare_signs(url):
+    if has_unescaped_login(url):
         raise make_address_error(detect_scheme(url))
     return url

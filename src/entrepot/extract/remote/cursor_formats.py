@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 
 from entrepot.errors import SourceError
 from entrepot.project import Source
-from entrepot.project.columns import MOMENTS
+from entrepot.project.columns import TIME_TYPES
 from entrepot.project.remote import Cursor
 from entrepot.sql import text
 
@@ -47,7 +47,7 @@ class CursorFormat:
     def detect(cls, source: Source, cursor: Cursor, sample: str) -> "CursorFormat | None":
         """Return the first format that can parse the sample value, or None."""
         column = source.columns.get(cursor.column)
-        is_time = column.kind in MOMENTS if column else cursor.column == source.inscribed_at
+        is_time = column.kind in TIME_TYPES if column else cursor.column == source.inscribed_at
         formats = ((column and column.date_format) or source.date_format or ()) if is_time else ()
         zone = ZoneInfo((column and column.timezone) or source.timezone or "UTC")
         for notation in ("iso", *formats, "number"):

@@ -21,7 +21,7 @@ from entrepot.extract.remote.cursor_formats import Bound, CursorFormat
 from entrepot.extract.remote.reads import ReadResult, Spool, is_snapshot_due, open_spool, short_digest
 from entrepot.extract.remote.selection import find_headers, list_required_columns
 from entrepot.project.remote import Cursor
-from entrepot.secrets import expand
+from entrepot.secrets import expand_variables
 from entrepot.sql import text
 from entrepot.words import count
 
@@ -77,7 +77,7 @@ def _resume_position(request: Request, cursor: Cursor) -> Position:
     source, previous = request.source, request.position or {}
     # Include the server, as a variable may be pointed at another. Leave out the login: a new password must
     # not restart the read.
-    address = re.sub(r"(?<=://).*@|[?#].*", "", expand(source.url or source.database or ""))
+    address = re.sub(r"(?<=://).*@|[?#].*", "", expand_variables(source.url or source.database or ""))
     scope = short_digest(source.url, source.params, source.body, address, source.table, source.query)
     scope = short_digest(scope, cursor.column, cursor.start)
     columns = list_required_columns(source) if source.database else []
@@ -109,8 +109,8 @@ class _CursorTracker:
     def __init__(self, request: Request, cursor: Cursor, spool: Spool, value: str | None) -> None:
         self.source, self.cursor, self.spool = request.source, cursor, spool
         self.now = request.workspace.now
-        reach = request.workspace.project.reaches.get(self.source.name)
-        ties = filter(None, [reach.person, *reach.ties]) if reach else ()
+        reach = request.workspace.project.erasure_scopes.get(self.source.name)
+        ties = filter(None, [reach.person, *reach.person_keys]) if reach else ()
         declared = self.source.columns.get(cursor.column)
         self.is_personal = any(cursor.column in tie.columns for tie in ties) or (
             declared and declared.personal

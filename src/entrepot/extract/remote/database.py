@@ -13,7 +13,7 @@ from entrepot.extract.remote.cursor_formats import NUMBER, Bound
 from entrepot.extract.remote.reads import ReadResult
 from entrepot.extract.remote.selection import find_headers
 from entrepot.extract.remote.tables import CursorFilter, Table
-from entrepot.secrets import expand
+from entrepot.secrets import expand_variables
 
 _OFFSET_MARGIN = timedelta(days=2)  # more than the difference between any two UTC offsets
 
@@ -32,7 +32,7 @@ def read(request: Request, bound: Bound | None) -> ReadResult:
 
 def _open_table(request: Request) -> AbstractContextManager[Table]:
     source = request.source
-    url = expand(source.database or "")
+    url = expand_variables(source.database or "")
     match detect_scheme(url):
         case "postgresql":
             return postgres.open_table(url, source)

@@ -14,7 +14,7 @@ from entrepot.errors import SourceError
 from entrepot.extract.remote.addresses import make_address_error, require_encoded_password
 from entrepot.extract.remote.tables import READ_TIMEOUT, CursorFilter, FilterValue, Table, import_driver
 from entrepot.project import Source
-from entrepot.project.settings import nearest
+from entrepot.project.settings import suggest_choice
 
 _FLOAT, _TIMESTAMP, _BIT = 4, 7, 16
 KINDS = {_TIMESTAMP: "timestamp", 10: "date", 12: "timestamp", 14: "date"}  # by the protocol's type code
@@ -36,7 +36,7 @@ def parse_address(url: str) -> dict[str, Any]:
     settings |= {"database": unquote(parts.path[1:]) or None, "connect_timeout": 30}
     for name, value in parse_qsl(parts.query):
         if name not in _OPTIONS:
-            raise SourceError(f"Its address has an unknown option. {nearest(name, _OPTIONS)}")
+            raise SourceError(f"Its address has an unknown option. {suggest_choice(name, _OPTIONS)}")
         settings[name] = value.lower() == "true" if name in ("ssl_verify_identity", "ssl_disabled") else value
     for name in ("ssl_ca", "ssl_cert", "ssl_key"):
         if name in settings and not Path(settings[name]).is_file():

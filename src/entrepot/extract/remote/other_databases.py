@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from entrepot.errors import SourceError
-from entrepot.extract.files.cells import Kinds
+from entrepot.extract.files.cells import ValueKinds
 from entrepot.extract.remote.tables import CursorFilter, FilterValue, Table, import_driver
 from entrepot.project import Source
 
@@ -119,6 +119,6 @@ class AlchemyTable(Table):
 
 
 def _infer_kind(value: Any) -> str | None:
-    kinds = Kinds()
-    kinds.note("", [value], {type(value)})
+    kinds = ValueKinds()
+    kinds.observe("", [value], {type(value)})
     return kinds().get("")

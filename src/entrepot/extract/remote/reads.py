@@ -16,7 +16,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from entrepot.engines.embedded import embedded
+from entrepot.engines.embedded import open_embedded
 from entrepot.extract.delivery import TEXT, Request, Rows
 from entrepot.extract.remote.selection import select_headers
 from entrepot.project import Source
@@ -84,7 +84,7 @@ def open_spool(request: Request) -> Iterator[Spool]:
     """Yield an empty spool, with an embedded DuckDB for computing on its chunks."""
     with (
         TemporaryFile(dir=request.scratch) as file,
-        embedded(request.workspace.project, request.scratch) as local,
+        open_embedded(request.workspace.project, request.scratch) as local,
     ):
         local.execute("SET preserve_insertion_order = true")
         yield Spool(request.source, file, local)

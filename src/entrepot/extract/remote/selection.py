@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from entrepot.extract.files.headers import normal
+from entrepot.extract.files.headers import normalise_header
 from entrepot.project import Source
 
 
@@ -13,8 +13,10 @@ def find_headers(source: Source, name: str, headers: Collection[str]) -> list[st
     Several matches make the column ambiguous, which staging reports.
     """
     for names in (source.columns[name].header if name in source.columns else (), (name,)):
-        normalised = set(map(normal, names))
-        if found := [h for h in headers if h in names] or [h for h in headers if normal(h) in normalised]:
+        normalised = set(map(normalise_header, names))
+        if found := [h for h in headers if h in names] or [
+            h for h in headers if normalise_header(h) in normalised
+        ]:
             return found
     return []
 

@@ -18,7 +18,7 @@ from entrepot.extract.files import limits
 from entrepot.extract.files.cells import as_json
 from entrepot.extract.files.records import loads
 from entrepot.extract.remote.variables import expand_nested
-from entrepot.project.settings import nearest
+from entrepot.project.settings import suggest_choice
 
 _DEFAULT_TIMEOUT = 3600.0  # seconds
 _REQUIRED_FIELDS: dict[str, dict[str, type]] = {
@@ -51,7 +51,7 @@ def read_records(request: Request, state: str | None) -> Generator[Any, None, st
                     yield message["record"]
     # A stream that the tap never mentioned is missing, not empty.
     if wanted and streams and wanted not in streams:
-        raise SourceError(f'The tap has no stream "{wanted}". {nearest(wanted, streams)}')
+        raise SourceError(f'The tap has no stream "{wanted}". {suggest_choice(wanted, streams)}')
     if not streams and request.source.delivery == "snapshot":
         raise SourceError("The tap gave no stream. Check that its catalog selects one.")
     return state

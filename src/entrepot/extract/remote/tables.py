@@ -14,10 +14,10 @@ import pyarrow as pa
 from entrepot.errors import SourceError
 from entrepot.extract.delivery import Rows
 from entrepot.extract.files import limits
-from entrepot.extract.files.cells import Kinds, spelled
+from entrepot.extract.files.cells import ValueKinds, format_value
 from entrepot.extract.remote.selection import find_headers, list_required_columns, select_headers
 from entrepot.project import Source
-from entrepot.project.settings import nearest
+from entrepot.project.settings import suggest_choice
 from entrepot.sql import quote, text
 
 FilterValue = date | Decimal | str  # a str is an ISO date, for a column that stores times as text
@@ -44,7 +44,7 @@ class Table(ABC):
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._inferred_kinds = Kinds()  # for columns whose type shows only in their values
+        self._inferred_kinds = ValueKinds()  # for columns whose type shows only in their values
 
     @abstractmethod
     def describe(self) -> list[tuple[str, str | None]]:
@@ -92,7 +92,8 @@ class Table(ABC):
             optional &= not (self.source.cursor and self.source.cursor.column == name)
             if not optional and not find_headers(self.source, name, self.kinds):
                 raise SourceError(
-                    f"{self.source.table or 'The query'} has no column {name}. {nearest(name, self.kinds)} "
+                    f"{self.source.table or 'The query'} has no column {name}. "
+                    f"{suggest_choice(name, self.kinds)} "
                     "If it has another name there, give that as its header; if it may be missing, "
                     "declare it with optional = true."
                 )
@@ -138,5 +139,7 @@ class Table(ABC):
     def _convert_to_text(self, column: str, values: Sequence[Any]) -> pa.Array:
         types = set(map(type, values))
         if not self.kinds[column]:
-            self._inferred_kinds.note(column, values, types)
-        return pa.array(values if types <= {str, type(None)} else list(map(spelled, values)), pa.string())
+            self._inferred_kinds.observe(column, values, types)
+        return pa.array(
+            values if types <= {str, type(None)} else list(map(format_value, values)), pa.string()
+        )

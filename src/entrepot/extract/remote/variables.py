@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from entrepot.secrets import expand
+from entrepot.secrets import expand_variables
 
 
 def expand_nested(setting: Any) -> Any:
@@ -12,5 +12,5 @@ def expand_nested(setting: Any) -> Any:
     if isinstance(setting, list | tuple):
         return [expand_nested(inner) for inner in setting]
     if isinstance(setting, str):
-        return expand(setting)
+        return expand_variables(setting)
     return setting.isoformat() if hasattr(setting, "isoformat") else setting

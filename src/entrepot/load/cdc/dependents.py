@@ -11,7 +11,7 @@ from entrepot.sql import differ, equal, names, union
 from entrepot.vault.diff import Diff
 from entrepot.vault.layout import satellites
 from entrepot.vault.statements import INSTANT, Statements
-from entrepot.vault.timeline import standing_rows
+from entrepot.vault.timeline import select_standing_rows
 
 
 def find_dependent_batches(session: Session, cause: Load) -> set[int]:
@@ -25,9 +25,9 @@ def find_dependent_batches(session: Session, cause: Load) -> set[int]:
             SELECT _load, CASE WHEN {after} AND inscribed_at > {at} THEN 0 ELSE 1 END AS _misplaced
             FROM ({statements.noted(f"({after} OR inscribed_at >= {at})")}) AS n"""
     else:
-        own = engine.work("cause", statements.noted(f"_load = {cause.load}"))
+        own = engine.temp_table("cause", statements.noted(f"_load = {cause.load}"))
         others = statements.noted(f"_load <> {cause.load} AND hash_key IN (SELECT hash_key FROM {own})")
-        later = engine.work(
+        later = engine.temp_table(
             "later",
             f"""SELECT n._load, n._sequence,
                 CASE WHEN n.inscribed_at <= c._last THEN 1 ELSE 0 END AS _misplaced
@@ -64,7 +64,7 @@ def would_change_history(diff: Diff, batch: Batch) -> bool:
     overruling = statements.noted(f"hash_key IN (SELECT hash_key FROM {rows}) AND _load IN ({later})")
     for satellite in satellites(statements.source):
         values = list(satellite.values)
-        standing = standing_rows(f"{statements.rows(satellite, rows)} AS s", ["hash_key"], values)
+        standing = select_standing_rows(f"{statements.rows(satellite, rows)} AS s", ["hash_key"], values)
         believed = f"SELECT *, row_number() OVER ({in_time}) AS _number FROM ({standing}) AS standing"
         selects.append(f"""
             SELECT 1 FROM (

@@ -16,17 +16,17 @@ _IN_LOG_ORDER = "PARTITION BY hash_key, since ORDER BY _sequence"
 def fetch_stated_instants(session: Session, statements: Statements, loads: str, name: str, where: str) -> str:
     """Return a local table of the instants that these loads stated."""
     noted = statements.noted(f'{where} AND _load IN (SELECT "load" FROM {loads} AS l)')
-    return session.engine.fetch(name, f"SELECT {names(INSTANT)} FROM ({noted}) AS noted")
+    return session.engine.download(name, f"SELECT {names(INSTANT)} FROM ({noted}) AS noted")
 
 
 def assign_log_times(session: Session, statements: Statements, loads: str, staged: Staged) -> str:
     """Return a local table of the staged rows with their inscription times. A repeated event counts once."""
     engine = session.engine
-    keys = engine.receive("ordered_keys", f"SELECT hash_key FROM {staged.rows}")
+    keys = engine.upload("ordered_keys", f"SELECT hash_key FROM {staged.rows}")
     others = fetch_stated_instants(
         session, statements, loads, "neighbours", f"hash_key IN (SELECT hash_key FROM {keys})"
     )
-    truncations = engine.fetch(
+    truncations = engine.download(
         "truncations",
         f"""SELECT b.stamp, l.covers FROM {loads} AS l JOIN {session.ledger.table("batches")} AS b
         ON b.batch = l.batch WHERE l.covers IS NOT NULL AND b.stamp IS NOT NULL""",

@@ -18,7 +18,7 @@ from entrepot.staging.headers import match_headers
 from entrepot.staging.staged import Staged
 from entrepot.vault.layout import ERASED, satellites
 from entrepot.vault.statements import INSTANT, Statements
-from entrepot.vault.timeline import standing_rows
+from entrepot.vault.timeline import select_standing_rows
 from entrepot.words import count
 
 _DOUBLINGS = 40  # rounds; each doubles how far back an origin is traced
@@ -112,7 +112,7 @@ class PriorVersions:
         own = f"SELECT {names(INSTANT)}, _line FROM {rows}"
         starts = f"SELECT _line, {UNSENT}, {names(INSTANT)} FROM {rows} WHERE {UNSENT} NOT NULL"
         if moves:
-            before = engine.receive(
+            before = engine.upload(
                 "moves", f"SELECT _sequence - 1 AS _sequence FROM {rows} WHERE {_ACROSS_KEYS}"
             )
             deletions = f"SELECT {names(INSTANT)} FROM {rows} WHERE _deleted"
@@ -128,9 +128,9 @@ class PriorVersions:
                 WHERE {_ACROSS_KEYS}
                 QUALIFY row_number() OVER (PARTITION BY r._line ORDER BY d.inscribed_at) = 1"""
         local.execute(f"CREATE OR REPLACE TEMP TABLE carry_starts AS {starts}")
-        keys = engine.receive("carried_keys", "SELECT DISTINCT hash_key FROM carry_starts")
+        keys = engine.upload("carried_keys", "SELECT DISTINCT hash_key FROM carry_starts")
         stated = self._fetch_instants("carried_from", f"hash_key IN (SELECT hash_key FROM {keys})")
-        snapshots = engine.fetch(
+        snapshots = engine.download(
             "snapshots", f"SELECT covers FROM {self.standing} AS l WHERE covers IS NOT NULL"
         )
         local.execute(f"""
@@ -183,7 +183,7 @@ class PriorVersions:
     def _fetch_values(self, rows: str, columns: list[str]) -> None:
         """Make `carry_values`, which has the values of every origin."""
         engine = self.session.engine
-        asked = engine.receive(
+        asked = engine.upload(
             "asked",
             f"SELECT -_line AS _line, {names(INSTANT)} FROM carry_previous "
             "WHERE line IS NULL AND inscribed_at NOT NULL",
@@ -191,10 +191,10 @@ class PriorVersions:
         shown, joins = [*columns, ERASED], list[str]()
         for number, satellite in enumerate(satellites(self.source)):
             if values := [column for column in shown if column in satellite.values]:
-                standing = standing_rows(
+                standing = select_standing_rows(
                     f"{self.statements.rows(satellite, asked)} AS s", ["hash_key"], values
                 )
-                found = engine.fetch(f"believed_{number}", _select_values_at(asked, standing, values))
+                found = engine.download(f"believed_{number}", _select_values_at(asked, standing, values))
                 joins.append(f"JOIN {found} USING (_line)" if joins else found)
         engine.local.execute(f"""
             CREATE OR REPLACE TEMP TABLE carry_values AS

@@ -14,8 +14,8 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from entrepot.errors import ProjectError, UnreadableDelivery
-from entrepot.extract.files.decoding import utf8
-from entrepot.project.releases import YEAR, Steps, days
+from entrepot.extract.files.decoding import read_as_utf8
+from entrepot.project.releases import DAYS_PER_YEAR, Steps, period_in_days
 from entrepot.sql import quote, text
 
 ANY = "*"
@@ -84,7 +84,7 @@ def _built_in_levels(steps: Steps, column: str, kind: str) -> dict[str, str]:
                 "type, or give it another hierarchy."
             )
     return {
-        **{period: _period_sql(days(period)) for period in steps.date},
+        **{period: _period_sql(period_in_days(period)) for period in steps.date},
         **{f"first {length}": _prefix_sql(length) for length in steps.prefix},
         **{f"bands of {width:f}": _band_sql("level_0", width) for width in steps.bands},
         "hidden": text(ANY),
@@ -93,11 +93,11 @@ def _built_in_levels(steps: Steps, column: str, kind: str) -> dict[str, str]:
 
 def _period_sql(length: int) -> str:
     """Return SQL that labels a date with its period of `length` days: a day, month, quarter, or years."""
-    if length > YEAR:
-        return _band_sql("year(level_0)", Decimal(length // YEAR))
-    if length == days("quarter"):
+    if length > DAYS_PER_YEAR:
+        return _band_sql("year(level_0)", Decimal(length // DAYS_PER_YEAR))
+    if length == period_in_days("quarter"):
         return "year(level_0) || '-Q' || quarter(level_0)"
-    pattern = {1: "%Y-%m-%d", days("month"): "%Y-%m", YEAR: "%Y"}[length]
+    pattern = {1: "%Y-%m-%d", period_in_days("month"): "%Y-%m", DAYS_PER_YEAR: "%Y"}[length]
     return f"strftime(level_0, '{pattern}')"
 
 
@@ -163,7 +163,7 @@ def read_hierarchy(path: Path) -> list[list[str]]:
     """Read and check a hierarchy file in ARX's format: no header, and a value and its labels per line."""
     try:
         with path.open("rb") as file:
-            content = b"".join(utf8(file)).decode()
+            content = b"".join(read_as_utf8(file)).decode()
         candidates = [_parse_csv(content, delimiter) for delimiter in ";\t,"]
     except OSError as error:
         raise ProjectError(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from entrepot.errors import UsageError
 from entrepot.project import Project, Reference, Shape
-from entrepot.project.paths import Path
+from entrepot.project.paths import ColumnPath
 
 Route = tuple[Reference, ...]
 
@@ -94,7 +94,7 @@ def describe_relation(project: Project, name: str) -> Relation:
     """Return what the project declares about the relation `name`, such as `mart.fact_sales`."""
     schema, _, table = name.partition(".")
     if schema in ("latest", "history") and table in project.shapes:
-        paths = {column: project.path(table, column) for column in project.shapes[table].columns}
+        paths = {column: project.resolve_path(table, column) for column in project.shapes[table].columns}
         return _build_relation(
             project, schema, table, table, paths, [p.name for p in project.business_key(table)]
         )
@@ -110,7 +110,7 @@ def describe_relation(project: Project, name: str) -> Relation:
             if fact.relation == table:
                 surrogate_paths = [
                     *fact.dates.items(),
-                    *((sk, p) for sk, to in fact.pointers.items() for p in to.key),
+                    *((sk, p) for sk, to in fact.dimension_keys.items() for p in to.key),
                 ]
                 revealing = [sk for sk, path in surrogate_paths if path and _is_revealing(project, path)]
                 paths = {**fact.key, **fact.values}
@@ -123,7 +123,7 @@ def _build_relation(
     schema: str,
     table: str,
     shape: str | None,
-    paths: Mapping[str, Path],
+    paths: Mapping[str, ColumnPath],
     key: Sequence[str],
     surrogates: Sequence[str] = (),
 ) -> Relation:
@@ -144,7 +144,7 @@ def _build_relation(
     )
 
 
-def _is_revealing(project: Project, path: Path) -> bool:
+def _is_revealing(project: Project, path: ColumnPath) -> bool:
     """True if the path leads to a personal or identifying column, or to a rule that mentions one."""
     if not path.is_rule:
         return path.name in personal_columns(project, path.shape) | identifiers(project, path.shape)

@@ -10,7 +10,7 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 
 from entrepot.engines import Engine
-from entrepot.engines.embedded import embedded
+from entrepot.engines.embedded import open_embedded
 from entrepot.errors import UsageError
 from entrepot.privacy.anonymity.encoding import encode
 from entrepot.privacy.anonymity.groups import Flags, Floats, Groups
@@ -37,7 +37,7 @@ _BOOKKEEPING = ("inscribed_from", "inscribed_to", *DIMENSION_COLUMNS)
 
 
 @dataclass(frozen=True)
-class Question:
+class ColumnRoles:
     """The columns to measure a risk by, each in its role."""
 
     quasi_identifiers: Sequence[str] = ()
@@ -48,7 +48,7 @@ class Question:
     def columns(self) -> list[str]:
         return [*self.quasi_identifiers, *filter(None, [self.sensitive])]
 
-    def resolve(self, known: Sequence[str], keys: Container[str], owner: object) -> "Question":
+    def resolve(self, known: Sequence[str], keys: Container[str], owner: object) -> "ColumnRoles":
         """Check the columns against the `known` ones, and return the question with its defaults filled in.
 
         If no quasi-identifier is named, every column that has no other role is one.
@@ -173,7 +173,7 @@ def measure_risk(
     )
 
 
-def relation_risk(engine: Engine, project: Project, name: str, question: Question) -> Risk:
+def measure_relation_risk(engine: Engine, project: Project, name: str, question: ColumnRoles) -> Risk:
     """Measure the risk of a relation in the warehouse, restricted people included."""
     relation = describe_relation(project, name)
     columns = relation_columns(engine, relation)
@@ -185,16 +185,16 @@ def relation_risk(engine: Engine, project: Project, name: str, question: Questio
     return _assess(engine.local, rows, resolved, columns)
 
 
-def file_risk(project: Project, path: Path, question: Question) -> Risk:
+def measure_file_risk(project: Project, path: Path, question: ColumnRoles) -> Risk:
     """Measure the risk of a file."""
-    with TemporaryDirectory(prefix="entrepot-") as scratch, embedded(project, Path(scratch)) as local:
+    with TemporaryDirectory(prefix="entrepot-") as scratch, open_embedded(project, Path(scratch)) as local:
         raw = read_file(local, path, Path(scratch))
         resolved = question.resolve(list(raw.header), set(), path.name)
         rows = copy_file_rows(local, raw, resolved.columns, resolved.person, resolved.sensitive)
         return _assess(local, rows, resolved, list(raw.header))
 
 
-def _assess(local: DuckDBPyConnection, rows: Rows, question: Question, columns: Sequence[str]) -> Risk:
+def _assess(local: DuckDBPyConnection, rows: Rows, question: ColumnRoles, columns: Sequence[str]) -> Risk:
     """Measure the risk of local rows at their exact values, with nothing generalised or suppressed."""
     quasi_identifiers, sensitive = question.quasi_identifiers, question.sensitive
     unprotected = [column for column in columns if column not in question.columns]

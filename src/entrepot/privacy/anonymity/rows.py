@@ -10,13 +10,13 @@ from duckdb import DuckDBPyConnection
 from entrepot.engines import Engine
 from entrepot.errors import SourceError, UnreadableDelivery, UsageError
 from entrepot.extract.delivery import PROBLEM
-from entrepot.extract.files import sample
+from entrepot.extract.files import read_local_file
 from entrepot.outputs.reader import VaultReader
 from entrepot.privacy.anonymity.people import Relation, Route
 from entrepot.privacy.minimiser import Minimiser
 from entrepot.project import Project
 from entrepot.project.releases import SCHEMAS
-from entrepot.project.settings import nearest
+from entrepot.project.settings import suggest_choice
 from entrepot.sql import names, quote
 from entrepot.staging.raw import LINE, RawFile, write_raw
 
@@ -38,7 +38,9 @@ def relation_columns(engine: Engine, relation: Relation) -> list[str]:
         if relation.column_names:
             raise UsageError(f"{relation} is declared, but not in the warehouse yet. Run `entrepot run`.")
         choices = [".".join(name) for name in sorted(known) if name[0] in SCHEMAS]
-        raise UsageError(f'There is no relation or file "{relation}". {nearest(str(relation), choices)}')
+        raise UsageError(
+            f'There is no relation or file "{relation}". {suggest_choice(str(relation), choices)}'
+        )
     table = engine.dialect.table(relation.schema, relation.table)
     return list(engine.arrow(f"SELECT * FROM {table} WHERE FALSE").schema.names)
 
@@ -47,7 +49,7 @@ def require_columns(wanted: Sequence[str], known: Sequence[str], owner: object) 
     """Raise if a wanted column is not among the known ones. `owner` is the table or file, for messages."""
     for column in wanted:
         if column not in known:
-            raise UsageError(f'{owner} has no column "{column}". {nearest(column, known)}')
+            raise UsageError(f'{owner} has no column "{column}". {suggest_choice(column, known)}')
 
 
 def download_rows(
@@ -75,7 +77,7 @@ def download_rows(
     conditions = ["member = 'known'"] if relation.table.startswith("dim_") and "member" in known else []
     if relation.shape and not include_restricted:
         reader = VaultReader.open(engine, project, engine.relations(), "release")
-        if restricted_keys := reader.concealed(relation.shape):
+        if restricted_keys := reader.find_restricted(relation.shape):
             key_columns = (
                 column for column in project.shapes[relation.shape].key if column in relation.column_names
             )
@@ -83,7 +85,7 @@ def download_rows(
                 f"x.{quote(column)} = r.{quote(relation.column_names[column])}" for column in key_columns
             )
             conditions.append(f"NOT EXISTS (SELECT 1 FROM {restricted_keys} AS x WHERE {same_key})")
-    downloaded = engine.fetch(
+    downloaded = engine.download(
         "anonymity",
         f"""SELECT {names(dict.fromkeys([*columns, *first_key]))}
         FROM {engine.dialect.table(relation.schema, relation.table)} AS r
@@ -94,7 +96,7 @@ def download_rows(
     for number, ((_, name), (next_columns, _)) in enumerate(pairwise(hops)):
         key = project.shapes[name].key
         selected = names(dict.fromkeys([*key, *next_columns, "inscribed_from"]))
-        versions = engine.fetch(
+        versions = engine.download(
             f"hop_{number}", f"SELECT {selected} FROM {engine.dialect.table('history', name)}"
         )
         latest = f"SELECT DISTINCT ON ({names(key)}) * FROM {versions} ORDER BY inscribed_from DESC"
@@ -117,7 +119,7 @@ def read_file(
     A single malformed record raises an error, because the figures would otherwise cover only part of the
     file.
     """
-    reader = sample(path)
+    reader = read_local_file(path)
     try:
         chunks = minimiser.rows(reader) if minimiser else reader
         raw = write_raw(scratch / "file.parquet", chunks, lambda: {"columns": dict(reader.columns())})

@@ -8,21 +8,21 @@ from zoneinfo import ZoneInfo
 
 from entrepot.errors import SourceError, UnreadableDelivery
 from entrepot.extract.delivery import Request, Rows
-from entrepot.extract.files.cells import Kinds, Number
+from entrepot.extract.files.cells import Number, ValueKinds
 from entrepot.extract.files.records import Flattener, Item
 from entrepot.extract.remote.cursor_formats import NUMBER, PER_SECOND, Bound
 from entrepot.extract.remote.http.paging import Pager
 from entrepot.extract.remote.http.session import PageRequest, open_session
 from entrepot.extract.remote.reads import ReadResult
 from entrepot.project import Source
-from entrepot.secrets import expand
+from entrepot.secrets import expand_variables
 
 _TOTAL_ADVICE = "If the API's counts do not mean that, set total = false."
 
 
 def read(request: Request, bound: Bound | None) -> ReadResult:
     """Return the records from the bound on, or all records. The API is called as they are iterated."""
-    source, kinds = request.source, Kinds()
+    source, kinds = request.source, ValueKinds()
 
     def read_rows() -> Iterator[Rows]:
         with open_session(source) as session:
@@ -41,7 +41,7 @@ def _apply_cursor(page_request: PageRequest, source: Source, bound: Bound | None
     cursor = source.cursor
     if not cursor or not (bound or cursor.start):
         return page_request
-    value = bound.text if bound else expand(cursor.start or "", secret=False)
+    value = bound.text if bound else expand_variables(cursor.start or "", secret=False)
     if bound and bound.time and cursor.format:
         value = _format_time(bound.time, cursor.format, ZoneInfo(source.timezone or "UTC"))
     return page_request.with_parameter(

@@ -11,7 +11,7 @@ import httpx
 from entrepot.errors import SourceError
 from entrepot.extract.remote.http.transport import Transport, describe_status
 from entrepot.project.remote import Auth
-from entrepot.secrets import expand, hide
+from entrepot.secrets import expand_variables, register_secret
 
 _OAUTH_ERRORS = (
     "invalid_request",
@@ -26,7 +26,7 @@ _OAUTH_ERRORS = (
 def parse_url(setting: str, name: str) -> httpx.URL:
     """Expand and parse a setting that must be an HTTP or HTTPS URL. `name` is for the error message."""
     with suppress(httpx.InvalidURL, ValueError):
-        url = httpx.URL(expand(setting).strip())
+        url = httpx.URL(expand_variables(setting).strip())
         if url.scheme in ("http", "https") and url.host:
             return url
     raise SourceError(f'Its {name} is no address. Write one that starts with "https://" or "http://".')
@@ -34,12 +34,14 @@ def parse_url(setting: str, name: str) -> httpx.URL:
 
 def encode_basic_auth(user: str, password: str) -> str:
     """Return an Authorization header's value, and register it as a secret to hide from messages."""
-    hide(encoded := b64encode(f"{user}:{password}".encode()).decode())
+    register_secret(encoded := b64encode(f"{user}:{password}".encode()).decode())
     return f"Basic {encoded}"
 
 
 def _read_setting(setting: str | None) -> str:
-    return expand(setting or "").strip("\r\n")  # a secret read from a file often ends with a newline
+    return expand_variables(setting or "").strip(
+        "\r\n"
+    )  # a secret read from a file often ends with a newline
 
 
 class Credentials:
@@ -101,7 +103,7 @@ class Credentials:
                 f"The token server {describe_status(reply.status)}{why}, and gave no token. Check auth; "
                 'some servers want client_in = "body".'
             )
-        hide(document["access_token"])
+        register_secret(document["access_token"])
         self._token, self._expires_at = document["access_token"], inf
         with suppress(KeyError, TypeError, ValueError):
             self._expires_at = requested_at + 0.9 * float(document["expires_in"])

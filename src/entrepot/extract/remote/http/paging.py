@@ -6,9 +6,9 @@ from itertools import count
 
 from entrepot.errors import SourceError
 from entrepot.extract.files.cells import as_json
-from entrepot.extract.files.expected import Expected
-from entrepot.extract.files.nesting import find_records
-from entrepot.extract.files.records import Steps, steps_of
+from entrepot.extract.files.declared_columns import DeclaredColumns
+from entrepot.extract.files.record_paths import find_records
+from entrepot.extract.files.records import Steps, split_path
 from entrepot.extract.remote.http.replies import Page, get_path, is_true
 from entrepot.extract.remote.http.session import PageRequest, Session
 from entrepot.extract.remote.http.transport import Reply, describe_status, format_origin
@@ -96,10 +96,10 @@ class Pager:
             raise SourceError(
                 f"{format_origin(reply.url)} {describe_status(reply.status)}{page_label}. {advice}"
             )
-        expected = Expected(self.source)
+        expected = DeclaredColumns(self.source)
         if self.path is None and reply.status == 200:
             records_path = self.source.records
-            self.path = steps_of(records_path) if records_path else find_records(reply.document, expected)
+            self.path = split_path(records_path) if records_path else find_records(reply.document, expected)
         page = Page(reply, self.path or (), expected)
         if page.is_failure and self.source.total is not False:
             raise SourceError(

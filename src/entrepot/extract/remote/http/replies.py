@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from entrepot.extract.files.expected import Expected
-from entrepot.extract.files.headers import normal
+from entrepot.extract.files.declared_columns import DeclaredColumns
+from entrepot.extract.files.headers import normalise_header
 from entrepot.extract.files.records import Steps
 from entrepot.extract.remote.http.transport import Reply
 
@@ -56,7 +56,7 @@ class Page:
 
     reply: Reply
     path: Steps  # to the records
-    expected: Expected
+    expected: DeclaredColumns
 
     @property
     def listed(self) -> list[Any] | None:
@@ -154,7 +154,7 @@ class Page:
         objects = [parent for parent in self._trace_path()[:-1] if isinstance(parent, dict)]
         for parent in objects:  # the list grows as nested objects are found
             for name, value in parent.items():
-                if normal(name) in names:
+                if normalise_header(name) in names:
                     yield value
-                elif normal(name) in _METADATA_OBJECTS and isinstance(value, dict):
+                elif normalise_header(name) in _METADATA_OBJECTS and isinstance(value, dict):
                     objects.append(value)

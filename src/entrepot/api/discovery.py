@@ -10,14 +10,14 @@ from entrepot.errors import UsageError
 from entrepot.project.file import FILE_NAME
 
 if TYPE_CHECKING:
-    from entrepot.proposal.propose import Proposal
+    from entrepot.discover.proposal import Proposal
 
 
 def init(
     *samples: str | PathLike[str], project: str | PathLike[str] = ".", dry_run: bool = False
 ) -> Proposal:
     """Write a project file in the folder `project`, proposed from sample files or folders of them."""
-    from entrepot.proposal.propose import propose
+    from entrepot.discover.proposal import propose
 
     file = project_file(project)
     if not dry_run and (file.exists() or file.is_symlink()):
@@ -39,6 +39,6 @@ def project_file(project: str | PathLike[str]) -> Path:
 
 def schema() -> dict[str, Any]:
     """The JSON Schema of the project file."""
-    from entrepot.proposal.schema import json_schema
+    from entrepot.discover.schema import build_json_schema
 
-    return json_schema()
+    return build_json_schema()

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from entrepot.proposal.project_text import STARTER
+from entrepot.discover.project_text import STARTER
 
 ROOT = Path(__file__).parents[2]
 PROJECTS = [file for folder in ("examples", "benchmarks") for file in (ROOT / folder).rglob("entrepot.toml")]
@@ -13,7 +13,7 @@ PROJECTS = [file for folder in ("examples", "benchmarks") for file in (ROOT / fo
 
 @pytest.fixture(scope="module")
 def schema():
-    from entrepot.api.proposal import schema
+    from entrepot.api.discovery import schema
 
     return schema()
 

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterable
 
-from entrepot.extract.files.headers import normal
+from entrepot.extract.files.headers import normalise_header
 from entrepot.project import Source
 from entrepot.project.columns import Column
-from entrepot.project.files import FileSettings
+from entrepot.project.file_settings import FileSettings
 
 _LONGEST_HEADER = 1000
 
 
-class Expected:
+class DeclaredColumns:
     """The declared columns to look for in a file. Empty if the settings do not belong to a source."""
 
     def __init__(self, source: FileSettings) -> None:
@@ -30,11 +30,11 @@ class Expected:
         for name, column in declared.items():
             for header in (name, *column.header):
                 for separator in re.finditer(r"[\W_]+", header):
-                    self._inside.setdefault(normal(header[: separator.start()]), set()).add(name)
+                    self._inside.setdefault(normalise_header(header[: separator.start()]), set()).add(name)
         # Maps each normalised name or header to its declared column.
-        self.columns = {normal(name): name for name in declared}
+        self.columns = {normalise_header(name): name for name in declared}
         self.columns |= {
-            normal(header): name for name, column in declared.items() for header in column.header
+            normalise_header(header): name for name, column in declared.items() for header in column.header
         }
         self.in_order = [name for name in declared if name not in from_name]
         self.key = key - from_name
@@ -46,7 +46,7 @@ class Expected:
 
     def column(self, header: str) -> str | None:
         """Return the name of the declared column that a header matches, or None."""
-        return self.columns.get(normal(header)) if len(header) <= _LONGEST_HEADER else None
+        return self.columns.get(normalise_header(header)) if len(header) <= _LONGEST_HEADER else None
 
     def columns_among(self, headers: Iterable[str]) -> set[str]:
         """Return the declared columns that these headers match."""
@@ -54,4 +54,4 @@ class Expected:
 
     def inside(self, path: str) -> set[str]:
         """Return the columns that may be fields of the object at `path`: `address_city` for `address`."""
-        return self._inside.get(normal(path), set())
+        return self._inside.get(normalise_header(path), set())

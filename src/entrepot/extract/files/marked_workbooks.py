@@ -23,7 +23,7 @@ _NOT_A_WORKBOOK = (
 )  # raised for a damaged workbook too
 
 
-def unfit(stream: IO[bytes], source: Source) -> str | None:
+def check_marked_workbook(stream: IO[bytes], source: Source) -> str | None:
     """Return the reason if the file is a marked workbook that would load wrongly, and otherwise None."""
     sheets = []
     with (

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from entrepot.project.settings import Duration, Mistake, Settings, Strings, nearest
+from entrepot.project.settings import Duration, SettingError, Settings, Strings, suggest_choice
 
 Format = Literal["csv", "excel", "json", "jsonl", "xml", "parquet", "debezium"]
 Count = Annotated[int, Field(strict=True, ge=0, le=1000)]
@@ -15,7 +15,9 @@ _PLACEHOLDERS = ("{date}", "{part}", "{seq}")
 def _check_pattern(given: str) -> str:
     for placeholder in re.findall(r"(?<!\$)\{[^{}]*\}", given):
         if placeholder not in _PLACEHOLDERS:
-            raise ValueError(f"A pattern cannot hold {placeholder}. {nearest(placeholder, _PLACEHOLDERS)}")
+            raise ValueError(
+                f"A pattern cannot hold {placeholder}. {suggest_choice(placeholder, _PLACEHOLDERS)}"
+            )
     if (scheme := re.match(r"(\w+)://", given)) and scheme[1] not in ("s3", "sftp"):
         raise ValueError("Files come from a folder, s3:// or sftp://. For an HTTP API, use url.")
     if not given or given.endswith("/"):
@@ -96,11 +98,11 @@ class FileSettings(Settings):
     @model_validator(mode="after")
     def _check_file_settings(self) -> Self:
         if self.delta_files and not self.files:
-            raise Mistake("delta_files", problem="Add files, the pattern of the snapshots.")
+            raise SettingError("delta_files", problem="Add files, the pattern of the snapshots.")
         if self.delta_files and self.delta_files == self.files:
-            raise Mistake("delta_files", problem="It must differ from files, or no file is a snapshot.")
+            raise SettingError("delta_files", problem="It must differ from files, or no file is a snapshot.")
         if self.delta_files and self.has_parts != ("{part}" in self.delta_files):
-            raise Mistake("delta_files", problem="Put {part} in both patterns, or in neither.")
+            raise SettingError("delta_files", problem="Put {part} in both patterns, or in neither.")
         if self.delimiter in ("", '"' if self.quote is None else self.quote):
-            raise Mistake("delimiter", problem="It must be one character, and not the quote.")
+            raise SettingError("delimiter", problem="It must be one character, and not the quote.")
         return self

@@ -9,13 +9,13 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
+from entrepot.discover.drafts import Draft, DraftColumn
+from entrepot.discover.file_patterns import file_dates
 from entrepot.extract.delivery import PROBLEM, Rows
-from entrepot.extract.files import sample
-from entrepot.extract.files.headers import normal
-from entrepot.extract.files.patterns import Pattern, readable
-from entrepot.project.files import FileSettings
-from entrepot.proposal.drafts import Draft, DraftColumn
-from entrepot.proposal.file_patterns import file_dates
+from entrepot.extract.files import read_local_file
+from entrepot.extract.files.headers import normalise_header
+from entrepot.extract.files.patterns import Pattern, normalise_file_name
+from entrepot.project.file_settings import FileSettings
 from entrepot.sql import quote, text
 from entrepot.staging.headers import column_name
 from entrepot.staging.raw import RawFile, write_raw
@@ -40,7 +40,7 @@ def read_sample(file: Path, copy: Path, max_rows: int, layout: dict[str, Any]) -
     If the rows show that the header takes more lines, that there is no header, or that there is a footer, the
     file is read again with a corrected layout.
     """
-    reader, complete = sample(file, FileSettings.model_validate(layout)), True
+    reader, complete = read_local_file(file, FileSettings.model_validate(layout)), True
     header_rows = layout.get("header_rows", 1)
     corrections: dict[str, int] = {}
 
@@ -116,9 +116,9 @@ def build_sample_table(
     selects, days = [], file_dates(draft.files)
     for number, file in reversed(list(enumerate(draft.files))):
         raw, items = samples[file].raw, []
-        header_counts, occurrence = Counter(map(normal, raw.header.values())), Counter[str]()
+        header_counts, occurrence = Counter(map(normalise_header, raw.header.values())), Counter[str]()
         for position, (name, header) in enumerate(raw.header.items(), start=1):
-            occurrence[key := normal(header)] += 1
+            occurrence[key := normalise_header(header)] += 1
             if (identity := (key, occurrence[key])) not in by_header:
                 by_header[identity] = _add_column(
                     draft, header.strip(), position, unique_header=bool(key) and header_counts[key] == 1
@@ -127,7 +127,9 @@ def build_sample_table(
             column.cell_type = column.cell_type or raw.about["columns"].get(header)
             files_with.setdefault(column, set()).add(number)
             items.append(f"nullif(trim({quote(name)}), '') AS {column.sql}")
-        part = (pattern.match(readable(file.as_posix()).removeprefix(pattern.base)) or {}).get("part", "")
+        part = (pattern.match(normalise_file_name(file.as_posix()).removeprefix(pattern.base)) or {}).get(
+            "part", ""
+        )
         items += [
             f"{number} AS _file",
             f"{text(part)} AS _part",
@@ -165,7 +167,7 @@ def _add_column(draft: Draft, header: str, position: int, unique_header: bool) -
     """Add a column to the draft. It is matched by position if its header is empty or repeated."""
     name = column_name(header or f"column {position}", draft.columns)
     column = draft.columns[name] = DraftColumn(name, f"c{len(draft.columns)}")
-    if header and (normal(name) != normal(header) or not unique_header):
+    if header and (normalise_header(name) != normalise_header(header) or not unique_header):
         column.settings["header"] = header
     if not unique_header:
         column.settings["position"] = position

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.proposal import keywords
-from entrepot.proposal.drafts import Draft, DraftColumn
+from entrepot.discover import keywords
+from entrepot.discover.drafts import Draft, DraftColumn
 
 
 def propose_references(local: DuckDBPyConnection, drafts: Mapping[str, Draft]) -> None:

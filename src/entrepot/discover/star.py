@@ -6,10 +6,10 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
+from entrepot.discover import keywords
+from entrepot.discover.drafts import Draft, DraftColumn
+from entrepot.discover.relationships import is_contact
 from entrepot.project.star import DIMENSION_COLUMNS
-from entrepot.proposal import keywords
-from entrepot.proposal.drafts import Draft, DraftColumn
-from entrepot.proposal.relationships import is_contact
 from entrepot.staging.headers import column_name
 
 Table = dict[str, Any]

@@ -42,7 +42,7 @@ class Parser:
     plain: bool = False  # it handles only plain formats, so another parser may succeed where it fails
     join: str = ""  # a JOIN clause for a table that `value` uses
     refusal: str | None = None  # why the batch cannot load, such as an ambiguous format
-    learned: tuple[str, str] | None = None  # the name and value of the setting detected from the values
+    detected: tuple[str, str] | None = None  # the name and value of the setting detected from the values
 
 
 def text_of(field: Field) -> str:
@@ -75,7 +75,7 @@ def in_zone(wall: str, zone: str) -> str:
     return f"make_timestamptz(epoch_us({wall}))" if zone == "UTC" else f"timezone({text(zone)}, {wall})"
 
 
-def cleaned(field: Field, trim: bool = True) -> str:
+def cleaned_sql(field: Field, trim: bool = True) -> str:
     """Return SQL for a field's trimmed text, which is null if it is empty or listed in `missing`."""
     column, raw = field.column, field.raw
     is_text = column.kind == "text"
@@ -93,7 +93,7 @@ def cleaned(field: Field, trim: bool = True) -> str:
     return given
 
 
-def normalised(column: Column, code: str, *, composed: bool = False) -> str:
+def normalised_sql(column: Column, code: str, *, composed: bool = False) -> str:
     """Return SQL that applies Unicode normalisation, `case` and `pad` to a text.
 
     `composed` means that the text is known to be in NFC already.
@@ -113,20 +113,20 @@ def plain_parser(field: Field) -> Parser:
     column, given = field.column, text_of(field)
     match column.kind:
         case "text" if field.tidy:
-            return Parser(cleaned(field), normalised(column, given, composed=True), "''")
+            return Parser(cleaned_sql(field), normalised_sql(column, given, composed=True), "''")
         case "text":
-            value = f"CASE WHEN NOT contains({given}, chr(0)) THEN {normalised(column, given)} END"
-            return Parser(cleaned(field), value, "'holds a NUL character'")
+            value = f"CASE WHEN NOT contains({given}, chr(0)) THEN {normalised_sql(column, given)} END"
+            return Parser(cleaned_sql(field), value, "'holds a NUL character'")
         case "json":
-            return Parser(cleaned(field), _valid_json_sql(given), "'is not valid JSON'")
+            return Parser(cleaned_sql(field), _valid_json_sql(given), "'is not valid JSON'")
         case "boolean":
             value = f"CASE WHEN {is_one_of(given, YES)} THEN true WHEN {is_one_of(given, NO)} THEN false END"
-            return Parser(cleaned(field), value, "'is neither yes nor no'")
+            return Parser(cleaned_sql(field), value, "'is neither yes nor no'")
         case "date" | "timestamp":
             value = parse_iso_sql(field, given)
         case _:
             value = _plain_number_sql(field, given)
-    return Parser(cleaned(field, trim=False), value, "''", plain=True)
+    return Parser(cleaned_sql(field, trim=False), value, "''", plain=True)
 
 
 def parse_iso_sql(field: Field, given: str) -> str:

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
+from entrepot.discover import keywords
+from entrepot.discover.drafts import Draft, DraftColumn
+from entrepot.discover.file_patterns import file_date_orders
 from entrepot.project.columns import Column
-from entrepot.proposal import keywords
-from entrepot.proposal.drafts import Draft, DraftColumn
-from entrepot.proposal.file_patterns import file_date_orders
 from entrepot.sql import text
 from entrepot.staging.fields import Field
 from entrepot.staging.numbers import Origin
-from entrepot.staging.readings import NO, YES, text_of
-from entrepot.staging.typed import Typing
+from entrepot.staging.parsers import NO, YES, text_of
+from entrepot.staging.typed import RowTyper
 
 _NULLS = ["NULL", "\\N"]  # these mean a missing value even in a text column
 _MISSING_MARKS = [
@@ -193,16 +193,16 @@ def _try_type(
 ) -> _ParseResult:
     """Parse the column's samples as staging would if it were declared as `candidate`."""
     field = Field("v", "v", candidate, column.sql, column.cell_type)
-    typing = Typing(local, draft.table, [field], origin=origin)
-    typing.learn()
+    typing = RowTyper(local, draft.table, [field], origin=origin)
+    typing.detect_formats()
     digits_sql = "split_part(CAST(abs(v) AS VARCHAR), '.', {})" if candidate.type == _ANY_NUMBER else "''"
     unparsed, ambiguous, scale, digits = local.execute(f"""
         SELECT count({text_of(field)}) - count(v), count(*) FILTER (contains("_problem v", 'unclear')),
             max(length(rtrim({digits_sql.format(2)}, '0'))), max(length({digits_sql.format(1)}))
         FROM ({typing.select(problems=True)})""").fetchall()[0]
-    parser = typing.readings["v"]
+    parser = typing.parsers["v"]
     is_ambiguous = ambiguous == unparsed and bool(ambiguous or parser.refusal)
-    return _ParseResult(unparsed, is_ambiguous, parser.learned, scale or 0, digits or 0)
+    return _ParseResult(unparsed, is_ambiguous, parser.detected, scale or 0, digits or 0)
 
 
 def _number_type(column: DraftColumn, result: _ParseResult, has_decimals: bool) -> str:

@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 from traces import traces
 
-from entrepot.api.proposal import init
+from entrepot.api.discovery import init
 from entrepot.errors import UsageError
 
 

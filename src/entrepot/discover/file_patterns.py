@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
 from pathlib import Path
 
-from entrepot.extract.files.patterns import DATE, named_time
-from entrepot.proposal.drafts import Draft
+from entrepot.discover.drafts import Draft
+from entrepot.extract.files.patterns import DATE, parse_name_date
 from entrepot.staging.headers import column_name
 
 _DATE = re.compile(rf"(?<!\d){DATE}(?!\d)")
@@ -91,16 +91,16 @@ def _is_numbered_series(files: list[Path]) -> bool:
 def file_date_orders(files: list[Path]) -> list[str]:
     """Return the date orders ("dmy", "mdy") that fit the files' names; none if the year comes first."""
     dates = list(filter(None, map(_date_text, files)))
-    if all(map(named_time, dates)):
+    if all(map(parse_name_date, dates)):
         return []
-    fitting = [order for order in ("dmy", "mdy") if all(named_time(day, order) for day in dates)]
+    fitting = [order for order in ("dmy", "mdy") if all(parse_name_date(day, order) for day in dates)]
     return fitting[:1] if "." in dates[0] else fitting
 
 
 def file_dates(files: list[Path]) -> list[date]:
     """Return the date in each file's name, or `date.min` for a name that has none."""
     order = next(iter(file_date_orders(files)), None)
-    times = (named_time(written, order) if (written := _date_text(file)) else None for file in files)
+    times = (parse_name_date(written, order) if (written := _date_text(file)) else None for file in files)
     return [named.date() if named else date.min for named in times]
 
 
@@ -112,7 +112,7 @@ def _date_text(file: Path) -> str | None:
 def _find_date(name: str) -> re.Match[str] | None:
     """Find the last plausible date in a name."""
     for found in reversed(list(_DATE.finditer(name))):
-        named = named_time(found[0], "dmy") or named_time(found[0], "mdy")
+        named = parse_name_date(found[0], "dmy") or parse_name_date(found[0], "mdy")
         if named and 1900 <= named.year < 2100:
             return found
     return None

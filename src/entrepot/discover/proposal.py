@@ -6,19 +6,19 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from entrepot.engines.embedded import embedded
+from entrepot.discover.column_types import propose_types
+from entrepot.discover.drafts import Draft
+from entrepot.discover.file_patterns import apply_file_name_hints, group_files
+from entrepot.discover.keys import propose_key
+from entrepot.discover.project_text import STARTER, render_project
+from entrepot.discover.relationships import propose_privacy, propose_references
+from entrepot.discover.samples import Sample, build_sample_table, read_sample
+from entrepot.discover.star import StarDraft
+from entrepot.engines.embedded import open_embedded
 from entrepot.errors import UnreadableDelivery, UsageError
-from entrepot.extract.files.headers import normal
+from entrepot.extract.files.headers import normalise_header
 from entrepot.extract.files.inbox import DATA_EXTENSIONS
 from entrepot.project import Project
-from entrepot.proposal.column_types import propose_types
-from entrepot.proposal.drafts import Draft
-from entrepot.proposal.file_patterns import apply_file_name_hints, group_files
-from entrepot.proposal.keys import propose_key
-from entrepot.proposal.project_text import STARTER, render_project
-from entrepot.proposal.relationships import propose_privacy, propose_references
-from entrepot.proposal.samples import Sample, build_sample_table, read_sample
-from entrepot.proposal.star import StarDraft
 
 _SAMPLED_ROWS = 500_000  # over all files; approximate, since files are read in whole chunks
 _SQLITE = (".sqlite", ".sqlite3", ".db")
@@ -38,11 +38,13 @@ def propose(paths: Sequence[Path], folder: Path) -> Proposal:
     """Propose a project in `folder` from sample files or folders. With none, return the starter project."""
     if not paths:
         return Proposal(STARTER)
-    with TemporaryDirectory() as scratch, embedded(Project(), Path(scratch)) as local:
+    with TemporaryDirectory() as scratch, open_embedded(Project(), Path(scratch)) as local:
         sheets, skipped = _read_samples(paths, Path(scratch))
         drafts: dict[str, Draft] = {}
         for sheet, samples in sheets.items():
-            headers = {f: tuple(sorted(map(normal, s.raw.header.values()))) for f, s in samples.items()}
+            headers = {
+                f: tuple(sorted(map(normalise_header, s.raw.header.values()))) for f, s in samples.items()
+            }
             for draft in group_files(headers, folder, sheet, drafts):
                 drafts[draft.name] = draft
                 build_sample_table(local, draft, samples, folder)

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from entrepot.project.settings import Settings, Strings, Zone, nearest
+from entrepot.project.settings import Settings, Strings, Zone, suggest_choice
 
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
-COUNTED_DATES = ("unix", "unix_ms", "unix_us", "unix_ns", "unix_days", "excel", "excel_1904")
+NUMERIC_DATE_FORMATS = ("unix", "unix_ms", "unix_us", "unix_ns", "unix_days", "excel", "excel_1904")
 
 _CONVENTIONS: dict[tuple[DecimalMark, DateOrder | None], str] = {
     (",", "dmy"): "bg bs ca cs da de el es et fi fr gl hr id is it lb lv mk nb nl nn no pl pt ro ru sk sl sq "
@@ -36,12 +36,13 @@ def _normalise_locale(given: str) -> str:
 
 def _check_date_formats(formats: tuple[str, ...]) -> tuple[str, ...]:
     for pattern in formats:
-        if pattern in COUNTED_DATES:
+        if pattern in NUMERIC_DATE_FORMATS:
             continue
         codes = "".join(re.findall(r"%(.?)", pattern))
         if not codes:
             raise ValueError(
-                f'Write a pattern such as "%d/%m/%Y", or name a count. {nearest(pattern, COUNTED_DATES)}'
+                'Write a pattern such as "%d/%m/%Y", or name a count. '
+                + suggest_choice(pattern, NUMERIC_DATE_FORMATS)
             )
         if not re.fullmatch(r"([^%]|%[YymbBdjaAHIpMSfz%])*", pattern):
             raise ValueError("A pattern can use %Y %y %m %b %B %d %j %a %A %H %I %p %M %S %f %z and %%.")
@@ -54,7 +55,7 @@ def _check_date_formats(formats: tuple[str, ...]) -> tuple[str, ...]:
     return formats
 
 
-class Spelling(Settings):
+class ValueFormats(Settings):
     """Value formats. A column's settings override its source's, which override the project's."""
 
     timezone: Zone | None = None
@@ -77,11 +78,11 @@ class Spelling(Settings):
     empty_is_null: bool | None = None
     """Read an empty text as null. On by default."""
 
-    def settled(self) -> dict[str, object]:
+    def effective_formats(self) -> dict[str, object]:
         """Return the format settings that are set, completed by those that the locale implies."""
         implied: dict[str, object] = {}
         if self.locale:
             mark, order = _LOCALES.get(self.locale) or _LOCALES[self.locale.partition("_")[0]]
             implied = {"decimal_mark": mark, "date_order": order}
-        given = {name: getattr(self, name) for name in Spelling.model_fields}
+        given = {name: getattr(self, name) for name in ValueFormats.model_fields}
         return implied | {name: value for name, value in given.items() if value is not None}

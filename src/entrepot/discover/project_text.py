@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from entrepot.proposal.drafts import Draft
+from entrepot.discover.drafts import Draft
 
 _WIDTH = 110
 _DELIVERY_COMMENTS = {

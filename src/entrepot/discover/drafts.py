@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from entrepot.project.columns import MOMENTS, NUMBERS
-from entrepot.proposal import keywords
+from entrepot.discover import keywords
+from entrepot.project.columns import NUMBER_TYPES, TIME_TYPES
 
 
 @dataclass(eq=False)
@@ -30,11 +30,11 @@ class DraftColumn:
 
     @property
     def is_number(self) -> bool:
-        return self.kind in NUMBERS
+        return self.kind in NUMBER_TYPES
 
     @property
     def is_temporal(self) -> bool:
-        return self.kind in MOMENTS
+        return self.kind in TIME_TYPES
 
     @property
     def target(self) -> str | None:

@@ -6,8 +6,8 @@ from itertools import combinations, islice
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.proposal import keywords
-from entrepot.proposal.drafts import Draft, DraftColumn
+from entrepot.discover import keywords
+from entrepot.discover.drafts import Draft, DraftColumn
 from entrepot.staging.headers import column_name
 
 _MAX_CANDIDATES = 300

@@ -12,7 +12,7 @@ from entrepot.project import Project
 from entrepot.project.settings import Settings
 
 
-def json_schema() -> dict[str, Any]:
+def build_json_schema() -> dict[str, Any]:
     schema = Project.model_json_schema(schema_generator=_TomlSchemaGenerator)
     return {"$schema": _TomlSchemaGenerator.schema_dialect, **schema, "title": "entrepot.toml"}
 

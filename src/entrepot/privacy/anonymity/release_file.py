@@ -12,7 +12,7 @@ from entrepot.workspace import Workspace
 _FORMATS = {".csv": "FORMAT csv, HEADER", ".parquet": "FORMAT parquet"}
 
 
-def check_output(workspace: Workspace, path: Path) -> None:
+def require_release_path(workspace: Workspace, path: Path) -> None:
     """Raise if a release cannot be written to `path`. Called before the search, which may take a while."""
     if path.suffix.lower() not in _FORMATS or path.is_dir():
         raise UsageError(f"A release cannot be written as {path.name}. Name a .csv or a .parquet file.")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from entrepot.errors import UnreadableDelivery
-from entrepot.extract.files.expected import Expected
+from entrepot.extract.files.declared_columns import DeclaredColumns
 
 _MAX_DEPTH = 8
 _SAMPLE_SIZE = 50
@@ -19,7 +19,7 @@ class _Candidate(NamedTuple):
     size: int
 
 
-def find_records(head: Any, expected: Expected) -> tuple[str, ...]:
+def find_records(head: Any, expected: DeclaredColumns) -> tuple[str, ...]:
     """Return the path to the records, given the parsed start of a document.
 
     It is the outermost list whose objects have the key, or else the object with the most declared columns.
@@ -37,7 +37,7 @@ def find_records(head: Any, expected: Expected) -> tuple[str, ...]:
     return best.path
 
 
-def _choose_by_shape(candidates: list[_Candidate], expected: Expected) -> tuple[str, ...]:
+def _choose_by_shape(candidates: list[_Candidate], expected: DeclaredColumns) -> tuple[str, ...]:
     """Choose the path to the records when no candidate has the key."""
     lists = [candidate for candidate in candidates if candidate.is_list]
     if not lists or not lists[0].path or candidates[0].columns:
@@ -53,7 +53,9 @@ def _ambiguity_error(candidates: list[_Candidate]) -> UnreadableDelivery:
     return UnreadableDelivery(f"It is not clear which list holds the records. Set {choices}.")
 
 
-def _find_candidates(values: list[Any], path: tuple[str, ...], expected: Expected) -> Iterator[_Candidate]:
+def _find_candidates(
+    values: list[Any], path: tuple[str, ...], expected: DeclaredColumns
+) -> Iterator[_Candidate]:
     is_list = any(isinstance(value, list) for value in values)
     items = [item for value in values for item in (value if isinstance(value, list) else [value])]
     objects = [item for item in items if isinstance(item, dict)][:_SAMPLE_SIZE]
@@ -70,7 +72,7 @@ def _find_candidates(values: list[Any], path: tuple[str, ...], expected: Expecte
             )
 
 
-def _headers(record: dict[str, Any], prefix: str, expected: Expected) -> Iterator[str]:
+def _headers(record: dict[str, Any], prefix: str, expected: DeclaredColumns) -> Iterator[str]:
     for key, value in record.items():
         yield prefix + key
         if isinstance(value, dict) and expected.inside(prefix + key):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from entrepot.api.operations import Operations
 from entrepot.commands.sessions import NothingLoaded, open_for_read
-from entrepot.privacy.log import record
+from entrepot.privacy.log import log_request
 from entrepot.sql import names
 
 if TYPE_CHECKING:
@@ -27,11 +27,11 @@ _BATCH_COLUMNS = (
 class Reading(Operations):
     def status(self) -> Status:
         """What needs a person, and how each source is doing."""
-        from entrepot.commands.status import SourceStatus, Status, status
+        from entrepot.commands.status import SourceStatus, Status, read_status
 
         try:
             with open_for_read(self.workspace) as session:
-                return status(session)
+                return read_status(session)
         except NothingLoaded as nothing:
             return Status(sources=[SourceStatus(name) for name in self.project.sources], notes=[str(nothing)])
 
@@ -58,7 +58,7 @@ class Reading(Operations):
 
         with open_for_read(self.workspace) as session:
             found = session.ledger.batch(batch)
-            record(self.workspace, "errors", f"batch {found.batch}")
+            log_request(self.workspace, "errors", f"batch {found.batch}")
             faults = session.engine.arrow(
                 f"SELECT {names(SHOWN_COLUMNS)} FROM {session.ledger.table('errors')} "
                 f'WHERE batch = {found.batch} AND released_by IS NULL ORDER BY line, "column", problem'
@@ -76,7 +76,7 @@ class Reading(Operations):
 
         with open_for_read(self.workspace) as session:
             raw = session.raw.open(session.ledger.batch(batch))
-            record(self.workspace, "raw", f"batch {batch}")
+            log_request(self.workspace, "raw", f"batch {batch}")
             local, columns = session.engine.local, names([LINE, *raw.header, *raw.marks])
             return local.sql(f"SELECT {columns} FROM {raw.scan(local)} ORDER BY {LINE}").to_arrow_table()
 
@@ -84,7 +84,7 @@ class Reading(Operations):
         """Some of the rows that a held batch would add, change and delete."""
         from entrepot.commands.review import preview
 
-        record(self.workspace, "preview", f"batch {batch}")
+        log_request(self.workspace, "preview", f"batch {batch}")
         return preview(self.workspace, batch)
 
     def history(
@@ -102,14 +102,14 @@ class Reading(Operations):
         `key` is one value, or a sequence for a composite key. `changes` adds the columns that each version
         changed, and the batch and line that it came from.
         """
-        from entrepot.commands.history import history
+        from entrepot.commands.history import select_history
 
         self.project.shape(source)
         parts = (
             key if isinstance(key, Sequence) and not isinstance(key, str) else [] if key is None else [key]
         )
         with open_for_read(self.workspace) as session:
-            select = history(
+            select = select_history(
                 session,
                 source,
                 at=at,
@@ -118,7 +118,7 @@ class Reading(Operations):
                 key=list(map(str, parts)),
                 changes=changes,
             )
-            record(self.workspace, "history", source)
+            log_request(self.workspace, "history", source)
             return session.engine.arrow(select)
 
     def verify(self, *, deep: bool = False) -> pa.Table:
@@ -128,19 +128,19 @@ class Reading(Operations):
         """
         import pyarrow as pa
 
-        from entrepot.commands.verification import against_replay, verify
+        from entrepot.commands.verification import verify, verify_against_replay
 
         with open_for_read(self.workspace) as session:
             findings = verify(session)
         if deep and not any(finding.offending for finding in findings):
-            findings += against_replay(self.workspace)
+            findings += verify_against_replay(self.workspace)
         return pa.Table.from_pylist([finding._asdict() for finding in findings])
 
     def dbt_sources(self) -> str:
         """A dbt `sources.yml` for the marts."""
-        from entrepot.integrations.dbt import sources_yml
+        from entrepot.integrations.dbt import render_sources_yml
 
-        return sources_yml(self.project)
+        return render_sources_yml(self.project)
 
     def relations(self) -> pa.Table:
         """What is made to be queried: each `relation`, and what it `holds`."""
@@ -159,5 +159,5 @@ class Reading(Operations):
     def sql(self, query: str) -> pa.Table:
         """A read-only query, in the warehouse's own dialect."""
         with open_for_read(self.workspace) as session:
-            record(self.workspace, "sql")
-            return session.engine.ask(query)
+            log_request(self.workspace, "sql")
+            return session.engine.user_query(query)
