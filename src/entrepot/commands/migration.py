@@ -62,7 +62,7 @@ def update_schema(session: Session, changes: list[SchemaChange], *, reread: bool
         return
     from entrepot.staging.checks import validate_checks
 
-    views = schema.views(engine.dialect, project)
+    views = schema.build_views(engine.dialect, project)
     digests = {".".join(name): _digest_text(select) for name, select in views.items()}
     with session.transaction():
         for source in edited:
@@ -80,7 +80,7 @@ def update_schema(session: Session, changes: list[SchemaChange], *, reread: bool
         going = {
             (where, name) for where, _, name in (label.partition(".") for label in saved["digests"])
         } - kept
-        for name in schema.dropping_order(dict.fromkeys(going, "view")):
+        for name in schema.sort_for_dropping(dict.fromkeys(going, "view")):
             engine.drop(*name)
         _alter_tables(session, changes, reread)
         for name in (name for name in views if name not in kept):

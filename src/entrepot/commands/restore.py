@@ -25,7 +25,7 @@ from entrepot.privacy.log import log_request
 from entrepot.project import FILE_NAME, Project, read_project
 from entrepot.report import Report
 from entrepot.sql import path_literal
-from entrepot.vault.schema import dropping_order
+from entrepot.vault.schema import sort_for_dropping
 from entrepot.workspace import Workspace
 
 _TYPES = {"VARCHAR": "text", "BIGINT": "integer", "INTEGER": "int32", "DOUBLE": "float", "UUID": "hash"}
@@ -121,7 +121,7 @@ def _restore_tables(workspace: Workspace, engine: Engine, scratch: Path, manifes
             surviving = {
                 kind[name]: note for kind in state.SURVIVE_RESTORE for name, note in old.all(kind).items()
             }
-            for relation in dropping_order(list_owned_relations(project, old)):
+            for relation in sort_for_dropping(list_owned_relations(project, old)):
                 engine.drop(*relation)
         session = open_for_restore(then, engine)
         session.ledger.create()

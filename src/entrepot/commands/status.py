@@ -130,4 +130,4 @@ def _incomplete(session: Session, source: Source) -> int:
     involved = [source, *(s for r in references for s in project.shapes[r.target].sources)]
     if not references or not is_layout_current(ledger, involved):
         return 0
-    return int(session.engine.value(links.count_incomplete(session.engine.dialect, project, source)))
+    return int(session.engine.value(links.select_orphan_count(session.engine.dialect, project, source)))

@@ -41,7 +41,7 @@ class PendingLoad:
         parents = {}
         for number, reference in enumerate(project.shapes[batch.source].references.values()):
             if reference.orphans == "reject":
-                known = links.known_keys(engine.dialect, project, reference.target)
+                known = links.select_known_keys(engine.dialect, project, reference.target)
                 key = names(project.shapes[reference.target].key)
                 parents[reference.name] = engine.download(
                     f"parents_{number}", f"SELECT {key} FROM ({known}) AS k"
@@ -100,19 +100,19 @@ class PendingLoad:
 
         def count_baseline(enough: int) -> int:
             if batch.kind == "partition":
-                return diff.keys_of(load.withdraws) if load.withdraws else 0
-            return diff.live_keys(max(batch.delivered_at, load.until or batch.delivered_at), enough)
+                return diff.count_keys_of_load(load.withdraws) if load.withdraws else 0
+            return diff.count_live_keys(max(batch.delivered_at, load.until or batch.delivered_at), enough)
 
         reasons = [
             gates.check_repeat(source, batch, same_bytes),
             gates.check_renamed(source, batch, self.same_date),
             gates.check_future(source, load.until or batch.delivered_at, self.session.workspace.now()),
-            gates.check_moved_rows(source, batch, diff.keys_stated_elsewhere),
+            gates.check_moved_rows(source, batch, diff.count_keys_in_other_loads),
             gates.check_max_change(source, altered, counts.deleted, count_baseline),
         ]
         return " ".join(filter(None, reasons)) or None
 
     def sample_changes(self) -> pa.Table:
         """Return some of the rows that the batch would add, change and delete."""
-        table = self.session.engine.arrow(self.diff.sample(_SAMPLE_ROWS))
+        table = self.session.engine.arrow(self.diff.select_sample(_SAMPLE_ROWS))
         return table.rename_columns(["change", *table.column_names[1:]])

@@ -13,7 +13,7 @@ from entrepot.staging.staged import Staged
 from entrepot.vault.diff import Diff
 from entrepot.vault.incoming import IncomingRows
 from entrepot.vault.layout import ERASED
-from entrepot.vault.live import LiveRead
+from entrepot.vault.live_reads import LiveRead
 from entrepot.vault.writer import VaultWriter
 
 
@@ -35,7 +35,7 @@ def compare(session: Session, batch: Batch, staged: Staged, load: Load) -> Diff:
         LiveRead(engine, session.project, batch).adjust(incoming)
     latest = batch.delivered_at
     if batch.kind != "snapshot" and (source.inscribed_at or source.is_log or batch.live) and staged.good:
-        incoming.earliest, latest = (time or batch.delivered_at for time in incoming.span())
+        incoming.earliest, latest = (time or batch.delivered_at for time in incoming.find_time_range())
     covers = batch.kind == "snapshot" and source.absent != "kept" and not staged.keyless
     load = replace(
         load, stands=True, part=batch.part or "", covers=incoming.earliest if covers else None, until=latest

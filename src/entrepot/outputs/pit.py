@@ -101,7 +101,9 @@ def pit_rows(timeline: Timeline, joined: list[Satellite]) -> str:
     selects, chosen = [], {}
     for number, satellite in enumerate(joined):
         selects.append(
-            timeline.of_satellite(replace(satellite, key={}), list(satellite.values), list(_POINTER)[1:])
+            timeline.satellite_versions(
+                replace(satellite, key={}), list(satellite.values), list(_POINTER)[1:]
+            )
         )
         for column in _POINTER:  # a period starts at its row's inscription time
             chosen[_pointer(satellite, column)] = (

@@ -55,7 +55,7 @@ class VaultReader:
         if not source or satellites(source)[0].by_part:
             return None
         firsts = FirstRows(source, since)
-        if not certain and self.engine.rows(firsts.exceptions(self.dialect)):
+        if not certain and self.engine.rows(firsts.select_counterexample(self.dialect)):
             return None
         return replace(self, firsts=firsts)
 

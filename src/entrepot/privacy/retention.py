@@ -68,9 +68,8 @@ def require_undoable(session: Session, batch: Batch) -> None:
     """Undoing a batch brings back what held before it, so that must still be there."""
     if limit := get_horizon(session, batch.source):
         load = session.ledger.loads(batch=batch.batch)[-1]
-        noted = Statements(session.engine.dialect, session.project.sources[batch.source], load.part).noted(
-            f"_load = {load.load}"
-        )
+        statements = Statements(session.engine.dialect, session.project.sources[batch.source], load.part)
+        noted = statements.select_recorded(f"_load = {load.load}")
         earliest = load.covers or session.engine.value(f"SELECT min(inscribed_at) FROM ({noted}) AS noted")
         if earliest and earliest <= limit:
             raise UsageError(

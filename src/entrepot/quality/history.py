@@ -12,7 +12,7 @@ from entrepot.quality.dataset import Dataset, is_missing, orphan_flag
 from entrepot.quality.report import Point
 from entrepot.sql import names, quote
 from entrepot.vault.layout import ERASED
-from entrepot.vault.links import known_keys
+from entrepot.vault.links import select_known_keys
 from entrepot.vault.timeline import Timeline
 
 
@@ -47,7 +47,7 @@ def flag_orphans(engine: Engine, project: Project, source: Source, rows: str, vi
     flags, joins = [], []
     for number, link in enumerate(project.shapes[source.name].references.values()):
         key = project.shapes[link.target].key
-        known = known_keys(engine.dialect, project, link.target)
+        known = select_known_keys(engine.dialect, project, link.target)
         parents = f"SELECT {names(key)} FROM {engine.download(f'known_{number}', known)}"
         if link.target in (source.name, source.entity):
             parents += f" UNION SELECT {names(source.key_columns)} FROM {rows}"

@@ -43,8 +43,8 @@ class RawFile:
             with path.open("rb") as file:
                 encrypted = file.read(4) == b"PARE"
             key = key if encrypted else None
-            footer = pq.read_metadata(path, decryption_properties=_decryption(key))
-            kept = json.loads(footer.metadata[_FOOTER.encode()])
+            footer = pq.read_metadata(path, decryption_properties=_build_decryption(key))
+            metadata = json.loads(footer.metadata[_FOOTER.encode()])
         except (OSError, pa.ArrowInvalid) as error:
             raise WarehouseError(
                 f"The raw batch {path} is encrypted, and cannot be read. See that encryption_key, under "
@@ -52,8 +52,8 @@ class RawFile:
                 if encrypted
                 else f"The raw batch {path} is missing or damaged. Put it back from a backup."
             ) from error
-        marks, tidy = tuple(kept["marks"]), frozenset(kept["tidy"])
-        return cls(path, kept["header"], marks, footer.num_rows, kept["about"], key, tidy)
+        marks, tidy = tuple(metadata["marks"]), frozenset(metadata["tidy"])
+        return cls(path, metadata["header"], marks, footer.num_rows, metadata["about"], key, tidy)
 
     def scan(self, local: DuckDBPyConnection) -> str:
         """What to select from in the embedded DuckDB."""
@@ -62,7 +62,7 @@ class RawFile:
         # DuckDB's own reader fails on an encrypted column of several pages, so Arrow reads for it.
         import pyarrow.dataset as ds
 
-        options = ds.ParquetFragmentScanOptions(decryption_properties=_decryption(self.key))
+        options = ds.ParquetFragmentScanOptions(decryption_properties=_build_decryption(self.key))
         decrypting = ds.ParquetFileFormat(default_fragment_scan_options=options)
         name = f"raw_{hashlib.sha256(bytes(self.path)).hexdigest()[:16]}"
         local.register(name, ds.dataset(self.path, format=decrypting))
@@ -70,7 +70,7 @@ class RawFile:
 
     def chunks(self) -> Iterator[Rows]:
         """The rows again, as `write_raw` takes them."""
-        with pq.ParquetFile(self.path, decryption_properties=_decryption(self.key)) as file:
+        with pq.ParquetFile(self.path, decryption_properties=_build_decryption(self.key)) as file:
             empty = [pa.RecordBatch.from_pylist([], schema=file.schema_arrow)]
             for batch in file.iter_batches() if self.rows else empty:
                 values = batch.select(list(self.header)).rename_columns(list(self.header.values()))
@@ -84,7 +84,7 @@ def write_raw(
     key: bytes | None = None,
 ) -> RawFile:
     """Store the chunks durably, or leave nothing. `about` is asked once they have all been read."""
-    writer = _Writer(path, key)
+    writer = _RawWriter(path, key)
     try:
         with ThreadPoolExecutor(1) as background:  # so that the next chunk is read meanwhile
             writing: Future[None] | None = None
@@ -96,10 +96,10 @@ def write_raw(
                 writing.result()
         return writer.finish(about())
     finally:
-        writer.clean()
+        writer.remove_pieces()
 
 
-def _encryption(key: bytes | None) -> Any:
+def _build_encryption(key: bytes | None) -> Any:
     if key is None:
         return None
     from pyarrow.parquet.encryption import create_encryption_properties
@@ -107,7 +107,7 @@ def _encryption(key: bytes | None) -> Any:
     return create_encryption_properties(key)
 
 
-def _decryption(key: bytes | None) -> Any:
+def _build_decryption(key: bytes | None) -> Any:
     if key is None:
         return None
     from pyarrow.parquet.encryption import create_decryption_properties
@@ -115,7 +115,7 @@ def _decryption(key: bytes | None) -> Any:
     return create_decryption_properties(key)
 
 
-class _Writer:
+class _RawWriter:
     """A Parquet file's columns are fixed, so a chunk with new ones starts another piece."""
 
     def __init__(self, path: Path, key: bytes | None) -> None:
@@ -133,7 +133,7 @@ class _Writer:
         for header, array in zip(chunk.values.schema.names, chunk.values.columns, strict=True):
             seen[header] = seen.get(header, 0) + 1
             if (header, seen[header]) not in self.columns:
-                self.columns[header, seen[header]] = self._free_name(header)
+                self.columns[header, seen[header]] = self._choose_column_name(header)
             arrays[self.columns[header, seen[header]]] = array
         self.marks += [mark for mark in chunk.marks if mark not in self.marks]
         if self.file is None or len(self.file.schema) < 1 + len(self.columns) + len(self.marks):
@@ -143,7 +143,7 @@ class _Writer:
             self._sync()
         self.rows += len(chunk.lines)
 
-    def _free_name(self, header: str) -> str:
+    def _choose_column_name(self, header: str) -> str:
         """Headers may repeat, be empty or look like a mark; DuckDB's column names ignore case."""
         stem = "".join(c for c in header if c.isprintable()).strip().lstrip("_") or "unnamed"
         taken = {name.lower() for name in self.columns.values()}
@@ -162,7 +162,7 @@ class _Writer:
             use_dictionary=False,
             write_statistics=False,  # minima and maxima would be copies of values
             column_encoding={LINE: "DELTA_BINARY_PACKED"},
-            encryption_properties=_encryption(self.key),
+            encryption_properties=_build_encryption(self.key),
         )
 
     def _write(self, arrays: Mapping[str, pa.Array]) -> None:
@@ -184,20 +184,20 @@ class _Writer:
         if len(self.pieces) != 1:
             self._start_piece()
             for piece in self.pieces[:-1]:
-                with pq.ParquetFile(piece, decryption_properties=_decryption(self.key)) as file:
+                with pq.ParquetFile(piece, decryption_properties=_build_decryption(self.key)) as file:
                     for batch in file.iter_batches():
                         self._write(dict(zip(batch.schema.names, batch.columns, strict=True)))
         header = {name: delivered for (delivered, _), name in self.columns.items()}
         tidy = [name for name in header if name not in self.untidy]
-        kept = {"header": header, "marks": self.marks, "about": about, "tidy": tidy}
-        self.file.add_key_value_metadata({_FOOTER: json.dumps(kept)})
+        metadata = {"header": header, "marks": self.marks, "about": about, "tidy": tidy}
+        self.file.add_key_value_metadata({_FOOTER: json.dumps(metadata)})
         self.file.close()
         self.pieces[-1].chmod(0o600)
         self._sync()
         self.pieces[-1].replace(self.path)
         return RawFile(self.path, header, tuple(self.marks), self.rows, about, self.key, frozenset(tidy))
 
-    def clean(self) -> None:
+    def remove_pieces(self) -> None:
         try:
             if self.file:
                 self.file.close()

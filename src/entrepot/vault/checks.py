@@ -10,12 +10,12 @@ Queries = dict[tuple[str, str], str]  # by check and relation
 
 
 def build_checks(dialect: Dialect, project: Project) -> Queries:
-    found: Queries = {}
+    queries: Queries = {}
     for source in project.sources.values():
-        found |= _of_source(dialect, source)
+        queries |= _build_source_checks(dialect, source)
     for name, shape in project.shapes.items():
         history, key = dialect.table("history", name), names(shape.key)
-        found["no version overlaps another, or is empty", f"history.{name}"] = f"""
+        queries["no version overlaps another, or is empty", f"history.{name}"] = f"""
             SELECT 1 AS offends FROM (
                 SELECT inscribed_from, inscribed_to,
                     lead(inscribed_from) OVER (PARTITION BY {key} ORDER BY inscribed_from) AS _following
@@ -23,18 +23,18 @@ def build_checks(dialect: Dialect, project: Project) -> Queries:
             ) AS v
             WHERE inscribed_to <= inscribed_from OR _following < inscribed_to
                 OR (inscribed_to IS NULL AND _following IS NOT NULL)"""
-        found["each live key has one open version, which is its latest row", f"latest.{name}"] = (
+        queries["each live key has one open version, which is its latest row", f"latest.{name}"] = (
             select_differences(
                 f"SELECT {names(shape.columns)} FROM {history} WHERE inscribed_to IS NULL",
                 f"SELECT {names(shape.columns)} FROM {dialect.table('latest', name)}",
             )
         )
-    return found
+    return queries
 
 
-def _of_source(dialect: Dialect, source: Source) -> Queries:
+def _build_source_checks(dialect: Dialect, source: Source) -> Queries:
     hub, loads = dialect.table("vault", hub_name(source)), dialect.table("audit", "loads")
-    found = {
+    queries = {
         ("no key is there twice", f"vault.{hub_name(source)}"): (
             f"SELECT hash_key FROM {hub} GROUP BY hash_key HAVING count(*) > 1"
         )
@@ -42,32 +42,32 @@ def _of_source(dialect: Dialect, source: Source) -> Queries:
     for satellite in satellites(source):
         table, relation = satellite.table(dialect), f"vault.{satellite.name}"
         row = names([*satellite.identity, *INSTANT[1:], "loaded_at", "_state"])
-        found["no row is there twice", relation] = (
+        queries["no row is there twice", relation] = (
             f"SELECT {row} FROM {table} GROUP BY {row} HAVING count(*) > 1"
         )
-        found["every row has its load", relation] = anti_join(table, loads, ["loaded_at"])
+        queries["every row has its load", relation] = anti_join(table, loads, ["loaded_at"])
     for satellite in satellites(source)[1:]:  # the hub is a view of the first
-        found["every row has its hub row", f"vault.{satellite.name}"] = anti_join(
+        queries["every row has its hub row", f"vault.{satellite.name}"] = anti_join(
             satellite.table(dialect), hub
         )
     # Snapshots that cover every key note only their changes. All other loads note each good row.
     statements = Statements(dialect, source, "")
-    noted = union(
+    recorded = union(
         [
             f"SELECT _load, _line FROM {statements.main.table(dialect)} WHERE _line IS NOT NULL",
             f"SELECT _load, _line FROM {statements.tracking} WHERE _line IS NOT NULL",
         ]
     )
-    found["every good row of a batch was stated", f"vault.{statements.main.name}"] = f"""
+    queries["every good row of a batch was stated", f"vault.{statements.main.name}"] = f"""
         SELECT l.batch FROM {loads} AS l
         JOIN {dialect.table("audit", "batches")} AS b ON b.batch = l.batch
-        LEFT JOIN (SELECT _load, count(DISTINCT _line) AS stated FROM ({noted}) AS n GROUP BY _load) AS n
+        LEFT JOIN (SELECT _load, count(DISTINCT _line) AS stated FROM ({recorded}) AS n GROUP BY _load) AS n
             ON n._load = l."load"
         WHERE l.source = {dialect.literal(source.name)} AND l.stands AND b.raw IS NOT NULL
             AND (l.covers IS NULL
                 OR l."load" = (SELECT min(f."load") FROM {loads} AS f WHERE f.source = l.source))
             AND coalesce(n.stated, 0) <> b.good"""
-    return found
+    return queries
 
 
 def select_differences(left: str, right: str) -> str:

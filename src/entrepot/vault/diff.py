@@ -18,7 +18,7 @@ from entrepot.vault.periods import holds_at
 from entrepot.vault.statements import Statements
 from entrepot.vault.timeline import Timeline
 
-_MOST_SAMPLED = 20_000  # keys; past this, counting them all is no slower
+_MAX_SAMPLED_KEYS = 20_000  # keys; past this, counting them all is no slower
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Diff:
         self.statements = Statements(engine.dialect, self.source, load.part)
         self.project = project
         self.values = [*self.source.value_columns, ERASED]
-        self.newest, self.last_snapshot = engine.rows(
+        self.last_inscribed_at, self.last_snapshot_at = engine.rows(
             f"SELECT max({quote('until')}), max(CASE WHEN stands THEN covers END) "
             f"FROM {self.statements.loads} AS l"
         )[0]
@@ -48,16 +48,18 @@ class Diff:
         return Timeline(self.engine.dialect, self.project, keys, part=self.load.part)
 
     @cached_property
-    def known(self) -> str | None:
+    def known_keys(self) -> str | None:
         """The keys to be written that the vault has heard of, or None if there is none."""
-        if self.newest is None:
+        if self.last_inscribed_at is None:
             return None
         if not self.load.covers:
-            return self.engine.temp_table_or_none("known", self.statements.known(self.incoming.keys))
+            return self.engine.temp_table_or_none(
+                "known", self.statements.select_known_keys(self.incoming.keys)
+            )
         if not self.changed_rows:
             return None
         live = f"SELECT hash_key FROM {self.changed_rows} WHERE _change <> 'new'"
-        returning = self.statements.known(
+        returning = self.statements.select_known_keys(
             f"(SELECT hash_key FROM {self.changed_rows} WHERE _change = 'new') AS n"
         )
         return self.engine.temp_table_or_none("known", union([live, returning]))
@@ -66,18 +68,23 @@ class Diff:
     def is_all_new(self) -> bool:
         """Each row is the first that is heard of its key, and is all that the load has to write."""
         incoming = self.incoming
-        plain = (
+        is_simple = (
             incoming.as_typed
             and incoming.one_per_key
             and not self.load.withdraws
             and not self.has_later_snapshot
         )
-        return plain and not (self.load.covers and self.newest) and not incoming.deletes and not self.known
+        return (
+            is_simple
+            and not (self.load.covers and self.last_inscribed_at)
+            and not incoming.has_deletions
+            and not self.known_keys
+        )
 
     @property
     def has_later_snapshot(self) -> bool:
         """A snapshot as late as the batch has spoken of every key, those that it lacks too."""
-        return bool(self.last_snapshot and self.last_snapshot >= self.incoming.earliest)
+        return bool(self.last_snapshot_at and self.last_snapshot_at >= self.incoming.earliest)
 
     @cached_property
     def changed_rows(self) -> str | None:
@@ -86,37 +93,39 @@ class Diff:
         It has the columns of the incoming, `_change`, and for each satellite whether it differs, as
         `_in_<n>`. Keys that the vault has never heard of are left out, unless the batch is a snapshot.
         """
-        if self.newest is None or not (self.load.covers or self.known):
+        if self.last_inscribed_at is None or not (self.load.covers or self.known_keys):
             return None
         engine, incoming = self.engine, self.incoming
         if not self.load.covers:
-            believed = self.timeline(self.known).versions(self.source.name, self.values)
-            joined = f"""{incoming.rows} AS c LEFT JOIN ({believed}) AS b
+            stored = self.timeline(self.known_keys).versions(self.source.name, self.values)
+            joined = f"""{incoming.rows} AS c LEFT JOIN ({stored}) AS b
                 ON b.hash_key = c.hash_key AND {holds_at(engine.dialect, "b", "c.inscribed_at")}"""
-            among = f"c.hash_key IN (SELECT hash_key FROM {self.known})"
-            select = self._differing(joined, "c.inscribed_at, c._sequence", "c._deleted", among)
+            condition = f"c.hash_key IN (SELECT hash_key FROM {self.known_keys})"
+            select = self._select_changes(joined, "c.inscribed_at, c._sequence", "c._deleted", condition)
             return engine.temp_table_or_none("altered", select)
-        believed = self.timeline().live(self.source, self.values, self.load.covers)
-        nearby = (
+        stored = self.timeline().live(self.source, self.values, self.load.covers)
+        prefer_local = (
             engine.prefers_local_joins and incoming.is_large and incoming.as_typed and self._has_most_keys()
         )
-        if nearby and (found := self._compared_nearby(believed)):
-            return engine.none_if_empty(engine.upload("altered", found))
-        select = self._of_snapshot(engine.dialect, incoming.rows, f"({believed})", incoming.quarantined_keys)
+        if prefer_local and (local_select := self._compare_locally(stored)):
+            return engine.none_if_empty(engine.upload("altered", local_select))
+        select = self._select_snapshot_changes(
+            engine.dialect, incoming.rows, f"({stored})", incoming.quarantined_keys
+        )
         return engine.temp_table_or_none("altered", select)
 
-    def _compared_nearby(self, believed: str) -> str | None:
+    def _compare_locally(self, stored: str) -> str | None:
         """A select of the embedded DuckDB, or None if the rows are too wide for its `memory`.
 
         Fetching what is believed costs about what sending the snapshot would, and spares the server the join.
         """
         engine, incoming = self.engine, self.incoming
         with suppress(OutOfMemoryException):
-            silent = incoming.quarantined_keys and engine.download(
+            quarantined = incoming.quarantined_keys and engine.download(
                 "silent", f"SELECT hash_key FROM {incoming.quarantined_keys}"
             )
-            select = self._of_snapshot(
-                LOCAL, f"({incoming.typed})", engine.download("believed", believed), silent
+            select = self._select_snapshot_changes(
+                LOCAL, f"({incoming.typed})", engine.download("believed", stored), quarantined
             )
             engine.local.execute(f"CREATE OR REPLACE TEMP TABLE work_altered AS {select}")
             return "SELECT * FROM work_altered"
@@ -129,18 +138,22 @@ class Diff:
             WHERE batch IN (SELECT batch FROM {self.statements.loads} AS l WHERE stands)""")
         return 2 * self.incoming.size > (live or 0)
 
-    def _of_snapshot(self, dialect: Dialect, rows: str, believed: str, silent: str | None) -> str:
-        joined = f"{rows} AS c FULL JOIN {believed} AS b ON b.hash_key = c.hash_key"
+    def _select_snapshot_changes(
+        self, dialect: Dialect, rows: str, stored: str, quarantined: str | None
+    ) -> str:
+        joined = f"{rows} AS c FULL JOIN {stored} AS b ON b.hash_key = c.hash_key"
         instant = f"{dialect.literal(self.load.covers)} AS inscribed_at, 0 AS _sequence"
         absent = "c.hash_key IS NULL"
-        return self._differing(joined, instant, absent, f"NOT ({absent} AND {_is_among('b', silent)})")
+        return self._select_changes(
+            joined, instant, absent, f"NOT ({absent} AND {_key_in_sql('b', quarantined)})"
+        )
 
-    def _differing(self, joined: str, instant: str, absent: str, among: str) -> str:
+    def _select_changes(self, joined: str, instant: str, absent: str, condition: str) -> str:
         """For a join of the incoming `c` and what is believed, `b`."""
         key = self.source.key_columns
-        appears_or_goes = f"({absent}) <> (b.hash_key IS NULL)"
+        added_or_deleted = f"({absent}) <> (b.hash_key IS NULL)"
         flags = [
-            f"({appears_or_goes} OR {differ(satellite.values, 'c', 'b')}) AS _in_{number}"
+            f"({added_or_deleted} OR {differ(satellite.values, 'c', 'b')}) AS _in_{number}"
             for number, satellite in enumerate(satellites(self.source))
         ]
         return f"""
@@ -149,31 +162,30 @@ class Diff:
                 CASE WHEN {absent} THEN 'deleted' WHEN b.hash_key IS NULL THEN 'new'
                     ELSE 'changed' END AS _change
             FROM {joined}
-            WHERE {among} AND ({appears_or_goes} OR {differ(self.values, "c", "b")})"""
+            WHERE {condition} AND ({added_or_deleted} OR {differ(self.values, "c", "b")})"""
 
     @cached_property
-    def dropped(self) -> str | None:
+    def dropped_keys(self) -> str | None:
         """The keys of the withdrawn load that this batch no longer has."""
         if not self.load.withdraws or self.load.covers or self.incoming.keyless:
             return None
-        before = self.statements.noted(f"_load = {self.load.withdraws}")
+        before = self.statements.select_recorded(f"_load = {self.load.withdraws}")
         gone = anti_join(f"({before})", self.incoming.keys)
-        silent = _is_among("n", self.incoming.quarantined_keys)
+        quarantined = _key_in_sql("n", self.incoming.quarantined_keys)
         return self.engine.temp_table_or_none(
-            "dropped", f"SELECT DISTINCT hash_key FROM ({gone}) AS n WHERE NOT {silent}"
+            "dropped", f"SELECT DISTINCT hash_key FROM ({gone}) AS n WHERE NOT {quarantined}"
         )
 
     @cached_property
     def counts(self) -> Counts:
         if self.is_all_new:
             return Counts(new=self.incoming.size)
-        found = {"new": 0, "changed": 0, "deleted": 0}
+        counts = {"new": 0, "changed": 0, "deleted": 0}
         if self.changed_rows:
             change, deleted = "_change", "_deleted"
             if self.load.withdraws and not self.load.covers:  # a row that is now timed earlier is not new
-                replaced = (
-                    f"SELECT hash_key FROM ({self.statements.noted(f'_load = {self.load.withdraws}')}) AS n"
-                )
+                withdrawn = self.statements.select_recorded(f"_load = {self.load.withdraws}")
+                replaced = f"SELECT hash_key FROM ({withdrawn}) AS n"
                 change = f"CASE WHEN hash_key IN ({replaced}) THEN 'changed' ELSE _change END"
             if not self.incoming.one_per_key:  # many exports write an update as a deletion and an insertion
                 deleted = f"""hash_key IN (
@@ -191,59 +203,61 @@ class Diff:
                 FROM {self.changed_rows}"""
             if not self.incoming.one_per_key:
                 changes = f"SELECT min(_change) AS _change FROM ({changes}) AS a GROUP BY hash_key"
-            found |= self.engine.rows(f"SELECT _change, count(*) FROM ({changes}) AS by_key GROUP BY _change")
-        if self.newest is None or not self.load.covers:
-            counted = "count(*)" if self.incoming.one_per_key else "count(DISTINCT hash_key)"
-            found["new"] += self.engine.value(
-                f"SELECT {counted} FROM ({self.new_key_rows(self.incoming.rows)}) AS c"
+            counts |= self.engine.rows(
+                f"SELECT _change, count(*) FROM ({changes}) AS by_key GROUP BY _change"
             )
-        if self.dropped:
-            found["deleted"] += self.engine.value(f"SELECT count(*) FROM {self.dropped}")
-        return Counts(**found)
+        if self.last_inscribed_at is None or not self.load.covers:
+            counted = "count(*)" if self.incoming.one_per_key else "count(DISTINCT hash_key)"
+            counts["new"] += self.engine.value(
+                f"SELECT {counted} FROM ({self.select_new_key_rows(self.incoming.rows)}) AS c"
+            )
+        if self.dropped_keys:
+            counts["deleted"] += self.engine.value(f"SELECT count(*) FROM {self.dropped_keys}")
+        return Counts(**counts)
 
-    def new_key_rows(self, rows: str) -> str:
+    def select_new_key_rows(self, rows: str) -> str:
         """The live rows of keys that are not `known`."""
         live = f"SELECT * FROM {rows} AS r WHERE NOT _deleted"
-        return anti_join(f"({live})", self.known) if self.known else live
+        return anti_join(f"({live})", self.known_keys) if self.known_keys else live
 
-    def live_keys(self, at: datetime, enough: int) -> int:
+    def count_live_keys(self, at: datetime, enough: int) -> int:
         """Exact, unless it is `enough` or more: a small delivery must not pay for counting every key."""
 
-        def among(keys: str | None) -> int:
+        def count(keys: str | None) -> int:
             live = self.timeline(keys).live(self.source, [], at)
             return int(self.engine.value(f"SELECT count(*) FROM ({live}) AS live"))
 
-        if self.newest is None:
+        if self.last_inscribed_at is None:
             return 0
         if self.load.covers == at and self.incoming.as_typed and not self.incoming.quarantined_keys:
             return self.incoming.size - self.counts.new + self.counts.deleted
-        if enough <= _MOST_SAMPLED and not self.load.covers:
+        if enough <= _MAX_SAMPLED_KEYS and not self.load.covers:
             rows = self.statements.rows(self.statements.main)
-            found = among(
+            found = count(
                 self.engine.temp_table("some", f"SELECT hash_key FROM {rows} AS s LIMIT {2 * enough}")
             )
             if found >= enough:
                 return found
-        return among(None)
+        return count(None)
 
-    def keys_of(self, load: int) -> int:
-        noted = self.statements.noted(f"_load = {load}")
-        return int(self.engine.value(f"SELECT count(DISTINCT hash_key) FROM ({noted}) AS noted"))
+    def count_keys_of_load(self, load: int) -> int:
+        recorded = self.statements.select_recorded(f"_load = {load}")
+        return int(self.engine.value(f"SELECT count(DISTINCT hash_key) FROM ({recorded}) AS noted"))
 
-    def keys_stated_elsewhere(self) -> int:
+    def count_keys_in_other_loads(self) -> int:
         """How many of the batch's keys another standing load has, the one that it replaces aside."""
-        if not self.known:
+        if not self.known_keys:
             return 0
         others = (
             f'SELECT "load" FROM {self.statements.loads} AS l WHERE stands '
             f'AND "load" <> {self.load.withdraws or 0}'
         )
-        noted = self.statements.noted(
-            f"hash_key IN (SELECT hash_key FROM {self.known}) AND _load IN ({others})"
+        recorded = self.statements.select_recorded(
+            f"hash_key IN (SELECT hash_key FROM {self.known_keys}) AND _load IN ({others})"
         )
-        return int(self.engine.value(f"SELECT count(DISTINCT hash_key) FROM ({noted}) AS noted"))
+        return int(self.engine.value(f"SELECT count(DISTINCT hash_key) FROM ({recorded}) AS noted"))
 
-    def sample(self, size: int) -> str:
+    def select_sample(self, size: int) -> str:
         """Up to `size` rows of each kind of change: `change`, then the stored columns. A changed row comes
         after the row that it would replace, which is marked 'was'."""
         columns = list(self.source.stored_columns)
@@ -254,8 +268,8 @@ class Diff:
                 (c, f"SELECT * FROM {self.changed_rows} WHERE _change = '{c}'")
                 for c in ("new", "changed", "deleted")
             ]
-        if self.newest is None or not self.load.covers:
-            picks.append(("new", self.new_key_rows(self.incoming.rows)))
+        if self.last_inscribed_at is None or not self.load.covers:
+            picks.append(("new", self.select_new_key_rows(self.incoming.rows)))
         order = f"ORDER BY {names(self.source.key_columns)} LIMIT {size}"
         picked = [
             f"SELECT * FROM (SELECT '{c}' AS _change, {names(shown)} FROM ({s}) AS s {order}) AS s"
@@ -274,8 +288,8 @@ class Diff:
             FROM {chosen} AS c JOIN ({before}) AS b
             ON b.hash_key = c.hash_key AND {holds_at(self.engine.dialect, "b", "c.inscribed_at")}""",
         ]
-        if self.dropped:
-            gone = self.timeline(self.dropped).live(self.source, self.source.value_columns)
+        if self.dropped_keys:
+            gone = self.timeline(self.dropped_keys).live(self.source, self.source.value_columns)
             parts.append(
                 f"SELECT * FROM (SELECT 'deleted', hash_key, {names(columns)} "
                 f"FROM ({gone}) AS g {order}) AS g"
@@ -286,5 +300,5 @@ class Diff:
                 {names(self.source.key_columns)}, _change DESC"""
 
 
-def _is_among(row: str, keys: str | None) -> str:
+def _key_in_sql(row: str, keys: str | None) -> str:
     return f"({row}.hash_key IN (SELECT hash_key FROM {keys}))" if keys else "FALSE"

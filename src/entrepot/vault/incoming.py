@@ -38,11 +38,11 @@ class IncomingRows:
             return self.rows
         return self.engine.upload("claimed", f"SELECT hash_key FROM ({self.typed})")
 
-    def alter(self, select: str) -> None:
+    def replace_rows(self, select: str) -> None:
         """Let a select of the warehouse stand for the rows."""
         self.rows, self.as_typed = self.engine.temp_table("as_read", select), False
 
-    def span(self) -> tuple[datetime | None, datetime | None]:
+    def find_time_range(self) -> tuple[datetime | None, datetime | None]:
         """The first and the last inscription time."""
         select = "SELECT min(inscribed_at), max(inscribed_at) FROM "
         if self.as_typed:
@@ -50,6 +50,6 @@ class IncomingRows:
         return self.engine.rows(select + self.rows)[0]
 
     @cached_property
-    def deletes(self) -> bool:
+    def has_deletions(self) -> bool:
         """Whether a typed row is a deletion."""
         return bool(self.engine.local.execute(f"FROM ({self.typed}) WHERE _deleted LIMIT 1").fetchall())

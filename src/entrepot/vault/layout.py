@@ -13,7 +13,7 @@ ERASED = "_erased"  # a hidden value: the columns that erasure emptied, as ",a,b
 
 # `_state` is 'live' or 'deleted' for a statement; 'void' takes back the row at its instant.
 # A statement that lost to a later batch on arrival is kept as 'overruled', or 'overruled_deletion'.
-STANDS = "_state IN ('live', 'deleted', 'void')"
+NOT_OVERRULED = "_state IN ('live', 'deleted', 'void')"
 STATEMENT_COLUMNS = {
     "inscribed_at": "timestamp",
     "_sequence": "integer",

@@ -11,7 +11,7 @@ def link_name(source: Source, reference: Reference) -> str:
     return f"link_{source.name}_{reference.name}"
 
 
-def link(dialect: Dialect, project: Project, source: Source, reference: Reference) -> str:
+def select_link(dialect: Dialect, project: Project, source: Source, reference: Reference) -> str:
     """Every pair of child and parent that was ever stated.
     `parent_hash_key` is null until the parent comes."""
     satellite = next(s for s in satellites(source) if set(reference.columns) <= {*s.key, *s.values})
@@ -21,46 +21,47 @@ def link(dialect: Dialect, project: Project, source: Source, reference: Referenc
         SELECT {pair}, p.hash_key AS parent_hash_key, min(c.loaded_at) AS loaded_at,
             {dialect.literal(source.name)} AS record_source
         FROM {satellite.table(dialect)} AS c
-        LEFT JOIN {dialect.table("vault", f"hub_{parent.name}")} AS p ON {_refers(reference, parent.key)}
-        WHERE c._state = 'live' AND {_given(reference)}
+        LEFT JOIN {dialect.table("vault", f"hub_{parent.name}")} AS p ON {_join_on(reference, parent.key)}
+        WHERE c._state = 'live' AND {_reference_not_null(reference)}
         GROUP BY {pair}, p.hash_key"""
 
 
-def effect(dialect: Dialect, project: Project, source: Source, reference: Reference) -> str:
+def select_effectivity(dialect: Dialect, project: Project, source: Source, reference: Reference) -> str:
     """The periods in which each link held. `complete` is false while the parent has not come."""
     timeline = Timeline(dialect, project)
     key = project.shapes[reference.target].key
+    parents = select_known_keys(dialect, project, reference.target)
     pair = names(dict.fromkeys(["hash_key", *source.key_columns, *reference.columns]), "c")
     return f"""
         SELECT {pair}, p.hash_key AS parent_hash_key, c.inscribed_from, c.inscribed_to,
             p.hash_key IS NOT NULL AS complete
         FROM ({timeline.versions(source.name, reference.columns)}) AS c
-        LEFT JOIN ({known_keys(dialect, project, reference.target)}) AS p ON {_refers(reference, key)}
-        WHERE {_given(reference)}"""
+        LEFT JOIN ({parents}) AS p ON {_join_on(reference, key)}
+        WHERE {_reference_not_null(reference)}"""
 
 
-def known_keys(dialect: Dialect, project: Project, name: str) -> str:
+def select_known_keys(dialect: Dialect, project: Project, name: str) -> str:
     """`hash_key` and the key of all that ever existed, as known now."""
     key = names(["hash_key", *project.shapes[name].key])
     return f"SELECT DISTINCT {key} FROM ({Timeline(dialect, project).versions(name, [])}) AS v"
 
 
-def count_incomplete(dialect: Dialect, project: Project, source: Source) -> str:
+def select_orphan_count(dialect: Dialect, project: Project, source: Source) -> str:
     """Counts the live rows that have a parent still to come."""
     orphans = [
         f"""
         SELECT c.hash_key FROM ({Timeline(dialect, project).latest(source.name, reference.columns)}) AS c
-        LEFT JOIN ({known_keys(dialect, project, reference.target)}) AS p
-            ON {_refers(reference, project.shapes[reference.target].key)}
-        WHERE {_given(reference)} AND p.hash_key IS NULL"""
+        LEFT JOIN ({select_known_keys(dialect, project, reference.target)}) AS p
+            ON {_join_on(reference, project.shapes[reference.target].key)}
+        WHERE {_reference_not_null(reference)} AND p.hash_key IS NULL"""
         for reference in project.shapes[source.name].references.values()
     ]
     return f"SELECT count(DISTINCT hash_key) FROM ({union(orphans)}) AS orphans"
 
 
-def _refers(reference: Reference, key: tuple[str, ...]) -> str:
+def _join_on(reference: Reference, key: tuple[str, ...]) -> str:
     return " AND ".join(f"c.{quote(a)} = p.{quote(b)}" for a, b in zip(reference.columns, key, strict=True))
 
 
-def _given(reference: Reference) -> str:
+def _reference_not_null(reference: Reference) -> str:
     return " AND ".join(f"c.{quote(column)} IS NOT NULL" for column in reference.columns)

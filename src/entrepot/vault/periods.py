@@ -9,19 +9,21 @@ from entrepot.sql import names, quote
 END_OF_TIME = datetime(9999, 12, 30, tzinfo=UTC)
 
 
-def merged(states: str, key: Sequence[str], compared: Sequence[str], carried: Sequence[str] = ()) -> str:
+def merge_into_periods(
+    states: str, key: Sequence[str], compared: Sequence[str], carried: Sequence[str] = ()
+) -> str:
     """Turn states into periods, merging neighbours that agree on `compared`.
 
     `states` selects one row per key and `inscribed_at`, with `_live`. A period shows the `carried` columns
     of its first state.
     """
-    in_time = f"OVER (PARTITION BY {names(key)} ORDER BY inscribed_at)"
-    changes = [f"{quote(c)} IS DISTINCT FROM lag({quote(c)}) {in_time}" for c in ["_live", *compared]]
+    window = f"OVER (PARTITION BY {names(key)} ORDER BY inscribed_at)"
+    changes = [f"{quote(c)} IS DISTINCT FROM lag({quote(c)}) {window}" for c in ["_live", *compared]]
     columns = names([*key, *compared, *carried])
     return f"""
         SELECT {columns}, inscribed_at AS inscribed_from, inscribed_to
         FROM (
-            SELECT {columns}, inscribed_at, _live, lead(inscribed_at) {in_time} AS inscribed_to
+            SELECT {columns}, inscribed_at, _live, lead(inscribed_at) {window} AS inscribed_to
             FROM (
                 SELECT {columns}, inscribed_at, _live, ({" OR ".join(changes)}) AS _starts
                 FROM ({states}) AS states
@@ -31,7 +33,7 @@ def merged(states: str, key: Sequence[str], compared: Sequence[str], carried: Se
         WHERE _live"""
 
 
-def boundaries(timelines: Sequence[str], key: Sequence[str]) -> str:
+def select_boundaries(timelines: Sequence[str], key: Sequence[str]) -> str:
     """The key and `inscribed_at` of every start and end of a period, in the named relations."""
     return "\nUNION\n".join(
         f"SELECT {names(key)}, {edge} AS inscribed_at FROM {timeline} WHERE {edge} IS NOT NULL"

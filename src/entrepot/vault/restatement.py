@@ -9,12 +9,12 @@ instant what the batch received last said there, and has a standing row at no ot
 from entrepot.sql import differ, equal, names, quote
 from entrepot.vault.layout import Satellite
 from entrepot.vault.statements import INSTANT, Statements
-from entrepot.vault.timeline import select_standing_rows
+from entrepot.vault.timeline import select_effective_rows
 
-_IN_TIME = "PARTITION BY hash_key ORDER BY inscribed_at, _sequence"
+_KEY_IN_TIME_ORDER = "PARTITION BY hash_key ORDER BY inscribed_at, _sequence"
 
 
-def points(claims: str, released: str, winners: str, load: int, batch: int) -> str:
+def select_points(incoming: str, released: str, winners: str, load: int, batch: int) -> str:
     """The instants that need looking at, each with its `_role`.
 
     'claim': the new batch states it and wins. 'overruled': it states it, but so did a batch received later.
@@ -24,7 +24,7 @@ def points(claims: str, released: str, winners: str, load: int, batch: int) -> s
     at = names(INSTANT)
     return f"""
         WITH events AS (
-            SELECT {at}, 'claim' AS _event, _line FROM {claims}
+            SELECT {at}, 'claim' AS _event, _line FROM {incoming}
             UNION ALL SELECT {at}, 'release', NULL FROM {released}
             UNION ALL SELECT {at}, 'statement', NULL FROM {winners}
         ),
@@ -46,7 +46,7 @@ def points(claims: str, released: str, winners: str, load: int, batch: int) -> s
             FROM instants AS i LEFT JOIN {winners} AS w ON {equal(INSTANT, "w", "i")}
         ),
         followed AS (
-            SELECT *, lag(_role) OVER ({_IN_TIME}) AS _after FROM roles
+            SELECT *, lag(_role) OVER ({_KEY_IN_TIME_ORDER}) AS _after FROM roles
         )
         SELECT {at}, _role, _load, _line, _known_at FROM followed WHERE _role NOT IN ('guard', 'overruled')
         UNION ALL
@@ -56,38 +56,40 @@ def points(claims: str, released: str, winners: str, load: int, batch: int) -> s
         SELECT {at}, _role, _load, _line, _known_at FROM followed WHERE _role = 'overruled'"""
 
 
-def rows(
-    statements: Statements, satellite: Satellite, points: str, claims: str, keys: str, recall: bool
+def select_rows_to_insert(
+    statements: Statements, satellite: Satellite, points: str, incoming: str, keys: str, recall: bool
 ) -> str:
     """The rows to insert into one satellite: the instant, `_load`, `_line`, `_state` and the values."""
     at, values = names(INSTANT), list(satellite.values)
-    said = ["_state", *values]
-    nothing = ", ".join(statements.dialect.null(kind) for kind in satellite.values.values())
-    standing = select_standing_rows(f"{statements.rows(satellite, keys)} AS s", ["hash_key"], values)
-    recalled = statements.recalled(satellite, f"(SELECT * FROM {points} WHERE _role = 'recall')")
+    state_and_values = ["_state", *values]
+    nulls = ", ".join(statements.dialect.null(kind) for kind in satellite.values.values())
+    effective = select_effective_rows(f"{statements.rows(satellite, keys)} AS s", ["hash_key"], values)
+    recalled = statements.select_original_values(
+        satellite, f"(SELECT * FROM {points} WHERE _role = 'recall')"
+    )
     wanted = ", ".join(
         f"CASE WHEN t._role IN ('claim', 'recall') THEN n.{quote(c)} ELSE b.{quote(c)} END AS {quote(c)}"
         for c in values
     )
-    moved = " OR ".join(
+    differs_from_previous = " OR ".join(
         [
-            f"_state <> coalesce(lag(_state) OVER ({_IN_TIME}), 'deleted')",
-            *(f"{quote(c)} IS DISTINCT FROM lag({quote(c)}) OVER ({_IN_TIME})" for c in values),
+            f"_state <> coalesce(lag(_state) OVER ({_KEY_IN_TIME_ORDER}), 'deleted')",
+            *(f"{quote(c)} IS DISTINCT FROM lag({quote(c)}) OVER ({_KEY_IN_TIME_ORDER})" for c in values),
         ]
     )
     return f"""
         WITH believed AS (  -- the satellite's rows before this load, numbered along each key
-            SELECT *, row_number() OVER ({_IN_TIME}) AS _number
-            FROM ({standing}) AS standing
+            SELECT *, row_number() OVER ({_KEY_IN_TIME_ORDER}) AS _number
+            FROM ({effective}) AS standing
         ),
         news AS (  -- what is now wanted, where that is a live row
             SELECT {names(INSTANT, "c")}, 'live' AS _state, {names(values, "c")}
-            FROM {claims} AS c JOIN {points} AS p ON {equal(INSTANT, "p", "c")}
+            FROM {incoming} AS c JOIN {points} AS p ON {equal(INSTANT, "p", "c")}
             WHERE p._role = 'claim' AND NOT c._deleted
             {f"UNION ALL SELECT * FROM ({recalled}) AS recalled" if recall else ""}
         ),
         timeline AS (  -- both kinds of instant, each with the number of the row that held there
-            SELECT *, max(_own) OVER ({_IN_TIME}) AS _held
+            SELECT *, max(_own) OVER ({_KEY_IN_TIME_ORDER}) AS _held
             FROM (
                 SELECT {at}, max(_role) AS _role, max(_load) AS _load, max(_line) AS _line, max(_own) AS _own
                 FROM (
@@ -112,14 +114,14 @@ def rows(
             LEFT JOIN believed AS b ON b.hash_key = t.hash_key AND b._number = t._held
         ),
         compared AS (
-            SELECT *, ({moved}) AS _moves FROM wanted WHERE _role IS DISTINCT FROM 'void'
+            SELECT *, ({differs_from_previous}) AS _moves FROM wanted WHERE _role IS DISTINCT FROM 'void'
         )
-        SELECT {at}, _load, _line, {names(said)} FROM compared
+        SELECT {at}, _load, _line, {names(state_and_values)} FROM compared
         WHERE CASE WHEN _own IS NULL THEN _moves ELSE _corrects END
         UNION ALL
-        SELECT {at}, _load, _line, 'void', {nothing} FROM wanted WHERE _role = 'void' AND _own IS NOT NULL
+        SELECT {at}, _load, _line, 'void', {nulls} FROM wanted WHERE _role = 'void' AND _own IS NOT NULL
         UNION ALL
         SELECT {names(INSTANT, "c")}, p._load, p._line,
             CASE WHEN c._deleted THEN 'overruled_deletion' ELSE 'overruled' END, {names(values, "c")}
-        FROM {claims} AS c JOIN {points} AS p ON {equal(INSTANT, "p", "c")}
+        FROM {incoming} AS c JOIN {points} AS p ON {equal(INSTANT, "p", "c")}
         WHERE p._role = 'overruled'"""

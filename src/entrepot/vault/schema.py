@@ -13,12 +13,12 @@ ViewName = tuple[str, str]
 
 def create_tables(engine: Engine, source: Source) -> None:
     by_key = Index(["hash_key"])
-    lookups = [
+    indexes = [
         by_key,
         Index(["loaded_at", "_load"], ascending=True),
         Index(["_in_order"], where="NOT _first"),
     ]
-    usual = {
+    defaults = {
         "_sequence": 0,
         "_state": "live",
         "_first": True,
@@ -26,54 +26,54 @@ def create_tables(engine: Engine, source: Source) -> None:
         "record_source": source.name,
     }
     for satellite in satellites(source):
-        engine.create_table("vault", satellite.name, satellite.columns, lookups)
-        engine.set_defaults(satellite.table(engine.dialect), usual)
-    lookups = [by_key, Index(["_load"], ascending=True), Index(["_load"], where="NOT _stated")]
-    engine.create_table("vault", tracking_name(source), TRACKING_COLUMNS, lookups)
+        engine.create_table("vault", satellite.name, satellite.columns, indexes)
+        engine.set_defaults(satellite.table(engine.dialect), defaults)
+    indexes = [by_key, Index(["_load"], ascending=True), Index(["_load"], where="NOT _stated")]
+    engine.create_table("vault", tracking_name(source), TRACKING_COLUMNS, indexes)
 
 
-def hub(dialect: Dialect, entity: Shape) -> str:
+def select_hub(dialect: Dialect, entity: Shape) -> str:
     """Every key that was ever stated. Its satellites hold all that a hub does, so it is a view of them."""
-    shown, seen = names(["hash_key", *entity.key]), []
+    key, selects = names(["hash_key", *entity.key]), []
     for source in entity.sources:
-        seen.append(f"""
+        selects.append(f"""
             SELECT hash_key, {alias_list(source.key_columns, entity.key)}, loaded_at, _first,
                 {dialect.literal(source.name)} AS record_source
             FROM {satellites(source)[0].table(dialect)}""")
-    rows, firsts = f"({union(seen)})", []
-    if len(seen) == 1 and not satellites(entity.sources[0])[0].by_part:  # most keys then need no sorting
-        first = f"SELECT {shown}, loaded_at, record_source FROM {rows} AS s WHERE _first"
+    rows, firsts = f"({union(selects)})", []
+    if len(selects) == 1 and not satellites(entity.sources[0])[0].by_part:  # most keys then need no sorting
+        first = f"SELECT {key}, loaded_at, record_source FROM {rows} AS s WHERE _first"
         rows, firsts = (
             f"({anti_join(f'(SELECT * FROM {rows} AS s WHERE NOT _first)', f'({first})')})",
             [first],
         )
     earliest = f"""
-        SELECT {shown}, loaded_at, record_source FROM (
-            SELECT s.*, row_number() OVER (PARTITION BY {shown} ORDER BY loaded_at) AS _rank FROM {rows} AS s
+        SELECT {key}, loaded_at, record_source FROM (
+            SELECT s.*, row_number() OVER (PARTITION BY {key} ORDER BY loaded_at) AS _rank FROM {rows} AS s
         ) AS ranked WHERE _rank = 1"""
     return union([*firsts, earliest])
 
 
-def dropping_order(relations: Relations) -> list[ViewName]:
+def sort_for_dropping(relations: Relations) -> list[ViewName]:
     """PostgreSQL drops nothing that a view reads: links read hubs, and all views read tables."""
     return sorted(relations, key=lambda place: (relations[place] == "table", place[1].startswith("hub_")))
 
 
-def views(dialect: Dialect, project: Project) -> dict[ViewName, str]:
-    timeline, found = Timeline(dialect, project), {}
+def build_views(dialect: Dialect, project: Project) -> dict[ViewName, str]:
+    timeline, views = Timeline(dialect, project), {}
     for name, shape in project.shapes.items():
         columns = names(shape.columns)
-        found["latest", name] = f"SELECT {columns} FROM ({timeline.latest(name)}) AS v"
-        found["history", name] = (
+        views["latest", name] = f"SELECT {columns} FROM ({timeline.latest(name)}) AS v"
+        views["history", name] = (
             f"SELECT {columns}, inscribed_from, inscribed_to FROM ({timeline.versions(name)}) AS v"
         )
     for source in project.sources.values():  # before the links, which read them
-        found["vault", hub_name(source)] = hub(dialect, project.shapes[source.hub])
+        views["vault", hub_name(source)] = select_hub(dialect, project.shapes[source.hub])
     for source in project.sources.values():
         for reference in project.shapes[source.name].references.values():
             link = links.link_name(source, reference)
-            found["vault", link] = links.link(dialect, project, source, reference)
-            found["vault", link.replace("link_", "effect_", 1)] = links.effect(
+            views["vault", link] = links.select_link(dialect, project, source, reference)
+            views["vault", link.replace("link_", "effect_", 1)] = links.select_effectivity(
                 dialect, project, source, reference
             )
-    return found
+    return views

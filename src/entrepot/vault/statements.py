@@ -30,19 +30,19 @@ class Statements:
     @property
     def loads(self) -> str:
         """The loads that speak of these keys."""
-        own = f" AND part = {self.dialect.literal(self.part)}" if self.main.by_part else ""
+        of_part = f" AND part = {self.dialect.literal(self.part)}" if self.main.by_part else ""
         source = self.dialect.literal(self.source.name)
-        return f"(SELECT * FROM {self.dialect.table('audit', 'loads')} WHERE source = {source}{own})"
+        return f"(SELECT * FROM {self.dialect.table('audit', 'loads')} WHERE source = {source}{of_part})"
 
     def rows(self, satellite: Satellite, keys: str | None = None) -> str:
-        tests = ["TRUE"]
+        conditions = ["TRUE"]
         if satellite.by_part:
-            tests.append(f"_part = {self.dialect.literal(self.part)}")
+            conditions.append(f"_part = {self.dialect.literal(self.part)}")
         if keys:
-            tests.append(f"hash_key IN (SELECT hash_key FROM {keys})")
-        return f"(SELECT * FROM {satellite.table(self.dialect)} WHERE {' AND '.join(tests)})"
+            conditions.append(f"hash_key IN (SELECT hash_key FROM {keys})")
+        return f"(SELECT * FROM {satellite.table(self.dialect)} WHERE {' AND '.join(conditions)})"
 
-    def noted(self, where: str) -> str:
+    def select_recorded(self, where: str) -> str:
         """The instant, `_load` and `_line` of statements with a row in the satellite or its tracking."""
         return f"""
             SELECT {names(INSTANT)}, _load, _line FROM {self.rows(self.main)} AS s
@@ -50,12 +50,12 @@ class Statements:
             UNION ALL
             SELECT {names(INSTANT)}, _load, _line FROM {self.tracking} WHERE _stated AND {where}"""
 
-    def known(self, keys: str) -> str:
+    def select_known_keys(self, keys: str) -> str:
         """Which of these keys anything was ever noted about."""
-        noted = self.noted(f"hash_key IN (SELECT hash_key FROM {keys})")
-        return f"SELECT DISTINCT hash_key FROM ({noted}) AS noted"
+        recorded = self.select_recorded(f"hash_key IN (SELECT hash_key FROM {keys})")
+        return f"SELECT DISTINCT hash_key FROM ({recorded}) AS noted"
 
-    def snapshots(self, where: str) -> str:
+    def select_snapshots(self, where: str) -> str:
         """The standing snapshots `l`, last first: the load, its time, and whether it speaks of every key."""
         return f"""
             SELECT l."load", l.covers, t._load IS NULL
@@ -65,12 +65,12 @@ class Statements:
             WHERE l.stands AND l.covers IS NOT NULL AND {where}
             ORDER BY l.covers DESC"""
 
-    def winners(self, keys: str, snapshots: Sequence[int]) -> str:
+    def select_winners(self, keys: str, snapshots: Sequence[int]) -> str:
         """For each stated instant of these keys, the statement that counts: that of the batch received last.
 
         A snapshot states every key without noting any, so the ones that can matter are given.
         """
-        stated = [self.noted(f"hash_key IN (SELECT hash_key FROM {keys})")]
+        stated = [self.select_recorded(f"hash_key IN (SELECT hash_key FROM {keys})")]
         if snapshots:
             stated.append(f"""
                 SELECT k.hash_key, l.covers, 0, l."load", {self.dialect.null("integer")}
@@ -91,7 +91,7 @@ class Statements:
             ) AS ranked
             WHERE _rank = 1"""
 
-    def recalled(self, satellite: Satellite, wanted: str) -> str:
+    def select_original_values(self, satellite: Satellite, wanted: str) -> str:
         """What was stated at each instant of `wanted` by its `_load`: the state and the values.
 
         That is what the satellite said there just after that load, unless the load was overruled on arrival.

@@ -7,8 +7,8 @@ from datetime import datetime
 from entrepot.engines import Dialect
 from entrepot.project import Project, Source
 from entrepot.sql import alias_list, anti_join, equal, names, quote, union
-from entrepot.vault.layout import ERASED, STANDS, Satellite, satellites
-from entrepot.vault.periods import boundaries, holds_at, merged
+from entrepot.vault.layout import ERASED, NOT_OVERRULED, Satellite, satellites
+from entrepot.vault.periods import holds_at, merge_into_periods, select_boundaries
 
 ORIGIN = ("_load", "_line")
 
@@ -20,13 +20,14 @@ class FirstRows:
     source: Source
     since: datetime | None = None
 
-    def test(self, dialect: Dialect) -> str:
+    def condition(self, dialect: Dialect) -> str:
         return f"loaded_at > {dialect.literal(self.since)}" if self.since else "TRUE"
 
-    def exceptions(self, dialect: Dialect) -> str:
+    def select_counterexample(self, dialect: Dialect) -> str:
         """Selects a row if that is not so."""
+        condition = self.condition(dialect)
         later = (
-            f"SELECT 1 AS one FROM {satellite.table(dialect)} AS s WHERE NOT _first AND {self.test(dialect)}"
+            f"SELECT 1 AS one FROM {satellite.table(dialect)} AS s WHERE NOT _first AND {condition}"
             for satellite in satellites(self.source)
         )
         return f"SELECT one FROM ({union(later)}) AS later LIMIT 1"
@@ -57,8 +58,8 @@ class Timeline:
         ]
         carried = ORIGIN if origin else ()
         if name in self.project.sources:
-            return self._of_source(shape.sources[0], values, carried)
-        return self._of_entity(name, values, carried)
+            return self._source_versions(shape.sources[0], values, carried)
+        return self._entity_versions(name, values, carried)
 
     def latest(self, name: str, columns: Sequence[str] | None = None) -> str:
         """One row per live key."""
@@ -70,27 +71,30 @@ class Timeline:
 
     def live(self, source: Source, values: Sequence[str], at: datetime | None = None) -> str:
         """The keys that a snapshot taken at `at` (default: after all else) would have to list."""
-        held = _holding(source, values)
-        states = [self._live(s, [c for c in values if c in s.values], at) for s in held]
-        if len(held) == 1:
+        needed = _find_satellites_with(source, values)
+        states = [self._select_live_rows(s, [c for c in values if c in s.values], at) for s in needed]
+        if len(needed) == 1:
             return states[0]
         joins = [f"JOIN ({state}) AS t{i} ON t{i}.hash_key = t0.hash_key" for i, state in enumerate(states)]
-        shown = [names(["hash_key", *held[0].key], "t0"), *_choose(held, values).values()]
+        shown = [
+            names(["hash_key", *needed[0].key], "t0"),
+            *_map_columns_to_satellites(needed, values).values(),
+        ]
         return f"SELECT {', '.join(shown)} FROM ({states[0]}) AS t0 {' '.join(joins[1:])}"
 
-    def _live(self, satellite: Satellite, values: Sequence[str], at: datetime | None) -> str:
+    def _select_live_rows(self, satellite: Satellite, values: Sequence[str], at: datetime | None) -> str:
         shown = names(["hash_key", *satellite.key, *values])
-        rows = self._rows(satellite)
+        rows = self._from(satellite)
         if at:
             time = self.dialect.literal(at)
             rows += f" AND inscribed_at <= {time} AND (inscribed_at < {time} OR _sequence <= 0)"
         if self.firsts:
             return f"SELECT {shown} {rows}"
         if self.keys:
-            return _last_live(self._unvoided(satellite, f"SELECT * {rows}"), shown)
+            return _select_last_if_live(self._exclude_voided(satellite, f"SELECT * {rows}"), shown)
         # Sorting is the cost, so a narrow pass first finds how far back each key's last word can lie.
-        later = f"{rows} AND NOT _first AND {STANDS}"
-        orderly = f"""
+        later = f"{rows} AND NOT _first AND {NOT_OVERRULED}"
+        in_order = f"""
             SELECT hash_key AS _key, max(inscribed_at) AS _last {later}
             GROUP BY hash_key HAVING min(CASE WHEN _in_order THEN 1 ELSE 0 END) = 1"""
         floors = f"""
@@ -101,19 +105,19 @@ class Timeline:
             SELECT r.* FROM (SELECT * {rows}) AS r JOIN ({floors}) AS f ON f._key = r.hash_key
             WHERE r.inscribed_at >= f._floor OR f._voided = 1"""
         return f"""
-            SELECT {shown} FROM ({_untouched(rows, STANDS)}) AS untouched
+            SELECT {shown} FROM ({_select_only_rows(rows, NOT_OVERRULED)}) AS untouched
             UNION ALL
             SELECT {shown} FROM (SELECT * {rows} AND NOT _first AND _state = 'live') AS r
-            JOIN ({orderly}) AS o ON o._key = r.hash_key AND o._last = r.inscribed_at
+            JOIN ({in_order}) AS o ON o._key = r.hash_key AND o._last = r.inscribed_at
             UNION ALL
-            {_last_live(self._unvoided(satellite, recent), shown)}"""
+            {_select_last_if_live(self._exclude_voided(satellite, recent), shown)}"""
 
-    def _unvoided(self, satellite: Satellite, rows: str) -> str:
+    def _exclude_voided(self, satellite: Satellite, rows: str) -> str:
         """Of a select, the statements that no later void row has taken back."""
         instant = equal([*satellite.identity, "inscribed_at", "_sequence"], "v", "r")
         return f"""
             SELECT r.* FROM ({rows}) AS r
-            LEFT JOIN (SELECT * {self._rows(satellite)} AND NOT _first AND NOT _in_order AND _state = 'void')
+            LEFT JOIN (SELECT * {self._from(satellite)} AND NOT _first AND NOT _in_order AND _state = 'void')
                 AS v ON {instant}
                 AND v.loaded_at > r.loaded_at
             WHERE r._state IN ('live', 'deleted') AND v.hash_key IS NULL"""
@@ -128,11 +132,11 @@ class Timeline:
         for source in shape.sources:
             key = alias_list(source.key_columns, shape.key)
             recent = "" if since is None else f" AND loaded_at > {self.dialect.literal(since)}"
-            for satellite in _holding(source, columns) if columns else satellites(source):
-                selects.append(f"SELECT hash_key, {key} {self._rows(satellite)}{recent}")
+            for satellite in _find_satellites_with(source, columns) if columns else satellites(source):
+                selects.append(f"SELECT hash_key, {key} {self._from(satellite)}{recent}")
         return union(selects)
 
-    def _rows(self, satellite: Satellite) -> str:
+    def _from(self, satellite: Satellite) -> str:
         clause = f"FROM {satellite.table(self.dialect)} AS s WHERE TRUE"
         if self.known_at:
             clause += f" AND loaded_at <= {self.dialect.literal(self.known_at)}"
@@ -141,48 +145,50 @@ class Timeline:
         if self.keys:
             clause += f" AND hash_key IN (SELECT hash_key FROM {self.keys})"
         if self.firsts:
-            clause += f" AND {self.firsts.test(self.dialect)}"
+            clause += f" AND {self.firsts.condition(self.dialect)}"
         return clause
 
-    def of_satellite(self, satellite: Satellite, values: Sequence[str], carried: Sequence[str] = ()) -> str:
+    def satellite_versions(
+        self, satellite: Satellite, values: Sequence[str], carried: Sequence[str] = ()
+    ) -> str:
         """One satellite's periods, by its `identity`."""
         key = [*satellite.identity, *satellite.key]
         shown = names([*key, *values, *carried])
-        rows = f"SELECT * {self._rows(satellite)}"
+        rows = f"SELECT * {self._from(satellite)}"
         opened = f"{shown}, inscribed_at AS inscribed_from, {self.dialect.null('timestamp')} AS inscribed_to"
         if self.firsts:
-            return f"SELECT {opened} {self._rows(satellite)}"
+            return f"SELECT {opened} {self._from(satellite)}"
         if not self.keys:  # a few keys are cheaper to sort than to look for twice
-            rows += f" AND hash_key IN (SELECT hash_key {self._rows(satellite)} AND NOT _first)"
+            rows += f" AND hash_key IN (SELECT hash_key {self._from(satellite)} AND NOT _first)"
         states = f"""
             SELECT {shown}, inscribed_at, _state = 'live' AS _live
             FROM (
                 SELECT {shown}, inscribed_at, _state, row_number() OVER (
                     PARTITION BY {names(key)}, inscribed_at ORDER BY _sequence DESC, loaded_at DESC
                 ) AS _from_end
-                FROM ({self._unvoided(satellite, rows)}) AS unvoided
+                FROM ({self._exclude_voided(satellite, rows)}) AS unvoided
             ) AS ranked
             WHERE _from_end = 1"""
-        periods = merged(states, key, values, carried)
+        periods = merge_into_periods(states, key, values, carried)
         if self.keys:
             return periods
         return f"""
             SELECT {opened}
-            FROM ({_untouched(self._rows(satellite), "TRUE")}) AS untouched
+            FROM ({_select_only_rows(self._from(satellite), "TRUE")}) AS untouched
             UNION ALL
             {periods}"""
 
-    def _of_source(self, source: Source, values: Sequence[str], carried: Sequence[str]) -> str:
+    def _source_versions(self, source: Source, values: Sequence[str], carried: Sequence[str]) -> str:
         main = satellites(source)[0]
         key = ["hash_key", *main.key]
         if not main.by_part or self.part is not None:
-            return self._of_satellites(source, values, carried)
+            return self._join_satellites(source, values, carried)
         if "part" in source.key_columns:
             shown = names([*key, *values, *carried, "inscribed_from", "inscribed_to"])
-            return f"SELECT {shown} FROM ({self._of_satellites(source, values, carried)}) AS parts"
+            return f"SELECT {shown} FROM ({self._join_satellites(source, values, carried)}) AS parts"
         # A key is live while any part has it. Of several, the one that changed it last speaks.
         states = f"""
-            WITH parts AS ({self._of_satellites(source, [*source.value_columns, ERASED], carried)})
+            WITH parts AS ({self._join_satellites(source, [*source.value_columns, ERASED], carried)})
             SELECT {names([*key, *values, *carried])}, inscribed_at, _live
             FROM (
                 SELECT {", ".join([names(key, "b"), *(f"p.{quote(c)}" for c in [*values, *carried])])},
@@ -191,21 +197,27 @@ class Timeline:
                         PARTITION BY b.hash_key, b.inscribed_at
                         ORDER BY p.inscribed_from DESC, p._part{self.dialect.binary_collation} DESC
                     ) AS _rank
-                FROM ({boundaries(["parts"], key)}) AS b
+                FROM ({select_boundaries(["parts"], key)}) AS b
                 LEFT JOIN parts AS p ON p.hash_key = b.hash_key
                     AND {holds_at(self.dialect, "p", "b.inscribed_at")}
             ) AS ranked
             WHERE _rank = 1"""
-        return merged(states, key, values, carried)
+        return merge_into_periods(states, key, values, carried)
 
-    def _of_satellites(self, source: Source, values: Sequence[str], carried: Sequence[str]) -> str:
-        held = _holding(source, values)
-        selects = [self.of_satellite(s, [c for c in values if c in s.values], carried) for s in held]
-        if len(held) == 1:
+    def _join_satellites(self, source: Source, values: Sequence[str], carried: Sequence[str]) -> str:
+        needed = _find_satellites_with(source, values)
+        selects = [self.satellite_versions(s, [c for c in values if c in s.values], carried) for s in needed]
+        if len(needed) == 1:
             return selects[0]
-        return self.overlay(selects, held[0].identity, list(held[0].key), _choose(held, values), carried)
+        return self.overlay(
+            selects,
+            needed[0].identity,
+            list(needed[0].key),
+            _map_columns_to_satellites(needed, values),
+            carried,
+        )
 
-    def _of_entity(self, entity: str, values: Sequence[str], carried: Sequence[str]) -> str:
+    def _entity_versions(self, entity: str, values: Sequence[str], carried: Sequence[str]) -> str:
         shape = self.project.shapes[entity]
         selects, alias = [], {}
         for number, source in enumerate(shape.sources):
@@ -213,7 +225,7 @@ class Timeline:
             key = alias_list(source.key_columns, shape.key)
             rest = names([*own, *carried, "inscribed_from", "inscribed_to"])
             selects.append(
-                f"SELECT hash_key, {key}, {rest} FROM ({self._of_source(source, own, carried)}) AS v"
+                f"SELECT hash_key, {key}, {rest} FROM ({self._source_versions(source, own, carried)}) AS v"
             )
             alias[source.name] = f"t{number}"
         chosen = {}
@@ -246,12 +258,12 @@ class Timeline:
             WITH {", ".join(f"{t} AS ({select})" for t, select in zip(layers, selects, strict=True))}
             SELECT {", ".join(shown)}, b.inscribed_at,
                 ({" OR ".join(f"{t}.hash_key IS NOT NULL" for t in layers)}) AS _live
-            FROM ({boundaries(layers, [*identity, *key])}) AS b
+            FROM ({select_boundaries(layers, [*identity, *key])}) AS b
             {joins}"""
-        return merged(states, [*identity, *key], list(chosen), carried)
+        return merge_into_periods(states, [*identity, *key], list(chosen), carried)
 
 
-def select_standing_rows(rows: str, key: Sequence[str], columns: Sequence[str]) -> str:
+def select_effective_rows(rows: str, key: Sequence[str], columns: Sequence[str]) -> str:
     """Of a satellite's rows, the last one written at each instant of a key, unless that one is void."""
     shown = names(dict.fromkeys([*key, *columns, "inscribed_at", "_sequence", "_state"]))
     return f"""
@@ -261,12 +273,12 @@ def select_standing_rows(rows: str, key: Sequence[str], columns: Sequence[str]) 
                 PARTITION BY {names(key)}, inscribed_at, _sequence ORDER BY loaded_at DESC
             ) AS _age
             FROM {rows}
-            WHERE {STANDS}
+            WHERE {NOT_OVERRULED}
         ) AS written
         WHERE _age = 1 AND _state <> 'void'"""
 
 
-def _last_live(statements: str, shown: str) -> str:
+def _select_last_if_live(statements: str, shown: str) -> str:
     return f"""
         SELECT {shown}
         FROM (
@@ -278,18 +290,18 @@ def _last_live(statements: str, shown: str) -> str:
         WHERE _from_end = 1 AND _state = 'live'"""
 
 
-def _untouched(rows: str, counted: str) -> str:
+def _select_only_rows(rows: str, condition: str) -> str:
     """The rows that are their key's only one."""
     return anti_join(
-        f"(SELECT * {rows} AND _first)", f"(SELECT hash_key {rows} AND NOT _first AND {counted})"
+        f"(SELECT * {rows} AND _first)", f"(SELECT hash_key {rows} AND NOT _first AND {condition})"
     )
 
 
-def _choose(held: Sequence[Satellite], values: Sequence[str]) -> dict[str, str]:
-    return {c: next(f"t{i}.{quote(c)}" for i, s in enumerate(held) if c in s.values) for c in values}
+def _map_columns_to_satellites(needed: Sequence[Satellite], values: Sequence[str]) -> dict[str, str]:
+    return {c: next(f"t{i}.{quote(c)}" for i, s in enumerate(needed) if c in s.values) for c in values}
 
 
-def _holding(source: Source, columns: Sequence[str]) -> list[Satellite]:
+def _find_satellites_with(source: Source, columns: Sequence[str]) -> list[Satellite]:
     """Every satellite knows when its key was live, so only those with a wanted column are read."""
     every = satellites(source)
     return [s for s in every if s.values.keys() & set(columns)] or every[:1]

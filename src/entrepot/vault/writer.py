@@ -19,7 +19,7 @@ from entrepot.vault.incoming import IncomingRows
 from entrepot.vault.layout import TRACKING_COLUMNS, Satellite, satellites
 from entrepot.vault.statements import INSTANT, Statements
 
-Place = Literal["first", "last", "anywhere"]  # of new rows, among those of their key
+Position = Literal["first", "last", "anywhere"]  # of new rows, among those of their key
 
 
 class VaultWriter:
@@ -33,55 +33,61 @@ class VaultWriter:
     def withdraw(self) -> None:
         """An undo: a load that makes no statement of its own."""
         self.ledger.add_load(self.load)
-        self._restate(None, self._released(None))
+        self._restate(None, self._find_released_instants(None))
 
     def write(self, diff: Diff) -> None:
         load, incoming = self.load, diff.incoming
-        altered, known = diff.changed_rows, diff.known
+        changed, known = diff.changed_rows, diff.known_keys
         self.ledger.add_load(load)
-        self._note_silence(diff)
+        self._track_quarantined_keys(diff)
         if diff.is_all_new:
             for satellite in self.satellites:
                 self._insert_all(satellite, incoming)
             return
-        released = self._released(incoming.rows) if load.withdraws else None
+        released = self._find_released_instants(incoming.rows) if load.withdraws else None
         # What a snapshot merely repeats needs no note: the list of snapshots tells that it was stated.
-        stated = altered if load.covers and diff.newest else incoming.rows
+        stated = changed if load.covers and diff.last_inscribed_at else incoming.rows
         if stated is None:
             self._restate(None, released)
             return
 
-        in_order = diff.newest is None or diff.newest < incoming.earliest
+        in_order = diff.last_inscribed_at is None or diff.last_inscribed_at < incoming.earliest
         appending = incoming.one_per_key and in_order and not released
-        rest: str | None = stated
+        remaining: str | None = stated
         if incoming.one_per_key and not diff.has_later_snapshot:
-            first = diff.new_key_rows(stated)
+            first = diff.select_new_key_rows(stated)
             for satellite in self.satellites:
-                self._insert(satellite, self._as_stated(first), "first")
-            left = f"SELECT * FROM {stated} WHERE _deleted"
-            left += f" OR hash_key IN (SELECT hash_key FROM {known})" if known else ""
-            rest = f"({left})" if appending else self.engine.temp_table_or_none("rest", left)
+                self._insert(satellite, self._add_load_and_state(first), "first")
+            select_remaining = f"SELECT * FROM {stated} WHERE _deleted"
+            select_remaining += f" OR hash_key IN (SELECT hash_key FROM {known})" if known else ""
+            remaining = (
+                f"({select_remaining})"
+                if appending
+                else self.engine.temp_table_or_none("rest", select_remaining)
+            )
 
         if not appending:
-            self._restate(rest and self._may_differ(rest, diff, released), released)
-        elif altered and known:
-            differing = f"SELECT * FROM {altered} WHERE hash_key IN (SELECT hash_key FROM {known})"
+            self._restate(remaining and self._exclude_unchanged_keys(remaining, diff, released), released)
+        elif changed and known:
+            differing = f"SELECT * FROM {changed} WHERE hash_key IN (SELECT hash_key FROM {known})"
             for number, satellite in enumerate(self.satellites):
-                self._insert(satellite, self._as_stated(f"{differing} AND _in_{number}"), "last")
-        if rest and not load.covers:
+                self._insert(satellite, self._add_load_and_state(f"{differing} AND _in_{number}"), "last")
+        if remaining and not load.covers:
             written = self.statements.rows(self.satellites[0])
             written = f"(SELECT * FROM {written} AS s WHERE _load = {load.load})"
-            self._track(anti_join(rest, written, INSTANT), stated=True)
+            self._track(anti_join(remaining, written, INSTANT), stated=True)
 
-    def _may_differ(self, rest: str, diff: Diff, released: str | None) -> str:
+    def _exclude_unchanged_keys(self, rows: str, diff: Diff, released: str | None) -> str:
         """Leave out the keys whose statements all agree with the satellites, and so need only tracking."""
-        if self.load.covers or not diff.known or self.source.sequence or self.source.is_log:
-            return rest  # the comparison does not look within an instant
-        unsettled = union(f"SELECT hash_key FROM {keys}" for keys in (diff.changed_rows, released) if keys)
-        settled = anti_join(diff.known, f"({unsettled})") if unsettled else f"SELECT * FROM {diff.known}"
-        return self.engine.temp_table("differing", anti_join(rest, f"({settled})"))
+        if self.load.covers or not diff.known_keys or self.source.sequence or self.source.is_log:
+            return rows  # the comparison does not look within an instant
+        affected = union(f"SELECT hash_key FROM {keys}" for keys in (diff.changed_rows, released) if keys)
+        unchanged = (
+            anti_join(diff.known_keys, f"({affected})") if affected else f"SELECT * FROM {diff.known_keys}"
+        )
+        return self.engine.temp_table("differing", anti_join(rows, f"({unchanged})"))
 
-    def _note_silence(self, diff: Diff) -> None:
+    def _track_quarantined_keys(self, diff: Diff) -> None:
         """The key of a quarantined row keeps what was said of it before."""
         incoming = diff.incoming
         if self.load.covers and incoming.quarantined_keys:
@@ -93,18 +99,18 @@ class VaultWriter:
                 stated=False,
             )
         elif self.load.withdraws and incoming.quarantined_keys and self.source.delivery == "partition":
-            spared = (
+            is_quarantined = (
                 "TRUE"
                 if incoming.keyless
                 else f"hash_key IN (SELECT hash_key FROM {incoming.quarantined_keys})"
             )
-            earlier = self.statements.noted(f"_load = {self.load.withdraws} AND {spared}")
+            earlier = self.statements.select_recorded(f"_load = {self.load.withdraws} AND {is_quarantined}")
             line = self.engine.dialect.null("integer")
             self._track(
                 f"SELECT DISTINCT {names(INSTANT)}, {line} AS _line FROM ({earlier}) AS n", stated=True
             )
 
-    def _released(self, incoming: str | None) -> str | None:
+    def _find_released_instants(self, incoming: str | None) -> str | None:
         """The instants that a withdrawn or restored load stated and that the batch does not, if any."""
         others = self.ledger.loads(load=(self.load.withdraws, self.load.restores))
         instants = []
@@ -114,8 +120,8 @@ class VaultWriter:
                 rows = (self.statements.rows(satellite) for satellite in self.satellites)
                 instants += [f"SELECT {names(INSTANT)} FROM {r} AS s WHERE {where}" for r in rows]
             else:
-                noted = self.statements.noted(f"_load = {other.load}")
-                instants.append(f"SELECT {names(INSTANT)} FROM ({noted}) AS n")
+                recorded = self.statements.select_recorded(f"_load = {other.load}")
+                instants.append(f"SELECT {names(INSTANT)} FROM ({recorded}) AS n")
         select = f"SELECT DISTINCT {names(INSTANT)} FROM ({union(instants)}) AS i"
         if incoming:
             select = anti_join(f"({select})", incoming, INSTANT)
@@ -124,64 +130,81 @@ class VaultWriter:
     def _restate(self, incoming: str | None, released: str | None) -> None:
         if not incoming and not released:
             return
-        main, work = self.satellites[0], self.engine.temp_table
+        main, temp_table = self.satellites[0], self.engine.temp_table
         key = names(["hash_key", *main.key])
         if not incoming:
             values = {**main.key, **{c: kind for s in self.satellites for c, kind in s.values.items()}}
             shape = {**TRACKING_COLUMNS, "_deleted": "boolean", **values}
-            incoming = work("no_claims", self.engine.dialect.empty_select(shape))
-        named = [f"SELECT {key} FROM {incoming}"]
+            incoming = temp_table("no_claims", self.engine.dialect.empty_select(shape))
+        key_selects = [f"SELECT {key} FROM {incoming}"]
         if released:
-            named.append(f"SELECT {key} FROM {self.statements.rows(main, released)} AS s")
-        keys = work("keys", f"SELECT DISTINCT {key} FROM ({union(named)}) AS named")
+            key_selects.append(f"SELECT {key} FROM {self.statements.rows(main, released)} AS s")
+        keys = temp_table("keys", f"SELECT DISTINCT {key} FROM ({union(key_selects)}) AS named")
         instants = union(f"SELECT inscribed_at FROM {table}" for table in (incoming, released) if table)
         earliest, latest = self.engine.rows(
             f"SELECT min(inscribed_at), max(inscribed_at) FROM ({instants}) AS i"
         )[0]
         if earliest is None:
             return
-        winners = work("winners", self.statements.winners(keys, self._snapshots(earliest, latest)))
-        points = work(
+        winners = temp_table(
+            "winners", self.statements.select_winners(keys, self._find_snapshots(earliest, latest))
+        )
+        points = temp_table(
             "points",
-            restatement.points(incoming, released or incoming, winners, self.load.load, self.load.batch or 0),
+            restatement.select_points(
+                incoming, released or incoming, winners, self.load.load, self.load.batch or 0
+            ),
         )
         for satellite in self.satellites:
-            rows = restatement.rows(self.statements, satellite, points, incoming, keys, recall=bool(released))
+            rows = restatement.select_rows_to_insert(
+                self.statements, satellite, points, incoming, keys, recall=bool(released)
+            )
             keyed = (
                 f"SELECT r.*, {names(main.key, 'k')} FROM ({rows}) AS r JOIN {keys} AS k "
                 "ON k.hash_key = r.hash_key"
             )
             self._insert(satellite, keyed, "anywhere")
 
-    def _snapshots(self, earliest: datetime, latest: datetime) -> list[int]:
+    def _find_snapshots(self, earliest: datetime, latest: datetime) -> list[int]:
         """The standing snapshots from `earliest` until one after `latest` that speaks of every key."""
-        found = self.engine.rows(self.statements.snapshots(f"l.covers >= {self.literal(earliest)}"))
-        end = min((at for _, at, whole in found if whole and at > latest), default=None)
+        found = self.engine.rows(self.statements.select_snapshots(f"l.covers >= {self.literal(earliest)}"))
+        end = min((at for _, at, covers_all_keys in found if covers_all_keys and at > latest), default=None)
         return [load for load, at, _ in found if end is None or at <= end]
 
-    def _as_stated(self, rows: str) -> str:
+    def _add_load_and_state(self, rows: str) -> str:
         return f"""
             SELECT *, {self.load.load} AS _load, CASE WHEN _deleted THEN 'deleted' ELSE 'live' END AS _state
             FROM ({rows}) AS stated"""
 
     def _insert_all(self, satellite: Satellite, incoming: IncomingRows) -> None:
         if not incoming.is_large:
-            self._insert(satellite, self._as_stated(f"SELECT * FROM {incoming.rows}"), "first")
+            self._insert(satellite, self._add_load_and_state(f"SELECT * FROM {incoming.rows}"), "first")
         else:  # straight from the embedded DuckDB
-            select = self._stamped(LOCAL, satellite, self._as_stated(incoming.typed), "first")
+            select = self._select_satellite_columns(
+                LOCAL, satellite, self._add_load_and_state(incoming.typed), "first"
+            )
             self.engine.upload_into(
                 satellite.table(self.engine.dialect), list(satellite.columns), select, index_later=True
             )
 
-    def _insert(self, satellite: Satellite, rows: str, place: Place) -> None:
-        select = self._stamped(self.engine.dialect, satellite, rows, place)
+    def _insert(self, satellite: Satellite, rows: str, position: Position) -> None:
+        select = self._select_satellite_columns(self.engine.dialect, satellite, rows, position)
         self.engine.append(satellite.table(self.engine.dialect), list(satellite.columns), select)
 
-    def _stamped(self, dialect: Dialect, satellite: Satellite, rows: str, place: Place) -> str:
-        stamp = {"loaded_at": self.load.loaded_at, "record_source": self.source.name, "_part": self.load.part}
-        stamp |= {"_first": place == "first", "_in_order": place != "anywhere"}
-        shown = (f"{dialect.literal(stamp[c])} AS {c}" if c in stamp else quote(c) for c in satellite.columns)
-        return f"SELECT {', '.join(shown)} FROM ({rows}) AS new_rows"
+    def _select_satellite_columns(
+        self, dialect: Dialect, satellite: Satellite, rows: str, position: Position
+    ) -> str:
+        constants = {
+            "loaded_at": self.load.loaded_at,
+            "record_source": self.source.name,
+            "_part": self.load.part,
+        }
+        constants |= {"_first": position == "first", "_in_order": position != "anywhere"}
+        columns = (
+            f"{dialect.literal(constants[c])} AS {c}" if c in constants else quote(c)
+            for c in satellite.columns
+        )
+        return f"SELECT {', '.join(columns)} FROM ({rows}) AS new_rows"
 
     def _track(self, instants: str, *, stated: bool) -> None:
         select = (

@@ -11,7 +11,7 @@ from entrepot.sql import differ, equal, names, union
 from entrepot.vault.diff import Diff
 from entrepot.vault.layout import satellites
 from entrepot.vault.statements import INSTANT, Statements
-from entrepot.vault.timeline import select_standing_rows
+from entrepot.vault.timeline import select_effective_rows
 
 
 def find_dependent_batches(session: Session, cause: Load) -> set[int]:
@@ -23,10 +23,12 @@ def find_dependent_batches(session: Session, cause: Load) -> set[int]:
         after = f"_sequence > {int(place)}" if place else f"inscribed_at > {at}"
         select = f"""
             SELECT _load, CASE WHEN {after} AND inscribed_at > {at} THEN 0 ELSE 1 END AS _misplaced
-            FROM ({statements.noted(f"({after} OR inscribed_at >= {at})")}) AS n"""
+            FROM ({statements.select_recorded(f"({after} OR inscribed_at >= {at})")}) AS n"""
     else:
-        own = engine.temp_table("cause", statements.noted(f"_load = {cause.load}"))
-        others = statements.noted(f"_load <> {cause.load} AND hash_key IN (SELECT hash_key FROM {own})")
+        own = engine.temp_table("cause", statements.select_recorded(f"_load = {cause.load}"))
+        others = statements.select_recorded(
+            f"_load <> {cause.load} AND hash_key IN (SELECT hash_key FROM {own})"
+        )
         later = engine.temp_table(
             "later",
             f"""SELECT n._load, n._sequence,
@@ -40,7 +42,8 @@ def find_dependent_batches(session: Session, cause: Load) -> set[int]:
         select = f"SELECT _load, _misplaced FROM {later}"
         if statements.source.is_debezium:  # a row that had another key follows that key's deletion
             places = union(f"SELECT _sequence + 1 FROM {t} WHERE _sequence % 4 = 1" for t in (own, later))
-            select += f" UNION ALL SELECT _load, 0 FROM ({statements.noted(f'_sequence IN ({places})')}) AS n"
+            at_places = statements.select_recorded(f"_sequence IN ({places})")
+            select += f" UNION ALL SELECT _load, 0 FROM ({at_places}) AS n"
     found = engine.rows(f"""
         SELECT l.batch, max(f._misplaced) FROM ({select}) AS f
         JOIN {statements.loads} AS l ON l."load" = f._load
@@ -54,17 +57,20 @@ def find_dependent_batches(session: Session, cause: Load) -> set[int]:
 def would_change_history(diff: Diff, batch: Batch) -> bool:
     """True if a reloaded row has moved in time, or differs from what the satellites hold at its instant."""
     statements, rows, withdrawn = diff.statements, diff.incoming.rows, diff.load.withdraws
+    previous = statements.select_recorded(f"_load = {withdrawn}")
     in_time = "PARTITION BY hash_key ORDER BY inscribed_at, _sequence"
     selects = [
         f"""SELECT 1 AS _found FROM {rows} AS c WHERE NOT EXISTS (
-            SELECT 1 FROM ({statements.noted(f"_load = {withdrawn}")}) AS n WHERE {equal(INSTANT, "n", "c")}
+            SELECT 1 FROM ({previous}) AS n WHERE {equal(INSTANT, "n", "c")}
         )"""
     ]
     later = f'SELECT "load" FROM {statements.loads} AS l WHERE stands AND batch > {batch.batch}'
-    overruling = statements.noted(f"hash_key IN (SELECT hash_key FROM {rows}) AND _load IN ({later})")
+    overruling = statements.select_recorded(
+        f"hash_key IN (SELECT hash_key FROM {rows}) AND _load IN ({later})"
+    )
     for satellite in satellites(statements.source):
         values = list(satellite.values)
-        standing = select_standing_rows(f"{statements.rows(satellite, rows)} AS s", ["hash_key"], values)
+        standing = select_effective_rows(f"{statements.rows(satellite, rows)} AS s", ["hash_key"], values)
         believed = f"SELECT *, row_number() OVER ({in_time}) AS _number FROM ({standing}) AS standing"
         selects.append(f"""
             SELECT 1 FROM (

@@ -15,7 +15,7 @@ _IN_LOG_ORDER = "PARTITION BY hash_key, since ORDER BY _sequence"
 
 def fetch_stated_instants(session: Session, statements: Statements, loads: str, name: str, where: str) -> str:
     """Return a local table of the instants that these loads stated."""
-    noted = statements.noted(f'{where} AND _load IN (SELECT "load" FROM {loads} AS l)')
+    noted = statements.select_recorded(f'{where} AND _load IN (SELECT "load" FROM {loads} AS l)')
     return session.engine.download(name, f"SELECT {names(INSTANT)} FROM ({noted}) AS noted")
 
 

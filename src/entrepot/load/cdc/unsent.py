@@ -18,7 +18,7 @@ from entrepot.staging.headers import match_headers
 from entrepot.staging.staged import Staged
 from entrepot.vault.layout import ERASED, satellites
 from entrepot.vault.statements import INSTANT, Statements
-from entrepot.vault.timeline import select_standing_rows
+from entrepot.vault.timeline import select_effective_rows
 from entrepot.words import count
 
 _DOUBLINGS = 40  # rounds; each doubles how far back an origin is traced
@@ -191,7 +191,7 @@ class PriorVersions:
         shown, joins = [*columns, ERASED], list[str]()
         for number, satellite in enumerate(satellites(self.source)):
             if values := [column for column in shown if column in satellite.values]:
-                standing = select_standing_rows(
+                standing = select_effective_rows(
                     f"{self.statements.rows(satellite, asked)} AS s", ["hash_key"], values
                 )
                 found = engine.download(f"believed_{number}", _select_values_at(asked, standing, values))

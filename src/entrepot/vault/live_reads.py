@@ -26,56 +26,64 @@ class LiveRead:
 
     def adjust(self, incoming: IncomingRows) -> None:
         """Make the batch's incoming what is to be stated."""
-        newest, last_batch = self.engine.rows(
+        last_inscribed_at, last_batch = self.engine.rows(
             f'SELECT max("until"), max(batch) FROM {self._statements.loads} AS l WHERE stands'
         )[0]
-        overtaken = (last_batch or 0) > self.batch.batch
+        has_later_batch = (last_batch or 0) > self.batch.batch
         if self.batch.kind == "snapshot":
-            self._of_snapshot(incoming, overtaken)
+            self._adjust_snapshot(incoming, has_later_batch)
             return
-        first, last = incoming.span()
-        doubtful = first and last and (last > self.batch.delivered_at or (newest and first <= newest))
-        if overtaken or doubtful:
-            incoming.alter(self._retimed(incoming.rows))
+        first, last = incoming.find_time_range()
+        has_suspect_times = (
+            first
+            and last
+            and (last > self.batch.delivered_at or (last_inscribed_at and first <= last_inscribed_at))
+        )
+        if has_later_batch or has_suspect_times:
+            incoming.replace_rows(self._select_retimed_rows(incoming.rows))
 
     @property
     def _statements(self) -> Statements:
         return Statements(self.engine.dialect, self.project.sources[self.batch.source], "")
 
-    def _noted(self, where: str) -> str:
+    def _select_active_statements(self, where: str) -> str:
         """The instant and batch of each standing statement that left a row."""
         return f"""
             SELECT {names(INSTANT, "n")}, l.batch
-            FROM ({self._statements.noted(where)}) AS n
+            FROM ({self._statements.select_recorded(where)}) AS n
             JOIN {self._statements.loads} AS l ON l."load" = n._load
             WHERE l.stands"""
 
-    def _of_snapshot(self, incoming: IncomingRows, overtaken: bool) -> None:
+    def _adjust_snapshot(self, incoming: IncomingRows, has_later_batch: bool) -> None:
         """It lacks the rows marked as deleted. Approved late, it says nothing of keys read since."""
-        kept = "NOT _deleted" if self._statements.source.deleted else ""
-        if overtaken:
-            noted = self._noted(f"inscribed_at <= {self.engine.dialect.literal(self.batch.delivered_at)}")
-            since = f"SELECT DISTINCT hash_key FROM ({noted}) AS n WHERE batch > {self.batch.batch}"
+        condition = "NOT _deleted" if self._statements.source.deleted else ""
+        if has_later_batch:
+            recorded = self._select_active_statements(
+                f"inscribed_at <= {self.engine.dialect.literal(self.batch.delivered_at)}"
+            )
+            since = f"SELECT DISTINCT hash_key FROM ({recorded}) AS n WHERE batch > {self.batch.batch}"
             since = self.engine.temp_table("read_since", since)
-            kept = f"NOT _deleted AND NOT EXISTS (SELECT 1 FROM {since} AS s WHERE s.hash_key = r.hash_key)"
-            unspoken = union(
+            condition = (
+                f"NOT _deleted AND NOT EXISTS (SELECT 1 FROM {since} AS s WHERE s.hash_key = r.hash_key)"
+            )
+            skipped = union(
                 f"SELECT hash_key FROM {keys}" for keys in (since, incoming.quarantined_keys) if keys
             )
-            incoming.quarantined_keys = self.engine.temp_table("unspoken", unspoken)
-        if kept:
-            incoming.alter(f"SELECT * FROM {incoming.rows} AS r WHERE {kept}")
+            incoming.quarantined_keys = self.engine.temp_table("unspoken", skipped)
+        if condition:
+            incoming.replace_rows(f"SELECT * FROM {incoming.rows} AS r WHERE {condition}")
 
-    def _snapshots(self) -> list[tuple[int, datetime]]:
+    def _find_earlier_snapshots(self) -> list[tuple[int, datetime]]:
         """The earlier snapshots, back to the last one that speaks of every key."""
         found = []
-        earlier = self._statements.snapshots(f"l.batch < {self.batch.batch}")
-        for load, covers, whole in self.engine.rows(earlier):
+        earlier = self._statements.select_snapshots(f"l.batch < {self.batch.batch}")
+        for load, covers, covers_all_keys in self.engine.rows(earlier):
             found.append((load, covers))
-            if whole:
+            if covers_all_keys:
                 break
         return found
 
-    def _retimed(self, rows: str) -> str:
+    def _select_retimed_rows(self, rows: str) -> str:
         """Each key's last row is stated no earlier than what earlier batches said, and no later than what
         later ones did. At an equal instant the later batch wins, and a row that agrees adds no version."""
         dialect, source, number = self.engine.dialect, self._statements.source, self.batch.batch
@@ -86,24 +94,24 @@ class LiveRead:
                 SELECT 1 FROM {self._statements.tracking} AS t
                 WHERE NOT t._stated AND t._load = {load} AND t.hash_key = r.hash_key
             )"""
-            for load, covers in self._snapshots()
+            for load, covers in self._find_earlier_snapshots()
         ]
         # No row was inscribed after it was read. Stated so, it would hide every change until then.
-        ahead = "FALSE" if source.allow_future else f"r.inscribed_at > {read}"
+        in_future = "FALSE" if source.allow_future else f"r.inscribed_at > {read}"
         agrees = f"r._deleted = (b.hash_key IS NULL) AND NOT {differ(values, 'r', 'b')}"
         return f"""
-            WITH last_rows AS ({_last(rows, "hash_key")}),
-            noted AS ({self._noted(f"hash_key IN (SELECT hash_key FROM {rows})")}),
+            WITH last_rows AS ({_select_last_rows(rows, "hash_key")}),
+            noted AS ({self._select_active_statements(f"hash_key IN (SELECT hash_key FROM {rows})")}),
             earlier AS (
                 {union([f"SELECT {names(INSTANT)} FROM noted WHERE batch < {number}", *by_snapshots])}
             ),
             later AS (SELECT * FROM noted WHERE batch > {number}),
-            floors AS ({_last("earlier", "hash_key")}),
+            floors AS ({_select_last_rows("earlier", "hash_key")}),
             ceilings AS (
                 SELECT * FROM (
                     SELECT {names(INSTANT)},
                         row_number() OVER (PARTITION BY hash_key ORDER BY inscribed_at, _sequence) AS _rank
-                    FROM ({_last("later", "hash_key, batch")}) AS by_batch
+                    FROM ({_select_last_rows("later", "hash_key, batch")}) AS by_batch
                 ) AS ranked
                 WHERE _rank = 1
             ),
@@ -111,7 +119,7 @@ class LiveRead:
             judged AS (
                 SELECT {names(INSTANT, "r")}, f.inscribed_at AS _floor_at, f._sequence AS _floor_sequence,
                     CASE
-                        WHEN NOT ({ahead}) AND (f.hash_key IS NULL OR {_before("f", "r")}) THEN 'own'
+                        WHEN NOT ({in_future}) AND (f.hash_key IS NULL OR {_before("f", "r")}) THEN 'own'
                         WHEN f.hash_key IS NOT NULL AND (f.inscribed_at >= {read} OR ({agrees})) THEN 'floor'
                         ELSE 'read'
                     END AS _when
@@ -144,7 +152,7 @@ class LiveRead:
             WHERE r._line = p._line OR {_before("r", "p")}"""
 
 
-def _last(relation: str, group: str) -> str:
+def _select_last_rows(relation: str, group: str) -> str:
     """The row with the latest instant in each group."""
     return f"""
         SELECT * FROM (
