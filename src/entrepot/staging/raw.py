@@ -1,4 +1,4 @@
-"""A raw batch: one Parquet file, every column text, with each row's position in its delivery."""
+"""Raw files. Each holds one batch as Parquet: every column as text, and each row's line number."""
 
 from __future__ import annotations
 
@@ -27,17 +27,19 @@ _FOOTER = "entrepot"
 
 @dataclass(frozen=True)
 class RawFile:
+    """A raw file on disk, with the metadata from its footer."""
+
     path: Path
-    header: Mapping[str, str]  # each value column's name in the file, with its header as delivered
-    marks: tuple[str, ...]
+    header: Mapping[str, str]  # the header as delivered, by the column's name in the Parquet file
+    marks: tuple[str, ...]  # the columns that Entrepot added, whose names start with "_"
     rows: int
-    about: Mapping[str, Any]  # what is known of the delivery
-    key: bytes | None = field(default=None, repr=False)  # that it is encrypted with
+    about: Mapping[str, Any]  # facts about the delivery
+    key: bytes | None = field(default=None, repr=False)  # the encryption key, if it is encrypted
     tidy: frozenset[str] = frozenset()  # the columns that need no cleaning
 
     @classmethod
     def open(cls, path: Path, key: bytes | None = None) -> RawFile:
-        """`key` is used if the file is encrypted."""
+        """Read a raw file's footer. `key` is used only if the file is encrypted."""
         encrypted = False
         try:
             with path.open("rb") as file:
@@ -56,7 +58,7 @@ class RawFile:
         return cls(path, metadata["header"], marks, footer.num_rows, metadata["about"], key, tidy)
 
     def scan(self, local: DuckDBPyConnection) -> str:
-        """What to select from in the embedded DuckDB."""
+        """Return what to write after FROM to read the file in the embedded DuckDB."""
         if self.key is None:
             return f"read_parquet({path_literal(self.path)}, hive_partitioning = false)"
         # DuckDB's own reader fails on an encrypted column of several pages, so Arrow reads for it.
@@ -69,7 +71,7 @@ class RawFile:
         return name
 
     def chunks(self) -> Iterator[Rows]:
-        """The rows again, as `write_raw` takes them."""
+        """Yield the rows in the form that `write_raw` takes."""
         with pq.ParquetFile(self.path, decryption_properties=_build_decryption(self.key)) as file:
             empty = [pa.RecordBatch.from_pylist([], schema=file.schema_arrow)]
             for batch in file.iter_batches() if self.rows else empty:
@@ -83,7 +85,10 @@ def write_raw(
     about: Callable[[], Mapping[str, Any]] = dict,
     key: bytes | None = None,
 ) -> RawFile:
-    """Store the chunks durably, or leave nothing. `about` is asked once they have all been read."""
+    """Write the chunks to a raw file and sync it. On failure, leave no file.
+
+    `about` is called after the last chunk has been read.
+    """
     writer = _RawWriter(path, key)
     try:
         with ThreadPoolExecutor(1) as background:  # so that the next chunk is read meanwhile
@@ -116,7 +121,10 @@ def _build_decryption(key: bytes | None) -> Any:
 
 
 class _RawWriter:
-    """A Parquet file's columns are fixed, so a chunk with new ones starts another piece."""
+    """Writes a raw file through temporary pieces.
+
+    A Parquet file's columns are fixed, so a chunk with new columns starts another piece.
+    """
 
     def __init__(self, path: Path, key: bytes | None) -> None:
         self.path, self.key = path, key
@@ -144,7 +152,10 @@ class _RawWriter:
         self.rows += len(chunk.lines)
 
     def _choose_column_name(self, header: str) -> str:
-        """Headers may repeat, be empty or look like a mark; DuckDB's column names ignore case."""
+        """Return an unused column name for a header.
+
+        Headers may repeat, be empty or start with "_" like a mark, and DuckDB's column names ignore case.
+        """
         stem = "".join(c for c in header if c.isprintable()).strip().lstrip("_") or "unnamed"
         taken = {name.lower() for name in self.columns.values()}
         choices = (stem if n == 1 else f"{stem} ({n})" for n in count(1))
@@ -160,7 +171,7 @@ class _RawWriter:
             pa.schema([*texts, (LINE, pa.int64())]),
             compression="snappy",
             use_dictionary=False,
-            write_statistics=False,  # minima and maxima would be copies of values
+            write_statistics=False,  # minima and maxima would be extra copies of the values
             column_encoding={LINE: "DELTA_BINARY_PACKED"},
             encryption_properties=_build_encryption(self.key),
         )
@@ -181,6 +192,7 @@ class _RawWriter:
             os.fsync(written.fileno())
 
     def finish(self, about: Mapping[str, Any]) -> RawFile:
+        """Merge the pieces, write the footer, and move the file into place."""
         if len(self.pieces) != 1:
             self._start_piece()
             for piece in self.pieces[:-1]:

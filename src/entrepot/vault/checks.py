@@ -1,4 +1,4 @@
-"""What must hold of a vault. Each query gives the rows that offend."""
+"""The vault's invariants, as queries for `verify`. Each query returns the rows that violate one."""
 
 from entrepot.engines import Dialect
 from entrepot.project import Project, Source
@@ -6,10 +6,11 @@ from entrepot.sql import anti_join, names, union
 from entrepot.vault.layout import hub_name, satellites
 from entrepot.vault.statements import INSTANT, Statements
 
-Queries = dict[tuple[str, str], str]  # by check and relation
+Queries = dict[tuple[str, str], str]  # SQL, by the check's description and the relation that it checks
 
 
 def build_checks(dialect: Dialect, project: Project) -> Queries:
+    """Return the checks on every source's tables, and on the `history` and `latest` views."""
     queries: Queries = {}
     for source in project.sources.values():
         queries |= _build_source_checks(dialect, source)
@@ -50,7 +51,7 @@ def _build_source_checks(dialect: Dialect, source: Source) -> Queries:
         queries["every row has its hub row", f"vault.{satellite.name}"] = anti_join(
             satellite.table(dialect), hub
         )
-    # Snapshots that cover every key note only their changes. All other loads note each good row.
+    # After a source's first load, covering snapshots record only changes. Other loads record each good row.
     statements = Statements(dialect, source, "")
     recorded = union(
         [
@@ -71,6 +72,7 @@ def _build_source_checks(dialect: Dialect, source: Source) -> Queries:
 
 
 def select_differences(left: str, right: str) -> str:
+    """Return a SELECT with a row for each row that is in only one of two SELECTs, counting duplicates."""
     return union(
         f"SELECT 1 AS offends FROM (SELECT * FROM ({a}) AS a EXCEPT ALL SELECT * FROM ({b}) AS b) AS only_one"
         for a, b in ((left, right), (right, left))

@@ -1,4 +1,4 @@
-"""How a batch's statements differ from what the vault believes. Gates judge this, and loading reuses it."""
+"""The comparison of a batch with the vault. The gates check its counts, and the writer reuses its rows."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,12 +18,12 @@ from entrepot.vault.periods import holds_at
 from entrepot.vault.statements import Statements
 from entrepot.vault.timeline import Timeline
 
-_MAX_SAMPLED_KEYS = 20_000  # keys; past this, counting them all is no slower
+_MAX_SAMPLED_KEYS = 20_000  # for a larger sample, counting all keys is no slower
 
 
 @dataclass(frozen=True)
 class Counts:
-    """Of keys. One that a batch alters in several ways counts once."""
+    """The numbers of keys that a batch changes. A key that changes in several ways counts once."""
 
     new: int = 0
     changed: int = 0
@@ -31,7 +31,10 @@ class Counts:
 
 
 class Diff:
-    """Each result is worked out when first asked for, and must be asked for before the load is written."""
+    """The differences between a batch's incoming rows and the vault.
+
+    Each result is computed on first use, and must be read before the load is written.
+    """
 
     def __init__(self, engine: Engine, project: Project, load: Load, incoming: IncomingRows) -> None:
         self.engine, self.load, self.incoming = engine, load, incoming
@@ -45,11 +48,12 @@ class Diff:
         )[0]
 
     def timeline(self, keys: str | None = None) -> Timeline:
+        """Return a reader of this load's part of the vault, limited to `keys` if given."""
         return Timeline(self.engine.dialect, self.project, keys, part=self.load.part)
 
     @cached_property
     def known_keys(self) -> str | None:
-        """The keys to be written that the vault has heard of, or None if there is none."""
+        """A temporary table of the keys to write that the vault already has, or None if there are none."""
         if self.last_inscribed_at is None:
             return None
         if not self.load.covers:
@@ -66,7 +70,7 @@ class Diff:
 
     @cached_property
     def is_all_new(self) -> bool:
-        """Each row is the first that is heard of its key, and is all that the load has to write."""
+        """True if every row is the first of its key, and the load has nothing else to write."""
         incoming = self.incoming
         is_simple = (
             incoming.as_typed
@@ -83,15 +87,20 @@ class Diff:
 
     @property
     def has_later_snapshot(self) -> bool:
-        """A snapshot as late as the batch has spoken of every key, those that it lacks too."""
+        """True if a loaded snapshot is dated at or after this batch's earliest row.
+
+        A key that is missing from that snapshot was absent at that time. So even a key that the vault has
+        never seen needs a deletion row at the snapshot's time, and cannot simply be appended.
+        """
         return bool(self.last_snapshot_at and self.last_snapshot_at >= self.incoming.earliest)
 
     @cached_property
     def changed_rows(self) -> str | None:
-        """The statements that differ from what is believed at their instant, or None if there is none.
+        """A temporary table of the statements that differ from the vault at their time, or None if none do.
 
-        It has the columns of the incoming, `_change`, and for each satellite whether it differs, as
-        `_in_<n>`. Keys that the vault has never heard of are left out, unless the batch is a snapshot.
+        It has the columns of the incoming rows, `_change` ('new', 'changed' or 'deleted'), and a flag
+        `_in_<n>` that is true if the statement differs from satellite n. Keys that the vault has never seen
+        are left out, unless the batch is a covering snapshot.
         """
         if self.last_inscribed_at is None or not (self.load.covers or self.known_keys):
             return None
@@ -115,9 +124,10 @@ class Diff:
         return engine.temp_table_or_none("altered", select)
 
     def _compare_locally(self, stored: str) -> str | None:
-        """A select of the embedded DuckDB, or None if the rows are too wide for its `memory`.
+        """Compare a snapshot in the embedded DuckDB, and return a SELECT of the changes there.
 
-        Fetching what is believed costs about what sending the snapshot would, and spares the server the join.
+        Return None if the rows do not fit in its `memory`. Downloading the stored rows costs about as much as
+        uploading the snapshot, and saves the server the join.
         """
         engine, incoming = self.engine, self.incoming
         with suppress(OutOfMemoryException):
@@ -132,7 +142,7 @@ class Diff:
         return None
 
     def _has_most_keys(self) -> bool:
-        """A guess, from what the standing loads added and deleted."""
+        """True if the batch seems to hold over half the live keys, going by the active loads' counts."""
         live = self.engine.value(f"""
             SELECT sum("new" - deleted) FROM {self.engine.dialect.table("audit", "batches")}
             WHERE batch IN (SELECT batch FROM {self.statements.loads} AS l WHERE stands)""")
@@ -141,6 +151,7 @@ class Diff:
     def _select_snapshot_changes(
         self, dialect: Dialect, rows: str, stored: str, quarantined: str | None
     ) -> str:
+        """Return a SELECT of a snapshot's changes. A missing key is deleted, unless it is quarantined."""
         joined = f"{rows} AS c FULL JOIN {stored} AS b ON b.hash_key = c.hash_key"
         instant = f"{dialect.literal(self.load.covers)} AS inscribed_at, 0 AS _sequence"
         absent = "c.hash_key IS NULL"
@@ -149,7 +160,7 @@ class Diff:
         )
 
     def _select_changes(self, joined: str, instant: str, absent: str, condition: str) -> str:
-        """For a join of the incoming `c` and what is believed, `b`."""
+        """Return the SELECT for `changed_rows`, from a join of incoming rows `c` and stored rows `b`."""
         key = self.source.key_columns
         added_or_deleted = f"({absent}) <> (b.hash_key IS NULL)"
         flags = [
@@ -166,7 +177,7 @@ class Diff:
 
     @cached_property
     def dropped_keys(self) -> str | None:
-        """The keys of the withdrawn load that this batch no longer has."""
+        """A temporary table of the withdrawn load's keys that this batch lacks, or None if there are none."""
         if not self.load.withdraws or self.load.covers or self.incoming.keyless:
             return None
         before = self.statements.select_recorded(f"_load = {self.load.withdraws}")
@@ -183,7 +194,7 @@ class Diff:
         counts = {"new": 0, "changed": 0, "deleted": 0}
         if self.changed_rows:
             change, deleted = "_change", "_deleted"
-            if self.load.withdraws and not self.load.covers:  # a row that is now timed earlier is not new
+            if self.load.withdraws and not self.load.covers:  # a row moved to an earlier time is not new
                 withdrawn = self.statements.select_recorded(f"_load = {self.load.withdraws}")
                 replaced = f"SELECT hash_key FROM ({withdrawn}) AS n"
                 change = f"CASE WHEN hash_key IN ({replaced}) THEN 'changed' ELSE _change END"
@@ -216,12 +227,15 @@ class Diff:
         return Counts(**counts)
 
     def select_new_key_rows(self, rows: str) -> str:
-        """The live rows of keys that are not `known`."""
+        """Return a SELECT of the `rows` that are not deletions and whose key is not in `known_keys`."""
         live = f"SELECT * FROM {rows} AS r WHERE NOT _deleted"
         return anti_join(f"({live})", self.known_keys) if self.known_keys else live
 
     def count_live_keys(self, at: datetime, enough: int) -> int:
-        """Exact, unless it is `enough` or more: a small delivery must not pay for counting every key."""
+        """Count the keys that are live at `at`.
+
+        A result of `enough` or more may be too low: a small delivery should not pay for counting every key.
+        """
 
         def count(keys: str | None) -> int:
             live = self.timeline(keys).live(self.source, [], at)
@@ -245,7 +259,7 @@ class Diff:
         return int(self.engine.value(f"SELECT count(DISTINCT hash_key) FROM ({recorded}) AS noted"))
 
     def count_keys_in_other_loads(self) -> int:
-        """How many of the batch's keys another standing load has, the one that it replaces aside."""
+        """Count the batch's keys that are also in an active load other than the one that it replaces."""
         if not self.known_keys:
             return 0
         others = (
@@ -258,8 +272,10 @@ class Diff:
         return int(self.engine.value(f"SELECT count(DISTINCT hash_key) FROM ({recorded}) AS noted"))
 
     def select_sample(self, size: int) -> str:
-        """Up to `size` rows of each kind of change: `change`, then the stored columns. A changed row comes
-        after the row that it would replace, which is marked 'was'."""
+        """Return a SELECT of up to `size` rows of each kind of change: `_change`, then the stored columns.
+
+        A changed row comes after the row that it would replace, which is marked 'was'.
+        """
         columns = list(self.source.stored_columns)
         shown = ["hash_key", "inscribed_at", *columns]
         picks = []

@@ -1,4 +1,4 @@
-"""Which tables a source has in the vault, and their columns."""
+"""The names and columns of a source's tables in the vault."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,41 +9,43 @@ from entrepot.ledger import Ledger, state
 from entrepot.ledger.state import Layout
 from entrepot.project import Source
 
-ERASED = "_erased"  # a hidden value: the columns that erasure emptied, as ",a,b,"
+ERASED = "_erased"  # a hidden value column: it lists the columns that erasure emptied, as ",a,b,"
 
-# `_state` is 'live' or 'deleted' for a statement; 'void' takes back the row at its instant.
-# A statement that lost to a later batch on arrival is kept as 'overruled', or 'overruled_deletion'.
+# `_state` is 'live' or 'deleted' for a statement; 'void' cancels the earlier row at its instant.
+# If a later batch has already stated the same instant, it is 'overruled' or 'overruled_deletion'.
 NOT_OVERRULED = "_state IN ('live', 'deleted', 'void')"
 STATEMENT_COLUMNS = {
     "inscribed_at": "timestamp",
     "_sequence": "integer",
     "_load": "int32",  # the load that made the statement
-    "_line": "integer",  # its place in the delivery; null for an absence, or a row that a snapshot repeated
+    "_line": "integer",  # its line in the delivery; NULL for a missing key, or a row that a snapshot repeated
 }
 ROW_COLUMNS = {
     "loaded_at": "timestamp",
     "_state": "one of live deleted void overruled overruled_deletion",
     "_first": "boolean",  # the key had no row before. Keys with no other row need no sorting to be read.
-    "_in_order": "boolean",  # it is later than all rows before it. Nor do keys that have only such rows.
+    "_in_order": "boolean",  # later than the key's earlier rows. Keys with only such rows need no sorting.
 }
-# `_stated` is false for a key that a snapshot says nothing of, because its row was quarantined.
+# `_stated` is false if a snapshot makes no statement about the key, because its row was quarantined.
 TRACKING_COLUMNS = {"hash_key": "hash", **STATEMENT_COLUMNS, "_stated": "boolean"}
 
 
 @dataclass(frozen=True)
 class Satellite:
+    """A vault table with the history of some of a source's columns."""
+
     name: str
     source: str
     key: Mapping[str, str]  # names and types
     values: Mapping[str, str]
-    by_part: bool  # each {part} has a timeline of its own, as its snapshots speak only for it
+    by_part: bool  # each {part} has its own timeline, because a snapshot covers only its own part
 
     def table(self, dialect: Dialect) -> str:
         return dialect.table("vault", self.name)
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """The columns that tell one timeline from another."""
+        """The columns that identify one timeline."""
         return ("hash_key", "_part") if self.by_part else ("hash_key",)
 
     @property
@@ -53,7 +55,7 @@ class Satellite:
 
 
 def satellites(source: Source) -> list[Satellite]:
-    """The main satellite first: it has the columns that no other has."""
+    """Return a source's satellites. The first is the main one, with the columns that no other has."""
 
     def satellite(name: str, columns: list[str], **hidden: str) -> Satellite:
         key = {column: source.columns[column].type for column in source.key_columns}
@@ -70,7 +72,7 @@ def satellites(source: Source) -> list[Satellite]:
 
 
 def tracking_name(source: Source) -> str:
-    """Notes the statements that left no row in the main satellite."""
+    """Return the name of the table that records the statements with no row in the main satellite."""
     return f"track_{source.name}"
 
 
@@ -96,7 +98,7 @@ class StoredColumn(NamedTuple):
 
 
 def describe_layout(source: Source) -> Layout:
-    """Return all of a source's definition that decides what the vault stores, as the ledger notes it."""
+    """Return all of a source's definition that decides what the vault stores, as the ledger stores it."""
     return {
         "key": list(source.key_columns),
         "columns": {
@@ -119,6 +121,6 @@ def describe_layout(source: Source) -> Layout:
 def is_layout_current(ledger: Ledger, sources: Iterable[Source]) -> bool:
     """True if the vault's tables fit these sources.
 
-    An edit of the project file reaches them with the next run.
+    After an edit of the project file, it may be false until the next run migrates them.
     """
     return all(ledger.get(state.LAYOUT[source.name]) == describe_layout(source) for source in sources)

@@ -1,4 +1,8 @@
-"""Links. A reference is a value in its source's satellite, so links are views and cannot fall out of step."""
+"""SQL for the views of links and their effectivity satellites.
+
+A reference is stored as a value in its source's satellite. So a link can be a view, which is never out of
+date.
+"""
 
 from entrepot.engines import Dialect
 from entrepot.project import Project, Reference, Source
@@ -12,8 +16,10 @@ def link_name(source: Source, reference: Reference) -> str:
 
 
 def select_link(dialect: Dialect, project: Project, source: Source, reference: Reference) -> str:
-    """Every pair of child and parent that was ever stated.
-    `parent_hash_key` is null until the parent comes."""
+    """Return a SELECT of every pair of child and parent that was ever stated.
+
+    `parent_hash_key` is NULL until the parent is loaded.
+    """
     satellite = next(s for s in satellites(source) if set(reference.columns) <= {*s.key, *s.values})
     pair = names(dict.fromkeys(["hash_key", *source.key_columns, *reference.columns]), "c")
     parent = project.shapes[project.shapes[reference.target].sources[0].hub]
@@ -27,7 +33,10 @@ def select_link(dialect: Dialect, project: Project, source: Source, reference: R
 
 
 def select_effectivity(dialect: Dialect, project: Project, source: Source, reference: Reference) -> str:
-    """The periods in which each link held. `complete` is false while the parent has not come."""
+    """Return a SELECT of the periods in which each link held.
+
+    `complete` is false until the parent is loaded.
+    """
     timeline = Timeline(dialect, project)
     key = project.shapes[reference.target].key
     parents = select_known_keys(dialect, project, reference.target)
@@ -41,13 +50,13 @@ def select_effectivity(dialect: Dialect, project: Project, source: Source, refer
 
 
 def select_known_keys(dialect: Dialect, project: Project, name: str) -> str:
-    """`hash_key` and the key of all that ever existed, as known now."""
+    """Return a SELECT of `hash_key` and the key columns of every key that has a version in history."""
     key = names(["hash_key", *project.shapes[name].key])
     return f"SELECT DISTINCT {key} FROM ({Timeline(dialect, project).versions(name, [])}) AS v"
 
 
 def select_orphan_count(dialect: Dialect, project: Project, source: Source) -> str:
-    """Counts the live rows that have a parent still to come."""
+    """Return a SELECT that counts the live rows with a parent that has not been loaded yet."""
     orphans = [
         f"""
         SELECT c.hash_key FROM ({Timeline(dialect, project).latest(source.name, reference.columns)}) AS c
@@ -60,6 +69,7 @@ def select_orphan_count(dialect: Dialect, project: Project, source: Source) -> s
 
 
 def _join_on(reference: Reference, key: tuple[str, ...]) -> str:
+    """Return the condition that joins a child `c` to its parent `p`."""
     return " AND ".join(f"c.{quote(a)} = p.{quote(b)}" for a, b in zip(reference.columns, key, strict=True))
 
 

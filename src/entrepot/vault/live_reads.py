@@ -1,7 +1,8 @@
-"""A live read is newer than all that was read before it, and older than all that was read after it.
+"""Corrections that keep batches read directly from a source (live reads) in the order of reading.
 
-A row's own time does not always say so: a commit may come late, and a change may leave `updated_at` alone.
-What is worked out here depends only on the batch and on the vault before its load, so a replay agrees.
+A live read is newer than every read before it, and older than every read after it. The rows' own times do not
+always agree: a transaction may commit late, and a change may leave `updated_at` alone. The corrections depend
+only on the batch and on the vault before its load, so a replay gets the same result.
 """
 
 from dataclasses import dataclass
@@ -20,12 +21,14 @@ from entrepot.vault.timeline import Timeline
 
 @dataclass(frozen=True)
 class LiveRead:
+    """A batch that was read directly from its source, at its `delivered_at`."""
+
     engine: Engine
     project: Project
     batch: Batch
 
     def adjust(self, incoming: IncomingRows) -> None:
-        """Make the batch's incoming what is to be stated."""
+        """Change the incoming rows where they would contradict the order of the reads."""
         last_inscribed_at, last_batch = self.engine.rows(
             f'SELECT max("until"), max(batch) FROM {self._statements.loads} AS l WHERE stands'
         )[0]
@@ -47,7 +50,7 @@ class LiveRead:
         return Statements(self.engine.dialect, self.project.sources[self.batch.source], "")
 
     def _select_active_statements(self, where: str) -> str:
-        """The instant and batch of each standing statement that left a row."""
+        """Return a SELECT of the instant and batch of each recorded statement of an active load."""
         return f"""
             SELECT {names(INSTANT, "n")}, l.batch
             FROM ({self._statements.select_recorded(where)}) AS n
@@ -55,7 +58,11 @@ class LiveRead:
             WHERE l.stands"""
 
     def _adjust_snapshot(self, incoming: IncomingRows, has_later_batch: bool) -> None:
-        """It lacks the rows marked as deleted. Approved late, it says nothing of keys read since."""
+        """Remove the rows that are marked as deleted, so that their keys are absent from the snapshot.
+
+        A snapshot that is approved late must also make no statement about the keys that later batches have
+        read. Those are treated like quarantined keys.
+        """
         condition = "NOT _deleted" if self._statements.source.deleted else ""
         if has_later_batch:
             recorded = self._select_active_statements(
@@ -74,7 +81,7 @@ class LiveRead:
             incoming.replace_rows(f"SELECT * FROM {incoming.rows} AS r WHERE {condition}")
 
     def _find_earlier_snapshots(self) -> list[tuple[int, datetime]]:
-        """The earlier snapshots, back to the last one that speaks of every key."""
+        """Return the load and time of earlier snapshots, back to the last one that skipped no key."""
         found = []
         earlier = self._statements.select_snapshots(f"l.batch < {self.batch.batch}")
         for load, covers, covers_all_keys in self.engine.rows(earlier):
@@ -84,8 +91,12 @@ class LiveRead:
         return found
 
     def _select_retimed_rows(self, rows: str) -> str:
-        """Each key's last row is stated no earlier than what earlier batches said, and no later than what
-        later ones did. At an equal instant the later batch wins, and a row that agrees adds no version."""
+        """Return a SELECT of the rows, with each key's last row moved to a time that fits the other reads.
+
+        That time is no earlier than the key's last statement in earlier batches (the floor), and no later
+        than its last statement in any later batch (the ceiling). At an equal instant the later batch wins,
+        and a row with the same values adds no version.
+        """
         dialect, source, number = self.engine.dialect, self._statements.source, self.batch.batch
         read = dialect.literal(self.batch.delivered_at)
         values = [*source.value_columns, ERASED]
@@ -96,7 +107,7 @@ class LiveRead:
             )"""
             for load, covers in self._find_earlier_snapshots()
         ]
-        # No row was inscribed after it was read. Stated so, it would hide every change until then.
+        # A row cannot be inscribed after it was read. A future time would hide every change until then.
         in_future = "FALSE" if source.allow_future else f"r.inscribed_at > {read}"
         agrees = f"r._deleted = (b.hash_key IS NULL) AND NOT {differ(values, 'r', 'b')}"
         return f"""
@@ -153,7 +164,7 @@ class LiveRead:
 
 
 def _select_last_rows(relation: str, group: str) -> str:
-    """The row with the latest instant in each group."""
+    """Return a SELECT of the row with the latest instant in each group."""
     return f"""
         SELECT * FROM (
             SELECT s.*, row_number() OVER (
@@ -165,6 +176,7 @@ def _select_last_rows(relation: str, group: str) -> str:
 
 
 def _before(first: str, second: str) -> str:
+    """Return a condition that is true if the row aliased `first` is earlier than `second`."""
     return (
         f"({first}.inscribed_at < {second}.inscribed_at"
         f" OR ({first}.inscribed_at = {second}.inscribed_at AND {first}._sequence < {second}._sequence))"

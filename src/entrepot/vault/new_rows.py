@@ -8,9 +8,9 @@ from entrepot.ledger import Ledger, state
 
 @dataclass(frozen=True)
 class NewRows:
-    select: str  # of the embedded DuckDB: the stored columns, `inscribed_at` and `_erased`
+    select: str  # in the embedded DuckDB: the stored columns, `inscribed_at` and `_erased`
     size: int
-    since: datetime | None  # the source's load before this one
+    since: datetime | None  # the time of the source's previous load
     loaded_at: datetime
     generation: str | None  # of the source's vault
 

@@ -1,4 +1,4 @@
-"""SQL on timelines: rows of a key, each holding from `inscribed_from` until `inscribed_to`."""
+"""SQL for timelines: a key's rows, each valid from `inscribed_from` until `inscribed_to`."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -12,10 +12,10 @@ END_OF_TIME = datetime(9999, 12, 30, tzinfo=UTC)
 def merge_into_periods(
     states: str, key: Sequence[str], compared: Sequence[str], carried: Sequence[str] = ()
 ) -> str:
-    """Turn states into periods, merging neighbours that agree on `compared`.
+    """Return a SELECT that turns states into periods, merging consecutive states that agree on `compared`.
 
-    `states` selects one row per key and `inscribed_at`, with `_live`. A period shows the `carried` columns
-    of its first state.
+    `states` selects one row per key and `inscribed_at`, with a flag `_live`. A period takes the `carried`
+    columns from its first state.
     """
     window = f"OVER (PARTITION BY {names(key)} ORDER BY inscribed_at)"
     changes = [f"{quote(c)} IS DISTINCT FROM lag({quote(c)}) {window}" for c in ["_live", *compared]]
@@ -34,7 +34,7 @@ def merge_into_periods(
 
 
 def select_boundaries(timelines: Sequence[str], key: Sequence[str]) -> str:
-    """The key and `inscribed_at` of every start and end of a period, in the named relations."""
+    """Return a SELECT of the key and `inscribed_at` of every period's start and end in these relations."""
     return "\nUNION\n".join(
         f"SELECT {names(key)}, {edge} AS inscribed_at FROM {timeline} WHERE {edge} IS NOT NULL"
         for timeline in timelines
@@ -43,6 +43,9 @@ def select_boundaries(timelines: Sequence[str], key: Sequence[str]) -> str:
 
 
 def holds_at(dialect: Dialect, period: str, instant: str) -> str:
-    """A join condition. It has no OR, which would cost the join its hash table."""
+    """Return a join condition that is true if the row aliased `period` is valid at `instant`.
+
+    It avoids OR, which would prevent a hash join.
+    """
     end = f"coalesce({period}.inscribed_to, {dialect.literal(END_OF_TIME)})"
     return f"{period}.inscribed_from <= {instant} AND {instant} < {end}"

@@ -1,9 +1,11 @@
-"""The SQL that puts statements anywhere in a key's past, by inserting only.
+"""The SQL that places statements anywhere in a key's history, using only inserts.
 
-A satellite keeps no row for a statement that repeats the value before it. So changing what holds at one
-instant also changes what the satellite says at the key's next stated instant, unless that one is guarded
-with a row of its own. Every query here serves this rule: after a load, the satellite says at each stated
-instant what the batch received last said there, and has a standing row at no other instant.
+A satellite stores no row for a statement that repeats the previous value. Suppose that batches say A on 1
+March and A again on 5 March, so there is one row. If a late batch says B on 3 March, a guard row for A must
+be added on 5 March, or B would seem to last beyond it.
+
+Every query here serves one rule. After a load, the satellite gives at each stated instant the values of the
+last batch to state that instant, and has no effective row at any other instant.
 """
 
 from entrepot.sql import differ, equal, names, quote
@@ -15,11 +17,15 @@ _KEY_IN_TIME_ORDER = "PARTITION BY hash_key ORDER BY inscribed_at, _sequence"
 
 
 def select_points(incoming: str, released: str, winners: str, load: int, batch: int) -> str:
-    """The instants that need looking at, each with its `_role`.
+    """Return a SELECT of the instants that may need a new row, each with its `_role`.
 
-    'claim': the new batch states it and wins. 'overruled': it states it, but so did a batch received later.
-    'recall': a withdrawn load stated it, and another statement is left. 'void': none is left.
-    'guard': it is the next stated instant after any of these.
+    - 'claim': the new batch states this instant, and wins.
+    - 'overruled': the new batch states it, but so does a batch that was received later.
+    - 'recall': a withdrawn load stated it, and another statement remains.
+    - 'void': a withdrawn load stated it, and no statement remains.
+    - 'guard': the next stated instant after a 'claim', 'recall' or 'void'.
+
+    `released` has the instants of withdrawn or restored loads. `winners` is from `Statements.select_winners`.
     """
     at = names(INSTANT)
     return f"""
@@ -59,7 +65,10 @@ def select_points(incoming: str, released: str, winners: str, load: int, batch: 
 def select_rows_to_insert(
     statements: Statements, satellite: Satellite, points: str, incoming: str, keys: str, recall: bool
 ) -> str:
-    """The rows to insert into one satellite: the instant, `_load`, `_line`, `_state` and the values."""
+    """Return a SELECT of one satellite's new rows: the instant, `_load`, `_line`, `_state` and the values.
+
+    `points` holds the result of `select_points`. Pass `recall` if some of them may have that role.
+    """
     at, values = names(INSTANT), list(satellite.values)
     state_and_values = ["_state", *values]
     nulls = ", ".join(statements.dialect.null(kind) for kind in satellite.values.values())

@@ -1,4 +1,4 @@
-"""Making and dropping the vault's tables, and the views that users query."""
+"""The vault's tables, the views that users query, and the order in which to drop them."""
 
 from entrepot.engines import Dialect, Engine, Index
 from entrepot.engines.engine import Relations
@@ -8,10 +8,11 @@ from entrepot.vault import links
 from entrepot.vault.layout import TRACKING_COLUMNS, hub_name, satellites, tracking_name
 from entrepot.vault.timeline import Timeline
 
-ViewName = tuple[str, str]
+ViewName = tuple[str, str]  # schema and name
 
 
 def create_tables(engine: Engine, source: Source) -> None:
+    """Create a source's satellites and its tracking table."""
     by_key = Index(["hash_key"])
     indexes = [
         by_key,
@@ -33,7 +34,10 @@ def create_tables(engine: Engine, source: Source) -> None:
 
 
 def select_hub(dialect: Dialect, entity: Shape) -> str:
-    """Every key that was ever stated. Its satellites hold all that a hub does, so it is a view of them."""
+    """Return a SELECT of every key that was ever stated, with its first load.
+
+    The satellites hold everything that a hub needs, so the hub is a view of them.
+    """
     key, selects = names(["hash_key", *entity.key]), []
     for source in entity.sources:
         selects.append(f"""
@@ -55,11 +59,15 @@ def select_hub(dialect: Dialect, entity: Shape) -> str:
 
 
 def sort_for_dropping(relations: Relations) -> list[ViewName]:
-    """PostgreSQL drops nothing that a view reads: links read hubs, and all views read tables."""
+    """Return the relations in a safe order to drop them: other views, then hubs, then tables.
+
+    PostgreSQL refuses to drop what a view reads. Links read hubs, and all views read tables.
+    """
     return sorted(relations, key=lambda place: (relations[place] == "table", place[1].startswith("hub_")))
 
 
 def build_views(dialect: Dialect, project: Project) -> dict[ViewName, str]:
+    """Return the SELECT of each view in `latest`, `history` and `vault`, in the order of creation."""
     timeline, views = Timeline(dialect, project), {}
     for name, shape in project.shapes.items():
         columns = names(shape.columns)

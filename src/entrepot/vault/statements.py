@@ -1,4 +1,8 @@
-"""SQL that finds who stated what, and when. The satellites keep only changes, so this takes three tables."""
+"""SQL that finds which load made which statement.
+
+Satellites store only changes, so this takes three tables: the satellite, the tracking table and
+`audit.loads`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +17,7 @@ INSTANT = ("hash_key", "inscribed_at", "_sequence")
 
 @dataclass(frozen=True)
 class Statements:
-    """The statements about one source's keys; where parts have their own timelines, about one part's."""
+    """Builds SQL on one source's statements, or on one part's if each part has its own timeline."""
 
     dialect: Dialect
     source: Source
@@ -21,20 +25,23 @@ class Statements:
 
     @property
     def main(self) -> Satellite:
+        """The source's main satellite."""
         return satellites(self.source)[0]
 
     @property
     def tracking(self) -> str:
+        """The source's tracking table."""
         return tracking_table(self.dialect, self.source)
 
     @property
     def loads(self) -> str:
-        """The loads that speak of these keys."""
+        """A subquery of the loads of this source or part, active or not."""
         of_part = f" AND part = {self.dialect.literal(self.part)}" if self.main.by_part else ""
         source = self.dialect.literal(self.source.name)
         return f"(SELECT * FROM {self.dialect.table('audit', 'loads')} WHERE source = {source}{of_part})"
 
     def rows(self, satellite: Satellite, keys: str | None = None) -> str:
+        """Return a subquery of a satellite's rows in this part, limited to `keys` if given."""
         conditions = ["TRUE"]
         if satellite.by_part:
             conditions.append(f"_part = {self.dialect.literal(self.part)}")
@@ -43,7 +50,7 @@ class Statements:
         return f"(SELECT * FROM {satellite.table(self.dialect)} WHERE {' AND '.join(conditions)})"
 
     def select_recorded(self, where: str) -> str:
-        """The instant, `_load` and `_line` of statements with a row in the satellite or its tracking."""
+        """Return a SELECT of the instant, `_load` and `_line` of the matching recorded statements."""
         return f"""
             SELECT {names(INSTANT)}, _load, _line FROM {self.rows(self.main)} AS s
             WHERE _state <> 'void' AND {where}
@@ -51,12 +58,15 @@ class Statements:
             SELECT {names(INSTANT)}, _load, _line FROM {self.tracking} WHERE _stated AND {where}"""
 
     def select_known_keys(self, keys: str) -> str:
-        """Which of these keys anything was ever noted about."""
+        """Return a SELECT of those `keys` that have a recorded statement."""
         recorded = self.select_recorded(f"hash_key IN (SELECT hash_key FROM {keys})")
         return f"SELECT DISTINCT hash_key FROM ({recorded}) AS noted"
 
     def select_snapshots(self, where: str) -> str:
-        """The standing snapshots `l`, last first: the load, its time, and whether it speaks of every key."""
+        """Return a SELECT of the active covering snapshots that match `where`, latest first.
+
+        The columns are the load, its time, and whether it skipped no key. In `where`, the load is `l`.
+        """
         return f"""
             SELECT l."load", l.covers, t._load IS NULL
             FROM {self.loads} AS l
@@ -66,9 +76,10 @@ class Statements:
             ORDER BY l.covers DESC"""
 
     def select_winners(self, keys: str, snapshots: Sequence[int]) -> str:
-        """For each stated instant of these keys, the statement that counts: that of the batch received last.
+        """Return a SELECT of the winning statement at each instant of `keys`: that of the last batch.
 
-        A snapshot states every key without noting any, so the ones that can matter are given.
+        A covering snapshot states every key without recording them all, so the caller passes the load numbers
+        of the snapshots that can matter.
         """
         stated = [self.select_recorded(f"hash_key IN (SELECT hash_key FROM {keys})")]
         if snapshots:
@@ -92,9 +103,10 @@ class Statements:
             WHERE _rank = 1"""
 
     def select_original_values(self, satellite: Satellite, wanted: str) -> str:
-        """What was stated at each instant of `wanted` by its `_load`: the state and the values.
+        """Return a SELECT of the state and values that each `_load` in `wanted` stated at its instant.
 
-        That is what the satellite said there just after that load, unless the load was overruled on arrival.
+        They are what the satellite gave for that instant just after that load. If the statement was overruled
+        on arrival, they are in its 'overruled' row instead. Deletions give no row.
         """
         values = "".join(f", {quote(column)}" for column in satellite.values)
         return f"""

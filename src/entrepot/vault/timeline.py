@@ -1,4 +1,4 @@
-"""Reading the vault: the versions of a source or an entity, as known at any load."""
+"""SQL that reads the vault: the versions of a source or an entity, as known at any load."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,16 +15,17 @@ ORIGIN = ("_load", "_line")
 
 @dataclass(frozen=True)
 class FirstRows:
-    """The rows of a source that were loaded after `since`, where each is known to be its key's only one."""
+    """The rows of a source that were loaded after `since`, when each is the only row of its key."""
 
     source: Source
     since: datetime | None = None
 
     def condition(self, dialect: Dialect) -> str:
+        """Return the SQL condition that picks these rows."""
         return f"loaded_at > {dialect.literal(self.since)}" if self.since else "TRUE"
 
     def select_counterexample(self, dialect: Dialect) -> str:
-        """Selects a row if that is not so."""
+        """Return a SELECT that gives a row if any of these rows is not the first of its key."""
         condition = self.condition(dialect)
         later = (
             f"SELECT 1 AS one FROM {satellite.table(dialect)} AS s WHERE NOT _first AND {condition}"
@@ -35,22 +36,23 @@ class FirstRows:
 
 @dataclass(frozen=True)
 class Timeline:
-    """Builds selects. Each gives `hash_key`, the key, and the value columns asked for (default: all).
+    """Builds SELECTs of `hash_key`, the key columns, and the requested value columns (by default, all).
 
-    `layout.ERASED` can be asked for like a value column.
+    `layout.ERASED` can be requested like a value column.
     """
 
     dialect: Dialect
     project: Project
     keys: str | None = None  # a relation with a `hash_key` column: read only these keys
-    known_at: datetime | None = None  # default: now
-    part: str | None = None  # where each {part} has timelines of its own: read only those of this one
+    known_at: datetime | None = None  # ignore the loads after this time
+    part: str | None = None  # if each {part} has its own timelines, read only this part's
     firsts: FirstRows | None = None  # read only these rows
 
     def versions(self, name: str, columns: Sequence[str] | None = None, *, origin: bool = False) -> str:
-        """One row per version, with `inscribed_from` and `inscribed_to`, merged on the columns asked for.
+        """Return a SELECT of one row per version, with `inscribed_from` and `inscribed_to`.
 
-        With `origin`, also the `_load` and `_line` that each version came from.
+        Consecutive versions that agree on the requested columns are merged. With `origin`, each version also
+        has the `_load` and `_line` that it came from.
         """
         shape = self.project.shapes[name]
         values = [
@@ -62,7 +64,7 @@ class Timeline:
         return self._entity_versions(name, values, carried)
 
     def latest(self, name: str, columns: Sequence[str] | None = None) -> str:
-        """One row per live key."""
+        """Return a SELECT of the latest row of each live key."""
         shape = self.project.shapes[name]
         shown = dict.fromkeys(["hash_key", *shape.key, *(shape.values if columns is None else columns)])
         if name in self.project.sources and not satellites(shape.sources[0])[0].by_part:
@@ -70,7 +72,7 @@ class Timeline:
         return f"SELECT {names(shown)} FROM ({self.versions(name, columns)}) AS v WHERE inscribed_to IS NULL"
 
     def live(self, source: Source, values: Sequence[str], at: datetime | None = None) -> str:
-        """The keys that a snapshot taken at `at` (default: after all else) would have to list."""
+        """Return a SELECT of the rows that a snapshot at `at` (by default, after all else) would list."""
         needed = _find_satellites_with(source, values)
         states = [self._select_live_rows(s, [c for c in values if c in s.values], at) for s in needed]
         if len(needed) == 1:
@@ -92,7 +94,8 @@ class Timeline:
             return f"SELECT {shown} {rows}"
         if self.keys:
             return _select_last_if_live(self._exclude_voided(satellite, f"SELECT * {rows}"), shown)
-        # Sorting is the cost, so a narrow pass first finds how far back each key's last word can lie.
+        # Sorting is the main cost, so only keys with out-of-order rows are sorted. A first pass over a few
+        # columns finds the earliest time (the floor) at which such a key's last statement can be.
         later = f"{rows} AND NOT _first AND {NOT_OVERRULED}"
         in_order = f"""
             SELECT hash_key AS _key, max(inscribed_at) AS _last {later}
@@ -113,7 +116,7 @@ class Timeline:
             {_select_last_if_live(self._exclude_voided(satellite, recent), shown)}"""
 
     def _exclude_voided(self, satellite: Satellite, rows: str) -> str:
-        """Of a select, the statements that no later void row has taken back."""
+        """Return a SELECT of the statements in `rows` that no later void row has cancelled."""
         instant = equal([*satellite.identity, "inscribed_at", "_sequence"], "v", "r")
         return f"""
             SELECT r.* FROM ({rows}) AS r
@@ -123,9 +126,9 @@ class Timeline:
             WHERE r._state IN ('live', 'deleted') AND v.hash_key IS NULL"""
 
     def touched(self, name: str, since: datetime | None, columns: Sequence[str] = ()) -> str:
-        """`hash_key` and the key of every row loaded after `since`, with repeats.
+        """Return a SELECT of `hash_key` and the key of each row loaded after `since`, with duplicates.
 
-        Given `columns`, only of the satellites that their history is read from.
+        With `columns`, only the satellites that hold those columns are read.
         """
         shape = self.project.shapes[name]
         selects = []
@@ -137,6 +140,7 @@ class Timeline:
         return union(selects)
 
     def _from(self, satellite: Satellite) -> str:
+        """Return the FROM and WHERE clauses for a satellite. Callers may append `AND ...`."""
         clause = f"FROM {satellite.table(self.dialect)} AS s WHERE TRUE"
         if self.known_at:
             clause += f" AND loaded_at <= {self.dialect.literal(self.known_at)}"
@@ -151,7 +155,7 @@ class Timeline:
     def satellite_versions(
         self, satellite: Satellite, values: Sequence[str], carried: Sequence[str] = ()
     ) -> str:
-        """One satellite's periods, by its `identity`."""
+        """Return a SELECT of one satellite's versions, with a timeline for each value of its `identity`."""
         key = [*satellite.identity, *satellite.key]
         shown = names([*key, *values, *carried])
         rows = f"SELECT * {self._from(satellite)}"
@@ -186,7 +190,7 @@ class Timeline:
         if "part" in source.key_columns:
             shown = names([*key, *values, *carried, "inscribed_from", "inscribed_to"])
             return f"SELECT {shown} FROM ({self._join_satellites(source, values, carried)}) AS parts"
-        # A key is live while any part has it. Of several, the one that changed it last speaks.
+        # A key is live while any part has it. If several do, the one that changed it last wins.
         states = f"""
             WITH parts AS ({self._join_satellites(source, [*source.value_columns, ERASED], carried)})
             SELECT {names([*key, *values, *carried])}, inscribed_at, _live
@@ -218,6 +222,7 @@ class Timeline:
         )
 
     def _entity_versions(self, entity: str, values: Sequence[str], carried: Sequence[str]) -> str:
+        """Return a SELECT of an entity's versions. A value is the first non-NULL in order of precedence."""
         shape = self.project.shapes[entity]
         selects, alias = [], {}
         for number, source in enumerate(shape.sources):
@@ -244,7 +249,10 @@ class Timeline:
         chosen: dict[str, str],
         carried: Sequence[str] = (),
     ) -> str:
-        """Lay timelines over each other. `chosen` gives each value as an expression on t0, t1..."""
+        """Return a SELECT that combines several timelines of the same keys into one.
+
+        `chosen` gives each value column as an expression on the timelines, which are aliased t0, t1...
+        """
         layers = [f"t{number}" for number in range(len(selects))]
         shown = [names([*identity, *key], "b"), *(f"{sql} AS {quote(c)}" for c, sql in chosen.items())]
         for column in carried:  # from the layer that changed
@@ -264,7 +272,7 @@ class Timeline:
 
 
 def select_effective_rows(rows: str, key: Sequence[str], columns: Sequence[str]) -> str:
-    """Of a satellite's rows, the last one written at each instant of a key, unless that one is void."""
+    """Return a SELECT of the last satellite row written at each instant, unless that row is void."""
     shown = names(dict.fromkeys([*key, *columns, "inscribed_at", "_sequence", "_state"]))
     return f"""
         SELECT {shown}
@@ -279,6 +287,7 @@ def select_effective_rows(rows: str, key: Sequence[str], columns: Sequence[str])
 
 
 def _select_last_if_live(statements: str, shown: str) -> str:
+    """Return a SELECT of each key's last statement, unless that is a deletion."""
     return f"""
         SELECT {shown}
         FROM (
@@ -291,7 +300,7 @@ def _select_last_if_live(statements: str, shown: str) -> str:
 
 
 def _select_only_rows(rows: str, condition: str) -> str:
-    """The rows that are their key's only one."""
+    """Return a SELECT of the first rows of the keys that have no later row that meets `condition`."""
     return anti_join(
         f"(SELECT * {rows} AND _first)", f"(SELECT hash_key {rows} AND NOT _first AND {condition})"
     )
@@ -302,6 +311,9 @@ def _map_columns_to_satellites(needed: Sequence[Satellite], values: Sequence[str
 
 
 def _find_satellites_with(source: Source, columns: Sequence[str]) -> list[Satellite]:
-    """Every satellite knows when its key was live, so only those with a wanted column are read."""
+    """Return the satellites that hold any of `columns`, or the main one if none does.
+
+    Every satellite records when its key was live, so the others need not be read.
+    """
     every = satellites(source)
     return [s for s in every if s.values.keys() & set(columns)] or every[:1]

@@ -1,8 +1,8 @@
-"""Writing one load into the vault, by the cheapest route that is exact.
+"""The writer that inserts one load into the vault, by the cheapest of three exact routes.
 
-1. A key that nobody has spoken of gets its first row, with no diff.
-2. In a batch that comes after all others, the statements that differ are the rows to insert.
-3. Anything else (late, corrected, withdrawn, many changes to a key) goes through `restate`.
+1. A key that the vault has never seen gets its first row, with no comparison.
+2. If the batch is later than all others, the statements that differ are appended.
+3. Anything else (late, corrected, withdrawn, several changes to a key) goes through `restatement`.
 """
 
 from datetime import datetime
@@ -19,10 +19,12 @@ from entrepot.vault.incoming import IncomingRows
 from entrepot.vault.layout import TRACKING_COLUMNS, Satellite, satellites
 from entrepot.vault.statements import INSTANT, Statements
 
-Position = Literal["first", "last", "anywhere"]  # of new rows, among those of their key
+Position = Literal["first", "last", "anywhere"]  # where new rows fall among the rows of their key
 
 
 class VaultWriter:
+    """Writes one load to a source's satellites and tracking table, and adds it to the ledger."""
+
     def __init__(self, ledger: Ledger, project: Project, load: Load) -> None:
         self.ledger, self.engine, self.project, self.load = ledger, ledger.engine, project, load
         self.source = project.sources[load.source]
@@ -31,11 +33,12 @@ class VaultWriter:
         self.literal = self.engine.dialect.literal
 
     def withdraw(self) -> None:
-        """An undo: a load that makes no statement of its own."""
+        """Write an undo: a load that withdraws statements and makes none of its own."""
         self.ledger.add_load(self.load)
         self._restate(None, self._find_released_instants(None))
 
     def write(self, diff: Diff) -> None:
+        """Write the statements of a batch that has been compared with the vault."""
         load, incoming = self.load, diff.incoming
         changed, known = diff.changed_rows, diff.known_keys
         self.ledger.add_load(load)
@@ -45,7 +48,7 @@ class VaultWriter:
                 self._insert_all(satellite, incoming)
             return
         released = self._find_released_instants(incoming.rows) if load.withdraws else None
-        # What a snapshot merely repeats needs no note: the list of snapshots tells that it was stated.
+        # A covering snapshot need not record its unchanged rows: its load implies that they were stated.
         stated = changed if load.covers and diff.last_inscribed_at else incoming.rows
         if stated is None:
             self._restate(None, released)
@@ -78,9 +81,9 @@ class VaultWriter:
             self._track(anti_join(remaining, written, INSTANT), stated=True)
 
     def _exclude_unchanged_keys(self, rows: str, diff: Diff, released: str | None) -> str:
-        """Leave out the keys whose statements all agree with the satellites, and so need only tracking."""
+        """Return `rows` without the keys whose statements all match the vault. Those need only tracking."""
         if self.load.covers or not diff.known_keys or self.source.sequence or self.source.is_log:
-            return rows  # the comparison does not look within an instant
+            return rows  # the diff compares by inscription time only, and ignores `_sequence`
         affected = union(f"SELECT hash_key FROM {keys}" for keys in (diff.changed_rows, released) if keys)
         unchanged = (
             anti_join(diff.known_keys, f"({affected})") if affected else f"SELECT * FROM {diff.known_keys}"
@@ -88,7 +91,7 @@ class VaultWriter:
         return self.engine.temp_table("differing", anti_join(rows, f"({unchanged})"))
 
     def _track_quarantined_keys(self, diff: Diff) -> None:
-        """The key of a quarantined row keeps what was said of it before."""
+        """Write tracking rows, so that the key of a quarantined row keeps its earlier values."""
         incoming = diff.incoming
         if self.load.covers and incoming.quarantined_keys:
             at = self.literal(self.load.covers)
@@ -111,7 +114,10 @@ class VaultWriter:
             )
 
     def _find_released_instants(self, incoming: str | None) -> str | None:
-        """The instants that a withdrawn or restored load stated and that the batch does not, if any."""
+        """Return a temporary table of the instants that the withdrawn or restored load stated.
+
+        Those that the incoming rows state again are left out. Return None if none remain.
+        """
         others = self.ledger.loads(load=(self.load.withdraws, self.load.restores))
         instants = []
         for other in others:
@@ -128,6 +134,7 @@ class VaultWriter:
         return self.engine.temp_table_or_none("released", select)
 
     def _restate(self, incoming: str | None, released: str | None) -> None:
+        """Place the incoming rows in history, and decide again which statement wins at released instants."""
         if not incoming and not released:
             return
         main, temp_table = self.satellites[0], self.engine.temp_table
@@ -166,7 +173,7 @@ class VaultWriter:
             self._insert(satellite, keyed, "anywhere")
 
     def _find_snapshots(self, earliest: datetime, latest: datetime) -> list[int]:
-        """The standing snapshots from `earliest` until one after `latest` that speaks of every key."""
+        """Return the active snapshots from `earliest` up to the first after `latest` that skips no key."""
         found = self.engine.rows(self.statements.select_snapshots(f"l.covers >= {self.literal(earliest)}"))
         end = min((at for _, at, covers_all_keys in found if covers_all_keys and at > latest), default=None)
         return [load for load, at, _ in found if end is None or at <= end]
@@ -179,7 +186,7 @@ class VaultWriter:
     def _insert_all(self, satellite: Satellite, incoming: IncomingRows) -> None:
         if not incoming.is_large:
             self._insert(satellite, self._add_load_and_state(f"SELECT * FROM {incoming.rows}"), "first")
-        else:  # straight from the embedded DuckDB
+        else:  # upload straight into the satellite, with no temporary table
             select = self._select_satellite_columns(
                 LOCAL, satellite, self._add_load_and_state(incoming.typed), "first"
             )
@@ -194,6 +201,7 @@ class VaultWriter:
     def _select_satellite_columns(
         self, dialect: Dialect, satellite: Satellite, rows: str, position: Position
     ) -> str:
+        """Return a SELECT of the satellite's columns from `rows`, with the load's constants filled in."""
         constants = {
             "loaded_at": self.load.loaded_at,
             "record_source": self.source.name,
@@ -207,6 +215,7 @@ class VaultWriter:
         return f"SELECT {', '.join(columns)} FROM ({rows}) AS new_rows"
 
     def _track(self, instants: str, *, stated: bool) -> None:
+        """Append these instants to the tracking table."""
         select = (
             f"SELECT {names(INSTANT)}, {self.load.load}, _line, {self.literal(stated)} FROM ({instants}) AS i"
         )
