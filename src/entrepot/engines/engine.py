@@ -151,7 +151,7 @@ class Engine(ABC):
         self.execute(f"CREATE TABLE {self.dialect.table(schema, name)} ({typed})")
 
     def set_defaults(self, table: str, defaults: Mapping[str, object]) -> None:  # noqa: B027
-        """Declare the usual value of some columns of a new table, so that `upload_into` need not upload it."""
+        """Declare the usual value of some columns of a new table, so that uploads can leave it out."""
 
     def add_column(self, schema: str, name: str, column: str, kind: str) -> None:
         table = self.dialect.table(schema, name)

@@ -10,7 +10,7 @@ from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.record_paths import find_records
 from entrepot.extract.files.records import Steps, split_path
 from entrepot.extract.remote.http.replies import Page, get_path, is_true
-from entrepot.extract.remote.http.session import PageRequest, Session
+from entrepot.extract.remote.http.session import ApiSession, PageRequest
 from entrepot.extract.remote.http.transport import Reply, describe_status, format_origin
 from entrepot.extract.remote.reads import short_digest
 from entrepot.project import Source
@@ -30,7 +30,7 @@ class Pager:
     """
 
     source: Source
-    session: Session
+    session: ApiSession
     first: PageRequest
     path: Steps | None = None
     record_count: int = 0

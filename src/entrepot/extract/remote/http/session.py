@@ -40,7 +40,7 @@ def _set_nested(body: Any, path: list[str], value: Any) -> Any:
 
 
 @contextmanager
-def open_session(source: Source) -> Iterator["Session"]:
+def open_session(source: Source) -> Iterator["ApiSession"]:
     try:
         client = httpx.Client(headers={"Accept": "application/json", "User-Agent": "entrepot"})
     except (ValueError, ImportError, httpx.InvalidURL):
@@ -48,10 +48,10 @@ def open_session(source: Source) -> Iterator["Session"]:
             "The proxy that the environment names cannot be used. Check HTTPS_PROXY and its like."
         ) from None
     with client:
-        yield Session(source, Transport(source, client))
+        yield ApiSession(source, Transport(source, client))
 
 
-class Session:
+class ApiSession:
     """A source's first request, its credentials, and the servers that it may call."""
 
     def __init__(self, source: Source, transport: Transport) -> None:
