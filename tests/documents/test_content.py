@@ -202,7 +202,7 @@ def test_a_wrong_setting_is_named_with_its_remedy(site, old, new, words):
 
 
 def test_chinook_invoices_hold_the_lines_that_make_their_totals(site, shared, redis, monkeypatch):
-    monkeypatch.setattr("entrepot.documents.assembly.SLICE", 1000)
+    monkeypatch.setattr("entrepot.documents.assembly.SLICE_ROWS", 1000)
     tables = {
         "Track": 'name = "text"',
         "Invoice": 'invoice_date = "timestamp", total = "decimal(10,2)"',

@@ -120,7 +120,7 @@ def test_a_client_that_runs_short_of_memory_leaves_the_marts_to_the_next_run(sit
     monkeypatch.setattr("entrepot.vault.incoming.LARGE", 2)
     deliver(site.project(PROJECT), 1, ROWS)
     with monkeypatch.context() as patch:
-        patch.setattr("entrepot.marts.local_build.numbered", short)
+        patch.setattr("entrepot.marts.local_build.number_members", short)
         assert "Raise `memory`" in site.warehouse.run().failures["marts"]
     site.run()
     assert site.value("SELECT count(*) FROM mart.dim_thing WHERE member = 'known'") == 4

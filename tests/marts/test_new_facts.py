@@ -79,16 +79,16 @@ def engine(request):
 
 @pytest.fixture
 def ways(monkeypatch):
-    """Gains a word for each time that facts are revised, or that the client derives rows."""
+    """Gains a word for each time that facts are updated, or that the client derives rows."""
     monkeypatch.setattr("entrepot.vault.incoming.LARGE", 2)
     taken = []
 
     def noting(real):
         return lambda *arguments: taken.append(real.__name__) or real(*arguments)
 
-    monkeypatch.setattr(local_build, "resolved", noting(local_build.resolved))
-    monkeypatch.setattr(local_build, "numbered", noting(local_build.numbered))
-    monkeypatch.setattr(StoredFact, "revise", noting(StoredFact.revise))
+    monkeypatch.setattr(local_build, "select_resolved", noting(local_build.select_resolved))
+    monkeypatch.setattr(local_build, "number_members", noting(local_build.number_members))
+    monkeypatch.setattr(StoredFact, "update", noting(StoredFact.update))
     return taken
 
 
@@ -113,7 +113,7 @@ def test_facts_equal_a_rebuild_whichever_way_they_came(site, engine, ways, seed)
         ways.clear()
         site.run()
         if step == "new":
-            assert ways == ["resolved"] * 2 * (engine == "postgres")
+            assert ways == ["select_resolved"] * 2 * (engine == "postgres")
         assert site.value("SELECT count(*) FROM mart.fact_sales") == known
         assert faults(site) == set()
 
@@ -141,7 +141,7 @@ def test_first_members_that_the_client_numbers_keep_their_keys(site, ways):
         "shops_2026-02-01.csv", header + "fr,1,Pau,1,2026-01-05\nfr,2,Dax,0,2026-01-06\nfr,3,,1,2026-01-07"
     )
     before = site.rows(f"SELECT shop_sk, n, valid_from {members}")
-    assert (ways, faults(site)) == (["numbered"], set())
+    assert (ways, faults(site)) == (["number_members"], set())
     assert [row[1:] for row in before] == [(1, utc("2026-01-05")), (3, utc("2026-01-07"))]
     site.load("shops_2026-02-02.csv", header + "fr,3,Gap,1,2026-01-08")
     assert site.rows(f"SELECT shop_sk, n, valid_from {members}") == [*before, (3, 3, utc("2026-01-08"))]

@@ -204,11 +204,11 @@ def test_the_documented_functions_give_the_same_results_on_any_engine(site):
 def test_what_sqlglot_would_mistranslate_for_postgresql_is_refused(site):
     project = site.project(SOURCES + rule("TRY_CAST(note AS INTEGER)", "integer")).warehouse.project
     path = project.resolve_path("sales", "tried")
-    assert sqlglot.parse_one(JoinPlan(DIALECT, project, "sales").value(path), "duckdb").find(
+    assert sqlglot.parse_one(JoinPlan(DIALECT, project, "sales").build_value(path), "duckdb").find(
         sqlglot.exp.TryCast
     )
     with pytest.raises(ProjectError, match="PostgreSQL has no TRY_CAST"):
-        JoinPlan(Dialect("postgres", DIALECT.types), project, "sales").value(path)
+        JoinPlan(Dialect("postgres", DIALECT.types), project, "sales").build_value(path)
 
 
 def test_every_half_cent_of_a_quotient_is_rounded_up(site):

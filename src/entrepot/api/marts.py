@@ -68,4 +68,4 @@ class Marts(Operations):
         """The model as Mermaid; or else its column lineage."""
         from entrepot.marts import diagram
 
-        return diagram.columns(self.project) if lineage else diagram.model(self.project)
+        return diagram.render_lineage(self.project) if lineage else diagram.render_model(self.project)

@@ -21,9 +21,11 @@ def describe_set_changes(ledger: Ledger, project: Project, documents: DocumentSe
     assembly, label = Assembly(ledger, project, documents), documents.label
     changed = not ledger.checkpoint_definition(label).startswith(assembly.definition)
     if changed:
-        assembly.test_rules()
-    if documents.in_redis and not ledger.get(state.REDIS_PLACES[(place := Place.of(documents)).id]):
-        yield f"{label} will be written {place.words}."
+        assembly.require_rule_examples()
+    if documents.in_redis and not ledger.get(
+        state.REDIS_PLACES[(place := Place.from_documents(documents)).id]
+    ):
+        yield f"{label} will be written {place.description}."
     elif not documents.in_redis and not ledger.get(state.DOCUMENT_TABLES[label]):
         yield f"{label} will be created."
     elif changed:

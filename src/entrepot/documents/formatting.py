@@ -9,49 +9,49 @@ from entrepot.engines.duckdb import DIALECT
 from entrepot.project.paths import ColumnPath
 from entrepot.sql import text
 
-_SPACE = r'("(?:[^"\\]|\\.)*")|\s+'
+_STRING_OR_SPACE = r'("(?:[^"\\]|\\.)*")|\s+'
 
 
-def json_value(column: str, path: ColumnPath) -> str:
-    plain = _plain(column, path)
+def format_json_value(column: str, path: ColumnPath) -> str:
+    plain = _format_text(column, path)
     match path.kind:
         case "text":
-            spelled = f"to_json({plain})::VARCHAR"
+            formatted = f"to_json({plain})::VARCHAR"
         case "date" | "timestamp":
-            spelled = f"""'"' || {plain} || '"'"""
+            formatted = f"""'"' || {plain} || '"'"""
         case "float":  # JSON has no infinity and no NaN
-            spelled = f"CASE WHEN isfinite({column}) THEN {plain} END"
+            formatted = f"CASE WHEN isfinite({column}) THEN {plain} END"
         case "json":  # a rule may give any text
-            compact = f"regexp_replace({plain}, {text(_SPACE)}, '\\1', 'g')"
-            spelled = f"CASE WHEN json_valid({plain}) THEN {compact} ELSE to_json({plain})::VARCHAR END"
+            compact = f"regexp_replace({plain}, {text(_STRING_OR_SPACE)}, '\\1', 'g')"
+            formatted = f"CASE WHEN json_valid({plain}) THEN {compact} ELSE to_json({plain})::VARCHAR END"
         case _:
-            spelled = plain
-    return f"coalesce({spelled}, 'null')"
+            formatted = plain
+    return f"coalesce({formatted}, 'null')"
 
 
-def redis_key(prefix: str, columns: Sequence[str], key: Sequence[ColumnPath]) -> str:
+def format_redis_key(prefix: str, columns: Sequence[str], key: Sequence[ColumnPath]) -> str:
     """The parts of a key are joined by colons, so where there are several, a text's own are escaped."""
     parts = []
     for column, path in zip(columns, key, strict=True):
-        part = _plain(column, path)
-        free = len(key) > 1 and path.kind in ("text", "json")
-        parts.append(f"replace(replace({part}, '%', '%25'), ':', '%3A')" if free else part)
+        part = _format_text(column, path)
+        needs_escaping = len(key) > 1 and path.kind in ("text", "json")
+        parts.append(f"replace(replace({part}, '%', '%25'), ':', '%3A')" if needs_escaping else part)
     return f"{text(prefix)} || " + " || ':' || ".join(parts)
 
 
-def _plain(column: str, path: ColumnPath) -> str:
+def _format_text(column: str, path: ColumnPath) -> str:
     value = DIALECT.cast(column, path.type)  # a server's result may have lost the declared scale
     if path.kind == "timestamp":
-        return _instant(value)
+        return _format_timestamp(value)
     if path.kind == "decimal":  # DuckDB writes .5 where the type has no whole digit
         return f"regexp_replace({value}::VARCHAR, '^(-?)\\.', '\\10.')"
     return f"{value}::VARCHAR"
 
 
-def _instant(value: str) -> str:
+def _format_timestamp(value: str) -> str:
     """In the project's zone; in UTC where its offset then had seconds, which ISO 8601 cannot write."""
     pattern = "%Y-%m-%dT%H:%M:%S.%f"
     local = f"regexp_replace(strftime({value}, '{pattern}%z'), '([+-]\\d\\d)$', '\\1:00')"
     utc = f"strftime(timezone('UTC', {value}), '{pattern}+00:00')"
-    whole = f"CASE WHEN date_part('timezone', {value}) % 60 = 0 THEN {local} ELSE {utc} END"
-    return f"replace({whole}, '.000000', '')"
+    formatted = f"CASE WHEN date_part('timezone', {value}) % 60 = 0 THEN {local} ELSE {utc} END"
+    return f"replace({formatted}, '.000000', '')"

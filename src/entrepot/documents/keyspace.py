@@ -19,7 +19,7 @@ from entrepot.secrets import expand_variables
 if TYPE_CHECKING:
     from redis.client import Pipeline
 
-AT_A_TIME = 500
+CHUNK_SIZE = 500
 
 
 class RedisFailure(EntrepotError):
@@ -34,17 +34,18 @@ class Keyspace:
     def __init__(self, client: Any, place: Place, owner: str) -> None:
         self.client, self.place, self.owner = client, place, owner.encode()
         self.marker, self.index = f"entrepot:state:{place.prefix}", f"entrepot:keys:{place.prefix}"
-        self._writing = f"writing {uuid4().hex}"
+        self._writing_token = f"writing {uuid4().hex}"
 
     def is_foreign(self) -> bool:
         return self.client.hget(self.marker, "owner") not in (None, self.owner)
 
-    def seen(self) -> str | None:
+    def read_marker(self) -> str | None:
         owner, seen = self.client.hmget(self.marker, ["owner", "seen"])
         if owner not in (None, self.owner):
             raise RedisFailure(
-                f"The documents {self.place.words} are another project's, so they were left alone. Choose "
-                f"another `prefix` or database. If that project is gone, take over with DEL {self.marker}"
+                f"The documents {self.place.description} are another project's, so they were left alone. "
+                "Choose another `prefix` or database. If that project is gone, take over with "
+                f"DEL {self.marker}"
             )
         return seen.decode() if seen else None
 
@@ -54,54 +55,54 @@ class Keyspace:
         ours, found = pipe.smismember(self.index, keys).mget(keys).execute()
         return [value if own else None for own, value in zip(ours, found, strict=True)]
 
-    def keys(self) -> list[bytes]:
-        return list(set(self.client.sscan_iter(self.index, count=10 * AT_A_TIME)))
+    def list_keys(self) -> list[bytes]:
+        return list(set(self.client.sscan_iter(self.index, count=10 * CHUNK_SIZE)))
 
     @contextmanager
-    def writing(self, seen: str) -> Iterator[None]:
+    def mark_writing(self, seen: str) -> Iterator[None]:
         """Until the end, the marker matches no ledger, so that whatever is cut short is done again."""
         with self.client.pipeline() as pipe:
             pipe.watch(self.marker)
-            self.seen()
+            self.read_marker()
             pipe.multi()
-            pipe.hset(self.marker, mapping={"owner": self.owner, "seen": self._writing}).execute()
+            pipe.hset(self.marker, mapping={"owner": self.owner, "seen": self._writing_token}).execute()
         yield
-        with self._change() as pipe:
+        with self._transaction() as pipe:
             pipe.hset(self.marker, "seen", seen)
 
     def put(self, documents: Mapping[str, str]) -> None:
-        new = [key for key, own in self._ours(list(documents)) if not own]
-        with self._change(new) as pipe:
+        new = [key for key, own in self._check_ownership(list(documents)) if not own]
+        with self._transaction(new) as pipe:
             pipe.mset(documents)
             if new:
                 pipe.sadd(self.index, *new)
 
     def remove(self, keys: Sequence[Any]) -> None:
-        for start in range(0, len(keys), AT_A_TIME):
-            if ours := [key for key, own in self._ours(keys[start : start + AT_A_TIME]) if own]:
-                with self._change() as pipe:
+        for start in range(0, len(keys), CHUNK_SIZE):
+            if ours := [key for key, own in self._check_ownership(keys[start : start + CHUNK_SIZE]) if own]:
+                with self._transaction() as pipe:
                     pipe.delete(*ours)
                     pipe.srem(self.index, *ours)
 
     def clear(self) -> None:
-        with self.writing("cleared"):
-            self.remove(self.keys())
+        with self.mark_writing("cleared"):
+            self.remove(self.list_keys())
         self.client.delete(self.marker)
 
-    def _ours(self, keys: Sequence[Any]) -> Iterator[tuple[Any, int]]:
+    def _check_ownership(self, keys: Sequence[Any]) -> Iterator[tuple[Any, int]]:
         return zip(keys, self.client.smismember(self.index, keys), strict=True)
 
     @contextmanager
-    def _change(self, new: Sequence[str] = ()) -> Iterator[Pipeline]:
+    def _transaction(self, new: Sequence[str] = ()) -> Iterator[Pipeline]:
         from redis import WatchError
 
         with self.client.pipeline() as pipe:
             pipe.watch(self.marker, *new)
-            if pipe.hget(self.marker, "seen") != self._writing.encode():
+            if pipe.hget(self.marker, "seen") != self._writing_token.encode():
                 raise WatchError
             if new and pipe.exists(*new):
                 raise RedisFailure(
-                    f"Some keys {self.place.words} were not made by these documents, so they were left "
+                    f"Some keys {self.place.description} were not made by these documents, so they were left "
                     "alone. Delete them, or choose another `prefix` or database."
                 )
             pipe.multi()
@@ -110,7 +111,7 @@ class Keyspace:
 
 
 @contextmanager
-def opened(ledger: Ledger, place: Place, store: str) -> Iterator[Keyspace]:
+def open_keyspace(ledger: Ledger, place: Place, store: str) -> Iterator[Keyspace]:
     """The client's own words are never shown: they quote the command, and so keys and documents."""
     try:
         import redis

@@ -27,11 +27,13 @@ class Place:
     server: str  # a digest of the address, which may come from the environment
 
     @classmethod
-    def of(cls, documents: DocumentSet) -> "Place":
+    def from_documents(cls, documents: DocumentSet) -> "Place":
         store = documents.store
         for password in _PASSWORDS:
             store = password.sub(r"\1", store)
-        return cls(documents.name, documents.prefix or "", store, server(documents.name, documents.store))
+        return cls(
+            documents.name, documents.prefix or "", store, fingerprint_server(documents.name, documents.store)
+        )
 
     @property
     def id(self) -> str:
@@ -42,11 +44,11 @@ class Place:
         return re.sub(r"(?<=://).*@|\?.*", "", self.store)
 
     @property
-    def words(self) -> str:
+    def description(self) -> str:
         return f'under "{self.prefix}" in Redis at {self.address}'
 
 
-def server(name: str, store: str) -> str:
+def fingerprint_server(name: str, store: str) -> str:
     url = expand_variables(store)
     with suppress(ValueError):
         parts = urlsplit(url)
@@ -72,6 +74,6 @@ def list_former_places(ledger: Ledger, project: Project) -> list[Place]:
         place = Place(**note["place"])
         documents = project.document_sets.get(place.name)
         with suppress(ProjectError):  # a store that cannot be read just now has not moved
-            if not documents or not documents.in_redis or Place.of(documents).id != place.id:
+            if not documents or not documents.in_redis or Place.from_documents(documents).id != place.id:
                 found.append(place)
     return found

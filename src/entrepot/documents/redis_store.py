@@ -8,9 +8,9 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from entrepot.documents.fingerprints import fingerprint_state
-from entrepot.documents.formatting import redis_key
-from entrepot.documents.keyspace import AT_A_TIME, Keyspace, LoginRefused, RedisFailure, opened
-from entrepot.documents.places import Place, server
+from entrepot.documents.formatting import format_redis_key
+from entrepot.documents.keyspace import CHUNK_SIZE, Keyspace, LoginRefused, RedisFailure, open_keyspace
+from entrepot.documents.places import Place, fingerprint_server
 from entrepot.engines.duckdb import DIALECT
 from entrepot.errors import ProjectError
 from entrepot.fingerprint import fingerprint
@@ -20,15 +20,15 @@ from entrepot.project.documents import DOCUMENT_COLUMN, DocumentSet
 from entrepot.workspace import Workspace
 
 if TYPE_CHECKING:
-    from entrepot.documents.assembly import Assembly, Built
+    from entrepot.documents.assembly import Assembly, BuiltDocuments
 
 
-def is_in_step(ledger: Ledger, documents: DocumentSet, keyspace: Keyspace) -> bool:
+def is_in_sync(ledger: Ledger, documents: DocumentSet, keyspace: Keyspace) -> bool:
     """False if Redis was flushed or replaced, is ahead of the warehouse, or was left half written."""
-    return keyspace.seen() == _mark(ledger.get(state.CHECKPOINT[documents.label]))
+    return keyspace.read_marker() == _fingerprint_checkpoint(ledger.get(state.CHECKPOINT[documents.label]))
 
 
-def _mark(checkpoint: state.Checkpoint | None) -> str:
+def _fingerprint_checkpoint(checkpoint: state.Checkpoint | None) -> str:
     """Return what Redis keeps of a checkpoint, to show what its documents have seen."""
     if checkpoint is None:
         return fingerprint([None, [], None])
@@ -37,82 +37,83 @@ def _mark(checkpoint: state.Checkpoint | None) -> str:
     )
 
 
-def publish(ledger: Ledger, project: Project, documents: DocumentSet, *, whole: bool) -> list[str]:
+def refresh(ledger: Ledger, project: Project, documents: DocumentSet, *, rebuild: bool) -> list[str]:
     """Bring one set of documents up to date in Redis. Return its label if any document was written."""
-    place, now = Place.of(documents), fingerprint_state(ledger, project)
-    note = state.RedisPlace(place=asdict(place), edition=now)
-    with opened(ledger, place, documents.store) as keyspace:
-        whole = not is_in_step(ledger, documents, keyspace) or whole
-        if not whole and ledger.get(state.REDIS_PLACES[place.id]) == note:
+    place, edition = Place.from_documents(documents), fingerprint_state(ledger, project)
+    note = state.RedisPlace(place=asdict(place), edition=edition)
+    with open_keyspace(ledger, place, documents.store) as keyspace:
+        rebuild = not is_in_sync(ledger, documents, keyspace) or rebuild
+        if not rebuild and ledger.get(state.REDIS_PLACES[place.id]) == note:
             return []
         from entrepot.documents.assembly import Assembly
 
-        if not ledger.get(
-            state.REDIS_PLACES[place.id]
-        ):  # first, so that no crash leaves documents that nobody knows of
+        # Record the place first, so that a crash cannot leave documents that the ledger does not know of.
+        if not ledger.get(state.REDIS_PLACES[place.id]):
             with ledger.transaction():
                 ledger.put(state.REDIS_PLACES[place.id], state.RedisPlace(place=asdict(place), edition=None))
-                ledger.put(state.REDIS_LEFTOVERS[place.words], None)
+                ledger.put(state.REDIS_LEFTOVERS[place.description], None)
         with ledger.transaction():
             assembly = Assembly(ledger, project, documents)
             lag = assembly.lag(place.id)
-            with assembly.explained():
-                built = assembly.changes(lag, whole=whole)
+            with assembly.explain_errors():
+                built = assembly.build_changes(lag, rebuild=rebuild)
                 if lag:
                     ledger.save_checkpoint(lag)
-                with keyspace.writing(_mark(ledger.get(state.CHECKPOINT[documents.label]))):
+                with keyspace.mark_writing(
+                    _fingerprint_checkpoint(ledger.get(state.CHECKPOINT[documents.label]))
+                ):
                     if built:
                         _write(assembly, built, keyspace)
             ledger.put(state.REDIS_PLACES[place.id], note)
     return [documents.label] if built else []
 
 
-def _write(assembly: Assembly, built: Built, keyspace: Keyspace) -> None:
-    keyspace.remove(_stale(assembly, built, keyspace))
-    for documents in _batches(assembly, built):
+def _write(assembly: Assembly, built: BuiltDocuments, keyspace: Keyspace) -> None:
+    keyspace.remove(_find_stale_keys(assembly, built, keyspace))
+    for documents in _read_chunks(assembly, built):
         keyspace.put(documents)
 
 
-def differences(assembly: Assembly, built: Built, keyspace: Keyspace) -> int:
+def count_differences(assembly: Assembly, built: BuiltDocuments, keyspace: Keyspace) -> int:
     """How many documents are missing, altered, or not wanted."""
-    return len(_stale(assembly, built, keyspace)) + sum(
+    return len(_find_stale_keys(assembly, built, keyspace)) + sum(
         stored != wanted.encode()
-        for documents in _batches(assembly, built)
+        for documents in _read_chunks(assembly, built)
         for stored, wanted in zip(keyspace.get(list(documents)), documents.values(), strict=True)
     )
 
 
 def read(ledger: Ledger, documents: DocumentSet, key: Sequence[Any]) -> str | None:
-    spelled = _key(documents, [DIALECT.literal(part) for part in key])
-    with opened(ledger, Place.of(documents), documents.store) as keyspace:
-        if not is_in_step(ledger, documents, keyspace):
+    redis_key = _build_key(documents, [DIALECT.literal(part) for part in key])
+    with open_keyspace(ledger, Place.from_documents(documents), documents.store) as keyspace:
+        if not is_in_sync(ledger, documents, keyspace):
             raise RedisFailure(
-                f"The documents {keyspace.place.words} are not in step with the warehouse. "
+                f"The documents {keyspace.place.description} are not in step with the warehouse. "
                 "`entrepot run` writes them again."
             )
-        [found] = keyspace.get(ledger.engine.local.execute(f"SELECT {spelled}").fetchall()[0])
+        [found] = keyspace.get(ledger.engine.local.execute(f"SELECT {redis_key}").fetchall()[0])
     return found.decode() if found else None
 
 
-def _key(documents: DocumentSet, columns: Sequence[str]) -> str:
-    return redis_key(documents.prefix or "", columns, list(documents.root.key.values()))
+def _build_key(documents: DocumentSet, columns: Sequence[str]) -> str:
+    return format_redis_key(documents.prefix or "", columns, list(documents.root.key.values()))
 
 
-def _batches(assembly: Assembly, built: Built) -> Iterator[dict[str, str]]:
-    key = _key(assembly.documents, assembly.key)
+def _read_chunks(assembly: Assembly, built: BuiltDocuments) -> Iterator[dict[str, str]]:
+    key = _build_key(assembly.documents, assembly.key)
     for select in built.slices:
         rows = assembly.engine.local.execute(f"SELECT {key}, {DOCUMENT_COLUMN} FROM ({select})")
-        while batch := rows.fetchmany(AT_A_TIME):
+        while batch := rows.fetchmany(CHUNK_SIZE):
             yield dict(batch)
 
 
-def _stale(assembly: Assembly, built: Built, keyspace: Keyspace) -> list[bytes]:
+def _find_stale_keys(assembly: Assembly, built: BuiltDocuments, keyspace: Keyspace) -> list[bytes]:
     import pyarrow as pa
 
-    local, key = assembly.engine.local, f"encode({_key(assembly.documents, assembly.key)})"
-    held = [] if built.scope else keyspace.keys()
-    before = f"SELECT {key} FROM {assembly.numbered(built.scope)}" if built.scope else "FROM held_keys"
-    local.register("held_keys", pa.table({"key": pa.array(held, pa.large_binary())}))
+    local, key = assembly.engine.local, f"encode({_build_key(assembly.documents, assembly.key)})"
+    stored_keys = [] if built.scope else keyspace.list_keys()
+    before = f"SELECT {key} FROM {assembly.download_keys(built.scope)}" if built.scope else "FROM held_keys"
+    local.register("held_keys", pa.table({"key": pa.array(stored_keys, pa.large_binary())}))
     stale = local.execute(f"{before} EXCEPT SELECT {key} FROM ({built.keys})").fetchall()
     local.unregister("held_keys")
     return [found for (found,) in stale]
@@ -125,7 +126,7 @@ def clear(ledger: Ledger, workspace: Workspace, place: Place, *, give_up: bool) 
     """
     project, why = workspace.project, None
     try:
-        with opened(ledger, place, _way_back(project, place)) as keyspace:
+        with open_keyspace(ledger, place, _find_store_url(project, place)) as keyspace:
             if not keyspace.is_foreign():
                 keyspace.clear()
     except LoginRefused:
@@ -141,21 +142,21 @@ def clear(ledger: Ledger, workspace: Workspace, place: Place, *, give_up: bool) 
             ) from None
     if why:
         workspace.progress.note(
-            f"The documents {place.words} are no longer kept up to date, and could not be deleted: {why}. "
-            f"Delete the keys that are listed in entrepot:keys:{place.prefix} there."
+            f"The documents {place.description} are no longer kept up to date, and could not be deleted: "
+            f"{why}. Delete the keys that are listed in entrepot:keys:{place.prefix} there."
         )
     with ledger.transaction():
         ledger.put(state.REDIS_PLACES[place.id], None)
-        ledger.put(state.REDIS_LEFTOVERS[place.words], bool(why) or None)
+        ledger.put(state.REDIS_LEFTOVERS[place.description], bool(why) or None)
         if place.name not in project.documents:
             ledger.put(state.CHECKPOINT[f"document.{place.name}"], None)
 
 
-def _way_back(project: Project, place: Place) -> str:
+def _find_store_url(project: Project, place: Place) -> str:
     """Today's setting for the same Redis, which has its password; else the one that was noted."""
     stores = [documents.store for documents in project.document_sets.values() if documents.in_redis]
     for store in [*stores, place.store]:
         with suppress(ProjectError):
-            if server(place.name, store) == place.server:
+            if fingerprint_server(place.name, store) == place.server:
                 return store
     raise ProjectError("The Redis is no longer named.")

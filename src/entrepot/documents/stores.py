@@ -38,7 +38,7 @@ class DocumentTables(Output):
     def refresh(self, session: Session, scope: RefreshScope) -> list[str]:
         from entrepot.documents import table_store
 
-        return table_store.refresh(session.ledger, self, whole=scope.rebuild)
+        return table_store.refresh(session.ledger, self, rebuild=scope.rebuild)
 
     def plan(self, session: Session) -> Iterable[str]:
         from entrepot.documents.dry_run import describe_table_changes
@@ -68,7 +68,7 @@ class RedisDocuments(Output):
     def refresh(self, session: Session, scope: RefreshScope) -> list[str]:
         from entrepot.documents import redis_store
 
-        return redis_store.publish(session.ledger, self.project, self.documents, whole=scope.rebuild)
+        return redis_store.refresh(session.ledger, self.project, self.documents, rebuild=scope.rebuild)
 
     def plan(self, session: Session) -> Iterable[str]:
         from entrepot.documents.dry_run import describe_set_changes
@@ -95,19 +95,20 @@ class FormerRedisDocuments(Output):
 
     in_warehouse = False
 
-    def __init__(self, project: Project, words: str, place: Place | None = None) -> None:
+    def __init__(self, project: Project, description: str, place: Place | None = None) -> None:
         """With no `place`, deleting them has been given up, and only receipts still mention them."""
         super().__init__(project)
-        self.words, self.place, self.name = words, place, f"former documents {words}"
+        self.description, self.place, self.name = description, place, f"former documents {description}"
 
     @classmethod
     def find(cls, project: Project, ledger: Ledger) -> list[Self]:
-        found = {words: cls(project, words) for words in ledger.all(state.REDIS_LEFTOVERS)}
+        found = {description: cls(project, description) for description in ledger.all(state.REDIS_LEFTOVERS)}
         if ledger.all(state.REDIS_PLACES):
             from entrepot.documents.places import list_former_places
 
             found |= {
-                place.words: cls(project, place.words, place) for place in list_former_places(ledger, project)
+                place.description: cls(project, place.description, place)
+                for place in list_former_places(ledger, project)
             }
         return list(found.values())
 
@@ -119,10 +120,10 @@ class FormerRedisDocuments(Output):
         return []
 
     def plan(self, session: Session) -> Iterable[str]:
-        return [f"The documents {self.words} will be deleted."] if self.place else []
+        return [f"The documents {self.description} will be deleted."] if self.place else []
 
     def describe_out_of_reach(self, ledger: Ledger) -> Iterable[str]:
-        left = f"Documents that were left {self.words}, unless they were deleted since."
+        left = f"Documents that were left {self.description}, unless they were deleted since."
         return [_REDIS_FILES if self.place else left]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from entrepot.documents.assembly import Assembly, Built
+from entrepot.documents.assembly import Assembly, BuiltDocuments
 from entrepot.engines import Index
 from entrepot.ledger import Ledger, state
 from entrepot.outputs.output import Output
@@ -19,7 +19,7 @@ def fits(ledger: Ledger, documents: DocumentSet) -> bool:
     return _specify_table(documents).fits(ledger.all(state.DOCUMENT_TABLES), ledger.engine.relations())
 
 
-def refresh(ledger: Ledger, output: Output, *, whole: bool) -> list[str]:
+def refresh(ledger: Ledger, output: Output, *, rebuild: bool) -> list[str]:
     """Bring all document tables up to date, in the caller's transaction. Return those that were written."""
     sets = [documents for documents in output.project.document_sets.values() if not documents.in_redis]
     created = {spec.label for spec in sync_tables(ledger, output, map(_specify_table, sets)).created}
@@ -27,8 +27,8 @@ def refresh(ledger: Ledger, output: Output, *, whole: bool) -> list[str]:
     for documents in sets:
         assembly = Assembly(ledger, output.project, documents)
         lag = assembly.lag()
-        with assembly.explained():
-            if built := assembly.changes(lag, whole=whole or documents.label in created):
+        with assembly.explain_errors():
+            if built := assembly.build_changes(lag, rebuild=rebuild or documents.label in created):
                 _write(assembly, built)
                 written.append(documents.label)
         if lag:
@@ -43,7 +43,7 @@ def _specify_table(documents: DocumentSet) -> TableSpec:
     )
 
 
-def _write(assembly: Assembly, built: Built) -> None:
+def _write(assembly: Assembly, built: BuiltDocuments) -> None:
     engine, documents = assembly.engine, assembly.documents
     table = engine.dialect.table(SCHEMA, documents.name)
     if built.scope:
@@ -51,13 +51,13 @@ def _write(assembly: Assembly, built: Built) -> None:
     else:
         engine.execute(f"DELETE FROM {table}")
     for select in built.slices:
-        received = engine.upload("documents", select)
-        engine.append(table, list(documents.columns), f"SELECT * FROM {received} AS d")
+        uploaded = engine.upload("documents", select)
+        engine.append(table, list(documents.columns), f"SELECT * FROM {uploaded} AS d")
 
 
-def differences(assembly: Assembly, built: Built) -> int:
+def count_differences(assembly: Assembly, built: BuiltDocuments) -> int:
     """How many documents are missing, altered, doubled, or not wanted."""
-    stored = assembly.numbered(
+    stored = assembly.download_keys(
         assembly.engine.dialect.table(SCHEMA, assembly.documents.name), DOCUMENT_COLUMN
     )
     on = equal(assembly.key, "b", "s")

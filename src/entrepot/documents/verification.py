@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from entrepot.documents import redis_store, table_store
 from entrepot.documents.assembly import Assembly
-from entrepot.documents.keyspace import RedisFailure, opened
+from entrepot.documents.keyspace import RedisFailure, open_keyspace
 from entrepot.documents.places import Place
 from entrepot.ledger import Ledger
 from entrepot.outputs.output import Finding
@@ -17,27 +17,29 @@ _SEEN, _EQUAL = "has seen every load and edit", "equals a rebuild"
 def run_checks(ledger: Ledger, project: Project, documents: DocumentSet) -> list[Finding]:
     with ledger.transaction():
         assembly = Assembly(ledger, project, documents)
-        with assembly.explained():
-            found = _in_redis(assembly) if documents.in_redis else _in_warehouse(assembly)
+        with assembly.explain_errors():
+            found = _check_redis(assembly) if documents.in_redis else _check_table(assembly)
             return [Finding(check, documents.label, int(offending)) for check, offending in found]
 
 
-def _in_warehouse(assembly: Assembly) -> Iterator[tuple[str, int]]:
+def _check_table(assembly: Assembly) -> Iterator[tuple[str, int]]:
     fits = table_store.fits(assembly.ledger, assembly.documents)
     yield "is as the project file declares", not fits
-    yield _SEEN, (late := assembly.lag() is not None)
-    if fits and not late:
-        yield _EQUAL, table_store.differences(assembly, assembly.build(None))
+    yield _SEEN, (is_behind := assembly.lag() is not None)
+    if fits and not is_behind:
+        yield _EQUAL, table_store.count_differences(assembly, assembly.build(None))
 
 
-def _in_redis(assembly: Assembly) -> Iterator[tuple[str, int]]:
+def _check_redis(assembly: Assembly) -> Iterator[tuple[str, int]]:
     ledger, documents = assembly.ledger, assembly.documents
-    place = Place.of(documents)
+    place = Place.from_documents(documents)
     try:
-        with opened(ledger, place, documents.store) as keyspace:
-            late = not redis_store.is_in_step(ledger, documents, keyspace) or bool(assembly.lag(place.id))
-            yield _SEEN, late
-            if not late:
-                yield _EQUAL, redis_store.differences(assembly, assembly.build(None), keyspace)
+        with open_keyspace(ledger, place, documents.store) as keyspace:
+            is_behind = not redis_store.is_in_sync(ledger, documents, keyspace) or bool(
+                assembly.lag(place.id)
+            )
+            yield _SEEN, is_behind
+            if not is_behind:
+                yield _EQUAL, redis_store.count_differences(assembly, assembly.build(None), keyspace)
     except RedisFailure as failure:  # the other checks still stand
         yield f"can be read: {failure}", 1

@@ -53,13 +53,13 @@ class Exports(Output):
 
     def purge(self, session: Session, *, stale: bool) -> None:
         """Write every recorded export again, wherever it is. Delete one that cannot be written."""
-        from entrepot.exports.writer import clear
+        from entrepot.exports.writer import remove_leftovers
 
         ledger, project = session.ledger, self.project
         for name, saved in ledger.all(state.EXPORTS).items():
             path, mart = session.workspace.folder / name, saved["mart"]
             files = [path.parent / file for file in saved["files"]]
-            clear(files)
+            remove_leftovers(files)
             present = [file for file in files if file.exists()]
             declared = mart in project.marts if mart else bool(project.mart_relations())
             wanted = declared and bool(present or saved.get("deleted"))
@@ -100,7 +100,7 @@ def export(
     if Star(project).lag(session.ledger):
         raise UsageError("The marts are not up to date. Run `entrepot run`, then export them.")
     path = path.resolve()
-    _require_safe_path(session.workspace, path, writer.files(path, project.mart_relations(mart)))
+    _require_safe_path(session.workspace, path, writer.list_files(path, project.mart_relations(mart)))
     return _write(session, path, mart, known_at)
 
 
@@ -108,7 +108,7 @@ def _write(session: Session, path: Path, mart: str | None, known_at: datetime | 
     from entrepot.exports import writer
 
     ledger, note = session.ledger, state.EXPORTS[_name_export(session.workspace, path)]
-    files, saved = writer.files(path, session.project.mart_relations(mart)), ledger.get(note)
+    files, saved = writer.list_files(path, session.project.mart_relations(mart)), ledger.get(note)
     ours = [path.parent / file for file in (saved["files"] if saved else [])]
     for file in files:
         if file.exists() and file not in ours:

@@ -11,43 +11,43 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
-def stood_in_for(folder: Path, files: Mapping[str, Path], ours: Collection[str]) -> Iterator[Path]:
+def swap_out(folder: Path, files: Mapping[str, Path], own_names: Collection[str]) -> Iterator[Path]:
     """Put a folder with these files in its place, and give where it has gone, so that it can be changed
     unseen. It then comes back, since mounts and permissions cling to it. Where the system cannot exchange
     two folders, it stays where it is."""
     if sys.platform != "linux":
         yield folder
         return
-    aside = _aside(folder)
+    substitute = _get_substitute_path(folder)
     try:
-        aside.mkdir()
+        substitute.mkdir()
         for name, file in files.items():
-            (aside / name).hardlink_to(file)
-        shutil.copystat(folder, aside)
-        shutil.chown(aside, folder.stat().st_uid, folder.stat().st_gid)
-        exchanged = _exchange(folder, aside)
+            (substitute / name).hardlink_to(file)
+        shutil.copystat(folder, substitute)
+        shutil.chown(substitute, folder.stat().st_uid, folder.stat().st_gid)
+        exchanged = _exchange(folder, substitute)
     except OSError:  # it is a mount point, its parent is not ours to write, or its disk has no links
         exchanged = False
     try:
-        yield aside if exchanged else folder
+        yield substitute if exchanged else folder
     finally:
         if exchanged:
-            _exchange(folder, aside)
-        clear_stand_in(folder, ours)
+            _exchange(folder, substitute)
+        remove_substitute(folder, own_names)
 
 
-def clear_stand_in(folder: Path, ours: Collection[str]) -> None:
+def remove_substitute(folder: Path, own_names: Collection[str]) -> None:
     """What another program put there meanwhile goes to the folder that it was meant for."""
-    if (aside := _aside(folder)).is_dir():
-        for entry in aside.iterdir():
-            if entry.name in ours:
+    if (substitute := _get_substitute_path(folder)).is_dir():
+        for entry in substitute.iterdir():
+            if entry.name in own_names:
                 entry.unlink()
             else:
                 entry.replace(folder / entry.name)
-        aside.rmdir()
+        substitute.rmdir()
 
 
-def _aside(folder: Path) -> Path:
+def _get_substitute_path(folder: Path) -> Path:
     return folder.parent / f".{folder.name}.entrepot-aside"
 
 

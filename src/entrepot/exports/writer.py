@@ -12,7 +12,7 @@ import duckdb
 
 from entrepot.engines.embedded import open_embedded
 from entrepot.errors import WarehouseError
-from entrepot.exports.folder_swap import clear_stand_in, stood_in_for
+from entrepot.exports.folder_swap import remove_substitute, swap_out
 from entrepot.ledger import Ledger
 from entrepot.marts import layout
 from entrepot.marts.temp_build import build_in_temp_tables
@@ -20,15 +20,19 @@ from entrepot.outputs.tables import TableSpec
 from entrepot.sql import names, quote, text
 from entrepot.workspace import Workspace
 
-_DATABASES = (".duckdb", ".ddb", ".db")
-_FORMAT = "STORAGE_VERSION 'v1.0.0'"  # which the DuckDB 1.x inside BI tools can open
+_DATABASE_SUFFIXES = (".duckdb", ".ddb", ".db")
+_STORAGE_VERSION = "STORAGE_VERSION 'v1.0.0'"  # which the DuckDB 1.x inside BI tools can open
 
 
-def files(path: Path, tables: Iterable[str]) -> list[Path]:
-    return [path] if path.suffix.lower() in _DATABASES else [path / f"{table}.parquet" for table in tables]
+def list_files(path: Path, tables: Iterable[str]) -> list[Path]:
+    return (
+        [path]
+        if path.suffix.lower() in _DATABASE_SUFFIXES
+        else [path / f"{table}.parquet" for table in tables]
+    )
 
 
-def _unfinished(file: Path) -> tuple[Path, Path]:
+def _get_temp_paths(file: Path) -> tuple[Path, Path]:
     """Where a file is written before it takes its place, and DuckDB's log beside it."""
     return file.with_name(f".{file.name}.new"), file.with_name(f".{file.name}.new.wal")
 
@@ -45,35 +49,39 @@ def write(
     engine, project = ledger.engine, workspace.project
     declared = layout.specify_tables(engine.dialect, project)
     tables = [declared[f"mart.{name}"] for name in project.mart_relations(mart)]
-    then = build_in_temp_tables(ledger, project, known_at) if known_at else {}
-    targets, rows = files(path, (table.name for table in tables)), {}
+    past_selects = build_in_temp_tables(ledger, project, known_at) if known_at else {}
+    targets, rows = list_files(path, (table.name for table in tables)), {}
     is_database = targets == [path]
     options = f"FORMAT parquet, USE_TMP_FILE false, KV_METADATA {{export: '{uuid4().hex}'}}"
     try:
         targets[0].parent.mkdir(parents=True, exist_ok=True)
-        clear([*targets, *stale])
+        remove_leftovers([*targets, *stale])
         with workspace.scratch() as scratch, closing(open_embedded(project, scratch)) as copier:
             if is_database:
-                copier.execute(f"ATTACH {text(str(_unfinished(path)[0]))} AS copied ({_FORMAT})")
+                copier.execute(f"ATTACH {text(str(_get_temp_paths(path)[0]))} AS copied ({_STORAGE_VERSION})")
                 copier.execute("CREATE SCHEMA copied.mart")
             for number, table in enumerate(tables):
-                stored = f"({then[table.label]})" if then else engine.dialect.table("mart", table.name)
+                stored = (
+                    f"({past_selects[table.label]})"
+                    if past_selects
+                    else engine.dialect.table("mart", table.name)
+                )
                 copier.register(
                     "incoming", engine.stream(f"SELECT {names(table.columns)} FROM {stored} AS t")
                 )
                 if is_database:
                     rows[table.name] = _copy_table(copier, table)
                 else:
-                    file = text(str(_unfinished(targets[number])[0]))
+                    file = text(str(_get_temp_paths(targets[number])[0]))
                     rows[table.name] = copier.execute(f"COPY incoming TO {file} ({options})").fetchall()[0][0]
-        _put_in_place(targets, stale, together=not is_database)
+        _put_in_place(targets, stale, atomic=not is_database)
     except (OSError, duckdb.Error) as error:
         reason = error.strerror if isinstance(error, OSError) else str(error).splitlines()[0]
         raise WarehouseError(
             f"The export {path} cannot be written: {reason}. Check the path and its disk."
         ) from None
     finally:
-        clear(targets)
+        remove_leftovers(targets)
     return rows
 
 
@@ -86,31 +94,31 @@ def _copy_table(copier: duckdb.DuckDBPyConnection, table: TableSpec) -> int:
     return count
 
 
-def _put_in_place(targets: list[Path], stale: Collection[Path], together: bool) -> None:
-    folder, fresh = targets[0].parent, {target.name: _unfinished(target)[0] for target in targets}
-    for name, file in fresh.items():
+def _put_in_place(targets: list[Path], stale: Collection[Path], atomic: bool) -> None:
+    folder, temp_files = targets[0].parent, {target.name: _get_temp_paths(target)[0] for target in targets}
+    for name, file in temp_files.items():
         with file.open("rb+") as written:
             os.fsync(written.fileno())
         if (folder / name).exists():
             shutil.copymode(folder / name, file)  # whoever was allowed to read it still is
-    ours = _names([*targets, *stale])
-    together = together and {file.name for file in folder.iterdir()} <= ours
-    with stood_in_for(folder, fresh, ours) if together else nullcontext(folder) as place:
-        for name, file in fresh.items():
+    own_names = _list_own_names([*targets, *stale])
+    atomic = atomic and {file.name for file in folder.iterdir()} <= own_names
+    with swap_out(folder, temp_files, own_names) if atomic else nullcontext(folder) as place:
+        for name, file in temp_files.items():
             (place / f"{name}.wal").unlink(missing_ok=True)  # it would be replayed on the new file
             (place / file.name).replace(place / name)
         for file in stale:
             (place / file.name).unlink(missing_ok=True)
 
 
-def _names(files: Iterable[Path]) -> set[str]:
-    return {own.name for file in files for own in (file, *_unfinished(file))}
+def _list_own_names(files: Iterable[Path]) -> set[str]:
+    return {own.name for file in files for own in (file, *_get_temp_paths(file))}
 
 
-def clear(targets: Collection[Path]) -> None:
+def remove_leftovers(targets: Collection[Path]) -> None:
     """Remove what an interrupted export left."""
     for folder in {target.parent for target in targets}:
-        clear_stand_in(folder, _names(targets))
-    for leftover in (leftover for target in targets for leftover in _unfinished(target)):
+        remove_substitute(folder, _list_own_names(targets))
+    for leftover in (leftover for target in targets for leftover in _get_temp_paths(target)):
         if os.path.lexists(leftover):
             leftover.unlink()

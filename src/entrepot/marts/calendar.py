@@ -31,7 +31,7 @@ _COLUMNS = {
 COLUMNS = {name: kind for name, (kind, _) in _COLUMNS.items()}
 
 
-def date_key(dialect: Dialect, day: str) -> str:
+def build_date_key(dialect: Dialect, day: str) -> str:
     key = dialect.cast(dialect.date_key_sql.format(day), "int32")
     return f"CASE WHEN {day} >= {dialect.literal(date.min)} THEN {key} ELSE {NO_DATE} END"
 
@@ -39,16 +39,18 @@ def date_key(dialect: Dialect, day: str) -> str:
 @dataclass(frozen=True)
 class Extent:
     years: range
-    strays: tuple[int, ...]  # date keys
+    outliers: tuple[int, ...]  # date keys
 
 
-def extent(engine: Engine, cited: Iterable[tuple[str, str]]) -> Extent:
+def measure_extent(engine: Engine, date_columns: Iterable[tuple[str, str]]) -> Extent:
     """What the calendar must hold, given each relation and column that points at it."""
     low, high = FIRST_YEAR * 10000, LAST_YEAR * 10000 + 1231
     selects = []
-    for relation, column in cited:
-        sk, usual = quote(column), f"{quote(column)} BETWEEN {low} AND {high}"
-        selects += [f"SELECT {edge}({sk}) FROM {relation} AS f WHERE {usual}" for edge in ("min", "max")]
+    for relation, column in date_columns:
+        sk, in_range = quote(column), f"{quote(column)} BETWEEN {low} AND {high}"
+        selects += [
+            f"SELECT {aggregate}({sk}) FROM {relation} AS f WHERE {in_range}" for aggregate in ("min", "max")
+        ]
         selects.append(
             f"SELECT DISTINCT {sk} FROM {relation} AS f WHERE {sk} > 0 AND ({sk} < {low} OR {sk} > {high})"
         )
@@ -58,21 +60,21 @@ def extent(engine: Engine, cited: Iterable[tuple[str, str]]) -> Extent:
     return Extent(range(min(years), max(years) + 1) if years else range(0), strays)
 
 
-def days(engine: Engine, held: Extent) -> str:
+def upload_days(engine: Engine, extent: Extent) -> str:
     """A work relation with the calendar's rows."""
     dates = ["SELECT NULL::DATE AS d"]
-    if held.years:
+    if extent.years:
         dates.append(
-            f"SELECT day::DATE FROM range(DATE '{held.years.start}-01-01', DATE '{held.years.stop}-01-01', "
-            "INTERVAL 1 DAY) AS days(day)"
+            f"SELECT day::DATE FROM range(DATE '{extent.years.start}-01-01', "
+            f"DATE '{extent.years.stop}-01-01', INTERVAL 1 DAY) AS days(day)"
         )
-    if held.strays:
+    if extent.outliers:
         dates.append(
             "SELECT try(make_date(sk // 10000, sk // 100 % 100, sk % 100)) AS d "
-            f"FROM unnest({list(held.strays)}) AS strays(sk) WHERE d IS NOT NULL"
+            f"FROM unnest({list(extent.outliers)}) AS strays(sk) WHERE d IS NOT NULL"
         )
-    shown = (
+    selected = (
         f"({sql}){'::INTEGER' if kind == 'int32' else ''} AS {quote(c)}"
         for c, (kind, sql) in _COLUMNS.items()
     )
-    return engine.upload("mart_days", f"SELECT {', '.join(shown)} FROM ({union(dates)}) ORDER BY 1")
+    return engine.upload("mart_days", f"SELECT {', '.join(selected)} FROM ({union(dates)}) ORDER BY 1")

@@ -7,53 +7,57 @@ from entrepot.marts.lineage import trace_lineage
 from entrepot.project import Project
 
 
-def model(project: Project) -> str:
+def render_model(project: Project) -> str:
     """Sources and marts with their columns. Solid lines refer; dotted ones derive."""
     lines = ["erDiagram"]
     for name, shape in project.shapes.items():
         referring = {column for link in shape.references.values() for column in link.columns}
-        lines += _entity(name, {c: column.type for c, column in shape.columns.items()}, shape.key, referring)
+        lines += _render_entity(
+            name, {c: column.type for c, column in shape.columns.items()}, shape.key, referring
+        )
         if name in project.sources:
             lines += [
                 f'  "{name}" }}o--o| "{link.target}" : "{link.name}"' for link in shape.references.values()
             ]
         else:
             lines += [f'  "{source.name}" |o..|| "{name}" : "feeds"' for source in shape.sources]
-    lines += [f'  "{one.origin}" }}o--o| "{one.to}" : "{name}"' for name, one in project.lookups.items()]
+    lines += [
+        f'  "{lookup.origin}" }}o--o| "{lookup.to}" : "{name}"' for name, lookup in project.lookups.items()
+    ]
     for dimension in project.dimension_tables.values():
         label = f"mart.{dimension.relation}"
-        lines += _entity(label, dimension.columns, [dimension.sk])
+        lines += _render_entity(label, dimension.columns, [dimension.sk])
         lines.append(f'  "{dimension.origin}" }}o..o{{ "{label}" : "gives"')
     if project.facts:
-        lines += _entity(f"mart.{calendar.RELATION}", calendar.COLUMNS, ["date_sk"])
+        lines += _render_entity(f"mart.{calendar.RELATION}", calendar.COLUMNS, ["date_sk"])
     for fact in project.fact_tables.values():
         label = f"mart.{fact.relation}"
-        targets = {sk: pointer.dimension for sk, pointer in fact.dimension_keys.items()} | dict.fromkeys(
-            fact.dates, "date"
-        )
-        lines += _entity(label, fact.columns, fact.key, targets)
+        targets = {
+            sk: dimension_key.dimension for sk, dimension_key in fact.dimension_keys.items()
+        } | dict.fromkeys(fact.dates, "date")
+        lines += _render_entity(label, fact.columns, fact.key, targets)
         lines.append(f'  "{fact.origin}" ||..o| "{label}" : "gives"')
         lines += [f'  "{label}" }}o--|| "mart.dim_{name}" : "{sk}"' for sk, name in targets.items()]
     for documents in project.document_sets.values():
         label, root = documents.label, documents.root
-        lines += _entity(label, documents.columns, root.key)
+        lines += _render_entity(label, documents.columns, root.key)
         lines.append(f'  "{root.origin}" ||..o| "{label}" : "gives"')
         lines += [f'  "{e.origin}" }}o..o| "{label}" : "{at[:-1]}"' for at, e in root.levels() if at]
     return "\n".join(lines) + "\n"
 
 
-def _entity(
+def _render_entity(
     name: str, columns: Mapping[str, str], key: Collection[str], referring: Collection[str] = ()
 ) -> list[str]:
     lines = []
     for column, declared in columns.items():
-        marks = ", ".join(mark for mark, among in (("PK", key), ("FK", referring)) if column in among)
+        marks = ", ".join(mark for mark, marked in (("PK", key), ("FK", referring)) if column in marked)
         word = f"{column}_" if column.upper() in ("PK", "FK", "UK") else column  # Mermaid's own words
         lines.append(f"    {declared.partition('(')[0]} {word} {marks}".rstrip())
     return [f'  "{name}" {{', *lines, "  }"]
 
 
-def columns(project: Project) -> str:
+def render_lineage(project: Project) -> str:
     """Each column of the marts, and what it comes from. Dotted arrows only choose the row."""
     boxes: dict[str, dict[str, str]] = {}
 

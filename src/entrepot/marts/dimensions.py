@@ -3,143 +3,157 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from entrepot.marts.keys import code_of
-from entrepot.outputs.joins import Joined, JoinPlan
+from entrepot.marts.keys import make_natural_key
+from entrepot.outputs.joins import JoinClause, JoinPlan
+from entrepot.outputs.periods import to_instant
 from entrepot.outputs.reader import VaultReader
-from entrepot.outputs.spans import to_instant
 from entrepot.project.star import DimensionTable
 from entrepot.sql import names, quote
 
 
-class Members:
+class DimensionRows:
     """Its selects give the code, the attributes, `_from`, `_to` and `_member`."""
 
     def __init__(self, reader: VaultReader, table: DimensionTable) -> None:
         self.reader, self.table = reader, table
-        self.code = code_of(reader.dialect, table)
-        self.walk = walk = JoinPlan(reader.dialect, reader.project, table.origin)
-        self.key = [walk.value(path) for path in table.key.values()]
-        values = [f"{walk.value(path)} AS {quote(name)}" for name, path in table.attributes.items()]
-        self.shown = ", ".join([self.code.named(self.key), *values])
-        self.columns = names([*self.code.columns, *table.attributes])
-        self.at = to_instant(reader.dialect, walk.value(table.at), table.at.kind) if table.at else None
-        named = (
-            f"{self.code.given(self.key)} AND NOT {walk.erased(table.key.values())}" if table.flat else "TRUE"
-        )
-        self.admitted = f"{named} AND {walk.build_filter(table.where)}"
+        self.natural_key = make_natural_key(reader.dialect, table)
+        self.plan = plan = JoinPlan(reader.dialect, reader.project, table.origin)
+        self.key_parts = [plan.build_value(path) for path in table.key.values()]
+        values = [f"{plan.build_value(path)} AS {quote(name)}" for name, path in table.attributes.items()]
+        self.select_list = ", ".join([self.natural_key.alias_parts(self.key_parts), *values])
+        self.columns = names([*self.natural_key.columns, *table.attributes])
+        self.at = to_instant(reader.dialect, plan.build_value(table.at), table.at.kind) if table.at else None
+        has_key = "TRUE"
+        if table.flat:
+            erased = plan.build_erased_test(table.key.values())
+            has_key = f"{self.natural_key.is_given(self.key_parts)} AND NOT {erased}"
+        self.row_filter = f"{has_key} AND {plan.build_filter(table.where)}"
         self.by_validity = bool(reader.project.validity(table.origin)) and not table.flat
 
-    def affected(self, since: datetime, changed: Iterable[str]) -> str:
+    def find_affected(self, since: datetime, changed: Iterable[str]) -> str:
         """A work table of the codes that later loads may alter, with `hash_key` unless it is flat."""
-        reader, code = self.reader, self.code
-        roots = self.walk.select_affected(reader, since, changed, history=not (self.at or self.by_validity))
+        reader, natural_key = self.reader, self.natural_key
+        roots = self.plan.select_affected(reader, since, changed, history=not (self.at or self.by_validity))
         if self.table.flat:  # a row may have left one member for another
             keys = reader.temp_table(roots)
-            now, before = (self._joined(one, keys).clause for one in (reader, reader.at(since)))
+            now, before = (self._join(vault, keys).clause for vault in (reader, reader.as_known_at(since)))
             return reader.temp_table(
-                " UNION ".join(f"SELECT {code.named(self.key)} FROM {c}" for c in (now, before))
+                " UNION ".join(
+                    f"SELECT {natural_key.alias_parts(self.key_parts)} FROM {c}" for c in (now, before)
+                )
             )
-        own = [f"t.{quote(path.name)}" for path in self.table.key.values()]
+        key_columns = [f"t.{quote(path.name)}" for path in self.table.key.values()]
         if self.by_validity:  # the periods of one key bound each other
-            codes = f"(SELECT {code.named(own)} FROM ({roots}) AS t)"
-            every = reader.touched(self.table.origin, None)
-            roots = f"SELECT * FROM ({every}) AS t WHERE {code.among(own, codes)}"
-        return reader.temp_table(f"SELECT hash_key, {code.named(own)} FROM ({roots}) AS t")
+            natural_keys = f"(SELECT {natural_key.alias_parts(key_columns)} FROM ({roots}) AS t)"
+            all_keys = reader.select_touched(self.table.origin, None)
+            roots = f"SELECT * FROM ({all_keys}) AS t WHERE {natural_key.is_in(key_columns, natural_keys)}"
+        return reader.temp_table(
+            f"SELECT hash_key, {natural_key.alias_parts(key_columns)} FROM ({roots}) AS t"
+        )
 
-    def rows(self, scope: str | None = None, reader: VaultReader | None = None) -> str:
+    def select(self, scope: str | None = None, reader: VaultReader | None = None) -> str:
         """Of every code, or of those in the work table from `affected`."""
-        known = f"SELECT r.*, 'known' AS _member FROM ({self._rows(reader or self.reader, scope)}) AS r"
-        if not self.walk.fingerprint_restrictions(self.reader):
+        known = (
+            f"SELECT r.*, 'known' AS _member FROM ({self._select_periods(reader or self.reader, scope)}) AS r"
+        )
+        if not self.plan.fingerprint_restrictions(self.reader):
             return known
         # Those who are restricted stay in the registry, to get their keys back.
         known = self.reader.temp_table(known)
-        others = self.code.without(f"({self._rows(self.reader.unrestricted(), scope)})", known)
+        others = self.natural_key.anti_join(
+            f"({self._select_periods(self.reader.without_restrictions(), scope)})", known
+        )
         return f"SELECT * FROM {known} AS k UNION ALL SELECT r.*, 'withheld' FROM {others} AS r"
 
-    def _joined(self, reader: VaultReader, keys: str | None) -> Joined:
+    def _join(self, reader: VaultReader, keys: str | None) -> JoinClause:
         if self.by_validity:
-            return self.walk.validity(reader, keys)
-        return self.walk.latest(reader, keys, timed=True) if self.at else self.walk.history(reader, keys)
+            return self.plan.join_validity(reader, keys)
+        return (
+            self.plan.join_latest(reader, keys, with_period=True)
+            if self.at
+            else self.plan.join_history(reader, keys)
+        )
 
-    def _rows(self, reader: VaultReader, scope: str | None) -> str:
+    def _select_periods(self, reader: VaultReader, scope: str | None) -> str:
         if self.table.flat:
-            return self._merged(self._flat_periods(reader, scope))
-        joined = self._joined(reader, scope)
+            return self._merge_periods(self._select_flat_periods(reader, scope))
+        joined = self._join(reader, scope)
         periods = f"""
-            SELECT {self.shown}, {joined.start} AS _from, {joined.end} AS _to
-            FROM {joined.clause} WHERE {self.admitted}"""
-        if self._are_versions():
+            SELECT {self.select_list}, {joined.start} AS _from, {joined.end} AS _to
+            FROM {joined.clause} WHERE {self.row_filter}"""
+        if self._has_one_row_per_version():
             return periods
         if scope:
-            return self._merged(periods)
+            return self._merge_periods(periods)
         # Most keys have one open period, and need no sorting.
         closed = reader.temp_table(
-            f"SELECT {names(self.code.columns)} FROM ({periods}) AS p WHERE _to IS NOT NULL"
+            f"SELECT {names(self.natural_key.columns)} FROM ({periods}) AS p WHERE _to IS NOT NULL"
         )
         if not reader.count(closed):
             return periods
-        changed = self.code.among(self.code.of("p"), closed)
+        changed = self.natural_key.is_in(self.natural_key.qualify("p"), closed)
         return f"""
-            SELECT * FROM {self.code.without(f"({periods})", closed)} AS p
+            SELECT * FROM {self.natural_key.anti_join(f"({periods})", closed)} AS p
             UNION ALL
-            {self._merged(f"SELECT * FROM ({periods}) AS p WHERE {changed}")}"""
+            {self._merge_periods(f"SELECT * FROM ({periods}) AS p WHERE {changed}")}"""
 
-    def _are_versions(self) -> bool:
+    def _has_one_row_per_version(self) -> bool:
         """Whether each version that the vault gives is a row: it merges them on just the tracked columns."""
-        table, own = self.table, not self.by_validity and len(self.walk.tables) == 1
-        plain = not (table.overwrite or table.where or self.walk.rules or self.reader.restricted)
-        return own and plain and bool(table.track)
+        table, has_no_joins = self.table, not self.by_validity and len(self.plan.tables) == 1
+        plain = not (table.overwrite or table.where or self.plan.rules or self.reader.restricted)
+        return has_no_joins and plain and bool(table.track)
 
-    def _flat_periods(self, reader: VaultReader, scope: str | None) -> str:
+    def _select_flat_periods(self, reader: VaultReader, scope: str | None) -> str:
         """Each row of a flat export describes its member from its time on."""
-        code, key, joined = self.code, names(self.code.columns), self._joined(reader, None)
+        natural_key, key, joined = self.natural_key, names(self.natural_key.columns), self._join(reader, None)
         origin = reader.project.shapes[self.table.origin]
-        own = {f"_own{number}": column for number, column in enumerate(origin.key)}
+        row_key = {f"_own{number}": column for number, column in enumerate(origin.key)}
         time = f"coalesce({self.at}, {joined.start})" if self.at else joined.start
-        sightings = f"""
-            SELECT {self.shown}, {time} AS _from, {joined.start} AS _inscribed,
-                {", ".join(f"p0.{quote(column)} AS {name}" for name, column in own.items())}
+        observations = f"""
+            SELECT {self.select_list}, {time} AS _from, {joined.start} AS _inscribed,
+                {", ".join(f"p0.{quote(column)} AS {name}" for name, column in row_key.items())}
             FROM {joined.clause}
-            WHERE {self.admitted} AND {code.among(self.key, scope) if scope else "TRUE"}"""
-        spells = reader.temp_table(f"""
+            WHERE {self.row_filter} AND {natural_key.is_in(self.key_parts, scope) if scope else "TRUE"}"""
+        ranges = reader.temp_table(f"""
             SELECT {self.columns}, min(_from) AS _from, max(_from) AS _last
-            FROM ({sightings}) AS s GROUP BY {self.columns}""")
+            FROM ({observations}) AS s GROUP BY {self.columns}""")
         # Only where two descriptions of a member interleave must its rows be sorted.
-        in_time = f"OVER (PARTITION BY {key} ORDER BY _from)"
-        tangled = reader.temp_table(f"""
-            SELECT {key} FROM (SELECT {key}, _from, lag(_last) {in_time} AS _before FROM {spells} AS s) AS s
+        window = f"OVER (PARTITION BY {key} ORDER BY _from)"
+        interleaved = reader.temp_table(f"""
+            SELECT {key} FROM (SELECT {key}, _from, lag(_last) {window} AS _before FROM {ranges} AS s) AS s
             WHERE _before >= _from""")
-        states = f"SELECT {self.columns}, _from FROM {spells} AS s"
-        if reader.count(tangled):
-            ties = (
+        states = f"SELECT {self.columns}, _from FROM {ranges} AS s"
+        if reader.count(interleaved):
+            tie_breakers = (
                 name + (reader.dialect.binary_collation if origin.columns[column].kind == "text" else "")
-                for name, column in own.items()
+                for name, column in row_key.items()
             )
-            last_first = ", ".join(f"{term} DESC" for term in ["_inscribed", *ties])
+            last_first = ", ".join(f"{term} DESC" for term in ["_inscribed", *tie_breakers])
+            is_interleaved = natural_key.is_in(natural_key.qualify("s"), interleaved)
             states = f"""
-                SELECT {self.columns}, _from FROM {code.without(spells, tangled)} AS s
+                SELECT {self.columns}, _from FROM {natural_key.anti_join(ranges, interleaved)} AS s
                 UNION ALL
                 SELECT {self.columns}, _from FROM (
                     SELECT s.*, row_number() OVER (PARTITION BY {key}, _from ORDER BY {last_first}) AS _rank
-                    FROM ({sightings}) AS s WHERE {code.among(code.of("s"), tangled)}
+                    FROM ({observations}) AS s WHERE {is_interleaved}
                 ) AS ranked WHERE _rank = 1"""
-        return f"SELECT {self.columns}, _from, lead(_from) {in_time} AS _to FROM ({states}) AS states"
+        return f"SELECT {self.columns}, _from, lead(_from) {window} AS _to FROM ({states}) AS states"
 
-    def _merged(self, periods: str) -> str:
+    def _merge_periods(self, periods: str) -> str:
         """Merge neighbours that agree on the tracked attributes; with none, all of a key's periods."""
         table = self.table
-        by_key = f"PARTITION BY {names(self.code.columns)} ORDER BY _from"
-        in_time = f"OVER ({by_key})"
-        whole = f"OVER ({by_key} ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)"
-        changes = [f"{quote(c)} IS DISTINCT FROM lag({quote(c)}) {in_time}" for c in table.track]
-        gap = f"_from IS DISTINCT FROM lag(_to) {in_time}"
-        starts = " OR ".join([gap, *changes]) if changes else f"lag(_from) {in_time} IS NULL"
-        latest = [f"last_value({quote(c)}) {whole} AS {quote(c)}" for c in table.overwrite]
+        by_key = f"PARTITION BY {names(self.natural_key.columns)} ORDER BY _from"
+        window = f"OVER ({by_key})"
+        all_rows = f"OVER ({by_key} ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)"
+        changes = [f"{quote(c)} IS DISTINCT FROM lag({quote(c)}) {window}" for c in table.track]
+        gap = f"_from IS DISTINCT FROM lag(_to) {window}"
+        starts = " OR ".join([gap, *changes]) if changes else f"lag(_from) {window} IS NULL"
+        latest = [f"last_value({quote(c)}) {all_rows} AS {quote(c)}" for c in table.overwrite]
         return f"""
-            SELECT {self.columns}, _from, coalesce(lead(_ended) {in_time}, _ends) AS _to
+            SELECT {self.columns}, _from, coalesce(lead(_ended) {window}, _ends) AS _to
             FROM (
-                SELECT {", ".join([names([*self.code.columns, *table.track]), *latest])}, _from,
-                    lag(_to) {in_time} AS _ended, last_value(_to) {whole} AS _ends, ({starts}) AS _starts
+                SELECT {", ".join([names([*self.natural_key.columns, *table.track]), *latest])}, _from,
+                    lag(_to) {window} AS _ended, last_value(_to) {all_rows} AS _ends, ({starts}) AS _starts
                 FROM ({periods}) AS periods
             ) AS compared
             WHERE _starts"""

@@ -2,8 +2,8 @@
 
 from entrepot.ledger import Ledger, state
 from entrepot.marts import layout
-from entrepot.marts.dimensions import Members
-from entrepot.marts.facts import Facts
+from entrepot.marts.dimensions import DimensionRows
+from entrepot.marts.facts import FactRows
 from entrepot.marts.refresh import Refresh
 from entrepot.outputs.output import Output
 from entrepot.outputs.tables import TableSpec, plan_tables
@@ -16,42 +16,44 @@ def describe_changes(ledger: Ledger, star: Output) -> list[str]:
 
         require_examples(ledger.engine, project)
     changes = plan_tables(ledger, star, layout.specify_tables(ledger.engine.dialect, project).values())
-    said = {label: "will be dropped" for label in changes.dropped if not label.startswith("audit.")}
+    changes_by_label = {
+        label: "will be dropped" for label in changes.dropped if not label.startswith("audit.")
+    }
     for relation in changes.described:
-        said[relation.label] = "will get its new descriptions"
-    marts: list[Members | Facts] = [d.members for d in refresh.dimensions.values()]
-    whole = set()
-    for mart in [*marts, *(fact.facts for fact in refresh.facts)]:
+        changes_by_label[relation.label] = "will get its new descriptions"
+    marts: list[DimensionRows | FactRows] = [d.rows for d in refresh.dimensions.values()]
+    rebuilt = set()
+    for mart in [*marts, *(fact.rows for fact in refresh.facts)]:
         label = f"mart.{mart.table.relation}"
-        pointers = mart.table.dimension_keys.values() if isinstance(mart, Facts) else ()
-        if not ledger.checkpoint_definition(label).startswith(refresh.definition(mart)):
-            said[label] = "will be derived again from the vault, as its definition changed"
-            whole.add(label)
-        elif again := sorted({f"mart.dim_{p.dimension}" for p in pointers} & whole):
-            said[label] = f"will be pointed anew at {' and '.join(again)}"
+        dimension_keys = mart.table.dimension_keys.values() if isinstance(mart, FactRows) else ()
+        if not ledger.checkpoint_definition(label).startswith(refresh.fingerprint_definition(mart)):
+            changes_by_label[label] = "will be derived again from the vault, as its definition changed"
+            rebuilt.add(label)
+        elif targets := sorted({f"mart.dim_{p.dimension}" for p in dimension_keys} & rebuilt):
+            changes_by_label[label] = f"will be pointed anew at {' and '.join(targets)}"
     for relation in changes.created:
         before = ledger.get(state.MART_TABLES[relation.label])
         if relation.schema != "audit":
-            said[relation.label] = (
-                _remade(relation, {column[0]: column[1] for column in before["columns"]})
+            changes_by_label[relation.label] = (
+                _describe_recreation(relation, {column[0]: column[1] for column in before["columns"]})
                 if before
                 else "will be created"
             )
         elif before and before["columns"] != relation.note["columns"]:
-            said[relation.label.replace("audit.keys_", "mart.dim_")] += (
+            changes_by_label[relation.label.replace("audit.keys_", "mart.dim_")] += (
                 "; with another key, it gets new surrogate keys"
             )
-    return [f"{label} {what}." for label, what in said.items()]
+    return [f"{label} {change}." for label, change in changes_by_label.items()]
 
 
-def _remade(relation: TableSpec, before: dict[str, str]) -> str:
+def _describe_recreation(relation: TableSpec, before: dict[str, str]) -> str:
     now = relation.columns
     edits = {
         "gain": [column for column in now if column not in before],
         "lose": [column for column in before if column not in now],
         "change the type of": [column for column in now if before.get(column, now[column]) != now[column]],
     }
-    what = [f"{verb} {', '.join(columns)}" for verb, columns in edits.items() if columns]
+    change = [f"{verb} {', '.join(columns)}" for verb, columns in edits.items() if columns]
     return "will " + " and ".join(
-        [*what, "be made again" if relation.view_of else "be derived again from the vault"]
+        [*change, "be made again" if relation.view_of else "be derived again from the vault"]
     )

@@ -5,86 +5,92 @@ from datetime import timedelta
 
 from entrepot.engines import Dialect
 from entrepot.marts import keys
-from entrepot.marts.calendar import date_key
+from entrepot.marts.calendar import build_date_key
 from entrepot.outputs.joins import JoinPlan
+from entrepot.outputs.periods import LATEST_TIME, START_OF_TIME, to_bounded_instant
 from entrepot.outputs.reader import VaultReader
-from entrepot.outputs.spans import LATEST_TIME, START_OF_TIME, to_bounded_instant
 from entrepot.project.star import FactTable
 from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME
 
 
-def unresolved(table: FactTable) -> str:
+def build_unresolved_test(table: FactTable) -> str:
     """True in a row with a code that no registry has. No such row is ever committed."""
     return " OR ".join(f"{quote(sk)} IS NULL" for sk in table.dimension_keys)
 
 
-class Facts:
+class FactRows:
     def __init__(self, reader: VaultReader, table: FactTable, dialect: Dialect | None = None) -> None:
         self.reader, self.table, self.dialect = reader, table, dialect or reader.dialect
-        self.walk = walk = JoinPlan(self.dialect, reader.project, table.origin)
+        self.plan = plan = JoinPlan(self.dialect, reader.project, table.origin)
         dimensions = reader.project.dimension_tables
-        self.codes = {
-            sk: keys.code_of(self.dialect, dimensions[p.dimension]) for sk, p in table.dimension_keys.items()
+        self.natural_keys = {
+            sk: keys.make_natural_key(self.dialect, dimensions[p.dimension])
+            for sk, p in table.dimension_keys.items()
         }
-        own = {**table.key, **table.values}
-        self.shown = [f"{walk.value(path)} AS {quote(name)}" for name, path in own.items()]
-        for number, pointer in enumerate(table.dimension_keys.values()):
-            self.shown += [f"{walk.value(path)} AS _r{number}_{n}" for n, path in enumerate(pointer.key)]
-            self.shown.append(f"{walk.erased(pointer.key)} AS _r{number}_erased")
+        columns = {**table.key, **table.values}
+        self.select_list = [f"{plan.build_value(path)} AS {quote(name)}" for name, path in columns.items()]
+        for number, dimension_key in enumerate(table.dimension_keys.values()):
+            self.select_list += [
+                f"{plan.build_value(path)} AS _r{number}_{n}" for n, path in enumerate(dimension_key.key)
+            ]
+            self.select_list.append(f"{plan.build_erased_test(dimension_key.key)} AS _r{number}_erased")
         for number, path in enumerate(table.dates.values()):
-            self.shown.append(
-                f"{self.dialect.cast(walk.value(path) if path else 'NULL', 'date')} AS _day{number}"
+            self.select_list.append(
+                f"{self.dialect.cast(plan.build_value(path) if path else 'NULL', 'date')} AS _day{number}"
             )
-        self.admitted = walk.build_filter(table.where)
+        self.row_filter = plan.build_filter(table.where)
 
-    def rows(self, scope: str | None = None, reader: VaultReader | None = None) -> str:
+    def select(self, scope: str | None = None, reader: VaultReader | None = None) -> str:
         """The facts with their codes; of every key that the reader has, or of the hash keys in `scope`."""
-        return self.of(self.walk.latest(reader or self.reader, scope).clause)
+        return self.select_from(self.plan.join_latest(reader or self.reader, scope).clause)
 
-    def of(self, clause: str) -> str:
-        return f"SELECT {', '.join(self.shown)} FROM {clause} WHERE {self.admitted}"
+    def select_from(self, clause: str) -> str:
+        return f"SELECT {', '.join(self.select_list)} FROM {clause} WHERE {self.row_filter}"
 
-    def cited(self, rows: str, sk: str) -> str:
+    def select_referenced_keys(self, rows: str, sk: str) -> str:
         """The codes that a relation of `rows` gives in one role."""
-        parts, erased = self._role(sk)
-        code = self.codes[sk]
-        return f"SELECT {code.named(parts)} FROM {rows} AS f WHERE {code.given(parts)} AND NOT {erased}"
+        parts, erased = self._get_role_columns(sk)
+        natural_key = self.natural_keys[sk]
+        given = natural_key.is_given(parts)
+        return f"SELECT {natural_key.alias_parts(parts)} FROM {rows} AS f WHERE {given} AND NOT {erased}"
 
-    def resolved(self, rows: str, registries: Mapping[str, str], *, many: bool) -> str:
+    def select_resolved(self, rows: str, registries: Mapping[str, str], *, many: bool) -> str:
         """The table's columns for a relation of `rows`. A code that no registry has gives a null key."""
-        shown, joins = {name: f"f.{quote(name)}" for name in self.table.columns}, []
-        for number, (sk, pointer) in enumerate(self.table.dimension_keys.items()):
-            (parts, erased), code, d = self._role(sk), self.codes[sk], f"d{number}"
+        selected, joins = {name: f"f.{quote(name)}" for name in self.table.columns}, []
+        for number, (sk, dimension_key) in enumerate(self.table.dimension_keys.items()):
+            (parts, erased), natural_key, d = self._get_role_columns(sk), self.natural_keys[sk], f"d{number}"
+            same_key = natural_key.match(natural_key.qualify(d), parts)
+            in_period = self._build_period_test(d, dimension_key.dimension)
             # DuckDB guesses that each filter keeps a fifth of its rows, and hashes the side that it thinks
             # smaller. The facts have passed one, so a registry passes one too, which all its rows satisfy.
             joins.append(f"""
                 LEFT JOIN (
-                    SELECT {names(code.columns)}, {keys.pointed("r")} AS _sk, _since, _until
-                    FROM {registries[pointer.dimension]} AS r {"WHERE _since <> _until" if many else ""}
-                ) AS {d} ON {code.equal(code.of(d), parts)} AND {self._reaches(d, pointer.dimension)}""")
-            found = f"WHEN {code.given(parts)} THEN {d}._sk"
-            shown[sk] = f"CASE WHEN {erased} THEN {keys.ERASED} {found} ELSE {keys.NONE} END"
-        shown |= self._date_keys()
+                    SELECT {names(natural_key.columns)}, {keys.build_fact_key("r")} AS _sk, _since, _until
+                    FROM {registries[dimension_key.dimension]} AS r {"WHERE _since <> _until" if many else ""}
+                ) AS {d} ON {same_key} AND {in_period}""")
+            found = f"WHEN {natural_key.is_given(parts)} THEN {d}._sk"
+            selected[sk] = f"CASE WHEN {erased} THEN {keys.ERASED} {found} ELSE {keys.NONE} END"
+        selected |= self._build_date_keys()
         return f"""
-            SELECT {", ".join(f"{sql} AS {quote(name)}" for name, sql in shown.items())}
+            SELECT {", ".join(f"{sql} AS {quote(name)}" for name, sql in selected.items())}
             FROM {rows} AS f
             {" ".join(joins)}"""
 
-    def dates(self, rows: str) -> str:
+    def select_date_keys(self, rows: str) -> str:
         """The date keys that occur in a relation of `rows`."""
-        shown = ", ".join(f"{sql} AS {quote(sk)}" for sk, sql in self._date_keys().items())
-        return f"SELECT DISTINCT {shown} FROM {rows} AS f"
+        selected = ", ".join(f"{sql} AS {quote(sk)}" for sk, sql in self._build_date_keys().items())
+        return f"SELECT DISTINCT {selected} FROM {rows} AS f"
 
-    def repointed(self, stored: str, sk: str, moves: str, among: str) -> str:
+    def select_repointed(self, stored: str, sk: str, moves: str, where: str) -> str:
         """The key and the new `sk` of the stored facts that `keys.moves` sends elsewhere."""
-        reaches = self._reaches("m", self.table.dimension_keys[sk].dimension)
+        in_period = self._build_period_test("m", self.table.dimension_keys[sk].dimension)
         return f"""
             SELECT {names(self.table.key, "f")}, m._sk AS {quote(sk)}
-            FROM {stored} AS f JOIN {moves} AS m ON m._was = f.{quote(sk)} AND {reaches}
-            WHERE {among}"""
+            FROM {stored} AS f JOIN {moves} AS m ON m._was = f.{quote(sk)} AND {in_period}
+            WHERE {where}"""
 
-    def recent(self, sk: str, moves: str) -> str | None:
+    def build_recent_filter(self, sk: str, moves: str) -> str | None:
         """A test of the date key that all facts pass which `moves` sends elsewhere, if there is one."""
         tracked = self.reader.project.dimension_tables[self.table.dimension_keys[sk].dimension].track
         dated = [name for name, path in self.table.dates.items() if path and path == self.table.at]
@@ -99,14 +105,16 @@ class Facts:
         day = since.date() - timedelta(days=1)  # in any time zone
         return f"f.{quote(dated[0])} >= {day.year * 10000 + day.month * 100 + day.day}"
 
-    def _date_keys(self) -> dict[str, str]:
-        return {sk: date_key(self.dialect, f"f._day{number}") for number, sk in enumerate(self.table.dates)}
+    def _build_date_keys(self) -> dict[str, str]:
+        return {
+            sk: build_date_key(self.dialect, f"f._day{number}") for number, sk in enumerate(self.table.dates)
+        }
 
-    def _role(self, sk: str) -> tuple[list[str], str]:
+    def _get_role_columns(self, sk: str) -> tuple[list[str], str]:
         number = list(self.table.dimension_keys).index(sk)
-        return [f"f._r{number}_{n}" for n in range(len(self.codes[sk].types))], f"f._r{number}_erased"
+        return [f"f._r{number}_{n}" for n in range(len(self.natural_keys[sk].types))], f"f._r{number}_erased"
 
-    def _reaches(self, row: str, dimension: str) -> str:
+    def _build_period_test(self, row: str, dimension: str) -> str:
         at = self.table.at
         if not self.reader.project.dimension_tables[dimension].track:
             return "TRUE"

@@ -1,16 +1,16 @@
 """Durable surrogate keys. Each dimension has a registry, from which facts are also resolved."""
 
 from entrepot.engines import Dialect
-from entrepot.outputs.spans import START_OF_TIME, NaturalKey, cover_all_time, extend_periods
+from entrepot.outputs.periods import START_OF_TIME, NaturalKey, cover_all_time, extend_periods
 from entrepot.project.star import DimensionTable
 from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME
 
 NONE, ERASED = -1, -2
-_NOTED = ("_sk", "_from", "_to", "_member")
+_ENTRY_COLUMNS = ("_sk", "_from", "_to", "_member")
 
 
-def code_of(dialect: Dialect, table: DimensionTable) -> NaturalKey:
+def make_natural_key(dialect: Dialect, table: DimensionTable) -> NaturalKey:
     types = tuple(path.type for path in table.key.values())
     return NaturalKey(dialect, types, partial=table.flat and len(types) > 1)
 
@@ -19,79 +19,83 @@ def registry_name(table: DimensionTable) -> str:
     return f"keys_{table.name}"
 
 
-def registry_columns(code: NaturalKey) -> dict[str, str]:
+def registry_columns(natural_key: NaturalKey) -> dict[str, str]:
     """`_member` is known, inferred or withheld. Facts from `_since` until `_until` point at the row."""
     times = dict.fromkeys(["_from", "_to"], "timestamp")
-    reach = dict.fromkeys(["_since", "_until"], "timestamp")
+    extended = dict.fromkeys(["_since", "_until"], "timestamp")
     return {
-        **dict(zip(code.columns, code.types, strict=True)),
+        **dict(zip(natural_key.columns, natural_key.types, strict=True)),
         "_sk": "integer",
         **times,
         "_member": "text",
-        **reach,
+        **extended,
     }
 
 
-def sought_by(code: NaturalKey) -> list[str]:
+def index_columns(natural_key: NaturalKey) -> list[str]:
     """The columns of the registry's index. None could serve a code with null parts."""
-    return ["_sk"] if code.partial else code.columns
+    return ["_sk"] if natural_key.partial else natural_key.columns
 
 
-def entry_key(code: NaturalKey) -> list[str]:
+def entry_key(natural_key: NaturalKey) -> list[str]:
     """Tells a registry's rows apart, and can be found by its index."""
-    return sorted({*sought_by(code), "_sk"})
+    return sorted({*index_columns(natural_key), "_sk"})
 
 
-def registered(code: NaturalKey, numbered: str) -> str:
+def select_entries(natural_key: NaturalKey, numbered: str) -> str:
     """The registry's rows for a relation of numbered members."""
-    return extend_periods(code, numbered, _NOTED)
+    return extend_periods(natural_key, numbered, _ENTRY_COLUMNS)
 
 
-def registered_alone(code: NaturalKey, numbered: str) -> str:
+def select_single_entries(natural_key: NaturalKey, numbered: str) -> str:
     """Like `registered`, where no code has more than one row."""
-    return f"SELECT {names([*code.columns, *_NOTED])}, {cover_all_time(code.dialect)} FROM {numbered} AS r"
+    columns = names([*natural_key.columns, *_ENTRY_COLUMNS])
+    return f"SELECT {columns}, {cover_all_time(natural_key.dialect)} FROM {numbered} AS r"
 
 
-def inferred(code: NaturalKey, table: DimensionTable, cited: str, known: str) -> str:
+def select_inferred(natural_key: NaturalKey, table: DimensionTable, referenced: str, known: str) -> str:
     """A member for each code of the relation `cited` that `known` lacks."""
-    null = code.dialect.null
-    blanks = [f"{null(path.type)} AS {quote(name)}" for name, path in table.attributes.items()]
+    null, missing = natural_key.dialect.null, natural_key.anti_join(referenced, known)
+    nulls = [f"{null(path.type)} AS {quote(name)}" for name, path in table.attributes.items()]
     return f"""
-        SELECT {", ".join([names(code.columns), *blanks])},
+        SELECT {", ".join([names(natural_key.columns), *nulls])},
             {null("timestamp")} AS _from, {null("timestamp")} AS _to, 'inferred' AS _member
-        FROM (SELECT DISTINCT {names(code.columns)} FROM {code.without(cited, known)} AS c) AS lacking"""
+        FROM (SELECT DISTINCT {names(natural_key.columns)} FROM {missing} AS c) AS lacking"""
 
 
-def numbered(code: NaturalKey, members: str, last: int) -> str:
+def assign_new_keys(natural_key: NaturalKey, members: str, last_key: int) -> str:
     """Give each row of a select a new key."""
-    order = ", ".join([names(code.columns), "_from"])
-    return f"SELECT m.*, {last} + row_number() OVER (ORDER BY {order}) AS _sk FROM ({members}) AS m"
+    order = ", ".join([names(natural_key.columns), "_from"])
+    return f"SELECT m.*, {last_key} + row_number() OVER (ORDER BY {order}) AS _sk FROM ({members}) AS m"
 
 
-def renumbered(code: NaturalKey, table: DimensionTable, members: str, old: str, last: int) -> str:
+def assign_durable_keys(
+    natural_key: NaturalKey, table: DimensionTable, members: str, old: str, last_key: int
+) -> str:
     """Give each row of a select the key that it had in the registry rows `old`, or inherits, or a new one.
 
     A row that starts when an old one did is that row. Any other inherits from the earliest old row that it
     overlaps and that none has kept; of two heirs, the earlier has it.
     """
-    dialect, key = code.dialect, names(code.columns)
+    dialect, key = natural_key.dialect, names(natural_key.columns)
     period = f"""
         coalesce(_from, {dialect.literal(START_OF_TIME)}) AS _start,
         coalesce(_to, {dialect.literal(END_OF_TIME)}) AS _end"""
+    same_as_old, same_as_heir = natural_key.match_tables("n", "o"), natural_key.match_tables("n", "h")
     overlap = "o._start < n._end AND n._start < o._end" if table.track else "TRUE"
-    shown = names([*code.columns, *table.attributes, "_from", "_to", "_member"])
+    selected = names([*natural_key.columns, *table.attributes, "_from", "_to", "_member"])
     return f"""
         WITH new_rows AS (SELECT m.*, {period} FROM ({members}) AS m),
         old_rows AS (SELECT {key}, _sk, {period} FROM {old} AS o),
         kept AS (
             SELECT n.*, o._sk
-            FROM new_rows AS n LEFT JOIN old_rows AS o ON {code.same("n", "o")} AND o._start = n._start
+            FROM new_rows AS n LEFT JOIN old_rows AS o ON {same_as_old} AND o._start = n._start
         ), claims AS (
-            SELECT {names(code.columns, "n")}, n._start, o._sk,
+            SELECT {names(natural_key.columns, "n")}, n._start, o._sk,
                 row_number() OVER (
-                    PARTITION BY {names(code.columns, "n")}, n._start ORDER BY o._start
+                    PARTITION BY {names(natural_key.columns, "n")}, n._start ORDER BY o._start
                 ) AS _choice
-            FROM kept AS n JOIN old_rows AS o ON {code.same("n", "o")} AND {overlap}
+            FROM kept AS n JOIN old_rows AS o ON {same_as_old} AND {overlap}
             LEFT JOIN kept AS k ON k._sk = o._sk
             WHERE n._sk IS NULL AND k._sk IS NULL
         ), heirs AS (
@@ -100,39 +104,41 @@ def renumbered(code: NaturalKey, table: DimensionTable, members: str, old: str, 
         ), others AS (
             SELECT n.*, h._sk AS _inherited
             FROM kept AS n
-            LEFT JOIN heirs AS h ON {code.same("n", "h")} AND h._start = n._start AND h._turn = 1
+            LEFT JOIN heirs AS h ON {same_as_heir} AND h._start = n._start AND h._turn = 1
             WHERE n._sk IS NULL
         )
-        SELECT {shown}, _sk FROM kept WHERE _sk IS NOT NULL
+        SELECT {selected}, _sk FROM kept WHERE _sk IS NOT NULL
         UNION ALL
-        SELECT {shown}, coalesce(
-            _inherited, {last} + row_number() OVER (PARTITION BY _inherited ORDER BY {key}, _start)
+        SELECT {selected}, coalesce(
+            _inherited, {last_key} + row_number() OVER (PARTITION BY _inherited ORDER BY {key}, _start)
         ) FROM others AS o"""
 
 
-def moves(code: NaturalKey, old: str, new: str) -> str:
+def select_moves(natural_key: NaturalKey, old: str, new: str) -> str:
     """Where the facts of the registry rows `old` belong among `new`: from `_was` to `_sk`, by their time."""
     return f"""
-        SELECT o._sk AS _was, {pointed("r")} AS _sk, r._since, r._until
-        FROM {old} AS o JOIN {new} AS r ON {code.same("r", "o")}
-        WHERE r._since < o._until AND o._since < r._until AND {pointed("r")} <> o._sk"""
+        SELECT o._sk AS _was, {build_fact_key("r")} AS _sk, r._since, r._until
+        FROM {old} AS o JOIN {new} AS r ON {natural_key.match_tables("r", "o")}
+        WHERE r._since < o._until AND o._since < r._until AND {build_fact_key("r")} <> o._sk"""
 
 
-def pointed(row: str) -> str:
+def build_fact_key(row: str) -> str:
     """The key that a fact gets from a registry row."""
     return f"CASE WHEN {row}._member = 'withheld' THEN {ERASED} ELSE {row}._sk END"
 
 
-def shown(code: NaturalKey, table: DimensionTable, members: str) -> str:
+def select_dimension_rows(natural_key: NaturalKey, table: DimensionTable, members: str) -> str:
     """The dimension's rows for a relation of numbered members."""
-    own = [f"{part} AS {quote(name)}" for part, name in zip(code.columns, table.key, strict=True)]
+    key_columns = [
+        f"{part} AS {quote(name)}" for part, name in zip(natural_key.columns, table.key, strict=True)
+    ]
     return f"""
-        SELECT {", ".join([f"_sk AS {quote(table.sk)}", *own, *map(quote, table.attributes)])},
+        SELECT {", ".join([f"_sk AS {quote(table.sk)}", *key_columns, *map(quote, table.attributes)])},
             _from AS valid_from, _to AS valid_to, _to IS NULL AS is_current, _member AS member
         FROM {members} AS m WHERE _member <> 'withheld'"""
 
 
-def standing_members(dialect: Dialect, table: DimensionTable) -> str:
+def select_special_members(dialect: Dialect, table: DimensionTable) -> str:
     """The two rows that every dimension has."""
     selects = []
     for sk, member in ((NONE, "none"), (ERASED, "erased")):

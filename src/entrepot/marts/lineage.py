@@ -29,11 +29,15 @@ def trace_lineage(project: Project) -> list[Lineage]:
             relation = f"mart.{dimension.relation}"
             found.append(_trace(project, dimension.origin, relation, column, [path], copied=True))
     for fact in project.fact_tables.values():
-        shown = {column: [path] for column, path in {**fact.key, **fact.dates, **fact.values}.items() if path}
-        shown |= {sk: list(pointer.key) for sk, pointer in fact.dimension_keys.items()}
-        for column in filter(shown.__contains__, fact.columns):
+        paths_by_column = {
+            column: [path] for column, path in {**fact.key, **fact.dates, **fact.values}.items() if path
+        }
+        paths_by_column |= {sk: list(dimension_key.key) for sk, dimension_key in fact.dimension_keys.items()}
+        for column in filter(paths_by_column.__contains__, fact.columns):
             copied, relation = column not in fact.dimension_keys, f"mart.{fact.relation}"
-            found.append(_trace(project, fact.origin, relation, column, shown[column], copied=copied))
+            found.append(
+                _trace(project, fact.origin, relation, column, paths_by_column[column], copied=copied)
+            )
     for documents in project.document_sets.values():
         for field, origin, path in documents.fields():
             found.append(_trace(project, origin, documents.label, field, [path], copied=True))
@@ -43,21 +47,25 @@ def trace_lineage(project: Project) -> list[Lineage]:
 def _trace(
     project: Project, origin: str, relation: str, column: str, paths: list[ColumnPath], *, copied: bool
 ) -> Lineage:
-    walk = JoinPlan(DIALECT, project, origin)
+    plan = JoinPlan(DIALECT, project, origin)
     for path in paths:
-        walk.value(path)
+        plan.build_value(path)
     sources = dict.fromkeys(
-        _origins(walk, (read for path in paths for read in walk.reads(path, followed=False)))
+        _list_origins(
+            plan, (read for path in paths for read in plan.list_read_columns(path, include_joins=False))
+        )
     )
-    every = _origins(walk, ((way, read) for way, hop in walk.tables.items() for read in hop.columns))
-    through = dict.fromkeys(read for read in every if read not in sources)
-    return Lineage(relation, column, tuple(sources), tuple(walk.rules), tuple(through), copied)
+    all_reads = _list_origins(
+        plan, ((join_path, read) for join_path, table in plan.tables.items() for read in table.columns)
+    )
+    through = dict.fromkeys(read for read in all_reads if read not in sources)
+    return Lineage(relation, column, tuple(sources), tuple(plan.rules), tuple(through), copied)
 
 
-def _origins(walk: JoinPlan, reads: Iterable[tuple[JoinPath, str]]) -> Iterator[Origin]:
+def _list_origins(plan: JoinPlan, reads: Iterable[tuple[JoinPath, str]]) -> Iterator[Origin]:
     """An entity's column comes from each of its sources that has it."""
-    for way, column in reads:
-        shape = walk.project.shapes[walk.tables[way].shape]
+    for join_path, column in reads:
+        shape = plan.project.shapes[plan.tables[join_path].shape]
         for source in shape.sources:
             if column in shape.key:
                 yield source.name, source.key_columns[shape.key.index(column)]

@@ -7,84 +7,92 @@ from collections.abc import Mapping
 
 from entrepot.engines.duckdb import DIALECT as LOCAL
 from entrepot.marts import keys
-from entrepot.marts.dimensions import Members
-from entrepot.marts.facts import Facts
-from entrepot.outputs.spans import START_OF_TIME, NaturalKey, to_instant
+from entrepot.marts.dimensions import DimensionRows
+from entrepot.marts.facts import FactRows
+from entrepot.outputs.periods import START_OF_TIME, NaturalKey, to_instant
 from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME
 
 
-def _stands_alone(mart: Members | Facts) -> bool:
+def _is_self_contained(mart: DimensionRows | FactRows) -> bool:
     """Parents and restrictions are in the warehouse, and a rule must give what its functions do."""
-    return len(mart.walk.tables) == 1 and not mart.walk.rules and not mart.reader.restricted
+    return len(mart.plan.tables) == 1 and not mart.plan.rules and not mart.reader.restricted
 
 
-def can_number(members: Members) -> bool:
-    return _stands_alone(members) and not (members.table.flat or members.by_validity)
+def can_number(members: DimensionRows) -> bool:
+    return _is_self_contained(members) and not (members.table.flat or members.by_validity)
 
 
-def numbered(members: Members, rows: str, last: int) -> str:
-    """A table of the embedded DuckDB: `Members.rows` with new keys, for a select of a source's first rows."""
+def number_members(members: DimensionRows, rows: str, last_key: int) -> str:
+    """Give new surrogate keys to a source's first rows. Return a table of the embedded DuckDB."""
     members.reader.engine.local.execute(f"""
         CREATE OR REPLACE TEMP TABLE first_members AS
-        SELECT {members.shown}, p0.inscribed_at AS _from, {LOCAL.null("timestamp")} AS _to,
-            'known' AS _member, {last} + row_number() OVER () AS _sk
-        FROM ({rows}) AS p0 WHERE {members.admitted}""")
+        SELECT {members.select_list}, p0.inscribed_at AS _from, {LOCAL.null("timestamp")} AS _to,
+            'known' AS _member, {last_key} + row_number() OVER () AS _sk
+        FROM ({rows}) AS p0 WHERE {members.row_filter}""")
     return "first_members"
 
 
-def can_resolve(facts: Facts, rows: str) -> bool:
-    return _stands_alone(facts) and (facts.reader.project.zone.key == "UTC" or _agree_on_days(facts, rows))
+def can_resolve(facts: FactRows, rows: str) -> bool:
+    return _is_self_contained(facts) and (
+        facts.reader.project.zone.key == "UTC" or _agree_on_days(facts, rows)
+    )
 
 
-def _agree_on_days(facts: Facts, rows: str) -> bool:
+def _agree_on_days(facts: FactRows, rows: str) -> bool:
     """Each engine has its own edition of the time zones' rules, and the warehouse's counts."""
     engine, at = facts.reader.engine, facts.table.at
 
-    def holds(local: str, test: str) -> bool:
+    def agrees(local: str, test: str) -> bool:
         return not facts.reader.count(engine.upload("days", local), f"NOT ({test})")
 
     for time in {quote(path.name) for path in facts.table.dates.values() if path and path.kind != "date"}:
         days = f"SELECT {time}::DATE AS d, min({time}) AS lo, max({time}) AS hi FROM ({rows}) GROUP BY 1"
-        if not holds(days, "CAST(lo AS DATE) = d AND CAST(hi AS DATE) = d"):
+        if not agrees(days, "CAST(lo AS DATE) = d AND CAST(hi AS DATE) = d"):
             return False
     if at is None or at.kind != "date":
         return True
     days = f"SELECT DISTINCT {quote(at.name)} AS d FROM ({rows})"
     midnights = f"SELECT d, {to_instant(LOCAL, 'd', 'date')} AS t FROM ({days})"
-    return holds(midnights, f"t = {to_instant(facts.dialect, 'd', 'date')}")
+    return agrees(midnights, f"t = {to_instant(facts.dialect, 'd', 'date')}")
 
 
-def resolved(facts: Facts, rows: str, registries: Mapping[str, str]) -> str:
-    """Like `Facts.resolved`, as a select of the embedded DuckDB, for a select there of the source's rows."""
-    codes = {pointer.dimension: facts.codes[sk] for sk, pointer in facts.table.dimension_keys.items()}
-    copies = {name: _copy(facts, name, code, registries[name]) for name, code in codes.items()}
-    local, relation = _local(facts, rows)
-    return local.resolved(relation, copies, many=True)
+def select_resolved(facts: FactRows, rows: str, registries: Mapping[str, str]) -> str:
+    """Like `FactRows.select_resolved`, but in the embedded DuckDB."""
+    natural_keys = {
+        dimension_key.dimension: facts.natural_keys[sk]
+        for sk, dimension_key in facts.table.dimension_keys.items()
+    }
+    copies = {
+        name: _download_registry(facts, name, natural_key, registries[name])
+        for name, natural_key in natural_keys.items()
+    }
+    local, relation = _make_local(facts, rows)
+    return local.select_resolved(relation, copies, many=True)
 
 
-def dates(facts: Facts, rows: str) -> str:
-    """Likewise for `Facts.dates`."""
-    local, relation = _local(facts, rows)
-    return local.dates(relation)
+def select_date_keys(facts: FactRows, rows: str) -> str:
+    """Likewise for `FactRows.dates`."""
+    local, relation = _make_local(facts, rows)
+    return local.select_date_keys(relation)
 
 
-def _local(facts: Facts, rows: str) -> tuple[Facts, str]:
-    local = Facts(facts.reader, facts.table, LOCAL)
-    return local, f"({local.of(f'({rows}) AS p0')})"
+def _make_local(facts: FactRows, rows: str) -> tuple[FactRows, str]:
+    local = FactRows(facts.reader, facts.table, LOCAL)
+    return local, f"({local.select_from(f'({rows}) AS p0')})"
 
 
-def _copy(facts: Facts, name: str, code: NaturalKey, registry: str) -> str:
+def _download_registry(facts: FactRows, name: str, natural_key: NaturalKey, registry: str) -> str:
     """Most rows reach from the dawn to the end of time, and nulls travel faster than times."""
-    dawn, end = map(facts.dialect.literal, (START_OF_TIME, END_OF_TIME))
+    start, end = map(facts.dialect.literal, (START_OF_TIME, END_OF_TIME))
     copy = facts.reader.engine.download(
         f"keys_{name}",
-        f"""SELECT {names(code.columns)}, {keys.pointed("r")} AS _sk,
-            nullif(_since, {dawn}) AS _since, nullif(_until, {end}) AS _until
+        f"""SELECT {names(natural_key.columns)}, {keys.build_fact_key("r")} AS _sk,
+            nullif(_since, {start}) AS _since, nullif(_until, {end}) AS _until
         FROM {registry} AS r""",
     )
     return f"""(
-        SELECT {names(code.columns)}, _sk, 'known' AS _member,
+        SELECT {names(natural_key.columns)}, _sk, 'known' AS _member,
             coalesce(_since, {LOCAL.literal(START_OF_TIME)}) AS _since,
             coalesce(_until, {LOCAL.literal(END_OF_TIME)}) AS _until
         FROM {copy})"""

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator
 
 from entrepot.engines import Engine
 from entrepot.outputs.joins import JoinPlan
-from entrepot.outputs.rule_tests import RuleTest, test_value
+from entrepot.outputs.rule_tests import RuleTest, run_on_rows
 from entrepot.project import Project
 from entrepot.project.star import DimensionTable, FactTable
 
 
-def test_rows(engine: Engine, project: Project, chosen: Collection[str]) -> Iterator[RuleTest]:
+def run_row_tests(engine: Engine, project: Project, chosen: Collection[str]) -> Iterator[RuleTest]:
     """Call it outside any transaction. A problem names the key of a row that a rule fails on."""
     tables: list[DimensionTable | FactTable] = [
         *project.dimension_tables.values(),
@@ -17,8 +17,10 @@ def test_rows(engine: Engine, project: Project, chosen: Collection[str]) -> Iter
     ]
     for table in tables:
         for path in dict.fromkeys(table.paths):
-            walk = JoinPlan(engine.dialect, project, table.origin)
+            plan = JoinPlan(engine.dialect, project, table.origin)
             where = () if path in table.where else table.where
             history = isinstance(table, DimensionTable) and not table.at
             label = f"mart.{table.relation}"
-            yield from test_value(engine, walk, walk.value(path), where, label, chosen, history=history)
+            yield from run_on_rows(
+                engine, plan, plan.build_value(path), where, label, chosen, history=history
+            )

@@ -32,7 +32,7 @@ class Star(Output):
     def refresh(self, session: Session, scope: RefreshScope) -> list[str]:
         from entrepot.marts.refresh import Refresh
 
-        return Refresh(session.ledger, self, scope.new_rows).run(whole=scope.rebuild)
+        return Refresh(session.ledger, self, scope.new_rows).run(rebuild=scope.rebuild)
 
     def plan(self, session: Session) -> Iterable[str]:
         if not self.lag(session.ledger):

@@ -5,18 +5,18 @@ from datetime import datetime
 from entrepot.engines.duckdb import DIALECT as LOCAL
 from entrepot.ledger import Ledger, state
 from entrepot.marts import keys, local_build
-from entrepot.marts.dimensions import Members
-from entrepot.marts.facts import Facts, unresolved
+from entrepot.marts.dimensions import DimensionRows
+from entrepot.marts.facts import FactRows, build_unresolved_test
 from entrepot.outputs.reader import VaultReader
 from entrepot.sql import names, quote
 from entrepot.vault.new_rows import NewRows
 
 
 class StoredDimension:
-    def __init__(self, ledger: Ledger, members: Members, new_rows: NewRows | None = None) -> None:
+    def __init__(self, ledger: Ledger, rows: DimensionRows, new_rows: NewRows | None = None) -> None:
         self.first_load = new_rows if new_rows and new_rows.since is None else None
-        self.ledger, self.engine, self.members = ledger, ledger.engine, members
-        self.reader, self.table, self.code = members.reader, members.table, members.code
+        self.ledger, self.engine, self.rows = ledger, ledger.engine, rows
+        self.reader, self.table, self.natural_key = rows.reader, rows.table, rows.natural_key
         self.relation = self.engine.dialect.table("mart", self.table.relation)
         self.registry = self.engine.dialect.table("audit", keys.registry_name(self.table))
 
@@ -24,106 +24,118 @@ class StoredDimension:
     def last_key(self) -> int:
         return int(self.ledger.get(state.LAST_SURROGATE_KEY[self.table.name]) or 0)
 
-    def derive(self) -> None:
+    def rebuild(self) -> None:
         """Every row, with the keys that the registry remembers."""
         self.engine.execute(f"DELETE FROM {self.relation}")
-        self._append(keys.standing_members(self.engine.dialect, self.table))
-        remembered, kept = self.reader.count(self.registry), self.first_load
-        if kept and not remembered and local_build.can_number(self.members):
-            self._copy(local_build.numbered(self.members, kept.select, self.last_key))
+        self._append(keys.select_special_members(self.engine.dialect, self.table))
+        registered, new_rows = self.reader.count(self.registry), self.first_load
+        if new_rows and not registered and local_build.can_number(self.rows):
+            self._upload(local_build.number_members(self.rows, new_rows.select, self.last_key))
             return
-        rows = self.members.rows(reader=self.reader.first_rows(self.table.origin))
-        if remembered or self.reader.restricted:
-            numbered = self._renumbered(rows, self.registry)
+        rows = self.rows.select(reader=self.reader.limit_to_new_keys(self.table.origin))
+        if registered or self.reader.restricted:
+            numbered = self._assign_keys(rows, self.registry)
             self.engine.execute(f"DELETE FROM {self.registry}")
             self._add(numbered)
             return
         # The first time, rows go straight to the table, and the registry is read back from there.
         numbered = f"(SELECT m.*, {self.last_key} + _number AS _sk FROM {self.engine.number_rows(rows)} AS m)"
-        self._append(keys.shown(self.code, self.table, numbered))
+        self._append(keys.select_dimension_rows(self.natural_key, self.table, numbered))
+        key = self.natural_key.alias_parts([quote(name) for name in self.table.key])
         stored = f"""(
-            SELECT {self.code.named([quote(name) for name in self.table.key])}, {quote(self.table.sk)} AS _sk,
+            SELECT {key}, {quote(self.table.sk)} AS _sk,
                 valid_from AS _from, valid_to AS _to, member AS _member
             FROM {self.relation} WHERE {quote(self.table.sk)} > 0)"""
         closed = self.engine.rows(f"SELECT 1 FROM {self.relation} WHERE NOT is_current LIMIT 1")
-        entries = keys.registered(self.code, stored) if closed else keys.registered_alone(self.code, stored)
+        entries = (
+            keys.select_entries(self.natural_key, stored)
+            if closed
+            else keys.select_single_entries(self.natural_key, stored)
+        )
         self._register(f"({entries})")
-        self._note_highest(self.relation, self.table.sk)
+        self._save_last_key(self.relation, self.table.sk)
 
-    def _copy(self, numbered: str) -> None:
+    def _upload(self, numbered: str) -> None:
         """From a table of the embedded DuckDB, in which each code has one row."""
-        code = keys.code_of(LOCAL, self.table)
+        natural_key = keys.make_natural_key(LOCAL, self.table)
         self.engine.upload_into(
-            self.relation, list(self.table.columns), keys.shown(code, self.table, numbered)
+            self.relation,
+            list(self.table.columns),
+            keys.select_dimension_rows(natural_key, self.table, numbered),
         )
         self.engine.upload_into(
-            self.registry, list(keys.registry_columns(code)), keys.registered_alone(code, numbered)
+            self.registry,
+            list(keys.registry_columns(natural_key)),
+            keys.select_single_entries(natural_key, numbered),
         )
-        self._note_highest(self.relation, self.table.sk)
+        self._save_last_key(self.relation, self.table.sk)
 
-    def revise(self, scope: str) -> str:
+    def update(self, scope: str) -> str:
         """The rows of the codes in `scope`. Gives the work table of `keys.moves`; empty text if none."""
-        code = self.code
-        old = self._entries(code.among(code.of("r"), scope))
-        numbered = self._renumbered(self.members.rows(scope), old)
+        natural_key = self.natural_key
+        old = self._copy_entries(natural_key.is_in(natural_key.qualify("r"), scope))
+        numbered = self._assign_keys(self.rows.select(scope), old)
         self._remove(old)
-        moves = self.reader.temp_table(keys.moves(code, old, self._add(numbered)))
+        moves = self.reader.temp_table(keys.select_moves(natural_key, old, self._add(numbered)))
         return moves if self.reader.count(moves) else ""
 
-    def infer(self, cited: str) -> bool:
+    def infer(self, referenced: str) -> bool:
         """Add a member for each unknown code of a select."""
-        unknown = keys.inferred(self.code, self.table, f"({cited})", self.registry)
-        numbered = self.reader.temp_table(keys.numbered(self.code, unknown, self.last_key))
+        unknown = keys.select_inferred(self.natural_key, self.table, f"({referenced})", self.registry)
+        numbered = self.reader.temp_table(keys.assign_new_keys(self.natural_key, unknown, self.last_key))
         if found := self.reader.count(numbered):
             self._add(numbered)
         return found > 0
 
-    def prune(self, citing: list[tuple["StoredFact", str]]) -> bool:
+    def prune(self, referrers: list[tuple["StoredFact", str]]) -> bool:
         """Remove the inferred members that none of these facts points at, in these roles."""
         unused = f"SELECT _sk FROM {self.registry} WHERE _member = 'inferred'"
         if not self.reader.count(f"({unused})"):
             return False
-        for fact, sk in citing:
-            fact.seek(sk)
+        for fact, sk in referrers:
+            fact.ensure_index(sk)
             unused = f"""
                 SELECT r._sk FROM ({unused}) AS r LEFT JOIN {fact.relation} AS f ON f.{quote(sk)} = r._sk
                 WHERE f.{quote(sk)} IS NULL"""
         if found := self.reader.count(f"({unused})"):
-            self._remove(self._entries(f"_member = 'inferred' AND _sk IN ({unused})"))
+            self._remove(self._copy_entries(f"_member = 'inferred' AND _sk IN ({unused})"))
         return found > 0
 
-    def _entries(self, where: str) -> str:
+    def _copy_entries(self, where: str) -> str:
         return self.reader.temp_table(
             f"SELECT r.*, _sk AS {quote(self.table.sk)} FROM {self.registry} AS r WHERE {where}"
         )
 
-    def _renumbered(self, rows: str, old: str) -> str:
+    def _assign_keys(self, rows: str, old: str) -> str:
         """A code that has lost all its rows stays as an inferred member, until `prune` finds it unused."""
         known = self.reader.temp_table(rows)
-        members = f"SELECT * FROM {known} AS k UNION ALL {keys.inferred(self.code, self.table, old, known)}"
-        return self.reader.temp_table(keys.renumbered(self.code, self.table, members, old, self.last_key))
+        inferred = keys.select_inferred(self.natural_key, self.table, old, known)
+        members = f"SELECT * FROM {known} AS k UNION ALL {inferred}"
+        return self.reader.temp_table(
+            keys.assign_durable_keys(self.natural_key, self.table, members, old, self.last_key)
+        )
 
     def _remove(self, entries: str) -> None:
         self.engine.delete(self.relation, entries, [self.table.sk])
-        self.engine.delete(self.registry, entries, keys.entry_key(self.code))
+        self.engine.delete(self.registry, entries, keys.entry_key(self.natural_key))
 
     def _append(self, select: str) -> None:
         self.engine.append(self.relation, list(self.table.columns), select)
 
     def _add(self, numbered: str) -> str:
         """Gives a work table of what the registry gains."""
-        self._append(keys.shown(self.code, self.table, numbered))
-        entries = self.reader.temp_table(keys.registered(self.code, numbered))
+        self._append(keys.select_dimension_rows(self.natural_key, self.table, numbered))
+        entries = self.reader.temp_table(keys.select_entries(self.natural_key, numbered))
         self._register(entries)
-        self._note_highest(entries, "_sk")
+        self._save_last_key(entries, "_sk")
         return entries
 
     def _register(self, entries: str) -> None:
         self.engine.append(
-            self.registry, list(keys.registry_columns(self.code)), f"SELECT * FROM {entries} AS e"
+            self.registry, list(keys.registry_columns(self.natural_key)), f"SELECT * FROM {entries} AS e"
         )
 
-    def _note_highest(self, relation: str, sk: str) -> None:
+    def _save_last_key(self, relation: str, sk: str) -> None:
         highest = self.engine.value(f"SELECT max({quote(sk)}) FROM {relation} AS n") or 0
         self.ledger.put(state.LAST_SURROGATE_KEY[self.table.name], max(self.last_key, highest))
 
@@ -132,26 +144,26 @@ class StoredFact:
     """Its methods give the dimensions that gained inferred members."""
 
     def __init__(
-        self, facts: Facts, dimensions: dict[str, StoredDimension], new_rows: NewRows | None
+        self, rows: FactRows, dimensions: dict[str, StoredDimension], new_rows: NewRows | None
     ) -> None:
-        self.facts, self.dimensions, self.new_rows = facts, dimensions, new_rows
+        self.rows, self.dimensions, self.new_rows = rows, dimensions, new_rows
         self.registries = {
-            p.dimension: dimensions[p.dimension].registry for p in facts.table.dimension_keys.values()
+            p.dimension: dimensions[p.dimension].registry for p in rows.table.dimension_keys.values()
         }
-        self.reader, self.engine, self.table = facts.reader, facts.reader.engine, facts.table
+        self.reader, self.engine, self.table = rows.reader, rows.reader.engine, rows.table
         self.relation = self.engine.dialect.table("mart", self.table.relation)
-        self.is_derived = False  # whole, in this refresh
-        self.added = ""  # a relation of the `Facts.rows` that `extend` was given
-        self.copied = ""  # a select of the embedded DuckDB, if it derived them from that
+        self.is_rebuilt = False  # whole, in this refresh
+        self.added = ""  # a relation of the `FactRows.rows` that `extend` was given
+        self.local_rows = ""  # a select of the embedded DuckDB, if it derived them from that
 
-    def derive(self) -> set[str]:
+    def rebuild(self) -> set[str]:
         self.engine.execute(f"DELETE FROM {self.relation}")
-        self.is_derived = True
-        return self.extend(self.first_rows(None) or self.reader, many=True)
+        self.is_rebuilt = True
+        return self.extend(self.make_new_keys_reader(None) or self.reader, many=True)
 
-    def first_rows(self, since: datetime | None) -> VaultReader | None:
-        kept = self._get_new_rows(since)
-        return self.reader.first_rows(self.table.origin, since, certain=bool(kept))
+    def make_new_keys_reader(self, since: datetime | None) -> VaultReader | None:
+        new_rows = self._get_new_rows(since)
+        return self.reader.limit_to_new_keys(self.table.origin, since, certain=bool(new_rows))
 
     def _get_new_rows(self, since: datetime | None) -> NewRows | None:
         """Return the rows that are still in memory, if they are all that the source gained after `since`."""
@@ -159,52 +171,61 @@ class StoredFact:
 
     def extend(self, reader: VaultReader, *, many: bool) -> set[str]:
         """Add the facts of a reader, none of whose keys the table has."""
-        rows = self.facts.rows(reader=reader)
+        rows = self.rows.select(reader=reader)
         self.added = f"({rows})"
-        kept = reader.firsts and self._get_new_rows(reader.firsts.since)
-        members = sum(self.dimensions[name].last_key for name in self.registries)
-        if kept and kept.size >= members and local_build.can_resolve(self.facts, kept.select):
-            self.copied, select = kept.select, local_build.resolved(self.facts, kept.select, self.registries)
+        new_rows = reader.first_rows and self._get_new_rows(reader.first_rows.since)
+        member_count = sum(self.dimensions[name].last_key for name in self.registries)
+        if new_rows and new_rows.size >= member_count and local_build.can_resolve(self.rows, new_rows.select):
+            self.local_rows, select = (
+                new_rows.select,
+                local_build.select_resolved(self.rows, new_rows.select, self.registries),
+            )
             self.engine.upload_into(self.relation, list(self.table.columns), select)
         else:
             self._append(self.added, many=many)
-        return self._adopt(rows)
+        return self._infer_missing_members(rows)
 
-    def added_dates(self) -> str:
+    def find_added_dates(self) -> str:
         """A relation with the date keys of the facts that this refresh has added."""
-        if self.copied:
-            return self.engine.upload(f"dates_{self.table.name}", local_build.dates(self.facts, self.copied))
-        return self.relation if self.is_derived else self.reader.temp_table(self.facts.dates(self.added))
+        if self.local_rows:
+            return self.engine.upload(
+                f"dates_{self.table.name}", local_build.select_date_keys(self.rows, self.local_rows)
+            )
+        return (
+            self.relation
+            if self.is_rebuilt
+            else self.reader.temp_table(self.rows.select_date_keys(self.added))
+        )
 
-    def revise(self, scope: str) -> set[str]:
-        self.seek(*self.table.key)
+    def update(self, scope: str) -> set[str]:
+        self.ensure_index(*self.table.key)
         self.engine.delete(self.relation, scope, list(self.table.key))
-        rows = self.facts.rows(scope)
+        rows = self.rows.select(scope)
         self._append(f"({rows})")
-        return self._adopt(rows)
+        return self._infer_missing_members(rows)
 
     def repoint(self, sk: str, moves: str) -> bool:
         """A change that comes in time moves none, which a look at the latest facts shows."""
-        if not (recent := self.facts.recent(sk, moves)):
-            self.seek(sk)
-        wrong = self.reader.temp_table(self.facts.repointed(self.relation, sk, moves, recent or "TRUE"))
-        if found := self.reader.count(wrong):
-            self.seek(sk)
-            self.seek(*self.table.key)
-            self.engine.update(self.relation, wrong, list(self.table.key), [sk])
+        if not (recent := self.rows.build_recent_filter(sk, moves)):
+            self.ensure_index(sk)
+        moved = self.reader.temp_table(self.rows.select_repointed(self.relation, sk, moves, recent or "TRUE"))
+        if found := self.reader.count(moved):
+            self.ensure_index(sk)
+            self.ensure_index(*self.table.key)
+            self.engine.update(self.relation, moved, list(self.table.key), [sk])
         return found > 0
 
-    def seek(self, *columns: str) -> None:
+    def ensure_index(self, *columns: str) -> None:
         """Many facts are only ever added to, and so never pay for an index that finds a row again."""
         self.engine.ensure_index(self.relation, {name: self.table.columns[name] for name in columns})
 
     def _append(self, rows: str, *, many: bool = False) -> None:
-        resolved = self.facts.resolved(rows, self.registries, many=many)
+        resolved = self.rows.select_resolved(rows, self.registries, many=many)
         self.engine.append(self.relation, list(self.table.columns), resolved)
 
-    def _adopt(self, rows: str) -> set[str]:
+    def _infer_missing_members(self, rows: str) -> set[str]:
         """Unknown codes are rare, so they are looked for afterwards, and not in a pass of their own."""
-        table, unknown = self.table, unresolved(self.table)
+        table, unknown = self.table, build_unresolved_test(self.table)
         if not unknown or not self.reader.count(self.relation, unknown):
             return set()
         key = names(table.key)
@@ -212,9 +233,9 @@ class StoredFact:
             SELECT * FROM ({rows}) AS r
             WHERE ({key}) IN (SELECT {key} FROM {self.relation} WHERE {unknown})""")
         grown = {
-            pointer.dimension
-            for sk, pointer in table.dimension_keys.items()
-            if self.dimensions[pointer.dimension].infer(self.facts.cited(orphans, sk))
+            dimension_key.dimension
+            for sk, dimension_key in table.dimension_keys.items()
+            if self.dimensions[dimension_key.dimension].infer(self.rows.select_referenced_keys(orphans, sk))
         }
         self.engine.execute(f"DELETE FROM {self.relation} WHERE {unknown}")
         self._append(orphans)

@@ -4,8 +4,8 @@ from datetime import datetime
 
 from entrepot.ledger import Ledger
 from entrepot.marts import calendar, keys
-from entrepot.marts.dimensions import Members
-from entrepot.marts.facts import Facts
+from entrepot.marts.dimensions import DimensionRows
+from entrepot.marts.facts import FactRows
 from entrepot.marts.refresh import guard_rules
 from entrepot.marts.store import StoredDimension
 from entrepot.outputs.reader import VaultReader
@@ -21,37 +21,41 @@ def build_in_temp_tables(
     Rows take the surrogate keys that the stored registries give them, which are left as they are.
     """
     engine = ledger.engine
-    reader = VaultReader.open(engine, project, engine.relations(), "rebuilt").at(known_at)
+    reader = VaultReader.open(engine, project, engine.relations(), "rebuilt").as_known_at(known_at)
     facts = []
-    for fact in (Facts(reader, table) for table in project.fact_tables.values()):
+    for fact in (FactRows(reader, table) for table in project.fact_tables.values()):
         with guard_rules(fact):
-            facts.append((fact, reader.temp_table(fact.rows()) if fact.walk.rules else f"({fact.rows()})"))
+            facts.append(
+                (fact, reader.temp_table(fact.select()) if fact.plan.rules else f"({fact.select()})")
+            )
     selects, registries = {}, {}
     for name, table in project.dimension_tables.items():
-        stored = StoredDimension(ledger, Members(reader, table))
-        with guard_rules(stored.members):
-            code, known = stored.code, reader.temp_table(stored.members.rows())
+        stored = StoredDimension(ledger, DimensionRows(reader, table))
+        with guard_rules(stored.rows):
+            natural_key, known = stored.natural_key, reader.temp_table(stored.rows.select())
         members = [f"SELECT * FROM {known} AS k"]
-        if cited := [
-            fact.cited(rows, sk)
+        if referenced := [
+            fact.select_referenced_keys(rows, sk)
             for fact, rows in facts
-            for sk, pointer in fact.table.dimension_keys.items()
-            if pointer.dimension == name
+            for sk, dimension_key in fact.table.dimension_keys.items()
+            if dimension_key.dimension == name
         ]:
-            members.append(keys.inferred(code, table, f"({union(cited)})", known))
+            members.append(keys.select_inferred(natural_key, table, f"({union(referenced)})", known))
         numbered = reader.temp_table(
-            keys.renumbered(code, table, union(members), stored.registry, stored.last_key)
+            keys.assign_durable_keys(natural_key, table, union(members), stored.registry, stored.last_key)
         )
-        registries[name] = reader.temp_table(keys.registered(code, numbered))
+        registries[name] = reader.temp_table(keys.select_entries(natural_key, numbered))
         selects[f"audit.{keys.registry_name(table)}"] = f"SELECT * FROM {registries[name]} AS r"
-        standing = keys.standing_members(engine.dialect, table)
-        selects[f"mart.{table.relation}"] = union([standing, keys.shown(code, table, numbered)])
-    dated = []
+        special = keys.select_special_members(engine.dialect, table)
+        selects[f"mart.{table.relation}"] = union(
+            [special, keys.select_dimension_rows(natural_key, table, numbered)]
+        )
+    date_columns = []
     for fact, rows in facts:
-        selects[f"mart.{fact.table.relation}"] = fact.resolved(rows, registries, many=True)
-        days = reader.temp_table(fact.dates(rows))
-        dated += [(days, sk) for sk in fact.table.dates]
-    if dated:
-        held = calendar.extent(engine, dated)
-        selects[f"mart.{calendar.RELATION}"] = f"SELECT * FROM {calendar.days(engine, held)} AS d"
+        selects[f"mart.{fact.table.relation}"] = fact.select_resolved(rows, registries, many=True)
+        days = reader.temp_table(fact.select_date_keys(rows))
+        date_columns += [(days, sk) for sk in fact.table.dates]
+    if date_columns:
+        extent = calendar.measure_extent(engine, date_columns)
+        selects[f"mart.{calendar.RELATION}"] = f"SELECT * FROM {calendar.upload_days(engine, extent)} AS d"
     return selects

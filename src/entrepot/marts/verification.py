@@ -28,14 +28,14 @@ def run_checks(ledger: Ledger, star: Output) -> Iterator[Finding]:
         return int(engine.value(f"SELECT count(*) FROM ({select}) AS offending"))
 
     for dimension in project.dimension_tables.values():
-        for check, select in _of_dimension(dialect, dimension).items():
+        for check, select in _build_dimension_checks(dialect, dimension).items():
             yield Finding(check, f"mart.{dimension.relation}", count(select))
     for fact in project.fact_tables.values():
-        for check, select in _of_fact(dialect, project, fact).items():
+        for check, select in _build_fact_checks(dialect, project, fact).items():
             yield Finding(check, f"mart.{fact.relation}", count(select))
-    late = star.lag(ledger) is not None
-    yield Finding("has seen every load and edit", "mart", int(late))
-    for label, select in () if late else build_in_temp_tables(ledger, project).items():
+    is_behind = star.lag(ledger) is not None
+    yield Finding("has seen every load and edit", "mart", int(is_behind))
+    for label, select in () if is_behind else build_in_temp_tables(ledger, project).items():
         relation = wanted[label]
         columns = names(relation.columns)
         differences = f"""
@@ -47,14 +47,14 @@ def run_checks(ledger: Ledger, star: Output) -> Iterator[Finding]:
         yield Finding("equals a rebuild", label, count(differences))
 
 
-def _of_dimension(dialect: Dialect, dimension: DimensionTable) -> dict[str, str]:
+def _build_dimension_checks(dialect: Dialect, dimension: DimensionTable) -> dict[str, str]:
     table, key, sk = dialect.table("mart", dimension.relation), names(dimension.key), quote(dimension.sk)
-    in_time = f"OVER (PARTITION BY {key} ORDER BY valid_from)"
+    window = f"OVER (PARTITION BY {key} ORDER BY valid_from)"
     return {
         "no overlaps": f"""
             SELECT 1 AS one FROM (
                 SELECT valid_from, valid_to,
-                    lead({sk}) {in_time} AS _next, lead(valid_from) {in_time} AS _starts
+                    lead({sk}) {window} AS _next, lead(valid_from) {window} AS _starts
                 FROM {table} WHERE {sk} > 0
             ) AS periods
             WHERE valid_to <= valid_from
@@ -68,17 +68,18 @@ def _of_dimension(dialect: Dialect, dimension: DimensionTable) -> dict[str, str]
     }
 
 
-def _of_fact(dialect: Dialect, project: Project, fact: FactTable) -> dict[str, str]:
+def _build_fact_checks(dialect: Dialect, project: Project, fact: FactTable) -> dict[str, str]:
     table = dialect.table("mart", fact.relation)
     dimensions = {
-        sk: project.dimension_tables[pointer.dimension] for sk, pointer in fact.dimension_keys.items()
+        sk: project.dimension_tables[dimension_key.dimension]
+        for sk, dimension_key in fact.dimension_keys.items()
     }
     targets = {sk: (dimension.relation, dimension.sk) for sk, dimension in dimensions.items()}
     targets |= dict.fromkeys(fact.dates, (calendar.RELATION, "date_sk"))
     dangling = [
         f"SELECT 1 AS one FROM {table} AS f WHERE NOT EXISTS "
-        f"(SELECT 1 FROM {dialect.table('mart', relation)} AS d WHERE d.{quote(own)} = f.{quote(sk)})"
-        for sk, (relation, own) in targets.items()
+        f"(SELECT 1 FROM {dialect.table('mart', relation)} AS d WHERE d.{quote(target_sk)} = f.{quote(sk)})"
+        for sk, (relation, target_sk) in targets.items()
     ]
     nulls = " OR ".join(f"{quote(sk)} IS NULL" for sk in targets)
     return {

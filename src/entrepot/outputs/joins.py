@@ -11,8 +11,8 @@ from datetime import datetime
 
 from entrepot.engines import Dialect
 from entrepot.fingerprint import fingerprint
+from entrepot.outputs.periods import NaturalKey, extend_periods, select_validity_periods, to_bounded_instant
 from entrepot.outputs.reader import VaultReader
-from entrepot.outputs.spans import NaturalKey, extend_periods, select_validity_periods, to_bounded_instant
 from entrepot.project import Project
 from entrepot.project.paths import ColumnPath, JoinStep
 from entrepot.sql import names, quote, union
@@ -38,7 +38,7 @@ class JoinedTable:
 
 
 @dataclass(frozen=True)
-class Joined:
+class JoinClause:
     """A FROM clause, with the SQL of the period in which each of its rows holds."""
 
     clause: str
@@ -54,73 +54,79 @@ class JoinPlan:
         self.root = JoinedTable("p0", shape)
         self.tables: dict[JoinPath, JoinedTable] = {(): self.root}
         self.rules: dict[str, None] = {}
-        self._open: list[str] = []
+        self._open_rules: list[str] = []
 
     # Values
 
-    def value(self, path: ColumnPath, start: JoinPath = ()) -> str:
-        way = (*start, *path.steps)
+    def build_value(self, path: ColumnPath, start: JoinPath = ()) -> str:
+        join_path = (*start, *path.steps)
         if not path.is_rule:
-            return self.join(way).read(path.name)
+            return self.add_join(join_path).read(path.name)
         from entrepot.outputs import rules
 
-        if path.name in self._open:
-            raise rules.wrong(
-                path.name, f"It needs its own result, through {', '.join(self._open)}. Break the circle."
+        if path.name in self._open_rules:
+            raise rules.make_error(
+                path.name,
+                f"It needs its own result, through {', '.join(self._open_rules)}. Break the circle.",
             )
-        self._open.append(path.name)
-        given = {text: self.value(read, way) for text, read in rules.inputs(self.project, path.name).items()}
-        self.rules[self._open.pop()] = None
-        return rules.translate(self.dialect, self.project, path.name, given)
+        self._open_rules.append(path.name)
+        inputs = {
+            text: self.build_value(input_path, join_path)
+            for text, input_path in rules.resolve_inputs(self.project, path.name).items()
+        }
+        self.rules[self._open_rules.pop()] = None
+        return rules.translate(self.dialect, self.project, path.name, inputs)
 
-    def join(self, way: JoinPath) -> JoinedTable:
-        if way not in self.tables:
-            before, step = way[:-1], way[-1]
-            self.join(before)
-            key = [self.value(path, before) for path in step.key]
-            start = () if step.from_root else before
+    def add_join(self, join_path: JoinPath) -> JoinedTable:
+        if join_path not in self.tables:
+            prefix, step = join_path[:-1], join_path[-1]
+            self.add_join(prefix)
+            key = [self.build_value(path, prefix) for path in step.key]
+            start = () if step.from_root else prefix
             at = (
-                to_bounded_instant(self.dialect, self.value(step.at, start), step.at.kind)
+                to_bounded_instant(self.dialect, self.build_value(step.at, start), step.at.kind)
                 if step.at
                 else None
             )
-            self.tables[way] = JoinedTable(f"p{len(self.tables)}", step.target, key, at)
-        return self.tables[way]
+            self.tables[join_path] = JoinedTable(f"p{len(self.tables)}", step.target, key, at)
+        return self.tables[join_path]
 
-    def erased(self, paths: Iterable[ColumnPath]) -> str:
+    def build_erased_test(self, paths: Iterable[ColumnPath]) -> str:
         """True where erasure has emptied a column that these paths read or follow."""
         tests: dict[str, None] = {}
         for path in paths:
-            for way, column in self.reads(path):
-                listed = self.dialect.literal(f",{column},")
-                tests[f"position({listed} IN {self.join(way).read(ERASED)}) > 0"] = None
+            for join_path, column in self.list_read_columns(path):
+                marker = self.dialect.literal(f",{column},")
+                tests[f"position({marker} IN {self.add_join(join_path).read(ERASED)}) > 0"] = None
         return f"coalesce({' OR '.join(tests)}, FALSE)"
 
-    def reads(
-        self, path: ColumnPath, start: JoinPath = (), *, followed: bool = True
+    def list_read_columns(
+        self, path: ColumnPath, start: JoinPath = (), *, include_joins: bool = True
     ) -> Iterator[tuple[JoinPath, str]]:
         """The columns that give a path its value; with `followed`, also those that lead to them."""
-        for depth, step in enumerate(path.steps if followed else ()):
+        for depth, step in enumerate(path.steps if include_joins else ()):
             for part in step.key:
-                yield from self.reads(part, (*start, *path.steps[:depth]))
-        way = (*start, *path.steps)
+                yield from self.list_read_columns(part, (*start, *path.steps[:depth]))
+        join_path = (*start, *path.steps)
         if path.is_rule:
             from entrepot.outputs import rules
 
-            for read in rules.inputs(self.project, path.name).values():
-                yield from self.reads(read, way, followed=followed)
+            for input_path in rules.resolve_inputs(self.project, path.name).values():
+                yield from self.list_read_columns(input_path, join_path, include_joins=include_joins)
         else:
-            yield way, path.name
+            yield join_path, path.name
 
     def build_filter(self, filters: Iterable[ColumnPath]) -> str:
         """True for a row that passes the filters and waits for no parent. Ask for it after all values."""
-        tests = [self.value(path) for path in filters]
-        waits = []
-        for way, hop in self.tables.items():
-            for name, link in self.project.shapes[hop.shape].references.items():
-                if link.orphans == "wait" and (not way or set(link.columns) <= hop.columns.keys()):
-                    waits.append((*way, self.project.resolve_step(hop.shape, name)))
-        for parent in map(self.join, waits):
+        tests = [self.build_value(path) for path in filters]
+        required_parents = []
+        for join_path, table in self.tables.items():
+            for name, reference in self.project.shapes[table.shape].references.items():
+                if reference.orphans == "wait" and (
+                    not join_path or set(reference.columns) <= table.columns.keys()
+                ):
+                    required_parents.append((*join_path, self.project.resolve_step(table.shape, name)))
+        for parent in map(self.add_join, required_parents):
             tests.append(
                 f"({' OR '.join(f'{part} IS NULL' for part in parent.key)} OR {parent.alias}._k1 IS NOT NULL)"
             )
@@ -131,11 +137,11 @@ class JoinPlan:
     @property
     def sources(self) -> list[str]:
         return sorted(
-            {s.name for hop in self.tables.values() for s in self.project.shapes[hop.shape].sources}
+            {s.name for table in self.tables.values() for s in self.project.shapes[table.shape].sources}
         )
 
     def joins_any(self, sources: Iterable[str]) -> bool:
-        shapes = [self.project.shapes[hop.shape] for way, hop in self.tables.items() if way]
+        shapes = [self.project.shapes[table.shape] for join_path, table in self.tables.items() if join_path]
         return not {source.name for shape in shapes for source in shape.sources}.isdisjoint(sources)
 
     @property
@@ -143,18 +149,19 @@ class JoinPlan:
         """Changes with any edit of the project that changes what the walk gives."""
         project = self.project
         precedence = [
-            project.precedence(hop.shape, column)
-            for hop in self.tables.values()
-            for column in hop.columns
-            if hop.shape not in project.sources and column in project.shapes[hop.shape].values
+            project.precedence(table.shape, column)
+            for table in self.tables.values()
+            for column in table.columns
+            if table.shape not in project.sources and column in project.shapes[table.shape].values
         ]
-        validity = [project.validity(hop.shape) for hop in self.tables.values()]
+        validity = [project.validity(table.shape) for table in self.tables.values()]
         rules = [(project.rules[name].sql, project.rules[name].type) for name in self.rules]
         return fingerprint([list(self.tables.items()), precedence, validity, rules, project.zone.key])
 
     def fingerprint_restrictions(self, reader: VaultReader) -> str:
         return "".join(
-            reader.fingerprint_restrictions(hop.shape, list(hop.columns)) for hop in self.tables.values()
+            reader.fingerprint_restrictions(table.shape, list(table.columns))
+            for table in self.tables.values()
         )
 
     def select_affected(
@@ -163,100 +170,112 @@ class JoinPlan:
         """Selects `hash_key` and the key of the roots that later loads of the `changed` sources may alter."""
         changed = set(changed)
         root = self.project.shapes[self.root.shape]
-        selects = [reader.touched(root.name, since, self._columns(self.root))]
-        for way, hop in self.tables.items():
-            if way and changed & {source.name for source in self.project.shapes[hop.shape].sources}:
+        selects = [reader.select_touched(root.name, since, self._list_columns(self.root))]
+        for join_path, table in self.tables.items():
+            if join_path and changed & {source.name for source in self.project.shapes[table.shape].sources}:
                 # The first changed row on a path is still reached by the rows before it.
-                before = JoinPlan(self.dialect, self.project, root.name)
-                key = [before.value(path, way[:-1]) for path in way[-1].key]
-                code, own = self._code(hop)
-                touched = reader.touched(hop.shape, since, self._columns(hop))
-                among = code.among(key, f"(SELECT {code.named(own)} FROM ({touched}) AS t)")
-                joined = before.history(reader) if history else before.latest(reader)
+                prefix_plan = JoinPlan(self.dialect, self.project, root.name)
+                key = [prefix_plan.build_value(path, join_path[:-1]) for path in join_path[-1].key]
+                natural_key, key_columns = self._get_join_key(table)
+                touched = reader.select_touched(table.shape, since, self._list_columns(table))
+                is_affected = natural_key.is_in(
+                    key, f"(SELECT {natural_key.alias_parts(key_columns)} FROM ({touched}) AS t)"
+                )
+                joined = prefix_plan.join_history(reader) if history else prefix_plan.join_latest(reader)
                 selects.append(
-                    f"SELECT {names(['hash_key', *root.key], 'p0')} FROM {joined.clause} WHERE {among}"
+                    f"SELECT {names(['hash_key', *root.key], 'p0')} FROM {joined.clause} WHERE {is_affected}"
                 )
         return union(selects)
 
     # Joins. With `keys`, a relation of hash keys, only those roots and their parents are read.
 
-    def latest(self, reader: VaultReader, keys: str | None = None, *, timed: bool = False) -> Joined:
+    def join_latest(
+        self, reader: VaultReader, keys: str | None = None, *, with_period: bool = False
+    ) -> JoinClause:
         """One row per live root. Only with `timed`, which costs more, has it a period."""
-        if timed:
-            root = f"SELECT * FROM ({self._periods(reader, self.root, keys)}) AS v WHERE _to IS NULL"
+        if with_period:
+            root = f"SELECT * FROM ({self._select_versions(reader, self.root, keys)}) AS v WHERE _to IS NULL"
         else:
-            root = reader.latest(self.root.shape, self._columns(self.root), keys)
-        return self._join(reader, root, keys, history=False)
+            root = reader.select_latest(self.root.shape, self._list_columns(self.root), keys)
+        return self._join_parents(reader, root, keys, history=False)
 
-    def history(self, reader: VaultReader, keys: str | None = None) -> Joined:
+    def join_history(self, reader: VaultReader, keys: str | None = None) -> JoinClause:
         """One row for each period in which neither a root nor its parents changed."""
-        return self._join(reader, self._periods(reader, self.root, keys), keys, history=True)
+        return self._join_parents(reader, self._select_versions(reader, self.root, keys), keys, history=True)
 
-    def validity(self, reader: VaultReader, keys: str | None = None) -> Joined:
+    def join_validity(self, reader: VaultReader, keys: str | None = None) -> JoinClause:
         """One row for each period of business validity."""
-        return self._join(reader, self._in_force(reader, self.root, keys), keys, history=False)
+        return self._join_parents(
+            reader, self._select_validity_periods(reader, self.root, keys), keys, history=False
+        )
 
-    def _join(self, reader: VaultReader, root: str, keys: str | None, *, history: bool) -> Joined:
-        parents = [hop for way, hop in self.tables.items() if way]
-        few = keys or (reader.firsts and reader.firsts.since)
-        clause = f"{reader.temp_table(root)} AS p0" if few and parents else f"({root}) AS p0"
-        never = self.dialect.literal(END_OF_TIME)
-        start, end = "p0._from", f"coalesce(p0._to, {never})"
-        for hop in parents:
-            code, own = self._code(hop)
-            wanted = None
-            if few:
-                cited = f"(SELECT {code.named(hop.key)} FROM {clause})"
-                every = reader.touched(hop.shape, None, self._columns(hop))
-                among = code.among([f"t.{column}" for column in own], cited)
-                wanted = reader.temp_table(f"SELECT hash_key FROM ({every}) AS t WHERE {among}")
-            since, until = f"{hop.alias}._since", f"{hop.alias}._until"
-            if hop.at and self.project.validity(hop.shape):
-                periods = self._in_force(reader, hop, wanted)
+    def _join_parents(self, reader: VaultReader, root: str, keys: str | None, *, history: bool) -> JoinClause:
+        parents = [table for join_path, table in self.tables.items() if join_path]
+        only_some_roots = keys or (reader.first_rows and reader.first_rows.since)
+        clause = f"{reader.temp_table(root)} AS p0" if only_some_roots and parents else f"({root}) AS p0"
+        end_of_time = self.dialect.literal(END_OF_TIME)
+        start, end = "p0._from", f"coalesce(p0._to, {end_of_time})"
+        for table in parents:
+            natural_key, key_columns = self._get_join_key(table)
+            parent_keys = None
+            if only_some_roots:
+                referenced = f"(SELECT {natural_key.alias_parts(table.key)} FROM {clause})"
+                all_keys = reader.select_touched(table.shape, None, self._list_columns(table))
+                is_referenced = natural_key.is_in([f"t.{column}" for column in key_columns], referenced)
+                parent_keys = reader.temp_table(
+                    f"SELECT hash_key FROM ({all_keys}) AS t WHERE {is_referenced}"
+                )
+            since, until = f"{table.alias}._since", f"{table.alias}._until"
+            if table.at and self.project.validity(table.shape):
+                periods = self._select_validity_periods(reader, table, parent_keys)
                 parent = (
-                    f"SELECT v.*, _from AS _since, coalesce(_to, {never}) AS _until FROM ({periods}) AS v"
+                    f"SELECT v.*, _from AS _since, coalesce(_to, {end_of_time}) AS _until "
+                    f"FROM ({periods}) AS v"
                 )
             else:
                 parent = extend_periods(
-                    code, reader.temp_table(self._periods(reader, hop, wanted)), list(hop.columns)
+                    natural_key,
+                    reader.temp_table(self._select_versions(reader, table, parent_keys)),
+                    list(table.columns),
                 )
-            if hop.at:
-                holds = f"{since} <= {hop.at} AND {hop.at} < {until}"
+            if table.at:
+                in_period = f"{since} <= {table.at} AND {table.at} < {until}"
             elif history:
-                holds = f"{since} < {end} AND {start} < {until}"
+                in_period = f"{since} < {end} AND {start} < {until}"
                 start, end = f"greatest({start}, {since})", f"least({end}, {until})"
             else:
-                holds = f"{until} = {never}"
-            found = code.equal(code.of(hop.alias), hop.key)
-            clause += f"\nLEFT JOIN ({parent}) AS {hop.alias} ON {found} AND {holds}"
-        return Joined(clause, start, f"nullif({end}, {never})" if history and parents else "p0._to")
+                in_period = f"{until} = {end_of_time}"
+            same_key = natural_key.match(natural_key.qualify(table.alias), table.key)
+            clause += f"\nLEFT JOIN ({parent}) AS {table.alias} ON {same_key} AND {in_period}"
+        return JoinClause(clause, start, f"nullif({end}, {end_of_time})" if history and parents else "p0._to")
 
-    def _periods(self, reader: VaultReader, hop: JoinedTable, keys: str | None) -> str:
-        code, own = self._code(hop)
-        columns = self._columns(hop)
-        shown = ["hash_key", *self.project.shapes[hop.shape].key] if hop is self.root else []
+    def _select_versions(self, reader: VaultReader, table: JoinedTable, keys: str | None) -> str:
+        natural_key, key_columns = self._get_join_key(table)
+        columns = self._list_columns(table)
+        root_key = ["hash_key", *self.project.shapes[table.shape].key] if table is self.root else []
+        selected = [natural_key.alias_parts(key_columns), *map(quote, dict.fromkeys([*root_key, *columns]))]
         return f"""
-            SELECT {", ".join([code.named(own), *map(quote, dict.fromkeys([*shown, *columns]))])},
+            SELECT {", ".join(selected)},
                 inscribed_from AS _from, inscribed_to AS _to
-            FROM ({reader.versions(hop.shape, columns, keys)}) AS v"""
+            FROM ({reader.select_versions(table.shape, columns, keys)}) AS v"""
 
-    def _in_force(self, reader: VaultReader, hop: JoinedTable, keys: str | None) -> str:
-        shape, valid = self.project.shapes[hop.shape], self.project.validity(hop.shape)
+    def _select_validity_periods(self, reader: VaultReader, table: JoinedTable, keys: str | None) -> str:
+        shape, valid = self.project.shapes[table.shape], self.project.validity(table.shape)
         assert valid
-        key = self.project.business_key(hop.shape)
-        code = NaturalKey(self.dialect, tuple(path.type for path in key))
-        columns = self._columns(hop)
+        key = self.project.business_key(table.shape)
+        natural_key = NaturalKey(self.dialect, tuple(path.type for path in key))
+        columns = self._list_columns(table)
         rows = f"""(
-            SELECT {code.named([quote(path.name) for path in key])}, {names(columns)}
-            FROM ({reader.latest(hop.shape, columns, keys)}) AS v)"""
-        return select_validity_periods(code, rows, shape, valid, columns)
+            SELECT {natural_key.alias_parts([quote(path.name) for path in key])}, {names(columns)}
+            FROM ({reader.select_latest(table.shape, columns, keys)}) AS v)"""
+        return select_validity_periods(natural_key, rows, shape, valid, columns)
 
-    def _columns(self, hop: JoinedTable) -> list[str]:
-        valid = self.project.validity(hop.shape)
-        return list(dict.fromkeys([*hop.columns, *filter(None, [valid.start, valid.end] if valid else [])]))
+    def _list_columns(self, table: JoinedTable) -> list[str]:
+        valid = self.project.validity(table.shape)
+        return list(dict.fromkeys([*table.columns, *filter(None, [valid.start, valid.end] if valid else [])]))
 
-    def _code(self, hop: JoinedTable) -> tuple[NaturalKey, list[str]]:
+    def _get_join_key(self, table: JoinedTable) -> tuple[NaturalKey, list[str]]:
         """What a hop is joined on, and its own columns that hold that."""
-        shape = self.project.shapes[hop.shape]
-        key = [path.name for path in self.project.business_key(hop.shape)] if hop.at else shape.key
+        shape = self.project.shapes[table.shape]
+        key = [path.name for path in self.project.business_key(table.shape)] if table.at else shape.key
         return NaturalKey(self.dialect, tuple(shape.columns[c].type for c in key)), [quote(c) for c in key]

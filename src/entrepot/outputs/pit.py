@@ -17,7 +17,7 @@ from entrepot.vault.layout import Satellite, satellites
 from entrepot.vault.timeline import Timeline
 
 _PREFIX = "vault.pit_"
-_POINTER = {"inscribed_at": "timestamp", "_sequence": "integer", "loaded_at": "timestamp"}
+_POINTER_COLUMNS = {"inscribed_at": "timestamp", "_sequence": "integer", "loaded_at": "timestamp"}
 
 
 class PitTables(Output):
@@ -28,19 +28,30 @@ class PitTables(Output):
     @classmethod
     def find(cls, project: Project, ledger: Ledger) -> list[Self]:
         output = cls(project)
-        return [output] if output.wanted or output.list_tables(ledger) else []
+        return [output] if output.satellites_by_entity or output.list_tables(ledger) else []
 
     @cached_property
-    def wanted(self) -> dict[str, list[Satellite]]:
-        return pit_satellites(self.project)
+    def satellites_by_entity(self) -> dict[str, list[Satellite]]:
+        return list_pit_satellites(self.project)
 
     @property
     def sources(self) -> Collection[str]:
-        return sorted({satellite.source for joined in self.wanted.values() for satellite in joined})
+        return sorted(
+            {
+                satellite.source
+                for hub_satellites in self.satellites_by_entity.values()
+                for satellite in hub_satellites
+            }
+        )
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint({entity: pit_columns(joined) for entity, joined in self.wanted.items()})
+        return fingerprint(
+            {
+                entity: list_pit_columns(hub_satellites)
+                for entity, hub_satellites in self.satellites_by_entity.items()
+            }
+        )
 
     def list_tables(self, ledger: Ledger) -> list[str]:
         return [name for name in ledger.all(state.CHECKPOINT) if name.startswith(_PREFIX)]
@@ -48,15 +59,17 @@ class PitTables(Output):
     def refresh(self, session: Session, scope: RefreshScope) -> list[str]:
         ledger = session.ledger
         for label in self.list_tables(ledger):
-            if scope.rebuild or label.removeprefix(_PREFIX) not in self.wanted:
+            if scope.rebuild or label.removeprefix(_PREFIX) not in self.satellites_by_entity:
                 session.engine.drop(*label.split("."))
                 ledger.put(state.CHECKPOINT[label], None)
-        return [_PREFIX + entity for entity in self.wanted if self._refresh_table(ledger, entity)]
+        return [
+            _PREFIX + entity for entity in self.satellites_by_entity if self._refresh_table(ledger, entity)
+        ]
 
     def _refresh_table(self, ledger: Ledger, entity: str) -> bool:
-        engine, name, joined = ledger.engine, f"pit_{entity}", self.wanted[entity]
-        columns = pit_columns(joined)
-        lag = ledger.lag(_PREFIX + entity, " ".join(columns), {s.source for s in joined})
+        engine, name, hub_satellites = ledger.engine, f"pit_{entity}", self.satellites_by_entity[entity]
+        columns = list_pit_columns(hub_satellites)
+        lag = ledger.lag(_PREFIX + entity, " ".join(columns), {s.source for s in hub_satellites})
         if lag is None:
             return False
         table, timeline = engine.dialect.table("vault", name), Timeline(engine.dialect, self.project)
@@ -68,52 +81,58 @@ class PitTables(Output):
             keys = engine.temp_table("pit_keys", f"SELECT DISTINCT hash_key FROM ({touched}) AS t")
             engine.delete(table, keys, ["hash_key"])
             timeline = replace(timeline, keys=keys)
-        engine.append(table, list(columns), pit_rows(timeline, joined))
+        engine.append(table, list(columns), select_pit_rows(timeline, hub_satellites))
         ledger.save_checkpoint(lag)
         return True
 
     def verify(self, session: Session) -> Iterable[Finding]:
         engine, built = session.engine, self.list_tables(session.ledger)
-        for entity, joined in self.wanted.items():
+        for entity, hub_satellites in self.satellites_by_entity.items():
             offending = 1
             if _PREFIX + entity in built:
                 table = engine.dialect.table("vault", f"pit_{entity}")
-                rebuilt = pit_rows(Timeline(engine.dialect, self.project), joined)
-                differences = select_differences(f"SELECT {names(pit_columns(joined))} FROM {table}", rebuilt)
+                rebuilt = select_pit_rows(Timeline(engine.dialect, self.project), hub_satellites)
+                differences = select_differences(
+                    f"SELECT {names(list_pit_columns(hub_satellites))} FROM {table}", rebuilt
+                )
                 offending = engine.value(f"SELECT count(*) FROM ({differences}) AS offending")
             yield Finding("equals a rebuild", _PREFIX + entity, offending)
 
 
-def pit_satellites(project: Project) -> dict[str, list[Satellite]]:
+def list_pit_satellites(project: Project) -> dict[str, list[Satellite]]:
     """The entities that have a PIT table. One satellite needs none, and parts have no one row to point at."""
     found: dict[str, list[Satellite]] = {}
     for source in project.sources.values():
         found.setdefault(source.hub, []).extend(s for s in satellites(source) if not s.by_part)
-    return {entity: joined for entity, joined in found.items() if len(joined) > 1}
+    return {entity: hub_satellites for entity, hub_satellites in found.items() if len(hub_satellites) > 1}
 
 
-def pit_columns(joined: list[Satellite]) -> dict[str, str]:
-    pointers = {_pointer(s, column): kind for s in joined for column, kind in _POINTER.items()}
+def list_pit_columns(hub_satellites: list[Satellite]) -> dict[str, str]:
+    pointers = {
+        _name_pointer_column(s, column): kind
+        for s in hub_satellites
+        for column, kind in _POINTER_COLUMNS.items()
+    }
     return {"hash_key": "hash", **pointers, "inscribed_from": "timestamp", "inscribed_to": "timestamp"}
 
 
-def pit_rows(timeline: Timeline, joined: list[Satellite]) -> str:
-    selects, chosen = [], {}
-    for number, satellite in enumerate(joined):
+def select_pit_rows(timeline: Timeline, hub_satellites: list[Satellite]) -> str:
+    selects, pointers = [], {}
+    for number, satellite in enumerate(hub_satellites):
         selects.append(
             timeline.satellite_versions(
-                replace(satellite, key={}), list(satellite.values), list(_POINTER)[1:]
+                replace(satellite, key={}), list(satellite.values), list(_POINTER_COLUMNS)[1:]
             )
         )
-        for column in _POINTER:  # a period starts at its row's inscription time
-            chosen[_pointer(satellite, column)] = (
+        for column in _POINTER_COLUMNS:  # a period starts at its row's inscription time
+            pointers[_name_pointer_column(satellite, column)] = (
                 f"t{number}.{column.replace('inscribed_at', 'inscribed_from')}"
             )
     return (
-        f"SELECT {names(pit_columns(joined))} "
-        f"FROM ({timeline.overlay(selects, ['hash_key'], [], chosen)}) AS pit"
+        f"SELECT {names(list_pit_columns(hub_satellites))} "
+        f"FROM ({timeline.overlay(selects, ['hash_key'], [], pointers)}) AS pit"
     )
 
 
-def _pointer(satellite: Satellite, column: str) -> str:
+def _name_pointer_column(satellite: Satellite, column: str) -> str:
     return f"{satellite.name.removeprefix('sat_')}_{column.lstrip('_')}"

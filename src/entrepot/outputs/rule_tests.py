@@ -29,48 +29,55 @@ class RuleTest:
 
 def require_examples(engine: Engine, project: Project) -> None:
     for name in project.rules:
-        for trial in test_examples(engine, project, name):
-            if trial.problem:
-                setting = "sql" if trial.case == "types" else "examples"
-                raise rules.wrong(
-                    name, f"{trial.case}: {trial.problem} Correct the rule or its example.", setting
+        for test in run_examples(engine, project, name):
+            if test.problem:
+                setting = "sql" if test.case == "types" else "examples"
+                raise rules.make_error(
+                    name, f"{test.case}: {test.problem} Correct the rule or its example.", setting
                 )
 
 
-def test_examples(engine: Engine, project: Project, name: str) -> Iterator[RuleTest]:
+def run_examples(engine: Engine, project: Project, name: str) -> Iterator[RuleTest]:
     """The first trial is on nulls, and shows that the engine accepts the types of the rule's inputs."""
     rule = project.rules[name]
-    JoinPlan(engine.dialect, project, rule.origin).value(
-        project.resolve_path(rule.origin, name)
-    )  # refuses a circle
+    plan = JoinPlan(engine.dialect, project, rule.origin)
+    plan.build_value(project.resolve_path(rule.origin, name))  # raises if the rule depends on itself
     for number, example in enumerate([None, *rule.examples]):
         case = f"example {number}" if example else "types"
-        given, read = _flattened(example.given if example else {}), list[str]()
+        given, read = _flatten(example.given if example else {}), list[str]()
         try:
-            sql = _filled(engine, project, name, given, "", read)
-            wanted = _typed(project, example.gives, rule.type) if example else None
+            sql = _build_example_sql(engine, project, name, given, "", read)
+            expected = _convert_value(project, example.gives, rule.type) if example else None
         except ValueError as error:
-            raise rules.wrong(name, f"{case}: {error}", "examples") from None
+            raise rules.make_error(name, f"{case}: {error}", "examples") from None
         for unread in given.keys() - set(read):
-            raise rules.wrong(
+            raise rules.make_error(
                 name, f'{case}: the rule does not read "{unread}". {suggest_choice(unread, read)}', "examples"
             )
         try:
-            got = engine.value(f"SELECT {sql}")
+            actual = engine.value(f"SELECT {sql}")
         except WarehouseError as error:
             if is_operational(error):
                 raise
             yield RuleTest(name, case, f"It fails in {str(error).rstrip('.')}.")
             continue
-        same = math.isclose(got, wanted) if isinstance(got, float) and wanted is not None else got == wanted
+        same = (
+            math.isclose(actual, expected)
+            if isinstance(actual, float) and expected is not None
+            else actual == expected
+        )
         yield RuleTest(
-            name, case, None if same or not example else f"It gives {_shown(got)}, not {_shown(wanted)}."
+            name,
+            case,
+            None
+            if same or not example
+            else f"It gives {_format_value(actual)}, not {_format_value(expected)}.",
         )
 
 
-def test_value(
+def run_on_rows(
     engine: Engine,
-    walk: JoinPlan,
+    plan: JoinPlan,
     value: str,
     where: Collection[ColumnPath],
     case: str,
@@ -79,29 +86,29 @@ def test_value(
     history: bool = False,
 ) -> Iterator[RuleTest]:
     """The trial of the only value that was asked of a walk, if a chosen rule gives it."""
-    if walk.rules and (rule := list(walk.rules)[-1]) in chosen:
-        key = _culprit(engine, walk, value, walk.build_filter(where), history)
-        yield RuleTest(rule, case, key and f"It fails on the row of {walk.root.shape} with {key}.")
+    if plan.rules and (rule := list(plan.rules)[-1]) in chosen:
+        key = _find_failing_key(engine, plan, value, plan.build_filter(where), history)
+        yield RuleTest(rule, case, key and f"It fails on the row of {plan.root.shape} with {key}.")
 
 
-def _culprit(engine: Engine, walk: JoinPlan, value: str, admitted: str, history: bool) -> str | None:
+def _find_failing_key(
+    engine: Engine, plan: JoinPlan, value: str, row_filter: str, history: bool
+) -> str | None:
     """Halve the rows until one is left that fails."""
-    shape = walk.project.shapes[walk.root.shape]
-    reader = VaultReader(engine, walk.project)
-    every = (
-        f"SELECT DISTINCT {names(['hash_key', *shape.key])} FROM ({reader.touched(shape.name, None)}) AS t"
-    )
+    shape = plan.project.shapes[plan.root.shape]
+    reader = VaultReader(engine, plan.project)
+    touched = reader.select_touched(shape.name, None)
+    all_keys = f"SELECT DISTINCT {names(['hash_key', *shape.key])} FROM ({touched}) AS t"
 
-    def some(start: int, size: int) -> str:
-        return f"({every} ORDER BY hash_key LIMIT {size} OFFSET {start}) AS tried"
+    def slice_keys(start: int, size: int) -> str:
+        return f"({all_keys} ORDER BY hash_key LIMIT {size} OFFSET {start}) AS tried"
 
     def fails(keys: str | None) -> bool:
         try:
             with engine.transaction():
-                joined = walk.history(reader, keys) if history else walk.latest(reader, keys)
-                engine.value(
-                    f"SELECT max({engine.dialect.cast(value, 'text')}) FROM {joined.clause} WHERE {admitted}"
-                )
+                joined = plan.join_history(reader, keys) if history else plan.join_latest(reader, keys)
+                as_text = engine.dialect.cast(value, "text")
+                engine.value(f"SELECT max({as_text}) FROM {joined.clause} WHERE {row_filter}")
         except WarehouseError as error:
             if is_operational(error):
                 raise
@@ -110,15 +117,15 @@ def _culprit(engine: Engine, walk: JoinPlan, value: str, admitted: str, history:
 
     if not fails(None):
         return None
-    start, size = 0, reader.count(f"({every})")
+    start, size = 0, reader.count(f"({all_keys})")
     while size > 1:
         half = size // 2
-        start, size = (start, half) if fails(some(start, half)) else (start + half, size - half)
-    found = engine.rows(f"SELECT {names(shape.key)} FROM {some(start, 1)}")
+        start, size = (start, half) if fails(slice_keys(start, half)) else (start + half, size - half)
+    found = engine.rows(f"SELECT {names(shape.key)} FROM {slice_keys(start, 1)}")
     return ", ".join(f"{c} = {part}" for row in found for c, part in zip(shape.key, row, strict=True)) or None
 
 
-def _filled(
+def _build_example_sql(
     engine: Engine, project: Project, name: str, given: Mapping[str, Any], prefix: str, read: list[str]
 ) -> str:
     """A rule on given values. Of a rule that it uses, an example gives the result, or else the inputs."""
@@ -126,23 +133,25 @@ def _filled(
     def fill(text: str, path: ColumnPath) -> str:
         read.append(prefix + text)
         if path.is_rule and prefix + text not in given:
-            return _filled(engine, project, path.name, given, prefix + text.removesuffix(path.name), read)
-        value = _typed(project, given.get(prefix + text), path.type)
+            return _build_example_sql(
+                engine, project, path.name, given, prefix + text.removesuffix(path.name), read
+            )
+        value = _convert_value(project, given.get(prefix + text), path.type)
         return engine.dialect.cast(engine.dialect.literal(value), path.type)
 
-    values = {text: fill(text, path) for text, path in rules.inputs(project, name).items()}
+    values = {text: fill(text, path) for text, path in rules.resolve_inputs(project, name).items()}
     return rules.translate(engine.dialect, project, name, values)
 
 
-def _flattened(given: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def _flatten(given: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML reads `product_id.price = 3` as a table in a table."""
     flat: dict[str, Any] = {}
     for name, value in given.items():
-        flat |= _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+        flat |= _flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
     return flat
 
 
-def _typed(project: Project, value: Any, declared: str) -> Any:
+def _convert_value(project: Project, value: Any, declared: str) -> Any:
     kind, number = declared.partition("(")[0], type(value) in (int, float)
     if value is None or (kind, type(value)) in {
         ("text", str),
@@ -164,10 +173,10 @@ def _typed(project: Project, value: Any, declared: str) -> Any:
             return at if at.tzinfo else at.replace(tzinfo=project.zone)
     except (ValueError, ArithmeticError):
         pass
-    raise ValueError(f"{_shown(value)} is not of type {declared}. Correct it.")
+    raise ValueError(f"{_format_value(value)} is not of type {declared}. Correct it.")
 
 
-def _shown(value: Any) -> str:
+def _format_value(value: Any) -> str:
     return (
         str(value)
         if isinstance(value, Decimal | date | time)

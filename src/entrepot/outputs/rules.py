@@ -10,7 +10,7 @@ from sqlglot.optimizer.annotate_types import annotate_types
 
 from entrepot.engines import Dialect
 from entrepot.errors import ProjectError
-from entrepot.outputs.rounding import round_alike
+from entrepot.outputs.rounding import make_rounding_portable
 from entrepot.project import FILE_NAME, Project
 from entrepot.project.columns import TIME_TYPES
 from entrepot.project.paths import ColumnPath
@@ -28,35 +28,41 @@ _SYNTAX = """
 """
 _ALLOWED = frozenset(_SYNTAX.split())
 _CLOCK_WORDS = ("now", "today", "tomorrow", "yesterday")  # PostgreSQL and Spark read these as times
-_ALIKE = (exp.Predicate, exp.Sub, exp.Coalesce, exp.Greatest, exp.Least)  # their operands share a type
+_SAME_TYPE_OPERATORS = (
+    exp.Predicate,
+    exp.Sub,
+    exp.Coalesce,
+    exp.Greatest,
+    exp.Least,
+)  # their operands share a type
 _TYPES = {"integer": "BIGINT", "float": "DOUBLE", "json": "TEXT"}
 
 
-def wrong(rule: str, problem: str, setting: str = "sql") -> ProjectError:
+def make_error(rule: str, problem: str, setting: str = "sql") -> ProjectError:
     return ProjectError(f"{FILE_NAME}: rules.{rule}.{setting}: {problem}")
 
 
-def inputs(project: Project, name: str) -> dict[str, ColumnPath]:
+def resolve_inputs(project: Project, name: str) -> dict[str, ColumnPath]:
     """The columns, paths and rules that a rule reads, as it writes them."""
     rule = project.rules[name]
-    texts = [node.name for node in _parsed(name, rule.sql).find_all(exp.Placeholder, bfs=False)]
+    texts = [node.name for node in _parse(name, rule.sql).find_all(exp.Placeholder, bfs=False)]
     try:
         return {text: project.resolve_path(rule.origin, text) for text in texts}
-    except SettingError as mistake:
-        raise wrong(name, str(mistake)) from None
+    except SettingError as error:
+        raise make_error(name, str(error)) from None
 
 
 def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str, str]) -> str:
     """The rule for the warehouse, given the SQL of each of its inputs."""
-    rule, read = project.rules[name], inputs(project, name)
+    rule, inputs = project.rules[name], resolve_inputs(project, name)
 
     def fill(node: exp.Expr) -> exp.Expr:
         if not isinstance(node, exp.Placeholder):
             return node
-        value, declared = exp.var(values[node.name]), read[node.name].type
-        if declared in TIME_TYPES and isinstance(node.parent, _ALIKE):
+        value, declared = exp.var(values[node.name]), inputs[node.name].type
+        if declared in TIME_TYPES and isinstance(node.parent, _SAME_TYPE_OPERATORS):
             for word in filter(_is_clock_word, node.parent.iter_expressions()):
-                raise wrong(name, _unsteady(word))
+                raise make_error(name, _explain_not_deterministic(word))
         # sqlglot translates better when it knows the types, but distrusts times in the session's zone.
         return (
             value
@@ -64,10 +70,10 @@ def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str
             else exp.cast(value, _TYPES.get(declared, declared), dialect="duckdb")
         )
 
-    tree = _parsed(name, rule.sql).transform(fill)
+    tree = _parse(name, rule.sql).transform(fill)
     if dialect.name == "postgres":
         if tree.find(exp.TryCast):  # sqlglot would drop the TRY in silence
-            raise wrong(name, "PostgreSQL has no TRY_CAST. Test the value with CASE, then CAST it.")
+            raise make_error(name, "PostgreSQL has no TRY_CAST. Test the value with CASE, then CAST it.")
         for extraction in list(tree.find_all(exp.JSONExtractScalar)):  # json is stored as text
             extraction.set("this", exp.cast(extraction.this, "json"))
     try:
@@ -76,7 +82,7 @@ def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str
         )
         if dialect.name == "spark":
             _subtract_as_days(result)
-        round_alike(result, dialect.name)
+        make_rounding_portable(result, dialect.name)
         tree = result.this.pop()
         if dialect.binary_collation:
             _order_by_code_point(dialect, tree)
@@ -84,7 +90,7 @@ def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str
             tree.sql(dialect.name, unsupported_level=ErrorLevel.RAISE, comments=False), rule.type
         )
     except SqlglotError as error:
-        raise wrong(
+        raise make_error(
             name, f"It cannot be translated for {dialect.name}: {error}. Write it another way."
         ) from None
 
@@ -105,24 +111,26 @@ def _order_by_code_point(dialect: Dialect, tree: exp.Expr) -> None:
 
 
 @cache
-def _parsed(name: str, sql: str) -> exp.Expr:
+def _parse(name: str, sql: str) -> exp.Expr:
     """The expression, with a placeholder for each thing that it reads."""
     try:
         statements = sqlglot.parse(sql, read="duckdb")
     except ParseError as error:
         near = error.errors[0]["highlight"] if error.errors else sql
-        raise wrong(name, f'This is not valid SQL, near "{near}". Correct it.') from None
+        raise make_error(name, f'This is not valid SQL, near "{near}". Correct it.') from None
     except (SqlglotError, RecursionError):
-        raise wrong(name, "This is not valid SQL. Check its quotes and brackets.") from None
+        raise make_error(name, "This is not valid SQL. Check its quotes and brackets.") from None
     if len(statements) != 1 or statements[0] is None:
-        raise wrong(name, "Write one expression, such as quantity * price.")
+        raise make_error(name, "Write one expression, such as quantity * price.")
     tree = statements[0]
     for node in tree.walk(prune=_is_input):
-        if not _is_input(node) and (refusal := _refusal(node)):
-            raise wrong(name, refusal)
+        if not _is_input(node) and (refusal := _explain_refusal(node)):
+            raise make_error(name, refusal)
     for division in list(tree.find_all(exp.Div, exp.IntDiv, exp.Mod)):  # engines disagree on x / 0
         division.set("expression", exp.Nullif(this=division.expression, expression=exp.Literal.number(0)))
-    return tree.transform(lambda node: exp.Placeholder(this=_dotted(node)) if _is_input(node) else node)
+    return tree.transform(
+        lambda node: exp.Placeholder(this=_to_dotted_path(node)) if _is_input(node) else node
+    )
 
 
 def _is_input(node: exp.Expr) -> bool:
@@ -131,27 +139,29 @@ def _is_input(node: exp.Expr) -> bool:
     )
 
 
-def _dotted(node: exp.Expr) -> str:
+def _to_dotted_path(node: exp.Expr) -> str:
     if isinstance(node, exp.Dot):
-        return f"{_dotted(node.this)}.{node.expression.name}"
+        return f"{_to_dotted_path(node.this)}.{node.expression.name}"
     return ".".join(part.name for part in node.parts) if isinstance(node, exp.Column) else node.name
 
 
-def _refusal(node: exp.Expr) -> str | None:
+def _explain_refusal(node: exp.Expr) -> str | None:
     if isinstance(node, exp.Query | exp.Exists | exp.Table | exp.Unnest):
         return "A rule holds no query. Read another source through a dotted path, such as product_id.price."
     if isinstance(node, exp.AggFunc | exp.Window):
         return "A rule sees one row at a time, so it holds no aggregate or window function."
     if isinstance(node, exp.RegexpReplace) and node.text("modifiers") != "g":
         return "Give regexp_replace a last argument 'g': not every engine can replace only the first match."
-    dated = isinstance(node, exp.Cast) and node.to.is_type(*exp.DataType.TEMPORAL_TYPES)
-    odd = (dated and _is_clock_word(node.this)) or (isinstance(node, exp.Var) and not node.name.isalpha())
-    if type(node).__name__ in _ALLOWED and not odd:
+    casts_to_time = isinstance(node, exp.Cast) and node.to.is_type(*exp.DataType.TEMPORAL_TYPES)
+    is_suspect = (casts_to_time and _is_clock_word(node.this)) or (
+        isinstance(node, exp.Var) and not node.name.isalpha()
+    )
+    if type(node).__name__ in _ALLOWED and not is_suspect:
         return None
-    return _unsteady(node)
+    return _explain_not_deterministic(node)
 
 
-def _unsteady(node: exp.Expr) -> str:
+def _explain_not_deterministic(node: exp.Expr) -> str:
     return (
         f"{node.sql('duckdb')} cannot be used: a rule must give the same result in every run and on every "
         "engine. docs/marts.md lists the functions that it can use."

@@ -12,7 +12,7 @@ from entrepot.vault.periods import END_OF_TIME
 
 START_OF_TIME = datetime(1, 1, 3, tzinfo=UTC)
 LATEST_TIME = datetime(9999, 1, 1, tzinfo=UTC)  # later times stand for "no end"
-_BLANK = {"text": "''", "boolean": "FALSE", "date": "'2000-01-01'", "timestamp": "'2000-01-01'"}
+_NULL_SUBSTITUTES = {"text": "''", "boolean": "FALSE", "date": "'2000-01-01'", "timestamp": "'2000-01-01'"}
 
 
 @dataclass(frozen=True)
@@ -27,40 +27,46 @@ class NaturalKey:
     def columns(self) -> list[str]:
         return [f"_k{number}" for number in range(1, len(self.types) + 1)]
 
-    def of(self, table: str) -> list[str]:
+    def qualify(self, table: str) -> list[str]:
         return [f"{table}.{column}" for column in self.columns]
 
-    def named(self, parts: Sequence[str]) -> str:
+    def alias_parts(self, parts: Sequence[str]) -> str:
         return ", ".join(f"{part} AS {column}" for part, column in zip(parts, self.columns, strict=True))
 
-    def given(self, parts: Sequence[str]) -> str:
+    def is_given(self, parts: Sequence[str]) -> str:
         return "(" + (" OR " if self.partial else " AND ").join(f"{part} IS NOT NULL" for part in parts) + ")"
 
-    def equal(self, left: Sequence[str], right: Sequence[str]) -> str:
-        return " AND ".join(f"{a} = {b}" for a, b in zip(self._terms(left), self._terms(right), strict=True))
+    def match(self, left: Sequence[str], right: Sequence[str]) -> str:
+        return " AND ".join(
+            f"{a} = {b}" for a, b in zip(self._to_comparable(left), self._to_comparable(right), strict=True)
+        )
 
-    def same(self, left: str, right: str) -> str:
-        return self.equal(self.of(left), self.of(right))
+    def match_tables(self, left: str, right: str) -> str:
+        return self.match(self.qualify(left), self.qualify(right))
 
-    def among(self, parts: Sequence[str], relation: str) -> str:
-        theirs = ", ".join(self._terms(self.columns))
-        return f"({', '.join(self._terms(parts))}) IN (SELECT {theirs} FROM {relation} AS among)"
+    def is_in(self, parts: Sequence[str], relation: str) -> str:
+        other_terms = ", ".join(self._to_comparable(self.columns))
+        return f"({', '.join(self._to_comparable(parts))}) IN (SELECT {other_terms} FROM {relation} AS among)"
 
-    def without(self, relation: str, other: str) -> str:
+    def anti_join(self, relation: str, other: str) -> str:
         """The rows of a relation whose code the other lacks. For NOT EXISTS, DuckDB would buffer them all."""
-        theirs = self._terms(self.columns)
-        named = ", ".join(f"{term} AS _t{number}" for number, term in enumerate(theirs))
-        on = " AND ".join(f"{term} = o._t{number}" for number, term in enumerate(self._terms(self.of("r"))))
+        other_terms = self._to_comparable(self.columns)
+        aliased = ", ".join(f"{term} AS _t{number}" for number, term in enumerate(other_terms))
+        on = " AND ".join(
+            f"{term} = o._t{number}" for number, term in enumerate(self._to_comparable(self.qualify("r")))
+        )
         return f"""(
-            SELECT r.* FROM {relation} AS r LEFT JOIN (SELECT {named} FROM {other} AS o) AS o ON {on}
+            SELECT r.* FROM {relation} AS r LEFT JOIN (SELECT {aliased} FROM {other} AS o) AS o ON {on}
             WHERE o._t0 IS NULL)"""
 
-    def _terms(self, parts: Sequence[str]) -> list[str]:
+    def _to_comparable(self, parts: Sequence[str]) -> list[str]:
         """What plain equality can compare: PostgreSQL cannot hash a join on IS NOT DISTINCT FROM."""
         if not self.partial:
             return list(parts)
-        blanks = [self.dialect.cast(_BLANK.get(kind, "0"), kind) for kind in self.types]
-        filled = [f"coalesce({part}, {blank})" for part, blank in zip(parts, blanks, strict=True)]
+        substitutes = [self.dialect.cast(_NULL_SUBSTITUTES.get(kind, "0"), kind) for kind in self.types]
+        filled = [
+            f"coalesce({part}, {substitute})" for part, substitute in zip(parts, substitutes, strict=True)
+        ]
         return [*filled, *(f"({part} IS NULL)" for part in parts)]
 
 
@@ -80,52 +86,53 @@ def cover_all_time(dialect: Dialect) -> str:
     return f"{dialect.literal(START_OF_TIME)} AS _since, {dialect.literal(END_OF_TIME)} AS _until"
 
 
-def extend_periods(code: NaturalKey, relation: str, columns: Sequence[str]) -> str:
+def extend_periods(natural_key: NaturalKey, relation: str, columns: Sequence[str]) -> str:
     """Add `_since` and `_until`: each row reaches to the key's next one, and the first back to the dawn.
 
     Only keys that have a closed row are sorted.
     """
-    dawn, end = code.dialect.literal(START_OF_TIME), code.dialect.literal(END_OF_TIME)
-    shown = names([*code.columns, *columns])
+    start_of_time, end = natural_key.dialect.literal(START_OF_TIME), natural_key.dialect.literal(END_OF_TIME)
+    selected = names([*natural_key.columns, *columns])
     closed = f"(SELECT * FROM {relation} AS c WHERE _to IS NOT NULL)"
-    in_time = f"OVER (PARTITION BY {names(code.columns)} ORDER BY _from)"
+    never_closed = natural_key.anti_join(relation, closed)
+    window = f"OVER (PARTITION BY {names(natural_key.columns)} ORDER BY _from)"
     return f"""
-        SELECT {shown}, {cover_all_time(code.dialect)} FROM {code.without(relation, closed)} AS r
+        SELECT {selected}, {cover_all_time(natural_key.dialect)} FROM {never_closed} AS r
         UNION ALL
-        SELECT {shown},
-            CASE WHEN lag(_from) {in_time} IS NULL THEN {dawn} ELSE _from END AS _since,
-            coalesce(lead(_from) {in_time}, {end}) AS _until
-        FROM {relation} AS r WHERE {code.among(code.columns, closed)}"""
+        SELECT {selected},
+            CASE WHEN lag(_from) {window} IS NULL THEN {start_of_time} ELSE _from END AS _since,
+            coalesce(lead(_from) {window}, {end}) AS _until
+        FROM {relation} AS r WHERE {natural_key.is_in(natural_key.columns, closed)}"""
 
 
 def select_validity_periods(
-    code: NaturalKey, rows: str, shape: Shape, valid: Validity, columns: Sequence[str]
+    natural_key: NaturalKey, rows: str, shape: Shape, valid: Validity, columns: Sequence[str]
 ) -> str:
     """The periods of business validity of a relation's rows. Where two overlap, the later start prevails."""
-    dialect, key = code.dialect, names(code.columns)
+    dialect, key = natural_key.dialect, names(natural_key.columns)
     start = to_bounded_instant(dialect, quote(valid.start), shape.columns[valid.start].kind)
     end = f"lead({start}) OVER (PARTITION BY {key} ORDER BY {quote(valid.start)})"
     if valid.end:
-        stated, kind = quote(valid.end), shape.columns[valid.end].kind
+        declared_end, kind = quote(valid.end), shape.columns[valid.end].kind
         if valid.inclusive:
-            stated, kind = f"{dialect.cast(stated, 'date')} + 1", "date"
-        end = f"coalesce({to_instant(dialect, stated, kind)}, {end})"
-    last = dialect.literal(LATEST_TIME)
+            declared_end, kind = f"{dialect.cast(declared_end, 'date')} + 1", "date"
+        end = f"coalesce({to_instant(dialect, declared_end, kind)}, {end})"
+    last, same_key = dialect.literal(LATEST_TIME), natural_key.match_tables("s", "e")
     return f"""
         WITH spans AS (
-            SELECT {names([*code.columns, *columns])}, {start} AS _start, least({end}, {last}) AS _end
+            SELECT {names([*natural_key.columns, *columns])}, {start} AS _start, least({end}, {last}) AS _end
             FROM {rows} AS r
         ), edges AS (
             SELECT {key}, _edge, lead(_edge) OVER (PARTITION BY {key} ORDER BY _edge) AS _next
             FROM (SELECT {key}, _start AS _edge FROM spans UNION SELECT {key}, _end FROM spans) AS e
         )
-        SELECT {names([*code.columns, *columns])}, _edge AS _from, nullif(_next, {last}) AS _to
+        SELECT {names([*natural_key.columns, *columns])}, _edge AS _from, nullif(_next, {last}) AS _to
         FROM (
             SELECT s.*, e._edge, e._next,
                 row_number() OVER (
-                    PARTITION BY {names(code.columns, "s")}, e._edge ORDER BY s._start DESC
+                    PARTITION BY {names(natural_key.columns, "s")}, e._edge ORDER BY s._start DESC
                 ) AS _rank
             FROM edges AS e
-            JOIN spans AS s ON {code.same("s", "e")} AND s._start <= e._edge AND e._edge < s._end
+            JOIN spans AS s ON {same_key} AND s._start <= e._edge AND e._edge < s._end
         ) AS ranked
         WHERE _rank = 1"""
