@@ -1,4 +1,4 @@
-"""Putting documents together, in the embedded DuckDB, so that their text is the same on every engine."""
+"""Assembling documents. This runs in the embedded DuckDB, so that their text is the same on every engine."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,20 +19,23 @@ from entrepot.project import Project
 from entrepot.project.documents import DOCUMENT_COLUMN, DocumentSet
 from entrepot.sql import quote, text
 
-SLICE_ROWS = 200_000  # rows that are put together at a time: DuckDB cannot spill a list that it is joining
+SLICE_ROWS = 200_000  # rows assembled at a time, as DuckDB cannot spill a string aggregate to disk
 
 
 @dataclass(frozen=True)
 class BuiltDocuments:
-    """Selects on the embedded DuckDB, good until the transaction ends. Keys are `_key0`, `_key1`..."""
+    """Assembled documents, as selects on the embedded DuckDB that are valid until the transaction ends.
 
-    keys: str
-    slices: list[str]  # of the key and `document`
-    scope: str | None  # the warehouse's work table of the keys that these replace; None for all
+    The key's columns are named `_key0`, `_key1`...
+    """
+
+    keys: str  # selects the key of every document
+    slices: list[str]  # each selects the key and `document` of a part of them
+    scope: str | None  # the warehouse's temporary table of the keys that these replace; None for all
 
 
 class Assembly:
-    """One set of documents. Use it inside a transaction."""
+    """Builds one set of documents. Use it inside a transaction."""
 
     def __init__(self, ledger: Ledger, project: Project, documents: DocumentSet) -> None:
         self.ledger, self.engine, self.project, self.documents = ledger, ledger.engine, project, documents
@@ -47,6 +50,7 @@ class Assembly:
         return fingerprint([self.documents, [plan.definition for plan in self.plans]])
 
     def lag(self, place: str = "") -> Lag | None:
+        """Return how far the stored documents are behind, or None. `place` is the id of a place in Redis."""
         restriction = "".join(plan.fingerprint_restrictions(self.reader) for plan in self.plans)
         return self.ledger.lag(self.documents.label, self.definition + place + restriction, self.sources)
 
@@ -57,7 +61,7 @@ class Assembly:
             require_examples(self.engine, self.project)
 
     def build_changes(self, lag: Lag | None, *, rebuild: bool) -> BuiltDocuments | None:
-        """What brings a store up to date; None if no document is touched."""
+        """Build the documents that bring a store up to date. Return None if no document is affected."""
         if rebuild or (lag and not lag.since):
             self.require_rule_examples()
             return self.build(None)
@@ -72,6 +76,7 @@ class Assembly:
         return self.build(scope) if size else None
 
     def build(self, scope: str | None) -> BuiltDocuments:
+        """Build the documents whose keys are in the temporary table `scope`, or all of them."""
         tables: dict[LevelRows, str] = {}
         self._download_levels(self.root, scope, tables)
         size = sum(self.count(f"FROM {table}") for table in tables.values())
@@ -85,7 +90,7 @@ class Assembly:
         return BuiltDocuments(f"SELECT {key} FROM {tables[self.root]}", slices, scope)
 
     def download_keys(self, relation: str, *others: str) -> str:
-        """Fetch a relation of the warehouse that has the documents' key, as `_key0`, `_key1`..."""
+        """Download the documents' key, as `_key0`, `_key1`..., and `others` from a warehouse relation."""
         key = (
             f"{quote(name)} AS {part}" for name, part in zip(self.documents.root.key, self.key, strict=True)
         )
@@ -94,11 +99,14 @@ class Assembly:
         )
 
     def count(self, select: str) -> int:
+        """Count the rows of a select on the embedded DuckDB."""
         return int(self.engine.local.execute(f"SELECT count(*) FROM ({select})").fetchall()[0][0])
 
     def _download_levels(self, rows: LevelRows, scope: str | None, tables: dict[LevelRows, str]) -> None:
+        """Download the rows of a level and of all levels below it, and record their tables in `tables`."""
         select = rows.select(scope)
-        if rows.plan.rules:  # in the middle of a stream, a rule that fails would look like a broken transfer
+        # Compute rules before the download, or one that fails would look like a broken transfer.
+        if rows.plan.rules:
             select = f"SELECT * FROM {self.reader.temp_table(select)} AS r"
         tables[rows] = self.engine.download(f"document_level_{len(tables)}", select)
         for embed in rows.embeds.values():
@@ -120,7 +128,7 @@ def _name_columns(group: str, size: int) -> list[str]:
 
 
 def _select_objects(rows: LevelRows, select: str, tables: dict[LevelRows, str]) -> str:
-    """Adds `document` to a select of some of a level's rows."""
+    """Add the column `document`, each row's JSON object, to a select of some of a level's rows."""
     level, key = rows.level, _name_columns("key", len(rows.level.key))
     paths = enumerate({**level.as_of_fields, **level.current}.items())
     fields = {name: format_json_value(f"r._value{number}", path) for number, (name, path) in paths}

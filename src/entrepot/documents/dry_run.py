@@ -1,4 +1,4 @@
-"""What an edit of the project file will do to the documents, in sentences. No Redis is called."""
+"""Describing, for a dry run, what a project edit will do to the documents. Redis is not called."""
 
 from collections.abc import Iterator
 

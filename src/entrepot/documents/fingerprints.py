@@ -1,4 +1,4 @@
-"""Telling cheaply, on every run, whether any document may have changed."""
+"""Fingerprints that show cheaply, on every run, whether any document may have changed."""
 
 from entrepot.fingerprint import fingerprint
 from entrepot.ledger import Ledger, state

@@ -1,6 +1,6 @@
-"""SQL for the embedded DuckDB: typed values as JSON text, and keys as Redis knows them.
+"""SQL for the embedded DuckDB that formats typed values as JSON text, and keys as Redis keys.
 
-The text is joined by hand, as DuckDB's JSON functions pass every decimal through a float.
+The JSON is concatenated by hand, because DuckDB's JSON functions pass every decimal through a float.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ _STRING_OR_SPACE = r'("(?:[^"\\]|\\.)*")|\s+'
 
 
 def format_json_value(column: str, path: ColumnPath) -> str:
+    """Return SQL for a column's value as compact JSON text."""
     plain = _format_text(column, path)
     match path.kind:
         case "text":
@@ -21,7 +22,7 @@ def format_json_value(column: str, path: ColumnPath) -> str:
             formatted = f"""'"' || {plain} || '"'"""
         case "float":  # JSON has no infinity and no NaN
             formatted = f"CASE WHEN isfinite({column}) THEN {plain} END"
-        case "json":  # a rule may give any text
+        case "json":  # a rule may return text that is not valid JSON
             compact = f"regexp_replace({plain}, {text(_STRING_OR_SPACE)}, '\\1', 'g')"
             formatted = f"CASE WHEN json_valid({plain}) THEN {compact} ELSE to_json({plain})::VARCHAR END"
         case _:
@@ -30,7 +31,10 @@ def format_json_value(column: str, path: ColumnPath) -> str:
 
 
 def format_redis_key(prefix: str, columns: Sequence[str], key: Sequence[ColumnPath]) -> str:
-    """The parts of a key are joined by colons, so where there are several, a text's own are escaped."""
+    """Return SQL for a document's Redis key: the prefix, then the key's parts joined by colons.
+
+    If there are several parts, colons and percent signs within a text are percent-encoded.
+    """
     parts = []
     for column, path in zip(columns, key, strict=True):
         part = _format_text(column, path)
@@ -49,7 +53,10 @@ def _format_text(column: str, path: ColumnPath) -> str:
 
 
 def _format_timestamp(value: str) -> str:
-    """In the project's zone; in UTC where its offset then had seconds, which ISO 8601 cannot write."""
+    """Return SQL for a timestamp as ISO 8601 text, in the project's time zone.
+
+    It is in UTC if the zone's offset at that time had seconds, which ISO 8601 cannot express.
+    """
     pattern = "%Y-%m-%dT%H:%M:%S.%f"
     local = f"regexp_replace(strftime({value}, '{pattern}%z'), '([+-]\\d\\d)$', '\\1:00')"
     utc = f"strftime(timezone('UTC', {value}), '{pattern}+00:00')"

@@ -1,7 +1,8 @@
-"""The keys of one set of documents in Redis.
+"""Reading and writing the keys of one set of documents in Redis.
 
-Beside the documents lie a set of their keys, so that no other key is ever touched, and a marker that says
-whose they are and what they have seen. Every change is one MULTI, which fails if the marker has changed.
+Two more keys are stored next to the documents. The index is a set of their keys, so that no other key is ever
+touched. The marker says which warehouse owns them, and which checkpoint they are at. Every change is one
+MULTI, which fails if the marker has changed.
 """
 
 from __future__ import annotations
@@ -23,23 +24,29 @@ CHUNK_SIZE = 500
 
 
 class RedisFailure(EntrepotError):
-    """Redis cannot be reached, or refuses."""
+    """Redis cannot be reached, or refuses a command."""
 
 
 class LoginRefused(RedisFailure):
+    """Redis refuses the user or the password."""
+
     pass
 
 
 class Keyspace:
+    """The documents under one prefix of a Redis database."""
+
     def __init__(self, client: Any, place: Place, owner: str) -> None:
         self.client, self.place, self.owner = client, place, owner.encode()
         self.marker, self.index = f"entrepot:state:{place.prefix}", f"entrepot:keys:{place.prefix}"
         self._writing_token = f"writing {uuid4().hex}"
 
     def is_foreign(self) -> bool:
+        """True if the marker names another owner."""
         return self.client.hget(self.marker, "owner") not in (None, self.owner)
 
     def read_marker(self) -> str | None:
+        """Return the checkpoint that the marker records, if any. Raise if it names another owner."""
         owner, seen = self.client.hmget(self.marker, ["owner", "seen"])
         if owner not in (None, self.owner):
             raise RedisFailure(
@@ -50,7 +57,7 @@ class Keyspace:
         return seen.decode() if seen else None
 
     def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        """None where a key is not one of ours."""
+        """Return the document of each key, or None for a key that is not in the index."""
         pipe = self.client.pipeline()
         ours, found = pipe.smismember(self.index, keys).mget(keys).execute()
         return [value if own else None for own, value in zip(ours, found, strict=True)]
@@ -60,7 +67,10 @@ class Keyspace:
 
     @contextmanager
     def mark_writing(self, seen: str) -> Iterator[None]:
-        """Until the end, the marker matches no ledger, so that whatever is cut short is done again."""
+        """Allow changes within the block, and then record the checkpoint `seen` in the marker.
+
+        Meanwhile the marker matches no checkpoint, so the next run repeats an interrupted write.
+        """
         with self.client.pipeline() as pipe:
             pipe.watch(self.marker)
             self.read_marker()
@@ -71,6 +81,7 @@ class Keyspace:
             pipe.hset(self.marker, "seen", seen)
 
     def put(self, documents: Mapping[str, str]) -> None:
+        """Write documents, given by key. Raise if a key exists that is not in the index."""
         new = [key for key, own in self._check_ownership(list(documents)) if not own]
         with self._transaction(new) as pipe:
             pipe.mset(documents)
@@ -78,6 +89,7 @@ class Keyspace:
                 pipe.sadd(self.index, *new)
 
     def remove(self, keys: Sequence[Any]) -> None:
+        """Delete those of the keys that are in the index."""
         for start in range(0, len(keys), CHUNK_SIZE):
             if ours := [key for key, own in self._check_ownership(keys[start : start + CHUNK_SIZE]) if own]:
                 with self._transaction() as pipe:
@@ -85,15 +97,18 @@ class Keyspace:
                     pipe.srem(self.index, *ours)
 
     def clear(self) -> None:
+        """Delete all the documents, the index and the marker."""
         with self.mark_writing("cleared"):
             self.remove(self.list_keys())
         self.client.delete(self.marker)
 
     def _check_ownership(self, keys: Sequence[Any]) -> Iterator[tuple[Any, int]]:
+        """Pair each key with whether it is in the index."""
         return zip(keys, self.client.smismember(self.index, keys), strict=True)
 
     @contextmanager
     def _transaction(self, new: Sequence[str] = ()) -> Iterator[Pipeline]:
+        """Run the block's commands in one MULTI, if this is still the writer and no `new` key exists."""
         from redis import WatchError
 
         with self.client.pipeline() as pipe:
@@ -112,7 +127,10 @@ class Keyspace:
 
 @contextmanager
 def open_keyspace(ledger: Ledger, place: Place, store: str) -> Iterator[Keyspace]:
-    """The client's own words are never shown: they quote the command, and so keys and documents."""
+    """Connect to the Redis at the URL `store`, and turn its errors into Entrepot's.
+
+    The client's own messages are never shown: they quote the command, and so keys and documents.
+    """
     try:
         import redis
     except ImportError:
@@ -120,7 +138,7 @@ def open_keyspace(ledger: Ledger, place: Place, store: str) -> Iterator[Keyspace
     where = f"Redis at {place.address}"
     try:
         client = redis.Redis.from_url(expand_variables(store), socket_connect_timeout=5, socket_timeout=60)
-        client.connection_pool.make_connection()  # which is when it reads the options
+        client.connection_pool.make_connection()  # the client checks the URL's options only here
     except (ValueError, TypeError, redis.RedisError):
         raise ProjectError(f"documents.{place.name}.store has a wrong option. Correct the URL.") from None
     try:

@@ -1,4 +1,4 @@
-"""One document, by its key as a person types it."""
+"""Reading one document by its key."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from entrepot.staging.keys import parse_key
 
 
 def read_document(ledger: Ledger, project: Project, documents: DocumentSet, parts: Sequence[str]) -> str:
+    """Return a document's JSON text. `parts` is its key as a user typed it."""
     shape = project.shapes[documents.root.origin]
     if len(parts) == 1 and len(shape.key) > 1:
         parts = parts[0].split(",")

@@ -1,4 +1,4 @@
-"""Where in which Redis a set of documents lies, as the ledger may note it: with no secret."""
+"""Where a set of documents is stored in Redis. The ledger records this, so it holds no secret."""
 
 import re
 from contextlib import suppress
@@ -21,9 +21,11 @@ _PASSWORDS = (
 
 @dataclass(frozen=True)
 class Place:
+    """A Redis database and a key prefix. The names of the fields are stored in the ledger."""
+
     name: str  # of the documents
     prefix: str
-    store: str  # the setting, less a password that is written out in it
+    store: str  # the setting, without any literal password
     server: str  # a digest of the address, which may come from the environment
 
     @classmethod
@@ -41,6 +43,7 @@ class Place:
 
     @property
     def address(self) -> str:
+        """The URL without its login and options, for messages."""
         return re.sub(r"(?<=://).*@|\?.*", "", self.store)
 
     @property
@@ -49,6 +52,7 @@ class Place:
 
 
 def fingerprint_server(name: str, store: str) -> str:
+    """Return a fingerprint of the host, port and database in the URL `store`. Raise if it is invalid."""
     url = expand_variables(store)
     with suppress(ValueError):
         parts = urlsplit(url)
@@ -68,7 +72,7 @@ def fingerprint_server(name: str, store: str) -> str:
 
 
 def list_former_places(ledger: Ledger, project: Project) -> list[Place]:
-    """The places that were written to, and that the project file no longer names."""
+    """Return the places that were written to, and that the project file no longer names."""
     found = []
     for note in ledger.all(state.REDIS_PLACES).values():
         place = Place(**note["place"])

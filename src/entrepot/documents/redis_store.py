@@ -1,4 +1,4 @@
-"""Redis as a store: keeping it in step with the vault, and clearing it where it is no longer wanted."""
+"""Storing documents in Redis: keeping them in sync with the vault, and deleting those no longer wanted."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def is_in_sync(ledger: Ledger, documents: DocumentSet, keyspace: Keyspace) -> bo
 
 
 def _fingerprint_checkpoint(checkpoint: state.Checkpoint | None) -> str:
-    """Return what Redis keeps of a checkpoint, to show what its documents have seen."""
+    """Return the value that the marker in Redis has when its documents are at this checkpoint."""
     if checkpoint is None:
         return fingerprint([None, [], None])
     return fingerprint(
@@ -75,7 +75,7 @@ def _write(assembly: Assembly, built: BuiltDocuments, keyspace: Keyspace) -> Non
 
 
 def count_differences(assembly: Assembly, built: BuiltDocuments, keyspace: Keyspace) -> int:
-    """How many documents are missing, altered, or not wanted."""
+    """Return how many documents are missing, altered, or not wanted."""
     return len(_find_stale_keys(assembly, built, keyspace)) + sum(
         stored != wanted.encode()
         for documents in _read_chunks(assembly, built)
@@ -84,6 +84,7 @@ def count_differences(assembly: Assembly, built: BuiltDocuments, keyspace: Keysp
 
 
 def read(ledger: Ledger, documents: DocumentSet, key: Sequence[Any]) -> str | None:
+    """Return the document with this key, if there is one. Raise if Redis is out of sync."""
     redis_key = _build_key(documents, [DIALECT.literal(part) for part in key])
     with open_keyspace(ledger, Place.from_documents(documents), documents.store) as keyspace:
         if not is_in_sync(ledger, documents, keyspace):
@@ -100,6 +101,7 @@ def _build_key(documents: DocumentSet, columns: Sequence[str]) -> str:
 
 
 def _read_chunks(assembly: Assembly, built: BuiltDocuments) -> Iterator[dict[str, str]]:
+    """Yield the built documents by Redis key, `CHUNK_SIZE` at a time."""
     key = _build_key(assembly.documents, assembly.key)
     for select in built.slices:
         rows = assembly.engine.local.execute(f"SELECT {key}, {DOCUMENT_COLUMN} FROM ({select})")
@@ -108,6 +110,7 @@ def _read_chunks(assembly: Assembly, built: BuiltDocuments) -> Iterator[dict[str
 
 
 def _find_stale_keys(assembly: Assembly, built: BuiltDocuments, keyspace: Keyspace) -> list[bytes]:
+    """Return the Redis keys within the build's scope that no longer have a document."""
     import pyarrow as pa
 
     local, key = assembly.engine.local, f"encode({_build_key(assembly.documents, assembly.key)})"
@@ -122,7 +125,7 @@ def _find_stale_keys(assembly: Assembly, built: BuiltDocuments, keyspace: Keyspa
 def clear(ledger: Ledger, workspace: Workspace, place: Place, *, give_up: bool) -> None:
     """Delete the documents of a former place.
 
-    A Redis that is down is tried again by every run, until `rebuild` gives it up.
+    If that Redis is down, every run tries again, until `entrepot rebuild` sets `give_up`.
     """
     project, why = workspace.project, None
     try:
@@ -153,7 +156,10 @@ def clear(ledger: Ledger, workspace: Workspace, place: Place, *, give_up: bool) 
 
 
 def _find_store_url(project: Project, place: Place) -> str:
-    """Today's setting for the same Redis, which has its password; else the one that was noted."""
+    """Return a URL for a former place: preferably a current setting, since that has the password.
+
+    If no setting names the same Redis, use the URL that the ledger recorded.
+    """
     stores = [documents.store for documents in project.document_sets.values() if documents.in_redis]
     for store in [*stores, place.store]:
         with suppress(ProjectError):

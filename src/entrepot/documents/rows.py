@@ -1,4 +1,4 @@
-"""SQL for the warehouse: the rows that documents are made of, and the documents that a load reaches."""
+"""SQL for the warehouse: the rows that documents are made of, and the documents that a load affects."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,12 +13,13 @@ from entrepot.sql import names, quote, union
 
 
 class DatedJoinPlan(JoinPlan):
-    """A walk that can read a path, and the paths inside its rules, as of one time of its root."""
+    """A join plan that can read a path, and the paths inside its rules, as of the root row's `time`."""
 
     time: ColumnPath | None = None
     _dated_path: ColumnPath | None = None
 
     def build_dated_value(self, path: ColumnPath) -> str:
+        """Like `build_value`, but read the joined tables as of `time`."""
         self._dated_path = path
         value = self.build_value(path)
         self._dated_path = None
@@ -42,17 +43,18 @@ class DatedJoinPlan(JoinPlan):
         return super().build_value(replace(path, steps=tuple(join_path[len(start) :])), start)
 
     def add_join(self, join_path: JoinPath) -> JoinedTable:
-        dated_path, self._dated_path = (
-            self._dated_path,
-            None,
-        )  # a lookup's own key and time mean what they always do
+        # The key and the time of a lookup are not themselves read as of `time`.
+        dated_path, self._dated_path = self._dated_path, None
         found = super().add_join(join_path)
         self._dated_path = dated_path
         return found
 
 
 class LevelRows:
-    """Of one level. A `scope` is a work table of `hash_key` and the key of some of its rows."""
+    """Builds the selects for one level of a document: its root, or an embedded list.
+
+    A `scope` is a temporary table with `hash_key` and the key of some of the level's rows.
+    """
 
     def __init__(self, reader: VaultReader, level: Level) -> None:
         self.reader, self.level = reader, level
@@ -72,7 +74,7 @@ class LevelRows:
         self.select_list = [
             f"{sql} AS _{group}{n}" for group, sqls in groups.items() for n, sql in enumerate(sqls)
         ]
-        # A document is known by its key, so there is none where that would name a restricted person.
+        # A document's key cannot be masked, so leave out a document whose key names a restricted person.
         key_may_be_personal = not level.parent_step and self._has_people(level.origin)
         is_restricted = plan.build_erased_test(level.key.values()) if key_may_be_personal else "FALSE"
         self.row_filter = f"{plan.build_filter(level.where)} AND NOT {is_restricted}"
@@ -84,24 +86,27 @@ class LevelRows:
             yield from embed.walk_levels()
 
     def select(self, scope: str | None) -> str:
-        """Gives `_key0`..., `_tie0`..., `_order0`... and `_value0`..."""
+        """Select the rows, as `_key0`..., `_tie0`... (the parent's key), `_order0`... and `_value0`..."""
         joined = self.plan.join_latest(self.reader, scope)
         return f"SELECT {', '.join(self.select_list)} FROM {joined.clause} WHERE {self.row_filter}"
 
     def find_children(self, parent: "LevelRows", scope: str) -> str:
-        """The scope of the rows that belong to a scope of the parent."""
+        """Return the scope of this level's rows that belong to the parent's rows in `scope`."""
         live = self.reader.select_latest(self.level.origin, self.parent_key)
         return self._find_matching(
             live, self.parent_key, f"SELECT {names(parent.level.key)} FROM {scope} AS s"
         )
 
     def find_affected(self, since: datetime, loaded: Sequence[str]) -> str:
-        """The scope of the rows whose objects the later loads of the `loaded` sources may alter."""
+        """Return the scope of the rows whose JSON objects may have changed after `since`.
+
+        `loaded` names the sources that were loaded since then.
+        """
         reader, key = self.reader, list(self.level.key)
         selects = [self.plan.select_affected(reader, since, loaded)]
         for embed in self.embeds.values():
             if reader.count(changed := embed.find_affected(since, loaded)):
-                # The parents that they had, and those that they have.
+                # A row may have moved, so both its old and its new parent are affected.
                 rows = (
                     r.select_latest(embed.level.origin, embed.parent_key, changed)
                     for r in (reader.as_known_at(since), reader)
@@ -114,12 +119,13 @@ class LevelRows:
         )
 
     def _find_matching(self, rows: str, columns: Sequence[str], wanted: str) -> str:
+        """Return the scope of those `rows` whose `columns` are in the select `wanted`."""
         return self.reader.temp_table(f"""
             SELECT {names(["hash_key", *self.level.key])} FROM ({rows}) AS r
             WHERE ({", ".join(f"r.{quote(column)}" for column in columns)}) IN ({wanted})""")
 
     def _mask_key_part(self, path: ColumnPath, value: str) -> str:
-        """The reader empties what a restriction conceals, but for the parts of a key."""
+        """Return `value`, made null if it is a restricted key column. The reader masks only other columns."""
         if path.name in self.reader.project.shapes[path.shape].key and self._has_people(path.shape):
             return f"CASE WHEN {self.plan.build_erased_test([path])} THEN NULL ELSE {value} END"
         return value

@@ -1,4 +1,4 @@
-"""Trying the rules on the rows that documents give them."""
+"""Testing business rules on the rows of documents."""
 
 from collections.abc import Collection, Iterator
 
@@ -9,7 +9,10 @@ from entrepot.project import Project
 
 
 def run_row_tests(engine: Engine, project: Project, chosen: Collection[str]) -> Iterator[RuleTest]:
-    """Call it outside any transaction. A problem names the key of a row that a rule fails on."""
+    """Test the `chosen` rules on the loaded rows. A failure names the key of a row that causes it.
+
+    Call it outside any transaction.
+    """
     for documents in project.document_sets.values():
         for _, level in documents.root.levels():
             current = [*level.where, *level.current.values(), *(path for path, _ in level.order)]

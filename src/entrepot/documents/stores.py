@@ -96,7 +96,7 @@ class FormerRedisDocuments(Output):
     in_warehouse = False
 
     def __init__(self, project: Project, description: str, place: Place | None = None) -> None:
-        """With no `place`, deleting them has been given up, and only receipts still mention them."""
+        """Pass no `place` for documents whose deletion was given up. Only receipts still mention those."""
         super().__init__(project)
         self.description, self.place, self.name = description, place, f"former documents {description}"
 

@@ -1,4 +1,4 @@
-"""The warehouse as a store: the table `document.<name>`, of the key and the text."""
+"""Storing documents in the warehouse. The table `document.<name>` has the key and the JSON text."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -56,7 +56,7 @@ def _write(assembly: Assembly, built: BuiltDocuments) -> None:
 
 
 def count_differences(assembly: Assembly, built: BuiltDocuments) -> int:
-    """How many documents are missing, altered, doubled, or not wanted."""
+    """Return how many documents are missing, altered, duplicated, or not wanted."""
     stored = assembly.download_keys(
         assembly.engine.dialect.table(SCHEMA, assembly.documents.name), DOCUMENT_COLUMN
     )
@@ -71,6 +71,7 @@ def count_differences(assembly: Assembly, built: BuiltDocuments) -> int:
 
 
 def read(ledger: Ledger, documents: DocumentSet, key: Sequence[Any]) -> str | None:
+    """Return the document with this key, if there is one."""
     parts = zip(documents.root.key, key, strict=True)
     where = " AND ".join(f"{quote(column)} = {ledger.literal(value)}" for column, value in parts)
     table = ledger.engine.dialect.table(SCHEMA, documents.name)

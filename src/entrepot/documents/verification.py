@@ -1,4 +1,4 @@
-"""Checks on the stored documents. Each counts those that offend."""
+"""The checks that `verify` runs on the stored documents. Each counts the offending documents."""
 
 from collections.abc import Iterator
 
@@ -41,5 +41,5 @@ def _check_redis(assembly: Assembly) -> Iterator[tuple[str, int]]:
             yield _SEEN, is_behind
             if not is_behind:
                 yield _EQUAL, redis_store.count_differences(assembly, assembly.build(None), keyspace)
-    except RedisFailure as failure:  # the other checks still stand
+    except RedisFailure as failure:  # report it as a finding, so that the other checks still run
         yield f"can be read: {failure}", 1

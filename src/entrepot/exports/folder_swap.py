@@ -1,4 +1,4 @@
-"""Changing all the files of a folder at one instant."""
+"""Replacing all the files of a folder atomically."""
 
 import ctypes
 import shutil
@@ -12,9 +12,12 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 @contextmanager
 def swap_out(folder: Path, files: Mapping[str, Path], own_names: Collection[str]) -> Iterator[Path]:
-    """Put a folder with these files in its place, and give where it has gone, so that it can be changed
-    unseen. It then comes back, since mounts and permissions cling to it. Where the system cannot exchange
-    two folders, it stays where it is."""
+    """Put a substitute with `files` in the folder's place, and yield the path that the folder has moved to.
+
+    The caller can then change the folder while readers see the substitute. The folder is swapped back
+    afterwards, because mounts and permissions are tied to it. If the system cannot exchange two folders, the
+    folder stays where it is, and its own path is yielded.
+    """
     if sys.platform != "linux":
         yield folder
         return
@@ -26,7 +29,7 @@ def swap_out(folder: Path, files: Mapping[str, Path], own_names: Collection[str]
         shutil.copystat(folder, substitute)
         shutil.chown(substitute, folder.stat().st_uid, folder.stat().st_gid)
         exchanged = _exchange(folder, substitute)
-    except OSError:  # it is a mount point, its parent is not ours to write, or its disk has no links
+    except OSError:  # a mount point, a read-only parent, or a file system without hard links
         exchanged = False
     try:
         yield substitute if exchanged else folder
@@ -37,7 +40,7 @@ def swap_out(folder: Path, files: Mapping[str, Path], own_names: Collection[str]
 
 
 def remove_substitute(folder: Path, own_names: Collection[str]) -> None:
-    """What another program put there meanwhile goes to the folder that it was meant for."""
+    """Delete the substitute folder. Files that another program put there move to the real folder."""
     if (substitute := _get_substitute_path(folder)).is_dir():
         for entry in substitute.iterdir():
             if entry.name in own_names:
@@ -52,5 +55,6 @@ def _get_substitute_path(folder: Path) -> Path:
 
 
 def _exchange(one: Path, other: Path) -> bool:
+    """Swap two paths atomically, with Linux's renameat2. Return False if that is not possible."""
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
     return bool(rename and rename(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE) == 0)

@@ -1,4 +1,4 @@
-"""Writing the files of an export. A reader finds the old ones or the new ones, never a part."""
+"""Writing the files of an export. A reader sees the old files or the new ones, never a partial file."""
 
 import os
 import shutil
@@ -21,10 +21,11 @@ from entrepot.sql import names, quote, text
 from entrepot.workspace import Workspace
 
 _DATABASE_SUFFIXES = (".duckdb", ".ddb", ".db")
-_STORAGE_VERSION = "STORAGE_VERSION 'v1.0.0'"  # which the DuckDB 1.x inside BI tools can open
+_STORAGE_VERSION = "STORAGE_VERSION 'v1.0.0'"  # so that any DuckDB 1.x inside a BI tool can open it
 
 
 def list_files(path: Path, tables: Iterable[str]) -> list[Path]:
+    """Return the files of an export: `path` itself for DuckDB, or else a Parquet file for each table."""
     return (
         [path]
         if path.suffix.lower() in _DATABASE_SUFFIXES
@@ -33,7 +34,7 @@ def list_files(path: Path, tables: Iterable[str]) -> list[Path]:
 
 
 def _get_temp_paths(file: Path) -> tuple[Path, Path]:
-    """Where a file is written before it takes its place, and DuckDB's log beside it."""
+    """Return the path where a file is written before it is renamed, and that of DuckDB's log for it."""
     return file.with_name(f".{file.name}.new"), file.with_name(f".{file.name}.new.wal")
 
 
@@ -45,7 +46,10 @@ def write(
     known_at: datetime | None,
     stale: Collection[Path],
 ) -> dict[str, int]:
-    """`stale` are the files of the export before, whose tables are gone."""
+    """Write an export, and return the number of rows of each table.
+
+    `stale` are files of the previous export whose tables no longer exist. They are deleted.
+    """
     engine, project = ledger.engine, workspace.project
     declared = layout.specify_tables(engine.dialect, project)
     tables = [declared[f"mart.{name}"] for name in project.mart_relations(mart)]
@@ -95,17 +99,21 @@ def _copy_table(copier: duckdb.DuckDBPyConnection, table: TableSpec) -> int:
 
 
 def _put_in_place(targets: list[Path], stale: Collection[Path], atomic: bool) -> None:
+    """Rename the temporary files to their targets, and delete the stale ones.
+
+    With `atomic`, all change at one instant, provided that the folder holds no other files.
+    """
     folder, temp_files = targets[0].parent, {target.name: _get_temp_paths(target)[0] for target in targets}
     for name, file in temp_files.items():
         with file.open("rb+") as written:
             os.fsync(written.fileno())
         if (folder / name).exists():
-            shutil.copymode(folder / name, file)  # whoever was allowed to read it still is
+            shutil.copymode(folder / name, file)  # keep the old file's permissions
     own_names = _list_own_names([*targets, *stale])
     atomic = atomic and {file.name for file in folder.iterdir()} <= own_names
     with swap_out(folder, temp_files, own_names) if atomic else nullcontext(folder) as place:
         for name, file in temp_files.items():
-            (place / f"{name}.wal").unlink(missing_ok=True)  # it would be replayed on the new file
+            (place / f"{name}.wal").unlink(missing_ok=True)  # DuckDB would replay it on the new file
             (place / file.name).replace(place / name)
         for file in stale:
             (place / file.name).unlink(missing_ok=True)
@@ -116,7 +124,7 @@ def _list_own_names(files: Iterable[Path]) -> set[str]:
 
 
 def remove_leftovers(targets: Collection[Path]) -> None:
-    """Remove what an interrupted export left."""
+    """Remove the temporary files and folders that an interrupted export left."""
     for folder in {target.parent for target in targets}:
         remove_substitute(folder, _list_own_names(targets))
     for leftover in (leftover for target in targets for leftover in _get_temp_paths(target)):

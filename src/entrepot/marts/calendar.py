@@ -1,4 +1,4 @@
-"""The date dimension: whole years around the facts' dates."""
+"""The date dimension. It covers whole years, from the facts' first date to their last."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from entrepot.sql import quote, union
 
 RELATION = "dim_date"
 NO_DATE = -1
-FIRST_YEAR, LAST_YEAR = 1900, 2199  # beyond them, only the days that facts name get a row
+FIRST_YEAR, LAST_YEAR = 1900, 2199  # outside these, only days that occur in a fact get a row
 
 # Each column's type, and its SQL for the embedded DuckDB.
 _COLUMNS = {
@@ -32,18 +32,21 @@ COLUMNS = {name: kind for name, (kind, _) in _COLUMNS.items()}
 
 
 def build_date_key(dialect: Dialect, day: str) -> str:
+    """Return SQL for a date's key: yyyymmdd, or `NO_DATE` if it is null or before the year 1."""
     key = dialect.cast(dialect.date_key_sql.format(day), "int32")
     return f"CASE WHEN {day} >= {dialect.literal(date.min)} THEN {key} ELSE {NO_DATE} END"
 
 
 @dataclass(frozen=True)
 class Extent:
+    """The days that the calendar must have."""
+
     years: range
-    outliers: tuple[int, ...]  # date keys
+    outliers: tuple[int, ...]  # date keys outside FIRST_YEAR to LAST_YEAR
 
 
 def measure_extent(engine: Engine, date_columns: Iterable[tuple[str, str]]) -> Extent:
-    """What the calendar must hold, given each relation and column that points at it."""
+    """Return the extent that covers the date keys in these (relation, column) pairs."""
     low, high = FIRST_YEAR * 10000, LAST_YEAR * 10000 + 1231
     selects = []
     for relation, column in date_columns:
@@ -61,7 +64,7 @@ def measure_extent(engine: Engine, date_columns: Iterable[tuple[str, str]]) -> E
 
 
 def upload_days(engine: Engine, extent: Extent) -> str:
-    """A work relation with the calendar's rows."""
+    """Generate the calendar's rows in the embedded DuckDB. Return a relation of them in the warehouse."""
     dates = ["SELECT NULL::DATE AS d"]
     if extent.years:
         dates.append(

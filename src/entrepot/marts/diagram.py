@@ -1,4 +1,4 @@
-"""The model and its column lineage, as Mermaid. Names are single words, so none needs escaping."""
+"""Mermaid diagrams of the model and its column lineage. Names are single words, so none needs escaping."""
 
 from collections.abc import Collection, Mapping
 
@@ -8,7 +8,7 @@ from entrepot.project import Project
 
 
 def render_model(project: Project) -> str:
-    """Sources and marts with their columns. Solid lines refer; dotted ones derive."""
+    """Return an ER diagram of the sources and marts. Solid lines are references; dotted ones, derivation."""
     lines = ["erDiagram"]
     for name, shape in project.shapes.items():
         referring = {column for link in shape.references.values() for column in link.columns}
@@ -52,13 +52,13 @@ def _render_entity(
     lines = []
     for column, declared in columns.items():
         marks = ", ".join(mark for mark, marked in (("PK", key), ("FK", referring)) if column in marked)
-        word = f"{column}_" if column.upper() in ("PK", "FK", "UK") else column  # Mermaid's own words
+        word = f"{column}_" if column.upper() in ("PK", "FK", "UK") else column  # reserved in Mermaid
         lines.append(f"    {declared.partition('(')[0]} {word} {marks}".rstrip())
     return [f'  "{name}" {{', *lines, "  }"]
 
 
 def render_lineage(project: Project) -> str:
-    """Each column of the marts, and what it comes from. Dotted arrows only choose the row."""
+    """Return a flowchart of where each column comes from. A dotted arrow's column only chooses the row."""
     boxes: dict[str, dict[str, str]] = {}
 
     def node(relation: str, column: str) -> str:

@@ -1,4 +1,4 @@
-"""The rows that a dimension should have, before they get their surrogate keys."""
+"""SQL for the rows that a dimension should have, before they get their surrogate keys."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -12,7 +12,7 @@ from entrepot.sql import names, quote
 
 
 class DimensionRows:
-    """Its selects give the code, the attributes, `_from`, `_to` and `_member`."""
+    """Builds a dimension's selects: the natural key, the attributes, `_from`, `_to` and `_member`."""
 
     def __init__(self, reader: VaultReader, table: DimensionTable) -> None:
         self.reader, self.table = reader, table
@@ -31,7 +31,10 @@ class DimensionRows:
         self.by_validity = bool(reader.project.validity(table.origin)) and not table.flat
 
     def find_affected(self, since: datetime, changed: Iterable[str]) -> str:
-        """A work table of the codes that later loads may alter, with `hash_key` unless it is flat."""
+        """Return a temporary table of the natural keys that loads after `since` may have changed.
+
+        It also has `hash_key`, unless the dimension comes from a flat export.
+        """
         reader, natural_key = self.reader, self.natural_key
         roots = self.plan.select_affected(reader, since, changed, history=not (self.at or self.by_validity))
         if self.table.flat:  # a row may have left one member for another
@@ -43,7 +46,7 @@ class DimensionRows:
                 )
             )
         key_columns = [f"t.{quote(path.name)}" for path in self.table.key.values()]
-        if self.by_validity:  # the periods of one key bound each other
+        if self.by_validity:  # one period's start can end another, so take all rows of these keys
             natural_keys = f"(SELECT {natural_key.alias_parts(key_columns)} FROM ({roots}) AS t)"
             all_keys = reader.select_touched(self.table.origin, None)
             roots = f"SELECT * FROM ({all_keys}) AS t WHERE {natural_key.is_in(key_columns, natural_keys)}"
@@ -52,13 +55,13 @@ class DimensionRows:
         )
 
     def select(self, scope: str | None = None, reader: VaultReader | None = None) -> str:
-        """Of every code, or of those in the work table from `affected`."""
+        """Select the rows of every natural key, or only of those in `scope`, a table from `find_affected`."""
         known = (
             f"SELECT r.*, 'known' AS _member FROM ({self._select_periods(reader or self.reader, scope)}) AS r"
         )
         if not self.plan.fingerprint_restrictions(self.reader):
             return known
-        # Those who are restricted stay in the registry, to get their keys back.
+        # Restricted people stay in the registry, to get their surrogate keys back when readmitted.
         known = self.reader.temp_table(known)
         others = self.natural_key.anti_join(
             f"({self._select_periods(self.reader.without_restrictions(), scope)})", known
@@ -98,13 +101,13 @@ class DimensionRows:
             {self._merge_periods(f"SELECT * FROM ({periods}) AS p WHERE {changed}")}"""
 
     def _has_one_row_per_version(self) -> bool:
-        """Whether each version that the vault gives is a row: it merges them on just the tracked columns."""
+        """True if the vault's versions need no merging, as it already merged them on the tracked columns."""
         table, has_no_joins = self.table, not self.by_validity and len(self.plan.tables) == 1
         plain = not (table.overwrite or table.where or self.plan.rules or self.reader.restricted)
         return has_no_joins and plain and bool(table.track)
 
     def _select_flat_periods(self, reader: VaultReader, scope: str | None) -> str:
-        """Each row of a flat export describes its member from its time on."""
+        """Select the periods from a flat export, where a row describes its member from its time on."""
         natural_key, key, joined = self.natural_key, names(self.natural_key.columns), self._join(reader, None)
         origin = reader.project.shapes[self.table.origin]
         row_key = {f"_own{number}": column for number, column in enumerate(origin.key)}
@@ -117,7 +120,7 @@ class DimensionRows:
         ranges = reader.temp_table(f"""
             SELECT {self.columns}, min(_from) AS _from, max(_from) AS _last
             FROM ({observations}) AS s GROUP BY {self.columns}""")
-        # Only where two descriptions of a member interleave must its rows be sorted.
+        # A member's rows need sorting only if the time ranges of two sets of its values overlap.
         window = f"OVER (PARTITION BY {key} ORDER BY _from)"
         interleaved = reader.temp_table(f"""
             SELECT {key} FROM (SELECT {key}, _from, lag(_last) {window} AS _before FROM {ranges} AS s) AS s
@@ -140,7 +143,7 @@ class DimensionRows:
         return f"SELECT {self.columns}, _from, lead(_from) {window} AS _to FROM ({states}) AS states"
 
     def _merge_periods(self, periods: str) -> str:
-        """Merge neighbours that agree on the tracked attributes; with none, all of a key's periods."""
+        """Merge adjacent periods with equal tracked attributes. If none is tracked, merge all of a key's."""
         table = self.table
         by_key = f"PARTITION BY {names(self.natural_key.columns)} ORDER BY _from"
         window = f"OVER ({by_key})"

@@ -1,4 +1,4 @@
-"""What an edit of the project file will do to the marts, in sentences."""
+"""Describing, for a dry run, what an edit of the project file will do to the marts."""
 
 from entrepot.ledger import Ledger, state
 from entrepot.marts import layout
@@ -10,50 +10,50 @@ from entrepot.outputs.tables import TableSpec, plan_tables
 
 
 def describe_changes(ledger: Ledger, star: Output) -> list[str]:
+    """Return a sentence for each table or view that the next run will create, rebuild, alter or drop."""
     project, refresh = star.project, Refresh(ledger, star, {})
     if project.rules:
         from entrepot.outputs.rule_tests import require_examples
 
         require_examples(ledger.engine, project)
     changes = plan_tables(ledger, star, layout.specify_tables(ledger.engine.dialect, project).values())
-    changes_by_label = {
-        label: "will be dropped" for label in changes.dropped if not label.startswith("audit.")
-    }
+    outcomes = {label: "will be dropped" for label in changes.dropped if not label.startswith("audit.")}
     for relation in changes.described:
-        changes_by_label[relation.label] = "will get its new descriptions"
+        outcomes[relation.label] = "will get its new descriptions"
     marts: list[DimensionRows | FactRows] = [d.rows for d in refresh.dimensions.values()]
     rebuilt = set()
     for mart in [*marts, *(fact.rows for fact in refresh.facts)]:
         label = f"mart.{mart.table.relation}"
         dimension_keys = mart.table.dimension_keys.values() if isinstance(mart, FactRows) else ()
         if not ledger.checkpoint_definition(label).startswith(refresh.fingerprint_definition(mart)):
-            changes_by_label[label] = "will be derived again from the vault, as its definition changed"
+            outcomes[label] = "will be derived again from the vault, as its definition changed"
             rebuilt.add(label)
         elif targets := sorted({f"mart.dim_{p.dimension}" for p in dimension_keys} & rebuilt):
-            changes_by_label[label] = f"will be pointed anew at {' and '.join(targets)}"
+            outcomes[label] = f"will be pointed anew at {' and '.join(targets)}"
     for relation in changes.created:
         before = ledger.get(state.MART_TABLES[relation.label])
         if relation.schema != "audit":
-            changes_by_label[relation.label] = (
+            outcomes[relation.label] = (
                 _describe_recreation(relation, {column[0]: column[1] for column in before["columns"]})
                 if before
                 else "will be created"
             )
         elif before and before["columns"] != relation.note["columns"]:
-            changes_by_label[relation.label.replace("audit.keys_", "mart.dim_")] += (
+            outcomes[relation.label.replace("audit.keys_", "mart.dim_")] += (
                 "; with another key, it gets new surrogate keys"
             )
-    return [f"{label} {change}." for label, change in changes_by_label.items()]
+    return [f"{label} {change}." for label, change in outcomes.items()]
 
 
 def _describe_recreation(relation: TableSpec, before: dict[str, str]) -> str:
+    """Describe how a table or view that is created again differs from its columns `before`."""
     now = relation.columns
     edits = {
         "gain": [column for column in now if column not in before],
         "lose": [column for column in before if column not in now],
         "change the type of": [column for column in now if before.get(column, now[column]) != now[column]],
     }
-    change = [f"{verb} {', '.join(columns)}" for verb, columns in edits.items() if columns]
+    phrases = [f"{verb} {', '.join(columns)}" for verb, columns in edits.items() if columns]
     return "will " + " and ".join(
-        [*change, "be made again" if relation.view_of else "be derived again from the vault"]
+        [*phrases, "be made again" if relation.view_of else "be derived again from the vault"]
     )

@@ -1,4 +1,4 @@
-"""Erasure's share of the marts. It reads no rule, so that a wrong one cannot stand in its way."""
+"""Removing erased people from the dimensions. No rule is read here, so a broken one cannot block erasure."""
 
 from entrepot.ledger import Ledger, state
 from entrepot.marts import keys, layout
@@ -7,7 +7,11 @@ from entrepot.sql import quote
 
 
 def forget_members(ledger: Ledger, project: Project, shape: str, erased: str) -> list[str]:
-    """Members that only facts name, inferred or from a flat export, go with the update that follows."""
+    """Delete the members whose keys are in the table `erased` from the dimensions and their registries.
+
+    Return the dimensions that are now correct without a rebuild. Members that come only from facts, inferred
+    or from a flat export, are removed by the refresh that follows.
+    """
     engine, dialect = ledger.engine, ledger.engine.dialect
     present, wanted = engine.relations(), layout.specify_tables(dialect, project)
     hub = project.shapes[shape].sources[0].hub
@@ -30,11 +34,12 @@ def forget_members(ledger: Ledger, project: Project, shape: str, erased: str) ->
             )
             engine.delete(dialect.table("mart", stored.name), entries, [table.sk])
             engine.delete(registry_table, entries, keys.entry_key(natural_key))
-            if not any(path.steps or path.is_rule for path in table.paths):  # no member reads another's row
+            # Without joins or rules, no other member can show an erased person's values.
+            if not any(path.steps or path.is_rule for path in table.paths):
                 complete.append(stored.label)
             for fact in project.fact_tables.values():
                 if any(
                     dimension_key.dimension == table.name for dimension_key in fact.dimension_keys.values()
                 ):
-                    ledger.put(state.CHECKPOINT[f"mart.{fact.relation}"], None)  # so that it is pointed anew
+                    ledger.put(state.CHECKPOINT[f"mart.{fact.relation}"], None)  # forces a rebuild
     return complete

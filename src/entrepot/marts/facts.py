@@ -1,4 +1,4 @@
-"""The rows that a fact should have, and the dimension rows that they point at."""
+"""SQL for the rows that a fact table should have, and for looking up their surrogate keys."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -15,11 +15,16 @@ from entrepot.vault.periods import END_OF_TIME
 
 
 def build_unresolved_test(table: FactTable) -> str:
-    """True in a row with a code that no registry has. No such row is ever committed."""
+    """Return a condition that is true for a fact with a natural key that its dimension's registry lacks.
+
+    Such a row is never committed.
+    """
     return " OR ".join(f"{quote(sk)} IS NULL" for sk in table.dimension_keys)
 
 
 class FactRows:
+    """Builds a fact table's selects. A parameter `rows` is a relation of the rows that `select` gives."""
+
     def __init__(self, reader: VaultReader, table: FactTable, dialect: Dialect | None = None) -> None:
         self.reader, self.table, self.dialect = reader, table, dialect or reader.dialect
         self.plan = plan = JoinPlan(self.dialect, reader.project, table.origin)
@@ -42,28 +47,32 @@ class FactRows:
         self.row_filter = plan.build_filter(table.where)
 
     def select(self, scope: str | None = None, reader: VaultReader | None = None) -> str:
-        """The facts with their codes; of every key that the reader has, or of the hash keys in `scope`."""
+        """Select the facts with natural keys: all that the reader has, or only those in `scope`."""
         return self.select_from(self.plan.join_latest(reader or self.reader, scope).clause)
 
     def select_from(self, clause: str) -> str:
+        """Like `select`, from a given FROM clause."""
         return f"SELECT {', '.join(self.select_list)} FROM {clause} WHERE {self.row_filter}"
 
     def select_referenced_keys(self, rows: str, sk: str) -> str:
-        """The codes that a relation of `rows` gives in one role."""
+        """Select the natural keys that `rows` refer to in the role whose column is `sk`."""
         parts, erased = self._get_role_columns(sk)
         natural_key = self.natural_keys[sk]
         given = natural_key.is_given(parts)
         return f"SELECT {natural_key.alias_parts(parts)} FROM {rows} AS f WHERE {given} AND NOT {erased}"
 
     def select_resolved(self, rows: str, registries: Mapping[str, str], *, many: bool) -> str:
-        """The table's columns for a relation of `rows`. A code that no registry has gives a null key."""
+        """Select the table's columns for `rows`, with surrogate keys. An unknown natural key gives null.
+
+        `many` says that there are many rows, and only affects the query plan.
+        """
         selected, joins = {name: f"f.{quote(name)}" for name in self.table.columns}, []
         for number, (sk, dimension_key) in enumerate(self.table.dimension_keys.items()):
             (parts, erased), natural_key, d = self._get_role_columns(sk), self.natural_keys[sk], f"d{number}"
             same_key = natural_key.match(natural_key.qualify(d), parts)
             in_period = self._build_period_test(d, dimension_key.dimension)
-            # DuckDB guesses that each filter keeps a fifth of its rows, and hashes the side that it thinks
-            # smaller. The facts have passed one, so a registry passes one too, which all its rows satisfy.
+            # DuckDB builds its hash table from the side that it thinks smaller, and guesses that a filter
+            # keeps a fifth of the rows. The facts have a filter, so the registry gets an always-true one.
             joins.append(f"""
                 LEFT JOIN (
                     SELECT {names(natural_key.columns)}, {keys.build_fact_key("r")} AS _sk, _since, _until
@@ -78,12 +87,15 @@ class FactRows:
             {" ".join(joins)}"""
 
     def select_date_keys(self, rows: str) -> str:
-        """The date keys that occur in a relation of `rows`."""
+        """Select the distinct date keys that occur in `rows`."""
         selected = ", ".join(f"{sql} AS {quote(sk)}" for sk, sql in self._build_date_keys().items())
         return f"SELECT DISTINCT {selected} FROM {rows} AS f"
 
     def select_repointed(self, stored: str, sk: str, moves: str, where: str) -> str:
-        """The key and the new `sk` of the stored facts that `keys.moves` sends elsewhere."""
+        """Select the key and the new `sk` of the stored facts that `moves` sends to another dimension row.
+
+        `moves` is a table of `keys.select_moves`.
+        """
         in_period = self._build_period_test("m", self.table.dimension_keys[sk].dimension)
         return f"""
             SELECT {names(self.table.key, "f")}, m._sk AS {quote(sk)}
@@ -91,7 +103,10 @@ class FactRows:
             WHERE {where}"""
 
     def build_recent_filter(self, sk: str, moves: str) -> str | None:
-        """A test of the date key that all facts pass which `moves` sends elsewhere, if there is one."""
+        """Return a condition on the date key that every fact affected by `moves` meets, or None.
+
+        It narrows the search for them to recent facts.
+        """
         tracked = self.reader.project.dimension_tables[self.table.dimension_keys[sk].dimension].track
         dated = [name for name, path in self.table.dates.items() if path and path == self.table.at]
         if not tracked or not dated:
@@ -102,7 +117,7 @@ class FactRows:
         )
         if since == START_OF_TIME:
             return None
-        day = since.date() - timedelta(days=1)  # in any time zone
+        day = since.date() - timedelta(days=1)  # a day's margin covers any time zone
         return f"f.{quote(dated[0])} >= {day.year * 10000 + day.month * 100 + day.day}"
 
     def _build_date_keys(self) -> dict[str, str]:
@@ -111,10 +126,12 @@ class FactRows:
         }
 
     def _get_role_columns(self, sk: str) -> tuple[list[str], str]:
+        """Return the columns that hold a role's natural key, and the one that says whether it was erased."""
         number = list(self.table.dimension_keys).index(sk)
         return [f"f._r{number}_{n}" for n in range(len(self.natural_keys[sk].types))], f"f._r{number}_erased"
 
     def _build_period_test(self, row: str, dimension: str) -> str:
+        """Return a condition that the registry row with the alias `row` applies at the fact's time."""
         at = self.table.at
         if not self.reader.project.dimension_tables[dimension].track:
             return "TRUE"

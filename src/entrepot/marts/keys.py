@@ -1,4 +1,8 @@
-"""Durable surrogate keys. Each dimension has a registry, from which facts are also resolved."""
+"""SQL for durable surrogate keys.
+
+Each dimension has a registry, `audit.keys_<name>`, with an entry for each of its rows. The registry remembers
+the keys through rebuilds, and facts look up their keys in it.
+"""
 
 from entrepot.engines import Dialect
 from entrepot.outputs.periods import START_OF_TIME, NaturalKey, cover_all_time, extend_periods
@@ -6,7 +10,7 @@ from entrepot.project.star import DimensionTable
 from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME
 
-NONE, ERASED = -1, -2
+NONE, ERASED = -1, -2  # the surrogate keys of the special members
 _ENTRY_COLUMNS = ("_sk", "_from", "_to", "_member")
 
 
@@ -20,7 +24,11 @@ def registry_name(table: DimensionTable) -> str:
 
 
 def registry_columns(natural_key: NaturalKey) -> dict[str, str]:
-    """`_member` is known, inferred or withheld. Facts from `_since` until `_until` point at the row."""
+    """Return a registry's columns, with their types.
+
+    `_member` is known, inferred or withheld (restricted). Facts dated from `_since` until `_until` point at
+    the row.
+    """
     times = dict.fromkeys(["_from", "_to"], "timestamp")
     extended = dict.fromkeys(["_since", "_until"], "timestamp")
     return {
@@ -33,28 +41,28 @@ def registry_columns(natural_key: NaturalKey) -> dict[str, str]:
 
 
 def index_columns(natural_key: NaturalKey) -> list[str]:
-    """The columns of the registry's index. None could serve a code with null parts."""
+    """Return the columns of the registry's index. No index can serve a natural key with null parts."""
     return ["_sk"] if natural_key.partial else natural_key.columns
 
 
 def entry_key(natural_key: NaturalKey) -> list[str]:
-    """Tells a registry's rows apart, and can be found by its index."""
+    """Return columns that identify a registry's entry, and that its index can search on."""
     return sorted({*index_columns(natural_key), "_sk"})
 
 
 def select_entries(natural_key: NaturalKey, numbered: str) -> str:
-    """The registry's rows for a relation of numbered members."""
+    """Select the registry's entries for a relation of members that have their surrogate keys."""
     return extend_periods(natural_key, numbered, _ENTRY_COLUMNS)
 
 
 def select_single_entries(natural_key: NaturalKey, numbered: str) -> str:
-    """Like `registered`, where no code has more than one row."""
+    """Like `select_entries`, but faster, for when no natural key has more than one row."""
     columns = names([*natural_key.columns, *_ENTRY_COLUMNS])
     return f"SELECT {columns}, {cover_all_time(natural_key.dialect)} FROM {numbered} AS r"
 
 
 def select_inferred(natural_key: NaturalKey, table: DimensionTable, referenced: str, known: str) -> str:
-    """A member for each code of the relation `cited` that `known` lacks."""
+    """Select an inferred member for each natural key that is in `referenced` but not in `known`."""
     null, missing = natural_key.dialect.null, natural_key.anti_join(referenced, known)
     nulls = [f"{null(path.type)} AS {quote(name)}" for name, path in table.attributes.items()]
     return f"""
@@ -64,7 +72,7 @@ def select_inferred(natural_key: NaturalKey, table: DimensionTable, referenced: 
 
 
 def assign_new_keys(natural_key: NaturalKey, members: str, last_key: int) -> str:
-    """Give each row of a select a new key."""
+    """Select the rows of `members`, each with a new surrogate key above `last_key`."""
     order = ", ".join([names(natural_key.columns), "_from"])
     return f"SELECT m.*, {last_key} + row_number() OVER (ORDER BY {order}) AS _sk FROM ({members}) AS m"
 
@@ -72,10 +80,11 @@ def assign_new_keys(natural_key: NaturalKey, members: str, last_key: int) -> str
 def assign_durable_keys(
     natural_key: NaturalKey, table: DimensionTable, members: str, old: str, last_key: int
 ) -> str:
-    """Give each row of a select the key that it had in the registry rows `old`, or inherits, or a new one.
+    """Select the rows of `members` with surrogate keys, reusing those of the registry entries `old`.
 
-    A row that starts when an old one did is that row. Any other inherits from the earliest old row that it
-    overlaps and that none has kept; of two heirs, the earlier has it.
+    A row that starts at the same time as an old one keeps its key. Any other row inherits the key of the
+    earliest old row that it overlaps and whose key was not kept. If two rows would inherit the same key, the
+    earlier one gets it. The remaining rows get new keys.
     """
     dialect, key = natural_key.dialect, names(natural_key.columns)
     period = f"""
@@ -115,7 +124,10 @@ def assign_durable_keys(
 
 
 def select_moves(natural_key: NaturalKey, old: str, new: str) -> str:
-    """Where the facts of the registry rows `old` belong among `new`: from `_was` to `_sk`, by their time."""
+    """Select how facts must be repointed when the registry entries `old` are replaced by `new`.
+
+    A fact that points at `_was`, and is dated from `_since` until `_until`, must now point at `_sk`.
+    """
     return f"""
         SELECT o._sk AS _was, {build_fact_key("r")} AS _sk, r._since, r._until
         FROM {old} AS o JOIN {new} AS r ON {natural_key.match_tables("r", "o")}
@@ -123,12 +135,12 @@ def select_moves(natural_key: NaturalKey, old: str, new: str) -> str:
 
 
 def build_fact_key(row: str) -> str:
-    """The key that a fact gets from a registry row."""
+    """Return SQL for the key that a fact gets from a registry entry: `ERASED` if it is restricted."""
     return f"CASE WHEN {row}._member = 'withheld' THEN {ERASED} ELSE {row}._sk END"
 
 
 def select_dimension_rows(natural_key: NaturalKey, table: DimensionTable, members: str) -> str:
-    """The dimension's rows for a relation of numbered members."""
+    """Select the dimension's columns for a relation of members that have their surrogate keys."""
     key_columns = [
         f"{part} AS {quote(name)}" for part, name in zip(natural_key.columns, table.key, strict=True)
     ]
@@ -139,7 +151,7 @@ def select_dimension_rows(natural_key: NaturalKey, table: DimensionTable, member
 
 
 def select_special_members(dialect: Dialect, table: DimensionTable) -> str:
-    """The two rows that every dimension has."""
+    """Select the two rows that every dimension has: "none" and "erased"."""
     selects = []
     for sk, member in ((NONE, "none"), (ERASED, "erased")):
         values = {table.sk: sk, "is_current": True, "member": member}

@@ -11,7 +11,7 @@ from entrepot.project.paths import ColumnPath
 
 
 def specify_tables(dialect: Dialect, project: Project) -> dict[str, TableSpec]:
-    """By label; views after their tables."""
+    """Return the star's tables and views by label, with each view after its table."""
     wanted = []
     for dimension in project.dimension_tables.values():
         comment = (
@@ -39,7 +39,7 @@ def specify_tables(dialect: Dialect, project: Project) -> dict[str, TableSpec]:
             or project.shapes[fact.origin].sources[0].description
             or f"Derived from {fact.origin}."
         )
-        # These two cost next to nothing. `StoredFact.seek` adds others when a load needs them.
+        # These two indexes cost next to nothing. `StoredFact.ensure_index` adds others when needed.
         indexes = [Index(list(fact.dates), ascending=True)]
         indexes += (
             [Index(list(fact.dimension_keys)[:1], where=build_unresolved_test(fact))]

@@ -13,16 +13,18 @@ Origin = tuple[str, str]  # a source and its column
 
 @dataclass(frozen=True)
 class Lineage:
+    """Where one column of a mart, or one field of a document, comes from."""
+
     relation: str  # such as "mart.fact_sales"
     column: str
-    sources: tuple[Origin, ...]  # whose values it shows, or is computed from
+    sources: tuple[Origin, ...]  # the columns that it shows, or is computed from
     rules: tuple[str, ...]  # inner ones first
     through: tuple[Origin, ...]  # references and times that only choose the row
-    copied: bool  # it holds their values, rather than a surrogate key
+    copied: bool  # True if it holds the sources' values, and not a surrogate key
 
 
 def trace_lineage(project: Project) -> list[Lineage]:
-    """Columns that no source gives, such as `valid_from` and the calendar's, are left out."""
+    """Return the lineage of every column that comes from a source; so not `valid_from` or the calendar's."""
     found = []
     for dimension in project.dimension_tables.values():
         for column, path in {**dimension.key, **dimension.attributes}.items():
@@ -63,7 +65,7 @@ def _trace(
 
 
 def _list_origins(plan: JoinPlan, reads: Iterable[tuple[JoinPath, str]]) -> Iterator[Origin]:
-    """An entity's column comes from each of its sources that has it."""
+    """Yield the source columns behind these reads. An entity's column comes from each source that has it."""
     for join_path, column in reads:
         shape = plan.project.shapes[plan.tables[join_path].shape]
         for source in shape.sources:

@@ -1,6 +1,7 @@
-"""Marts' rows derived in the embedded DuckDB, from rows that it has just sent to the vault.
+"""A shortcut: deriving mart rows in the embedded DuckDB, from the rows that it has just loaded.
 
-PostgreSQL takes a COPY about three times as fast as it inserts the result of the same join.
+PostgreSQL takes a COPY about three times as fast as it inserts the result of the same join. A parameter
+`rows` is a select, in the embedded DuckDB, of the source's new rows.
 """
 
 from collections.abc import Mapping
@@ -15,11 +16,15 @@ from entrepot.vault.periods import END_OF_TIME
 
 
 def _is_self_contained(mart: DimensionRows | FactRows) -> bool:
-    """Parents and restrictions are in the warehouse, and a rule must give what its functions do."""
+    """True if the mart needs nothing but its source's rows.
+
+    Parents and restrictions are in the warehouse, and a rule must be computed by the warehouse's functions.
+    """
     return len(mart.plan.tables) == 1 and not mart.plan.rules and not mart.reader.restricted
 
 
 def can_number(members: DimensionRows) -> bool:
+    """True if `number_members` can be used for this dimension."""
     return _is_self_contained(members) and not (members.table.flat or members.by_validity)
 
 
@@ -34,13 +39,17 @@ def number_members(members: DimensionRows, rows: str, last_key: int) -> str:
 
 
 def can_resolve(facts: FactRows, rows: str) -> bool:
+    """True if `select_resolved` can be used for these rows."""
     return _is_self_contained(facts) and (
         facts.reader.project.zone.key == "UTC" or _agree_on_days(facts, rows)
     )
 
 
 def _agree_on_days(facts: FactRows, rows: str) -> bool:
-    """Each engine has its own edition of the time zones' rules, and the warehouse's counts."""
+    """True if the embedded DuckDB and the warehouse convert the rows' dates and times in the same way.
+
+    Each engine has its own version of the time zone rules, and the warehouse's is the one that counts.
+    """
     engine, at = facts.reader.engine, facts.table.at
 
     def agrees(local: str, test: str) -> bool:
@@ -72,7 +81,7 @@ def select_resolved(facts: FactRows, rows: str, registries: Mapping[str, str]) -
 
 
 def select_date_keys(facts: FactRows, rows: str) -> str:
-    """Likewise for `FactRows.dates`."""
+    """Like `FactRows.select_date_keys`, but in the embedded DuckDB."""
     local, relation = _make_local(facts, rows)
     return local.select_date_keys(relation)
 
@@ -83,7 +92,10 @@ def _make_local(facts: FactRows, rows: str) -> tuple[FactRows, str]:
 
 
 def _download_registry(facts: FactRows, name: str, natural_key: NaturalKey, registry: str) -> str:
-    """Most rows reach from the dawn to the end of time, and nulls travel faster than times."""
+    """Download a dimension's registry, and return a subquery on the copy.
+
+    Most entries cover all time. Their bounds are sent as nulls, which transfer faster than timestamps.
+    """
     start, end = map(facts.dialect.literal, (START_OF_TIME, END_OF_TIME))
     copy = facts.reader.engine.download(
         f"keys_{name}",

@@ -19,6 +19,8 @@ from entrepot.vault.new_rows import NewRows
 
 
 class Refresh:
+    """One refresh of the star. Each table is updated where a load affects it, or else rebuilt."""
+
     def __init__(self, ledger: Ledger, star: Output, new_rows: Mapping[str, NewRows]) -> None:
         project = star.project
         self.ledger, self.engine, self.project, self.star = ledger, ledger.engine, project, star
@@ -32,23 +34,26 @@ class Refresh:
             for table in project.fact_tables.values()
         ]
         self.updated: set[str] = set()
-        self.only_added = True  # no fact has gone, so the calendar can only grow
+        self.only_added = True  # no fact was deleted, so the calendar can only grow
 
     def fingerprint_definition(self, mart: DimensionRows | FactRows) -> str:
         return fingerprint([mart.table, mart.plan.definition])
 
     def lag(self, mart: DimensionRows | FactRows) -> Lag | None:
+        """Return how far a table is behind its sources, definition and restrictions; None if it is not."""
         definition = self.fingerprint_definition(mart) + mart.plan.fingerprint_restrictions(self.reader)
         return self.ledger.lag(f"mart.{mart.table.relation}", definition, mart.plan.sources)
 
     def run(self, *, rebuild: bool) -> list[str]:
+        """Refresh all tables, in the caller's transaction. Return those whose rows were written."""
         self._require_rule_examples()
         changes = sync_tables(
             self.ledger, self.star, layout.specify_tables(self.engine.dialect, self.project).values()
         )
         self.only_added = not (changes.dropped or changes.created)
         created = {relation.name for relation in changes.created if not relation.view_of}
-        moved: dict[str, str | None] = {}  # by dimension: `keys.moves`, or None if derived whole
+        # For each changed dimension: the result of `StoredDimension.update`, or None if it was rebuilt.
+        moved: dict[str, str | None] = {}
         for dimension in self.dimensions.values():
             with guard_rules(dimension.rows):
                 self._refresh_dimension(
@@ -65,7 +70,7 @@ class Refresh:
         return [f"mart.{name}" for name in self.project.mart_relations() if name in self.updated]
 
     def _require_rule_examples(self) -> None:
-        """No mart is derived through a rule that fails its own examples."""
+        """Raise if a rule fails its own examples. They are run only after the rules or time zone change."""
         tested = fingerprint([self.project.rules, self.project.zone.key]) if self.project.rules else None
         if tested and tested != self.ledger.get(state.RULES_TESTED):
             from entrepot.outputs.rule_tests import require_examples
@@ -125,6 +130,7 @@ class Refresh:
         return [source for source in plan.sources if (self.ledger.last_load([source]) or since) > since]
 
     def _is_most(self, size: int, relation: str) -> bool:
+        """True if `size` affected rows are so much of the table that a rebuild is quicker."""
         return size > FEW and 2 * size > self.reader.count(relation)
 
     def _prune_inferred_members(self) -> None:

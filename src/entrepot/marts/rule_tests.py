@@ -1,4 +1,4 @@
-"""Testing the rules on the rows that dimensions and facts give them."""
+"""Testing business rules on the rows of dimensions and facts."""
 
 from collections.abc import Collection, Iterator
 
@@ -10,7 +10,10 @@ from entrepot.project.star import DimensionTable, FactTable
 
 
 def run_row_tests(engine: Engine, project: Project, chosen: Collection[str]) -> Iterator[RuleTest]:
-    """Call it outside any transaction. A problem names the key of a row that a rule fails on."""
+    """Test the `chosen` rules on the loaded rows. A failure names the key of a row that causes it.
+
+    Call it outside any transaction.
+    """
     tables: list[DimensionTable | FactTable] = [
         *project.dimension_tables.values(),
         *project.fact_tables.values(),

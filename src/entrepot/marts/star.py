@@ -14,6 +14,8 @@ _SETTINGS = {"rules", "lookups", "dimensions", "facts", "marts", "entities", "ti
 
 
 class Star(Output):
+    """All dimensions and facts, the calendar, and the views of the data marts."""
+
     name = "marts"
 
     @classmethod

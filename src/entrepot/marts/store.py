@@ -1,4 +1,4 @@
-"""Writing the marts' tables: whole, or only the rows that a load affects."""
+"""Writing the marts' tables: rebuilding them, or updating only the rows that a load affects."""
 
 from datetime import datetime
 
@@ -13,6 +13,8 @@ from entrepot.vault.new_rows import NewRows
 
 
 class StoredDimension:
+    """Writes a dimension's table and its registry of surrogate keys."""
+
     def __init__(self, ledger: Ledger, rows: DimensionRows, new_rows: NewRows | None = None) -> None:
         self.first_load = new_rows if new_rows and new_rows.since is None else None
         self.ledger, self.engine, self.rows = ledger, ledger.engine, rows
@@ -22,10 +24,11 @@ class StoredDimension:
 
     @property
     def last_key(self) -> int:
+        """The highest surrogate key that was ever assigned."""
         return int(self.ledger.get(state.LAST_SURROGATE_KEY[self.table.name]) or 0)
 
     def rebuild(self) -> None:
-        """Every row, with the keys that the registry remembers."""
+        """Write every row again, with the surrogate keys that the registry remembers."""
         self.engine.execute(f"DELETE FROM {self.relation}")
         self._append(keys.select_special_members(self.engine.dialect, self.table))
         registered, new_rows = self.reader.count(self.registry), self.first_load
@@ -38,7 +41,7 @@ class StoredDimension:
             self.engine.execute(f"DELETE FROM {self.registry}")
             self._add(numbered)
             return
-        # The first time, rows go straight to the table, and the registry is read back from there.
+        # With no keys to keep, rows go straight to the table, and the registry is filled from there.
         numbered = f"(SELECT m.*, {self.last_key} + _number AS _sk FROM {self.engine.number_rows(rows)} AS m)"
         self._append(keys.select_dimension_rows(self.natural_key, self.table, numbered))
         key = self.natural_key.alias_parts([quote(name) for name in self.table.key])
@@ -56,7 +59,7 @@ class StoredDimension:
         self._save_last_key(self.relation, self.table.sk)
 
     def _upload(self, numbered: str) -> None:
-        """From a table of the embedded DuckDB, in which each code has one row."""
+        """Fill the table and the registry from a table of the embedded DuckDB with one row for each key."""
         natural_key = keys.make_natural_key(LOCAL, self.table)
         self.engine.upload_into(
             self.relation,
@@ -71,7 +74,10 @@ class StoredDimension:
         self._save_last_key(self.relation, self.table.sk)
 
     def update(self, scope: str) -> str:
-        """The rows of the codes in `scope`. Gives the work table of `keys.moves`; empty text if none."""
+        """Rewrite the rows of the natural keys in `scope`.
+
+        Return a temporary table of `keys.select_moves`, or an empty string if no fact can need repointing.
+        """
         natural_key = self.natural_key
         old = self._copy_entries(natural_key.is_in(natural_key.qualify("r"), scope))
         numbered = self._assign_keys(self.rows.select(scope), old)
@@ -80,7 +86,7 @@ class StoredDimension:
         return moves if self.reader.count(moves) else ""
 
     def infer(self, referenced: str) -> bool:
-        """Add a member for each unknown code of a select."""
+        """Add an inferred member for each unknown natural key of a select. Return True if there were any."""
         unknown = keys.select_inferred(self.natural_key, self.table, f"({referenced})", self.registry)
         numbered = self.reader.temp_table(keys.assign_new_keys(self.natural_key, unknown, self.last_key))
         if found := self.reader.count(numbered):
@@ -88,7 +94,10 @@ class StoredDimension:
         return found > 0
 
     def prune(self, referrers: list[tuple["StoredFact", str]]) -> bool:
-        """Remove the inferred members that none of these facts points at, in these roles."""
+        """Remove the inferred members that no fact points at. Return True if there were any.
+
+        `referrers` are the fact tables that point at this dimension, each with the column that does.
+        """
         unused = f"SELECT _sk FROM {self.registry} WHERE _member = 'inferred'"
         if not self.reader.count(f"({unused})"):
             return False
@@ -107,7 +116,10 @@ class StoredDimension:
         )
 
     def _assign_keys(self, rows: str, old: str) -> str:
-        """A code that has lost all its rows stays as an inferred member, until `prune` finds it unused."""
+        """Return a temporary table of `rows` with surrogate keys, reusing those of the entries `old`.
+
+        A natural key that has lost all its rows stays as an inferred member, until `prune` finds it unused.
+        """
         known = self.reader.temp_table(rows)
         inferred = keys.select_inferred(self.natural_key, self.table, old, known)
         members = f"SELECT * FROM {known} AS k UNION ALL {inferred}"
@@ -123,7 +135,7 @@ class StoredDimension:
         self.engine.append(self.relation, list(self.table.columns), select)
 
     def _add(self, numbered: str) -> str:
-        """Gives a work table of what the registry gains."""
+        """Add members to the table and the registry. Return a temporary table of the new entries."""
         self._append(keys.select_dimension_rows(self.natural_key, self.table, numbered))
         entries = self.reader.temp_table(keys.select_entries(self.natural_key, numbered))
         self._register(entries)
@@ -141,7 +153,7 @@ class StoredDimension:
 
 
 class StoredFact:
-    """Its methods give the dimensions that gained inferred members."""
+    """Writes a fact table. `rebuild`, `extend` and `update` return the dimensions that gained members."""
 
     def __init__(
         self, rows: FactRows, dimensions: dict[str, StoredDimension], new_rows: NewRows | None
@@ -152,9 +164,9 @@ class StoredFact:
         }
         self.reader, self.engine, self.table = rows.reader, rows.reader.engine, rows.table
         self.relation = self.engine.dialect.table("mart", self.table.relation)
-        self.is_rebuilt = False  # whole, in this refresh
-        self.added = ""  # a relation of the `FactRows.rows` that `extend` was given
-        self.local_rows = ""  # a select of the embedded DuckDB, if it derived them from that
+        self.is_rebuilt = False  # in this refresh
+        self.added = ""  # a subquery of the rows that `extend` added, with natural keys
+        self.local_rows = ""  # their source rows in the embedded DuckDB, if they were derived there
 
     def rebuild(self) -> set[str]:
         self.engine.execute(f"DELETE FROM {self.relation}")
@@ -162,6 +174,7 @@ class StoredFact:
         return self.extend(self.make_new_keys_reader(None) or self.reader, many=True)
 
     def make_new_keys_reader(self, since: datetime | None) -> VaultReader | None:
+        """Return a reader of the source's new keys after `since`, or None if old keys changed too."""
         new_rows = self._get_new_rows(since)
         return self.reader.limit_to_new_keys(self.table.origin, since, certain=bool(new_rows))
 
@@ -170,7 +183,7 @@ class StoredFact:
         return self.new_rows if self.new_rows and self.new_rows.since == since else None
 
     def extend(self, reader: VaultReader, *, many: bool) -> set[str]:
-        """Add the facts of a reader, none of whose keys the table has."""
+        """Add the facts that `reader` gives. None of their keys may be in the table yet."""
         rows = self.rows.select(reader=reader)
         self.added = f"({rows})"
         new_rows = reader.first_rows and self._get_new_rows(reader.first_rows.since)
@@ -186,7 +199,7 @@ class StoredFact:
         return self._infer_missing_members(rows)
 
     def find_added_dates(self) -> str:
-        """A relation with the date keys of the facts that this refresh has added."""
+        """Return a relation with the date keys of the facts that this refresh has added."""
         if self.local_rows:
             return self.engine.upload(
                 f"dates_{self.table.name}", local_build.select_date_keys(self.rows, self.local_rows)
@@ -198,6 +211,7 @@ class StoredFact:
         )
 
     def update(self, scope: str) -> set[str]:
+        """Rewrite the facts whose keys are in `scope`."""
         self.ensure_index(*self.table.key)
         self.engine.delete(self.relation, scope, list(self.table.key))
         rows = self.rows.select(scope)
@@ -205,7 +219,11 @@ class StoredFact:
         return self._infer_missing_members(rows)
 
     def repoint(self, sk: str, moves: str) -> bool:
-        """A change that comes in time moves none, which a look at the latest facts shows."""
+        """Point facts at other dimension rows, as `moves` says. Return True if any changed.
+
+        A dimension change that arrives on time moves no fact, and reading the recent facts is enough to see
+        that.
+        """
         if not (recent := self.rows.build_recent_filter(sk, moves)):
             self.ensure_index(sk)
         moved = self.reader.temp_table(self.rows.select_repointed(self.relation, sk, moves, recent or "TRUE"))
@@ -216,7 +234,7 @@ class StoredFact:
         return found > 0
 
     def ensure_index(self, *columns: str) -> None:
-        """Many facts are only ever added to, and so never pay for an index that finds a row again."""
+        """Index these columns on first need. Many fact tables are only appended to, and never pay for it."""
         self.engine.ensure_index(self.relation, {name: self.table.columns[name] for name in columns})
 
     def _append(self, rows: str, *, many: bool = False) -> None:
@@ -224,7 +242,11 @@ class StoredFact:
         self.engine.append(self.relation, list(self.table.columns), resolved)
 
     def _infer_missing_members(self, rows: str) -> set[str]:
-        """Unknown codes are rare, so they are looked for afterwards, and not in a pass of their own."""
+        """Infer members for the facts that found none, and write those facts again.
+
+        Unknown natural keys are rare, so they are looked for after the insert, and not in a pass of their
+        own.
+        """
         table, unknown = self.table, build_unresolved_test(self.table)
         if not unknown or not self.reader.count(self.relation, unknown):
             return set()

@@ -1,4 +1,4 @@
-"""The marts derived on the side: to compare with the stored ones, or as they stood at an earlier load."""
+"""Building the marts in temporary tables: to verify the stored ones, or to export them as of a past load."""
 
 from datetime import datetime
 
@@ -16,9 +16,9 @@ from entrepot.sql import union
 def build_in_temp_tables(
     ledger: Ledger, project: Project, known_at: datetime | None = None
 ) -> dict[str, str]:
-    """A select for each table and registry, by label, good until the transaction ends.
+    """Return a select for each table and registry, by label. They are valid until the transaction ends.
 
-    Rows take the surrogate keys that the stored registries give them, which are left as they are.
+    Rows take their surrogate keys from the stored registries, which are not changed.
     """
     engine = ledger.engine
     reader = VaultReader.open(engine, project, engine.relations(), "rebuilt").as_known_at(known_at)

@@ -1,4 +1,4 @@
-"""Checks on the stored marts. Each counts the rows that offend."""
+"""The checks that `verify` runs on the stored marts. Each counts the offending rows."""
 
 from collections.abc import Iterator
 
@@ -48,6 +48,7 @@ def run_checks(ledger: Ledger, star: Output) -> Iterator[Finding]:
 
 
 def _build_dimension_checks(dialect: Dialect, dimension: DimensionTable) -> dict[str, str]:
+    """Return a select of the offending rows for each check, by its name."""
     table, key, sk = dialect.table("mart", dimension.relation), names(dimension.key), quote(dimension.sk)
     window = f"OVER (PARTITION BY {key} ORDER BY valid_from)"
     return {
@@ -69,6 +70,7 @@ def _build_dimension_checks(dialect: Dialect, dimension: DimensionTable) -> dict
 
 
 def _build_fact_checks(dialect: Dialect, project: Project, fact: FactTable) -> dict[str, str]:
+    """Return a select of the offending rows for each check, by its name."""
     table = dialect.table("mart", fact.relation)
     dimensions = {
         sk: project.dimension_tables[dimension_key.dimension]

@@ -1,8 +1,8 @@
-"""Dotted paths as SQL: the joins that they need, and the rows that a load reaches through them.
+"""Turning dotted paths into SQL: the joins that they need, and the rows that a load affects through them.
 
-A step reads the parent as a fact reads a dimension: the version that started last at or before the time
-asked, else the first. So a parent that is deleted keeps its last values, and one whose file came a
-moment after its child's leaves no gap.
+A join reads the parent as a fact reads a dimension: it takes the last version that started at or before the
+given time, or else the first version. So a deleted parent keeps its last values, and a parent whose file
+arrived just after its child's leaves no gap.
 """
 
 from collections.abc import Iterable, Iterator
@@ -24,22 +24,23 @@ JoinPath = tuple[JoinStep, ...]
 
 @dataclass
 class JoinedTable:
-    """One relation of the join."""
+    """One source or entity in a join plan, with the columns that are read from it."""
 
     alias: str
     shape: str
-    key: list[str] = field(default_factory=list)  # SQL on the hops before it
-    at: str | None = None
+    key: list[str] = field(default_factory=list)  # the foreign key, as SQL on the tables joined earlier
+    at: str | None = None  # SQL for the time as of which the table is read
     columns: dict[str, None] = field(default_factory=dict)
 
     def read(self, column: str) -> str:
+        """Record that a column is needed, and return its qualified name."""
         self.columns[column] = None
         return f"{self.alias}.{quote(column)}"
 
 
 @dataclass(frozen=True)
 class JoinClause:
-    """A FROM clause, with the SQL of the period in which each of its rows holds."""
+    """A FROM clause, with SQL for the start and the end of each row's period."""
 
     clause: str
     start: str
@@ -47,18 +48,23 @@ class JoinClause:
 
 
 class JoinPlan:
-    """Ask it for values first, and then for the join that serves them. The root's alias is `p0`."""
+    """The joins that some dotted paths need, from the rows of one source or entity: the root.
+
+    Call `build_value` for every path first, since that adds the tables and columns to the plan. Then call one
+    of the `join_*` methods for the FROM clause. The root's alias is `p0`.
+    """
 
     def __init__(self, dialect: Dialect, project: Project, shape: str) -> None:
         self.dialect, self.project = dialect, project
         self.root = JoinedTable("p0", shape)
         self.tables: dict[JoinPath, JoinedTable] = {(): self.root}
         self.rules: dict[str, None] = {}
-        self._open_rules: list[str] = []
+        self._open_rules: list[str] = []  # those being translated, to detect a circle
 
     # Values
 
     def build_value(self, path: ColumnPath, start: JoinPath = ()) -> str:
+        """Return the SQL of a path that begins at the table `start`, and add the joins that it needs."""
         join_path = (*start, *path.steps)
         if not path.is_rule:
             return self.add_join(join_path).read(path.name)
@@ -78,6 +84,7 @@ class JoinPlan:
         return rules.translate(self.dialect, self.project, path.name, inputs)
 
     def add_join(self, join_path: JoinPath) -> JoinedTable:
+        """Return the table at the end of `join_path`, adding it and those before it if they are new."""
         if join_path not in self.tables:
             prefix, step = join_path[:-1], join_path[-1]
             self.add_join(prefix)
@@ -92,7 +99,7 @@ class JoinPlan:
         return self.tables[join_path]
 
     def build_erased_test(self, paths: Iterable[ColumnPath]) -> str:
-        """True where erasure has emptied a column that these paths read or follow."""
+        """Return a condition that is true where erasure emptied a column that the paths read or join on."""
         tests: dict[str, None] = {}
         for path in paths:
             for join_path, column in self.list_read_columns(path):
@@ -103,7 +110,7 @@ class JoinPlan:
     def list_read_columns(
         self, path: ColumnPath, start: JoinPath = (), *, include_joins: bool = True
     ) -> Iterator[tuple[JoinPath, str]]:
-        """The columns that give a path its value; with `followed`, also those that lead to them."""
+        """Yield the columns that give a path its value. With `include_joins`, also those it joins on."""
         for depth, step in enumerate(path.steps if include_joins else ()):
             for part in step.key:
                 yield from self.list_read_columns(part, (*start, *path.steps[:depth]))
@@ -117,7 +124,10 @@ class JoinPlan:
             yield join_path, path.name
 
     def build_filter(self, filters: Iterable[ColumnPath]) -> str:
-        """True for a row that passes the filters and waits for no parent. Ask for it after all values."""
+        """Return a condition that is true for a row that passes the filters and waits for no parent.
+
+        Call it after `build_value`: which parents are required depends on the columns that are read.
+        """
         tests = [self.build_value(path) for path in filters]
         required_parents = []
         for join_path, table in self.tables.items():
@@ -132,7 +142,7 @@ class JoinPlan:
             )
         return " AND ".join(tests or ["TRUE"])
 
-    # What it depends on
+    # Dependencies
 
     @property
     def sources(self) -> list[str]:
@@ -141,12 +151,13 @@ class JoinPlan:
         )
 
     def joins_any(self, sources: Iterable[str]) -> bool:
+        """True if one of these sources is read through a join, and not only as the root."""
         shapes = [self.project.shapes[table.shape] for join_path, table in self.tables.items() if join_path]
         return not {source.name for shape in shapes for source in shape.sources}.isdisjoint(sources)
 
     @property
     def definition(self) -> str:
-        """Changes with any edit of the project that changes what the walk gives."""
+        """A fingerprint that changes with any edit of the project that changes the plan's result."""
         project = self.project
         precedence = [
             project.precedence(table.shape, column)
@@ -159,6 +170,7 @@ class JoinPlan:
         return fingerprint([list(self.tables.items()), precedence, validity, rules, project.zone.key])
 
     def fingerprint_restrictions(self, reader: VaultReader) -> str:
+        """Return a fingerprint of the restricted rows in the plan's tables. It is empty if none applies."""
         return "".join(
             reader.fingerprint_restrictions(table.shape, list(table.columns))
             for table in self.tables.values()
@@ -167,13 +179,16 @@ class JoinPlan:
     def select_affected(
         self, reader: VaultReader, since: datetime, changed: Iterable[str], *, history: bool = False
     ) -> str:
-        """Selects `hash_key` and the key of the roots that later loads of the `changed` sources may alter."""
+        """Select `hash_key` and the key of the root rows that loads after `since` may have changed.
+
+        `changed` names the sources that have such loads.
+        """
         changed = set(changed)
         root = self.project.shapes[self.root.shape]
         selects = [reader.select_touched(root.name, since, self._list_columns(self.root))]
         for join_path, table in self.tables.items():
             if join_path and changed & {source.name for source in self.project.shapes[table.shape].sources}:
-                # The first changed row on a path is still reached by the rows before it.
+                # Today's joins suffice: the rows before the first changed row on a path still lead to it.
                 prefix_plan = JoinPlan(self.dialect, self.project, root.name)
                 key = [prefix_plan.build_value(path, join_path[:-1]) for path in join_path[-1].key]
                 natural_key, key_columns = self._get_join_key(table)
@@ -187,12 +202,15 @@ class JoinPlan:
                 )
         return union(selects)
 
-    # Joins. With `keys`, a relation of hash keys, only those roots and their parents are read.
+    # FROM clauses. With `keys`, a relation of hash keys, only those root rows and their parents are read.
 
     def join_latest(
         self, reader: VaultReader, keys: str | None = None, *, with_period: bool = False
     ) -> JoinClause:
-        """One row per live root. Only with `timed`, which costs more, has it a period."""
+        """Return a join with one row for each live root key.
+
+        Its `start` and `end` are usable only if `with_period` is set, which costs more.
+        """
         if with_period:
             root = f"SELECT * FROM ({self._select_versions(reader, self.root, keys)}) AS v WHERE _to IS NULL"
         else:
@@ -200,16 +218,17 @@ class JoinPlan:
         return self._join_parents(reader, root, keys, history=False)
 
     def join_history(self, reader: VaultReader, keys: str | None = None) -> JoinClause:
-        """One row for each period in which neither a root nor its parents changed."""
+        """Return a join with one row for each period in which neither a root row nor its parents changed."""
         return self._join_parents(reader, self._select_versions(reader, self.root, keys), keys, history=True)
 
     def join_validity(self, reader: VaultReader, keys: str | None = None) -> JoinClause:
-        """One row for each period of business validity."""
+        """Return a join with one row for each period of business validity."""
         return self._join_parents(
             reader, self._select_validity_periods(reader, self.root, keys), keys, history=False
         )
 
     def _join_parents(self, reader: VaultReader, root: str, keys: str | None, *, history: bool) -> JoinClause:
+        """Left-join every other table of the plan to `root`, a select of the root's rows."""
         parents = [table for join_path, table in self.tables.items() if join_path]
         only_some_roots = keys or (reader.first_rows and reader.first_rows.since)
         clause = f"{reader.temp_table(root)} AS p0" if only_some_roots and parents else f"({root}) AS p0"
@@ -271,11 +290,12 @@ class JoinPlan:
         return select_validity_periods(natural_key, rows, shape, valid, columns)
 
     def _list_columns(self, table: JoinedTable) -> list[str]:
+        """Return the columns to read from a table, including those of its business validity."""
         valid = self.project.validity(table.shape)
         return list(dict.fromkeys([*table.columns, *filter(None, [valid.start, valid.end] if valid else [])]))
 
     def _get_join_key(self, table: JoinedTable) -> tuple[NaturalKey, list[str]]:
-        """What a hop is joined on, and its own columns that hold that."""
+        """Return the key that a table is joined on, and the table's quoted columns that hold it."""
         shape = self.project.shapes[table.shape]
         key = [path.name for path in self.project.business_key(table.shape)] if table.at else shape.key
         return NaturalKey(self.dialect, tuple(shape.columns[c].type for c in key)), [quote(c) for c in key]

@@ -1,4 +1,7 @@
-"""SQL on rows that hold from `_from` until `_to` (excluded; null while open)."""
+"""SQL for matching rows on a natural key, and for their periods.
+
+A row's period runs from `_from` until `_to`, which is excluded, and is null while the period is open.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,13 +14,16 @@ from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME
 
 START_OF_TIME = datetime(1, 1, 3, tzinfo=UTC)
-LATEST_TIME = datetime(9999, 1, 1, tzinfo=UTC)  # later times stand for "no end"
+LATEST_TIME = datetime(9999, 1, 1, tzinfo=UTC)  # any later time means "no end"
 _NULL_SUBSTITUTES = {"text": "''", "boolean": "FALSE", "date": "'2000-01-01'", "timestamp": "'2000-01-01'"}
 
 
 @dataclass(frozen=True)
 class NaturalKey:
-    """A business key, held in the columns `_k1`, `_k2`... wherever rows are matched on it."""
+    """Builds SQL on a natural key. Wherever rows are matched on it, its columns are `_k1`, `_k2`...
+
+    `parts`, `left` and `right` hold one SQL expression for each part of the key.
+    """
 
     dialect: Dialect
     types: tuple[str, ...]
@@ -28,28 +34,37 @@ class NaturalKey:
         return [f"_k{number}" for number in range(1, len(self.types) + 1)]
 
     def qualify(self, table: str) -> list[str]:
+        """Return the key's columns, prefixed with a table's alias."""
         return [f"{table}.{column}" for column in self.columns]
 
     def alias_parts(self, parts: Sequence[str]) -> str:
+        """Return a select list that names the parts `_k1`, `_k2`..."""
         return ", ".join(f"{part} AS {column}" for part, column in zip(parts, self.columns, strict=True))
 
     def is_given(self, parts: Sequence[str]) -> str:
+        """Return a condition that no part is null; for a partial key, that at least one is not."""
         return "(" + (" OR " if self.partial else " AND ").join(f"{part} IS NOT NULL" for part in parts) + ")"
 
     def match(self, left: Sequence[str], right: Sequence[str]) -> str:
+        """Return a condition that two keys are equal. In a partial key, null equals null."""
         return " AND ".join(
             f"{a} = {b}" for a, b in zip(self._to_comparable(left), self._to_comparable(right), strict=True)
         )
 
     def match_tables(self, left: str, right: str) -> str:
+        """Return a condition that the rows of two table aliases have the same key."""
         return self.match(self.qualify(left), self.qualify(right))
 
     def is_in(self, parts: Sequence[str], relation: str) -> str:
+        """Return a condition that `relation` has this key."""
         other_terms = ", ".join(self._to_comparable(self.columns))
         return f"({', '.join(self._to_comparable(parts))}) IN (SELECT {other_terms} FROM {relation} AS among)"
 
     def anti_join(self, relation: str, other: str) -> str:
-        """The rows of a relation whose code the other lacks. For NOT EXISTS, DuckDB would buffer them all."""
+        """Return a subquery of the rows of `relation` whose key is not in `other`.
+
+        It is a LEFT JOIN because DuckDB would buffer all the rows for a NOT EXISTS.
+        """
         other_terms = self._to_comparable(self.columns)
         aliased = ", ".join(f"{term} AS _t{number}" for number, term in enumerate(other_terms))
         on = " AND ".join(
@@ -60,7 +75,10 @@ class NaturalKey:
             WHERE o._t0 IS NULL)"""
 
     def _to_comparable(self, parts: Sequence[str]) -> list[str]:
-        """What plain equality can compare: PostgreSQL cannot hash a join on IS NOT DISTINCT FROM."""
+        """Return terms that `=` can compare even if a part is null.
+
+        IS NOT DISTINCT FROM would be simpler, but PostgreSQL cannot use a hash join for it.
+        """
         if not self.partial:
             return list(parts)
         substitutes = [self.dialect.cast(_NULL_SUBSTITUTES.get(kind, "0"), kind) for kind in self.types]
@@ -71,25 +89,29 @@ class NaturalKey:
 
 
 def to_instant(dialect: Dialect, sql: str, kind: str) -> str:
-    """A date counts as its midnight in the project's time zone."""
+    """Convert a date to its midnight in the project's time zone. A timestamp stays as it is."""
     return dialect.cast(sql, "timestamp") if kind == "date" else sql
 
 
 def to_bounded_instant(dialect: Dialect, sql: str, kind: str) -> str:
-    """An instant that some reach holds, however odd the time is. No time at all is the dawn."""
+    """Like `to_instant`, but clamped so that any value falls within the periods of `extend_periods`.
+
+    Null becomes `START_OF_TIME`.
+    """
     bounded = f"greatest({to_instant(dialect, sql, kind)}, {dialect.literal(START_OF_TIME)})"
     return f"least({bounded}, {dialect.literal(LATEST_TIME)})"
 
 
 def cover_all_time(dialect: Dialect) -> str:
-    """The reach of a key's only row."""
+    """Return `_since` and `_until` for a key's only row, which applies at every time."""
     return f"{dialect.literal(START_OF_TIME)} AS _since, {dialect.literal(END_OF_TIME)} AS _until"
 
 
 def extend_periods(natural_key: NaturalKey, relation: str, columns: Sequence[str]) -> str:
-    """Add `_since` and `_until`: each row reaches to the key's next one, and the first back to the dawn.
+    """Select the rows with `_since` and `_until`: their periods, extended to leave no gap.
 
-    Only keys that have a closed row are sorted.
+    Each row lasts until the key's next row, and the first goes back to `START_OF_TIME`. For speed, only keys
+    that have a closed row are sorted.
     """
     start_of_time, end = natural_key.dialect.literal(START_OF_TIME), natural_key.dialect.literal(END_OF_TIME)
     selected = names([*natural_key.columns, *columns])
@@ -108,7 +130,7 @@ def extend_periods(natural_key: NaturalKey, relation: str, columns: Sequence[str
 def select_validity_periods(
     natural_key: NaturalKey, rows: str, shape: Shape, valid: Validity, columns: Sequence[str]
 ) -> str:
-    """The periods of business validity of a relation's rows. Where two overlap, the later start prevails."""
+    """Select the rows' periods of business validity. Where two overlap, the one that starts later wins."""
     dialect, key = natural_key.dialect, names(natural_key.columns)
     start = to_bounded_instant(dialect, quote(valid.start), shape.columns[valid.start].kind)
     end = f"lead({start}) OVER (PARTITION BY {key} ORDER BY {quote(valid.start)})"

@@ -1,4 +1,4 @@
-"""Point-in-time (PIT) tables: which row of each satellite holds in each period, for plain equality joins."""
+"""Point-in-time (PIT) tables: each satellite's row in each period, so that queries need only equi-joins."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -21,7 +21,7 @@ _POINTER_COLUMNS = {"inscribed_at": "timestamp", "_sequence": "integer", "loaded
 
 
 class PitTables(Output):
-    """The tables `vault.pit_<entity>`. Each has its own checkpoint, which also marks it as ours."""
+    """The tables `vault.pit_<entity>`. Each has its own checkpoint, which also marks it as Entrepot's."""
 
     name = "point-in-time tables"
 
@@ -67,6 +67,7 @@ class PitTables(Output):
         ]
 
     def _refresh_table(self, ledger: Ledger, entity: str) -> bool:
+        """Bring one entity's PIT table up to date. Return True if it was behind."""
         engine, name, hub_satellites = ledger.engine, f"pit_{entity}", self.satellites_by_entity[entity]
         columns = list_pit_columns(hub_satellites)
         lag = ledger.lag(_PREFIX + entity, " ".join(columns), {s.source for s in hub_satellites})
@@ -100,7 +101,11 @@ class PitTables(Output):
 
 
 def list_pit_satellites(project: Project) -> dict[str, list[Satellite]]:
-    """The entities that have a PIT table. One satellite needs none, and parts have no one row to point at."""
+    """Return the satellites of each entity that needs a PIT table.
+
+    An entity with one satellite needs none. Satellites kept by part are left out, as they have no single row
+    to point at.
+    """
     found: dict[str, list[Satellite]] = {}
     for source in project.sources.values():
         found.setdefault(source.hub, []).extend(s for s in satellites(source) if not s.by_part)
@@ -108,6 +113,7 @@ def list_pit_satellites(project: Project) -> dict[str, list[Satellite]]:
 
 
 def list_pit_columns(hub_satellites: list[Satellite]) -> dict[str, str]:
+    """Return a PIT table's columns, with their types."""
     pointers = {
         _name_pointer_column(s, column): kind
         for s in hub_satellites
@@ -117,6 +123,7 @@ def list_pit_columns(hub_satellites: list[Satellite]) -> dict[str, str]:
 
 
 def select_pit_rows(timeline: Timeline, hub_satellites: list[Satellite]) -> str:
+    """Select all rows of a PIT table, for the keys that `timeline` reads."""
     selects, pointers = [], {}
     for number, satellite in enumerate(hub_satellites):
         selects.append(

@@ -1,4 +1,4 @@
-"""The vault as those who derive from it may see it: as known at a load, less restricted people."""
+"""How outputs read the vault: as it was known at a given load, and without restricted people."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,9 @@ from entrepot.vault.timeline import FirstRows, Timeline
 
 @dataclass(frozen=True)
 class VaultReader:
-    """`audit.restricted` lists rows by source and hash key. A subject's row is left out. Any other listed
+    """Builds selects on the vault that hide restricted people.
+
+    `audit.restricted` lists rows by source and hash key. A subject's own row is left out. Any other listed
     row, and any row that refers to such rows, is read as if erasure had emptied it.
     """
 
@@ -23,8 +25,8 @@ class VaultReader:
     project: Project
     restricted: frozenset[str] = frozenset()  # the sources that have rows listed
     known_at: datetime | None = None
-    purpose: str = "mart"  # keeps its work tables apart from those of others
-    first_rows: FirstRows | None = None  # stands for all of its source, where no keys are given
+    purpose: str = "mart"  # prefix of its temporary tables, so that two readers do not clash
+    first_rows: FirstRows | None = None  # read only these rows of their source, unless keys are given
     _table_numbers: Iterator[int] = field(default_factory=count)
     _restricted_tables: dict[str, str | None] = field(default_factory=dict)
 
@@ -32,6 +34,7 @@ class VaultReader:
     def open(
         cls, engine: Engine, project: Project, relations: Collection[tuple[str, str]], purpose: str = "mart"
     ) -> "VaultReader":
+        """Return a reader that applies the current restrictions. `relations` are the warehouse's tables."""
         listed = f"SELECT DISTINCT source FROM {engine.dialect.table('audit', 'restricted')}"
         found = engine.rows(listed) if ("audit", "restricted") in relations else []
         return cls(engine, project, frozenset(source for (source,) in found), purpose=purpose)
@@ -49,8 +52,11 @@ class VaultReader:
     def limit_to_new_keys(
         self, name: str, since: datetime | None = None, *, certain: bool = False
     ) -> "VaultReader | None":
-        """A reader of the keys that a source gained after `since`, if it gained nothing else. Each has one
-        row, so no history need be worked out."""
+        """Return a reader of the keys that a source gained after `since`, or None if old keys changed too.
+
+        Each such key has a single row, so no history has to be computed. With `certain`, the caller knows
+        that all the keys are new, and the query that checks it is skipped.
+        """
         source = self.project.sources.get(name)
         if not source or satellites(source)[0].by_part:
             return None
@@ -60,20 +66,23 @@ class VaultReader:
         return replace(self, first_rows=first_rows)
 
     def temp_table(self, select: str) -> str:
+        """Store a select in a new temporary table, and return the table's name."""
         return self.engine.temp_table(f"{self.purpose}_{next(self._table_numbers)}", select)
 
     def count(self, relation: str, where: str = "TRUE") -> int:
         return int(self.engine.value(f"SELECT count(*) FROM {relation} AS counted WHERE {where}"))
 
     def select_touched(self, name: str, since: datetime | None, columns: Sequence[str] = ()) -> str:
+        """Select the keys of the rows loaded after `since`, restricted or not. See `Timeline`."""
         return Timeline(self.dialect, self.project, known_at=self.known_at).touched(name, since, columns)
 
     def select_versions(self, name: str, columns: Sequence[str], keys: str | None = None) -> str:
-        """As `Timeline.versions`; with `keys`, only of the hash keys in that relation."""
+        """Select one row for each version. With `keys`, only of the hash keys in that relation."""
         timeline = self._make_timeline(name, keys)
         return self._select_masked(name, columns, timeline.versions, ["inscribed_from", "inscribed_to"])
 
     def select_latest(self, name: str, columns: Sequence[str], keys: str | None = None) -> str:
+        """Select one row for each live key. With `keys`, only of the hash keys in that relation."""
         return self._select_masked(name, columns, self._make_timeline(name, keys).latest, [])
 
     def _make_timeline(self, name: str, keys: str | None) -> Timeline:
@@ -85,6 +94,7 @@ class VaultReader:
     def _select_masked(
         self, name: str, columns: Sequence[str], select: Callable[[str, Sequence[str]], str], times: list[str]
     ) -> str:
+        """Wrap a timeline's select so that restricted people are left out and their values are null."""
         shape = self.project.shapes[name]
         values = [column for column in columns if column not in shape.key]
         restricted_people = self.find_restricted(name) if self._is_person(name) else None
@@ -97,7 +107,7 @@ class VaultReader:
             matched = f"m{number}.hash_key IS NOT NULL"
             equal = " AND ".join(f"m{number}.{quote(theirs)} = v.{quote(own)}" for own, theirs in on.items())
             joins.append(f"LEFT JOIN {restricted_rows} AS m{number} ON {equal}")
-            for column in selected.keys() & masked:  # a part of the key stays, and is only listed
+            for column in selected.keys() & masked:  # a key column keeps its value, and is only marked
                 selected[column] = f"CASE WHEN {matched} THEN NULL ELSE {selected[column]} END"
             markers = self.dialect.literal(f",{','.join(masked)},")
             emptied.append(f"CASE WHEN {matched} THEN {markers} ELSE '' END")
@@ -114,7 +124,7 @@ class VaultReader:
             WHERE {"h.hash_key IS NULL" if restricted_people else "TRUE"}"""
 
     def fingerprint_restrictions(self, name: str, columns: Sequence[str]) -> str:
-        """Changes whenever the rows that are concealed from this reading do. Empty if none can be."""
+        """Return a fingerprint of the restricted rows that affect these columns; empty if none can."""
         tables = [restricted_rows for restricted_rows, _, _ in self._list_masks(name, columns)]
         tables += filter(None, [self.find_restricted(name)] if self._is_person(name) else [])
         if not tables:
@@ -123,7 +133,11 @@ class VaultReader:
         return fingerprint(sorted(map(str, found)))
 
     def _list_masks(self, name: str, columns: Sequence[str]) -> list[tuple[str, dict[str, str], list[str]]]:
-        """Each is a table of concealed rows, the columns that join it, and those that a match empties."""
+        """Return the masks that restrictions put on these columns.
+
+        Each is a table of restricted rows, the columns to join it on, and the columns that a match sets to
+        null.
+        """
         if not self.restricted:
             return []
         shape, masks = self.project.shapes[name], []
@@ -138,9 +152,8 @@ class VaultReader:
                 masks.append(
                     (orphans, {column: column for column in ("hash_key", *reference.columns)}, masked)
                 )
-        reference_columns = {
-            c for reference in shape.references.values() for c in reference.columns
-        }  # totals must not change
+        # References are not masked as personal columns, because totals must not change.
+        reference_columns = {c for reference in shape.references.values() for c in reference.columns}
         personal = [
             c for c in columns if c != ERASED and c not in reference_columns and shape.columns[c].personal
         ]
@@ -149,12 +162,15 @@ class VaultReader:
         return masks
 
     def find_restricted(self, name: str) -> str | None:
-        """A work table of the rows that are restricted, or lead to such a row: `hash_key` and the key."""
+        """Return a temporary table of the rows that are restricted or belong to a restricted row.
+
+        It has `hash_key` and the key. Return None if no restriction can reach this source or entity.
+        """
         if not self.restricted:
             return None
         if name in self._restricted_tables:
             return self._restricted_tables[name]
-        self._restricted_tables[name] = None  # ends a circle of references
+        self._restricted_tables[name] = None  # stops the recursion if references form a circle
         shape, timeline = self.project.shapes[name], Timeline(self.dialect, self.project)
         key_columns, selects = names(["hash_key", *shape.key]), []
         if restricted := self._make_restricted_timeline(name):
@@ -174,7 +190,7 @@ class VaultReader:
         return self._restricted_tables[name]
 
     def _make_restricted_timeline(self, name: str) -> Timeline | None:
-        """Reads only the listed rows of a shape, if it has any."""
+        """Return a timeline of only the rows listed in `audit.restricted`, or None if there are none."""
         if not (
             sources := [
                 self.dialect.literal(s.name)
@@ -188,7 +204,10 @@ class VaultReader:
         return Timeline(self.dialect, self.project, keys)
 
     def _find_restricted_orphans(self, name: str, reference: Reference) -> str | None:
-        """A person with no row cannot be listed, so the rows that name them are. A work table of those."""
+        """Return a temporary table of the restricted rows that refer to a person who has no row.
+
+        Such a person cannot be listed in `audit.restricted`, so the rows that name them are listed instead.
+        """
         label = f"{name}.{reference.name}"
         if label not in self._restricted_tables and (restricted := self._make_restricted_timeline(name)):
             key = self.project.shapes[reference.target].key

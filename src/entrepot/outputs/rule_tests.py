@@ -1,4 +1,4 @@
-"""Trying the rules: on their examples, and on the rows that the marts give them."""
+"""Testing business rules on their examples, and on the loaded rows."""
 
 import json
 import math
@@ -22,12 +22,15 @@ from entrepot.sql import names
 
 @dataclass(frozen=True)
 class RuleTest:
+    """The result of one test of a rule. It passed if `problem` is None."""
+
     rule: str
     case: str
     problem: str | None = None
 
 
 def require_examples(engine: Engine, project: Project) -> None:
+    """Raise a `ProjectError` if any rule fails one of its examples."""
     for name in project.rules:
         for test in run_examples(engine, project, name):
             if test.problem:
@@ -38,7 +41,10 @@ def require_examples(engine: Engine, project: Project) -> None:
 
 
 def run_examples(engine: Engine, project: Project, name: str) -> Iterator[RuleTest]:
-    """The first trial is on nulls, and shows that the engine accepts the types of the rule's inputs."""
+    """Run a rule on each of its examples, and yield the results.
+
+    The first test is on nulls. It shows that the engine accepts the types of the rule's inputs.
+    """
     rule = project.rules[name]
     plan = JoinPlan(engine.dialect, project, rule.origin)
     plan.build_value(project.resolve_path(rule.origin, name))  # raises if the rule depends on itself
@@ -85,7 +91,10 @@ def run_on_rows(
     *,
     history: bool = False,
 ) -> Iterator[RuleTest]:
-    """The trial of the only value that was asked of a walk, if a chosen rule gives it."""
+    """Compute `value` on the loaded rows and yield the result, if it comes from a `chosen` rule.
+
+    `value` must be the only value that was built with `plan`.
+    """
     if plan.rules and (rule := list(plan.rules)[-1]) in chosen:
         key = _find_failing_key(engine, plan, value, plan.build_filter(where), history)
         yield RuleTest(rule, case, key and f"It fails on the row of {plan.root.shape} with {key}.")
@@ -94,7 +103,7 @@ def run_on_rows(
 def _find_failing_key(
     engine: Engine, plan: JoinPlan, value: str, row_filter: str, history: bool
 ) -> str | None:
-    """Halve the rows until one is left that fails."""
+    """Return the key of a row on which `value` fails, found by bisection, or None if none fails."""
     shape = plan.project.shapes[plan.root.shape]
     reader = VaultReader(engine, plan.project)
     touched = reader.select_touched(shape.name, None)
@@ -128,7 +137,10 @@ def _find_failing_key(
 def _build_example_sql(
     engine: Engine, project: Project, name: str, given: Mapping[str, Any], prefix: str, read: list[str]
 ) -> str:
-    """A rule on given values. Of a rule that it uses, an example gives the result, or else the inputs."""
+    """Return a rule's SQL with an example's values as inputs, and add the inputs' names to `read`.
+
+    If the rule uses another rule, the example gives either that rule's result or its inputs.
+    """
 
     def fill(text: str, path: ColumnPath) -> str:
         read.append(prefix + text)
@@ -144,7 +156,7 @@ def _build_example_sql(
 
 
 def _flatten(given: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """TOML reads `product_id.price = 3` as a table in a table."""
+    """Turn nested tables into dotted names. TOML parses `product_id.price = 3` as a nested table."""
     flat: dict[str, Any] = {}
     for name, value in given.items():
         flat |= _flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
@@ -152,6 +164,7 @@ def _flatten(given: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _convert_value(project: Project, value: Any, declared: str) -> Any:
+    """Convert an example's value to the declared type, or raise `ValueError`."""
     kind, number = declared.partition("(")[0], type(value) in (int, float)
     if value is None or (kind, type(value)) in {
         ("text", str),

@@ -1,4 +1,4 @@
-"""A rule's SQL: what it may hold, what it reads, and its translation for the warehouse."""
+"""The SQL of business rules: checking it, finding its inputs, and translating it for the warehouse."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -16,7 +16,7 @@ from entrepot.project.columns import TIME_TYPES
 from entrepot.project.paths import ColumnPath
 from entrepot.project.settings import SettingError
 
-# A list of what is allowed, since a rule must give the same result in every run and on every engine.
+# An allowlist, because a rule must give the same result in every run and on every engine.
 _SYNTAX = """
     Literal Null Boolean Paren Neg Not And Or Add Sub Mul Div IntDiv Mod DPipe EQ NEQ GT GTE LT LTE NullSafeEQ
     NullSafeNEQ Is In Between Like ILike Escape Case If Cast TryCast DataType DataTypeParam Interval Var
@@ -28,22 +28,18 @@ _SYNTAX = """
 """
 _ALLOWED = frozenset(_SYNTAX.split())
 _CLOCK_WORDS = ("now", "today", "tomorrow", "yesterday")  # PostgreSQL and Spark read these as times
-_SAME_TYPE_OPERATORS = (
-    exp.Predicate,
-    exp.Sub,
-    exp.Coalesce,
-    exp.Greatest,
-    exp.Least,
-)  # their operands share a type
+# The operands of these share one type, so a text next to a time is read as a time.
+_SAME_TYPE_OPERATORS = (exp.Predicate, exp.Sub, exp.Coalesce, exp.Greatest, exp.Least)
 _TYPES = {"integer": "BIGINT", "float": "DOUBLE", "json": "TEXT"}
 
 
 def make_error(rule: str, problem: str, setting: str = "sql") -> ProjectError:
+    """Return an error that points at a setting of a rule in the project file."""
     return ProjectError(f"{FILE_NAME}: rules.{rule}.{setting}: {problem}")
 
 
 def resolve_inputs(project: Project, name: str) -> dict[str, ColumnPath]:
-    """The columns, paths and rules that a rule reads, as it writes them."""
+    """Return the columns, paths and rules that a rule reads, by their text in its SQL."""
     rule = project.rules[name]
     texts = [node.name for node in _parse(name, rule.sql).find_all(exp.Placeholder, bfs=False)]
     try:
@@ -53,7 +49,7 @@ def resolve_inputs(project: Project, name: str) -> dict[str, ColumnPath]:
 
 
 def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str, str]) -> str:
-    """The rule for the warehouse, given the SQL of each of its inputs."""
+    """Return a rule's SQL in the warehouse's dialect. `values` gives the SQL of each of its inputs."""
     rule, inputs = project.rules[name], resolve_inputs(project, name)
 
     def fill(node: exp.Expr) -> exp.Expr:
@@ -63,7 +59,8 @@ def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str
         if declared in TIME_TYPES and isinstance(node.parent, _SAME_TYPE_OPERATORS):
             for word in filter(_is_clock_word, node.parent.iter_expressions()):
                 raise make_error(name, _explain_not_deterministic(word))
-        # sqlglot translates better when it knows the types, but distrusts times in the session's zone.
+        # A cast tells sqlglot the type, which improves its translation. Timestamps get none, because
+        # sqlglot does not rely on the session's time zone for them.
         return (
             value
             if declared == "timestamp"
@@ -72,7 +69,7 @@ def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str
 
     tree = _parse(name, rule.sql).transform(fill)
     if dialect.name == "postgres":
-        if tree.find(exp.TryCast):  # sqlglot would drop the TRY in silence
+        if tree.find(exp.TryCast):  # sqlglot would silently turn it into CAST
             raise make_error(name, "PostgreSQL has no TRY_CAST. Test the value with CASE, then CAST it.")
         for extraction in list(tree.find_all(exp.JSONExtractScalar)):  # json is stored as text
             extraction.set("this", exp.cast(extraction.this, "json"))
@@ -96,14 +93,14 @@ def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str
 
 
 def _subtract_as_days(tree: exp.Expr) -> None:
-    """Spark would make an interval of the difference of two dates."""
+    """Make the difference of two dates a number of days. Spark would return an interval."""
     for node in list(annotate_types(tree).find_all(exp.Sub)):
         if node.this.is_type("date") and node.expression.is_type("date"):
             node.replace(exp.DateDiff(this=node.this, expression=node.expression))
 
 
 def _order_by_code_point(dialect: Dialect, tree: exp.Expr) -> None:
-    """Compare texts alike on every engine, whatever the server's language."""
+    """Make texts compare by code point, as on the other engines, whatever the server's locale."""
     comparisons = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.Greatest, exp.Least)
     for node in reversed(list(annotate_types(tree).find_all(*comparisons))):
         if all(operand.is_type(*exp.DataType.TEXT_TYPES) for operand in node.iter_expressions()):
@@ -112,7 +109,7 @@ def _order_by_code_point(dialect: Dialect, tree: exp.Expr) -> None:
 
 @cache
 def _parse(name: str, sql: str) -> exp.Expr:
-    """The expression, with a placeholder for each thing that it reads."""
+    """Parse and check a rule's SQL. Return the expression, with a placeholder for each input."""
     try:
         statements = sqlglot.parse(sql, read="duckdb")
     except ParseError as error:
@@ -146,6 +143,7 @@ def _to_dotted_path(node: exp.Expr) -> str:
 
 
 def _explain_refusal(node: exp.Expr) -> str | None:
+    """Return why a rule may not contain this node, or None if it may."""
     if isinstance(node, exp.Query | exp.Exists | exp.Table | exp.Unnest):
         return "A rule holds no query. Read another source through a dotted path, such as product_id.price."
     if isinstance(node, exp.AggFunc | exp.Window):
