@@ -13,7 +13,7 @@ from entrepot.engines import Engine, Mode, connect
 from entrepot.errors import BusyError
 from entrepot.project import FILE_NAME, Project
 
-_QUEUEING = 60  # times the patience: a command of our own will end, however large its load
+_LOCK_WAIT_FACTOR = 60  # times the patience: a command of our own will end, however large its load
 
 
 class Progress:
@@ -77,7 +77,7 @@ class Workspace:
         except Timeout:
             self.progress.note("Another command is changing this project. Waiting for it to end.")
             try:
-                lock.acquire(timeout=self.patience * _QUEUEING)
+                lock.acquire(timeout=self.patience * _LOCK_WAIT_FACTOR)
             except Timeout:
                 raise BusyError("Another command is still changing this project. Try again later.") from None
         mask = os.umask(0o077)

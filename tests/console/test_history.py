@@ -12,7 +12,7 @@ def test_each_frame_is_what_history_gives_as_known_then(shop):
         shop.run()
     shop.warehouse.undo(3)
     api = Api(shop.warehouse.workspace)
-    found = api.story("customers", ["K1"], reveal=True)
+    found = api.read_key_history("customers", ["K1"], reveal=True)
     for frame in found.frames:
         assert [
             {"id": "K1", **v.values, "inscribed_from": v.start, "inscribed_to": v.end} for v in frame.versions
@@ -43,8 +43,8 @@ def test_a_pseudonymised_key_is_found_as_it_was_delivered(web, shop):
 
 
 def test_a_long_history_comes_a_few_loads_at_a_time(web, shop, monkeypatch):
-    monkeypatch.setattr(key_history, "_MOST_LOADS", 2)
-    monkeypatch.setattr(key_history, "_MOST_INSTANTS", 3)
+    monkeypatch.setattr(key_history, "_MAX_LOADS", 2)
+    monkeypatch.setattr(key_history, "_MAX_INSTANTS", 3)
     for day in (1, 2, 3, 4):
         shop.customers(day, f"K1,Ada,Town{day},1")
     shop.run()

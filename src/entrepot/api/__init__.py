@@ -11,12 +11,12 @@ from entrepot.api.loading import Loading
 from entrepot.api.marts import Marts
 from entrepot.api.privacy import Privacy
 from entrepot.api.quality import Profiling
-from entrepot.api.queries import Reading
+from entrepot.api.queries import Queries
 from entrepot.project import find_project, read_project
 from entrepot.workspace import Workspace
 
 
-class Warehouse(Loading, Reading, Marts, Documents, Capture, Privacy, Anonymity, Profiling):
+class Warehouse(Loading, Queries, Marts, Documents, Capture, Privacy, Anonymity, Profiling):
     @classmethod
     def at(cls, path: str | PathLike[str]) -> Self:
         file = find_project(Path(path))

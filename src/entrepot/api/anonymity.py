@@ -34,11 +34,11 @@ class Anonymity(Operations):
             sensitive = sensitive or release.sensitive
         elif name in project.shapes:
             name = f"latest.{name}"
-        asked = ColumnRoles(quasi_identifiers, sensitive, person)
+        roles = ColumnRoles(quasi_identifiers, sensitive, person)
         if not isinstance(target, str) or Path(name).is_file():
-            return measure_file_risk(project, Path(name), asked)
+            return measure_file_risk(project, Path(name), roles)
         with open_for_read(self.workspace) as session:
-            return measure_relation_risk(session.engine, project, name, asked)
+            return measure_relation_risk(session.engine, project, name, roles)
 
     def anonymize(self, name: str, output: str | PathLike[str]) -> Anonymized:
         """Write a declared release as .csv or .parquet, generalised no more than its criteria need."""

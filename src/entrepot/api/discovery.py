@@ -19,7 +19,7 @@ def init(
     """Write a project file in the folder `project`, proposed from sample files or folders of them."""
     from entrepot.discover.proposal import propose
 
-    file = project_file(project)
+    file = resolve_project_file(project)
     if not dry_run and (file.exists() or file.is_symlink()):
         raise UsageError(
             f"{file} exists, and is left as it is. `entrepot init --dry-run` prints a proposal instead."
@@ -32,7 +32,7 @@ def init(
     return proposal
 
 
-def project_file(project: str | PathLike[str]) -> Path:
+def resolve_project_file(project: str | PathLike[str]) -> Path:
     path = Path(project)
     return path.parent.resolve() / path.name if path.suffix == ".toml" else path.resolve() / FILE_NAME
 

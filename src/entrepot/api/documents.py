@@ -18,8 +18,8 @@ class Documents(Operations):
 
         `key` is one value, or a sequence for a composite key.
         """
-        found: dict[str, Any] = json.loads(self.document_text(name, key), parse_float=Decimal)
-        return found
+        document: dict[str, Any] = json.loads(self.document_text(name, key), parse_float=Decimal)
+        return document
 
     def document_text(self, name: str, key: object) -> str:
         """One document as JSON, exactly as it is stored."""
@@ -30,6 +30,6 @@ class Documents(Operations):
             raise UsageError(f'There are no documents "{name}". {suggest_choice(name, sets)}')
         parts = key if isinstance(key, Sequence) and not isinstance(key, str) else [key]
         with open_for_read(self.workspace) as session:
-            found = read_document(session.ledger, self.project, sets[name], list(map(str, parts)))
+            text = read_document(session.ledger, self.project, sets[name], list(map(str, parts)))
         log_request(self.workspace, "document", name)
-        return found
+        return text

@@ -22,11 +22,11 @@ class Marts(Operations):
 
         from entrepot.commands.rules import run_rule_tests
 
-        found = run_rule_tests(self.workspace, names)
+        results = run_rule_tests(self.workspace, names)
         schema = pa.schema(
             {"rule": pa.string(), "case": pa.string(), "passed": pa.bool_(), "problem": pa.string()}
         )
-        return pa.Table.from_pylist([{**vars(test), "passed": not test.problem} for test in found], schema)
+        return pa.Table.from_pylist([{**vars(test), "passed": not test.problem} for test in results], schema)
 
     def export(
         self, path: str | PathLike[str], *, mart: str | None = None, known_at: Instant | None = None
@@ -40,9 +40,9 @@ class Marts(Operations):
         from entrepot.commands.history import parse_instant
         from entrepot.exports.files import export
 
-        then = None if known_at is None else parse_instant(known_at, self.project.zone)
+        load_time = None if known_at is None else parse_instant(known_at, self.project.zone)
         with open_for_export(self.workspace) as session:
-            rows = export(session, Path(path).expanduser(), mart, then)
+            rows = export(session, Path(path).expanduser(), mart, load_time)
         return pa.table({"table": list(rows), "rows": list(rows.values())})
 
     def lineage(self) -> pa.Table:

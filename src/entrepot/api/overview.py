@@ -17,42 +17,44 @@ class Overview(Operations):
         log_request(self.workspace, f"console: {action}", about, outcome, always=True)
         self.workspace.progress.note(" ".join(filter(None, [f"Console: {action}", about, outcome])))
 
-    def glance(self) -> overview.ProjectSummary:
+    def summarise_project(self) -> overview.ProjectSummary:
         try:
             with open_for_read(self.workspace) as session:
-                return overview.glance(session)
+                return overview.summarise_project(session)
         except NothingLoaded:
             return overview.ProjectSummary([overview.SourceSummary(name) for name in self.project.sources])
 
-    def listing(self, source: str, status: str, before: int | None) -> tuple[list[Batch], bool]:
+    def list_batches(self, source: str, status: str, before: int | None) -> tuple[list[Batch], bool]:
         """A page of batches, the latest first, and whether there are older ones."""
         try:
             with open_for_read(self.workspace) as session:
-                return overview.listing(session.ledger, source, status, before)
+                return overview.list_batches(session.ledger, source, status, before)
         except NothingLoaded:
             return [], False
 
-    def inspect(self, batch: int, page: int = 1, *, reveal: bool = False) -> tuple[Batch, batch_detail.Sheet]:
+    def read_bad_rows(
+        self, batch: int, page: int = 1, *, reveal: bool = False
+    ) -> tuple[Batch, batch_detail.DisplayTable]:
         """A batch, and a page of its bad rows."""
         with open_for_read(self.workspace) as session:
             found = session.ledger.batch(batch)
             if reveal:
                 self.log("show bad rows", f"batch {batch}")
-            return found, batch_detail.bad_rows(session, found, page, reveal=reveal)
+            return found, batch_detail.read_bad_rows(session, found, page, reveal=reveal)
 
-    def changes(self, batch: int, *, reveal: bool = False) -> batch_detail.Sheet:
+    def preview_changes(self, batch: int, *, reveal: bool = False) -> batch_detail.DisplayTable:
         """A sample of what a held batch would add, change and delete."""
-        sample = batch_detail.changes(self.workspace, batch, reveal=reveal)
+        sample = batch_detail.preview_changes(self.workspace, batch, reveal=reveal)
         if reveal:
             self.log("show changes", f"batch {batch}")
         return sample
 
-    def story(
+    def read_key_history(
         self, source: str, key: Sequence[str], until: datetime | None = None, *, reveal: bool = False
-    ) -> key_history.Story:
+    ) -> key_history.KeyHistory:
         """A key's versions, as known after each of the latest loads that touched it."""
         with open_for_read(self.workspace) as session:
-            found = key_history.story(session, source, key, until, reveal=reveal)
+            found = key_history.read_key_history(session, source, key, until, reveal=reveal)
         if reveal:
             self.log("show history", source)
         return found

@@ -31,9 +31,9 @@ class Profiling(Operations):
             parents = [link.target for link in self.project.shapes[source].references.values()]
             require_layout(session, source, *parents)
             if batch is None:
-                found = profile_source(self.workspace, session.ledger, declared)
+                profile = profile_source(self.workspace, session.ledger, declared)
             elif (chosen := session.ledger.batch(batch)).source == source:
-                found = profile_batch(self.workspace, session.ledger, chosen, session.raw.open(chosen))
+                profile = profile_batch(self.workspace, session.ledger, chosen, session.raw.open(chosen))
             else:
                 raise UsageError(
                     f"Batch {batch} is of {chosen.source}. `entrepot batches {source}` lists the right ones."
@@ -42,5 +42,5 @@ class Profiling(Operations):
             from entrepot.quality.page import render_page
 
             Path(output).touch(0o600)
-            Path(output).write_text(render_page(found), encoding="utf-8")
-        return found
+            Path(output).write_text(render_page(profile), encoding="utf-8")
+        return profile

@@ -24,7 +24,7 @@ _BATCH_COLUMNS = (
 )
 
 
-class Reading(Operations):
+class Queries(Operations):
     def status(self) -> Status:
         """What needs a person, and how each source is doing."""
         from entrepot.commands.status import SourceStatus, Status, read_status
@@ -39,10 +39,10 @@ class Reading(Operations):
         """`audit.batches`, in the order received."""
         from entrepot.ledger.batches import COLUMNS
 
-        own = self.project.source(source).name if source else None
+        name = self.project.source(source).name if source else None
         try:
             with open_for_read(self.workspace) as session:
-                where = f"WHERE source = {session.ledger.literal(own)}" if own else ""
+                where = f"WHERE source = {session.ledger.literal(name)}" if name else ""
                 table = session.ledger.table("batches")
                 return session.engine.arrow(
                     f"SELECT {names(_BATCH_COLUMNS)} FROM {table} {where} ORDER BY batch"
@@ -59,7 +59,7 @@ class Reading(Operations):
         with open_for_read(self.workspace) as session:
             found = session.ledger.batch(batch)
             log_request(self.workspace, "errors", f"batch {found.batch}")
-            faults = session.engine.arrow(
+            row_errors = session.engine.arrow(
                 f"SELECT {names(SHOWN_COLUMNS)} FROM {session.ledger.table('errors')} "
                 f'WHERE batch = {found.batch} AND released_by IS NULL ORDER BY line, "column", problem'
             )
@@ -67,8 +67,8 @@ class Reading(Operations):
         if raw and output:
             from entrepot.staging.marked import write_marked
 
-            write_marked(raw, self.project.source(found.source), faults, Path(output))
-        return faults
+            write_marked(raw, self.project.source(found.source), row_errors, Path(output))
+        return row_errors
 
     def raw(self, batch: int) -> pa.Table:
         """A batch as it was delivered: every field as text, after the row's `_line`."""

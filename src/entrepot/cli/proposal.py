@@ -28,7 +28,7 @@ def init(
         print(proposed.text, end="")
     else:
         next_step = "Read it through" if files else "Describe your files in it, put them in inbox/"
-        notify(f"Wrote {discovery.project_file(options.project)}. {next_step}, then `entrepot run`.")
+        notify(f"Wrote {discovery.resolve_project_file(options.project)}. {next_step}, then `entrepot run`.")
 
 
 @app.command()

@@ -8,30 +8,30 @@ from entrepot.project import Project, read_project
 from entrepot.project.storage import Storage
 from entrepot.workspace import Workspace
 
-_KEPT = "applied.toml"
+_FILE = "applied.toml"
 
 
 def save_project_file(workspace: Workspace) -> None:
     """Call it once the vault fits the project."""
-    kept = workspace.home(_KEPT)
+    saved = workspace.home(_FILE)
     with suppress(FileNotFoundError, ProjectError):  # the file may have been edited since it was read
         content = (workspace.folder / workspace.file_name).read_bytes()
-        if not kept.exists() or kept.read_bytes() != content:
-            fresh = kept.with_suffix(".new")
-            fresh.write_bytes(content)
-            if read_project(fresh) == workspace.project:
-                fresh.replace(kept)
+        if not saved.exists() or saved.read_bytes() != content:
+            new_copy = saved.with_suffix(".new")
+            new_copy.write_bytes(content)
+            if read_project(new_copy) == workspace.project:
+                new_copy.replace(saved)
 
 
 def rewind_workspace(workspace: Workspace) -> Workspace:
     """As it is, if no earlier project file was kept."""
-    then, kept = copy(workspace), workspace.home(_KEPT)
-    if kept.exists():
-        then.project = adopt_storage(workspace.project, read_project(kept))
-        then.file_name = str(kept.relative_to(workspace.folder))
-    return then
+    rewound, saved = copy(workspace), workspace.home(_FILE)
+    if saved.exists():
+        rewound.project = adopt_storage(workspace.project, read_project(saved))
+        rewound.file_name = str(saved.relative_to(workspace.folder))
+    return rewound
 
 
-def adopt_storage(today: Project, then: Project) -> Project:
+def adopt_storage(current: Project, earlier: Project) -> Project:
     """An earlier project, in today's warehouse."""
-    return then.model_copy(update={setting: getattr(today, setting) for setting in Storage.model_fields})
+    return earlier.model_copy(update={setting: getattr(current, setting) for setting in Storage.model_fields})

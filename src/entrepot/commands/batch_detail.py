@@ -16,7 +16,7 @@ from entrepot.staging.headers import control_column_names, match_headers
 from entrepot.staging.raw import LINE
 from entrepot.workspace import Workspace
 
-PAGE = 25  # rows
+PAGE_SIZE = 25  # rows
 
 
 class Cell(NamedTuple):
@@ -24,7 +24,7 @@ class Cell(NamedTuple):
     mark: str = ""  # "error", "warning" or "changed"
 
 
-class Fault(NamedTuple):
+class RowError(NamedTuple):
     column: str | None  # several are parted by ", "
     problem: str
     severity: str
@@ -35,84 +35,93 @@ class Fault(NamedTuple):
 class Row:
     label: int | str  # its line, or the kind of change
     cells: list[Cell]
-    faults: list[Fault] = field(default_factory=list)
+    errors: list[RowError] = field(default_factory=list)
     text: object = None  # of a malformed record, as it came
 
 
 @dataclass(frozen=True)
-class Sheet:
+class DisplayTable:
     headers: list[str]
     rows: list[Row]
     total: int
     personal: bool  # some of its values are masked, unless they were asked for
 
 
-def bad_rows(session: Session, batch: Batch, page: int, *, reveal: bool) -> Sheet:
+def read_bad_rows(session: Session, batch: Batch, page: int, *, reveal: bool) -> DisplayTable:
     """In a project with people, nobody knows what undeclared columns and malformed records hold."""
     project, local = session.project, session.engine.local
-    total, listed = _faults(session, batch, page)
+    total, errors_by_line = _read_row_errors(session, batch, page)
     source = project.sources.get(batch.source)
-    if not listed or source is None:
-        return Sheet([], [], 0, False)
+    if not errors_by_line or source is None:
+        return DisplayTable([], [], 0, False)
     declared = dict.fromkeys(control_column_names(source), Column()) | source.columns
-    plain = declared.keys() - masked_columns(project, source.name)
-    hiding = bool(project.subject_types) and not reveal
+    unmasked = declared.keys() - masked_columns(project, source.name)
+    masking = bool(project.subject_types) and not reveal
     headers: dict[str, str] = {}
-    serves: dict[str, str] = {}  # by column of the raw batch, the declared one
+    declared_as: dict[str, str] = {}  # by column of the raw batch, the declared one
     delivered: dict[int, dict[str, Any]] = {}
     if batch.raw:
         raw = session.raw.open(batch)
         headers = dict(raw.header)
         for name, found in match_headers(source, raw, declared).found.items():
-            if serves.get(found, name) in plain:  # of two that share a header, the personal one counts
-                serves[found] = name
+            if (
+                declared_as.get(found, name) in unmasked
+            ):  # of two that share a header, the personal one counts
+                declared_as[found] = name
         select = f"SELECT {names([LINE, *headers, *raw.marks])} FROM {raw.scan(local)}"
-        select += f" WHERE {LINE} IN ({', '.join(map(str, listed))})"
+        select += f" WHERE {LINE} IN ({', '.join(map(str, errors_by_line))})"
         delivered = {row[LINE]: row for row in local.sql(select).to_arrow_table().to_pylist()}
-    rows, doubtful = [], False
-    for line, faults in listed.items():
+    rows, has_unsafe_value = [], False
+    for line, errors in errors_by_line.items():
         record = delivered.get(line, {})
-        marks = {name: fault.severity for fault in faults for name in _blamed(fault)}
+        marks = {name: error.severity for error in errors for name in _list_columns(error)}
         cells = [
             Cell(
-                mask(record[column], hiding and bool(record.get(PROBLEM) or serves.get(column) not in plain)),
-                marks.get(serves.get(column, ""), ""),
+                mask(
+                    record[column],
+                    masking and bool(record.get(PROBLEM) or declared_as.get(column) not in unmasked),
+                ),
+                marks.get(declared_as.get(column, ""), ""),
             )
             for column in (headers if record and not record.get(TEXT) else ())
         ]
-        unknown = [not fault.column or not plain.issuperset(_blamed(fault)) for fault in faults]
-        shown = [f._replace(value=mask(f.value, hiding and u)) for f, u in zip(faults, unknown, strict=True)]
-        rows.append(Row(line, cells, shown, mask(record.get(TEXT), hiding)))
-        doubtful |= any(unknown)
-    personal = bool(project.subject_types) and (doubtful or any(serves.get(c) not in plain for c in headers))
-    return Sheet(list(headers.values()), rows, total, personal)
+        unsafe = [not error.column or not unmasked.issuperset(_list_columns(error)) for error in errors]
+        shown = [e._replace(value=mask(e.value, masking and u)) for e, u in zip(errors, unsafe, strict=True)]
+        rows.append(Row(line, cells, shown, mask(record.get(TEXT), masking)))
+        has_unsafe_value |= any(unsafe)
+    personal = bool(project.subject_types) and (
+        has_unsafe_value or any(declared_as.get(c) not in unmasked for c in headers)
+    )
+    return DisplayTable(list(headers.values()), rows, total, personal)
 
 
-def _blamed(fault: Fault) -> list[str]:
-    return fault.column.split(", ") if fault.column else []
+def _list_columns(error: RowError) -> list[str]:
+    return error.column.split(", ") if error.column else []
 
 
-def _faults(session: Session, batch: Batch, page: int) -> tuple[int, dict[int, list[Fault]]]:
+def _read_row_errors(session: Session, batch: Batch, page: int) -> tuple[int, dict[int, list[RowError]]]:
     """How many lines have a fault, and those of one page. A line's errors come after its warnings."""
     if not (batch.errors or batch.warnings or batch.status == "rejected"):
         return 0, {}
-    open_faults = f"""
+    open_errors = f"""
         SELECT coalesce(line, 0) AS line, "column", problem, severity, value
         FROM {session.ledger.table("errors")} WHERE batch = {batch.batch} AND released_by IS NULL"""
-    total = session.engine.value(f"SELECT count(DISTINCT line) FROM ({open_faults}) AS f")
+    total = session.engine.value(f"SELECT count(DISTINCT line) FROM ({open_errors}) AS f")
     lines = session.engine.rows(f"""
-        SELECT line FROM ({open_faults}) AS f GROUP BY line
-        ORDER BY min(severity), line LIMIT {PAGE} OFFSET {(page - 1) * PAGE}""")
+        SELECT line FROM ({open_errors}) AS f GROUP BY line
+        ORDER BY min(severity), line LIMIT {PAGE_SIZE} OFFSET {(page - 1) * PAGE_SIZE}""")
     if not lines:
         return total, {}
     found = session.engine.rows(f"""
-        SELECT * FROM ({open_faults}) AS f WHERE line IN ({", ".join(str(line) for (line,) in lines)})
+        SELECT * FROM ({open_errors}) AS f WHERE line IN ({", ".join(str(line) for (line,) in lines)})
         ORDER BY line, severity DESC, "column", problem""")
-    by_line = {line: [Fault(*row[1:]) for row in rows] for line, rows in groupby(found, lambda row: row[0])}
+    by_line = {
+        line: [RowError(*row[1:]) for row in rows] for line, rows in groupby(found, lambda row: row[0])
+    }
     return total, {line: by_line[line] for (line,) in lines}
 
 
-def changes(workspace: Workspace, number: int, *, reveal: bool) -> Sheet:
+def preview_changes(workspace: Workspace, number: int, *, reveal: bool) -> DisplayTable:
     """A sample of what a held batch would do. A changed row follows the one that it would replace."""
     with open_for_read(workspace) as session:
         source = workspace.project.source(session.ledger.batch(number).source)
@@ -127,4 +136,4 @@ def changes(workspace: Workspace, number: int, *, reveal: bool) -> Sheet:
         ]
         rows.append(Row(change, cells))
         was = values if change == "was" else None
-    return Sheet(headers, rows, len(rows), bool(personal))
+    return DisplayTable(headers, rows, len(rows), bool(personal))

@@ -10,18 +10,18 @@ from datetime import datetime
 from entrepot.workspace import Progress, Workspace
 
 _FILE = "progress.json"
-_PAUSE = 0.25  # seconds between two writes
+_WRITE_INTERVAL = 0.25  # seconds between two writes
 
 
 @dataclass(frozen=True)
-class Beat:
+class Heartbeat:
     since: datetime
     step: str
     done: int
     total: int
 
 
-class _Relay(Progress):
+class _RecordingProgress(Progress):
     def __init__(self, listener: Progress) -> None:
         self.listener = listener
         self.latest = ("Starting", 0, 0)
@@ -40,33 +40,37 @@ class _Relay(Progress):
 @contextmanager
 def publish_progress(workspace: Workspace) -> Iterator[None]:
     """Enter it with the project's lock held."""
-    relay, since, over = _Relay(workspace.progress), workspace.now().isoformat(), threading.Event()
+    recorder, since, finished = (
+        _RecordingProgress(workspace.progress),
+        workspace.now().isoformat(),
+        threading.Event(),
+    )
     file, partial = workspace.home(_FILE), workspace.home(_FILE + ".partial")
 
     def write() -> None:
         with suppress(OSError):  # showing progress is no reason to fail
-            partial.write_text(json.dumps([since, *relay.latest]))
+            partial.write_text(json.dumps([since, *recorder.latest]))
             partial.replace(file)
 
-    def keep() -> None:
-        while not over.wait(_PAUSE):
+    def write_until_finished() -> None:
+        while not finished.wait(_WRITE_INTERVAL):
             write()
 
     write()
-    keeper = threading.Thread(target=keep, daemon=True)
-    keeper.start()
-    workspace.progress = relay
+    thread = threading.Thread(target=write_until_finished, daemon=True)
+    thread.start()
+    workspace.progress = recorder
     try:
         yield
     finally:
-        workspace.progress = relay.listener
-        over.set()
-        keeper.join()
+        workspace.progress = recorder.listener
+        finished.set()
+        thread.join()
         with suppress(OSError):
             file.unlink()
 
 
-def read_progress(workspace: Workspace) -> Beat | None:
+def read_progress(workspace: Workspace) -> Heartbeat | None:
     """None if nothing is writing. A crash leaves the file behind, but not the lock."""
     from filelock import FileLock, Timeout
 
@@ -78,4 +82,4 @@ def read_progress(workspace: Workspace) -> Beat | None:
         with FileLock(workspace.home("lock"), timeout=0, mode=0o600):
             return None
     except Timeout:
-        return Beat(datetime.fromisoformat(since), step, done, total)
+        return Heartbeat(datetime.fromisoformat(since), step, done, total)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from entrepot.engines import Dialect
 
 Instant = datetime | date | str
-_FIRST = datetime(1, 1, 3, tzinfo=UTC)  # any zone can show it
+_EARLIEST_TIME = datetime(1, 1, 3, tzinfo=UTC)  # any zone can show it
 
 
 def parse_instant(given: Instant, zone: ZoneInfo) -> datetime:
@@ -40,7 +40,7 @@ def parse_instant(given: Instant, zone: ZoneInfo) -> datetime:
             (given.replace(tzinfo=zone, fold=fold) for fold in (0, 1)),
             key=lambda t: t.utcoffset() or timedelta(),
         )
-    return min(max(given, _FIRST), END_OF_TIME - timedelta(microseconds=1))
+    return min(max(given, _EARLIEST_TIME), END_OF_TIME - timedelta(microseconds=1))
 
 
 def select_history(
@@ -60,11 +60,11 @@ def select_history(
         raise UsageError(
             f"The project file describes {name} anew. `entrepot run` brings the warehouse in line."
         )
-    asked = [parse_instant(time, project.zone) for time in (at, known_at) if time]
+    times = [parse_instant(time, project.zone) for time in (at, known_at) if time]
     for source in shape.sources:
-        if asked and (cut := get_horizon(session, source.name)) and min(asked) < cut:
+        if times and (horizon := get_horizon(session, source.name)) and min(times) < horizon:
             session.workspace.progress.note(
-                f"Versions of {source.name} that had ended by {cut:%Y-%m-%d} have expired, "
+                f"Versions of {source.name} that had ended by {horizon:%Y-%m-%d} have expired, "
                 "so rows may be missing."
             )
     timeline = Timeline(
@@ -72,26 +72,26 @@ def select_history(
     )
     select = timeline.versions(name, origin=changes)
     if key:
-        select = f"SELECT * FROM ({select}) AS v WHERE {_is_key(session, shape, key)}"
-    shown = [*shape.columns, "inscribed_from", "inscribed_to"]
+        select = f"SELECT * FROM ({select}) AS v WHERE {_build_key_condition(session, shape, key)}"
+    columns = [*shape.columns, "inscribed_from", "inscribed_to"]
     if changes:
-        select = _with_changes(dialect, shape, select)
-        shown += ["changed_columns", "from_batch", "from_line"]
+        select = _add_change_columns(dialect, shape, select)
+        columns += ["changed_columns", "from_batch", "from_line"]
     if at or valid_on:
-        holding = (
+        condition = (
             holds_at(dialect, "v", dialect.literal(parse_instant(at, project.zone)))
             if at
             else "inscribed_to IS NULL"
         )
-        select = f"SELECT * FROM ({select}) AS v WHERE {holding}"
+        select = f"SELECT * FROM ({select}) AS v WHERE {condition}"
     if valid_on:
-        select = _valid_on(
+        select = _filter_valid_on(
             dialect, shape, select, parse_instant(valid_on, project.zone).astimezone(project.zone)
         )
-    return f"SELECT {names(shown)} FROM ({select}) AS v ORDER BY {names(shape.key)}, inscribed_from"
+    return f"SELECT {names(columns)} FROM ({select}) AS v ORDER BY {names(shape.key)}, inscribed_from"
 
 
-def _is_key(session: Session, shape: Shape, key: Sequence[str]) -> str:
+def _build_key_condition(session: Session, shape: Shape, key: Sequence[str]) -> str:
     from entrepot.staging.keys import parse_key
 
     source = shape.sources[0]
@@ -109,21 +109,21 @@ def _is_key(session: Session, shape: Shape, key: Sequence[str]) -> str:
     )
 
 
-def _with_changes(dialect: Dialect, shape: Shape, versions: str) -> str:
-    in_time = "OVER (PARTITION BY hash_key ORDER BY inscribed_from)"
+def _add_change_columns(dialect: Dialect, shape: Shape, versions: str) -> str:
+    window = "OVER (PARTITION BY hash_key ORDER BY inscribed_from)"
     changed = [
-        f"CASE WHEN {quote(c)} IS DISTINCT FROM lag({quote(c)}) {in_time} THEN {dialect.literal(c)} END"
+        f"CASE WHEN {quote(c)} IS DISTINCT FROM lag({quote(c)}) {window} THEN {dialect.literal(c)} END"
         for c in shape.values
     ]
     return f"""
         SELECT v.*, l.batch AS from_batch, v._line AS from_line FROM (
-            SELECT *, CASE WHEN lag(inscribed_to) {in_time} = inscribed_from
+            SELECT *, CASE WHEN lag(inscribed_to) {window} = inscribed_from
                 THEN concat_ws(', ', {", ".join([*changed, dialect.null("text")])}) END AS changed_columns
             FROM ({versions}) AS v
         ) AS v LEFT JOIN {dialect.table("audit", "loads")} AS l ON l."load" = v._load"""
 
 
-def _valid_on(dialect: Dialect, shape: Shape, rows: str, when: datetime) -> str:
+def _filter_valid_on(dialect: Dialect, shape: Shape, rows: str, when: datetime) -> str:
     """Of each key's periods that have begun and not ended, the one that began last."""
     source = shape.sources[0]
     if not source.valid:
@@ -131,18 +131,18 @@ def _valid_on(dialect: Dialect, shape: Shape, rows: str, when: datetime) -> str:
             f'{shape.name} has no business validity. Declare it: valid = {{ from = "...", to = "..." }}.'
         )
 
-    def moment(column: str) -> str:
+    def literal_for(column: str) -> str:
         return dialect.literal(when.date() if source.columns[column].kind == "date" else when)
 
     start, end = shape.key[source.key_columns.index(source.valid.start)], source.valid.end
-    tests = [f"{quote(start)} <= {moment(source.valid.start)}"]
+    conditions = [f"{quote(start)} <= {literal_for(source.valid.start)}"]
     ended = "FALSE"
     if end:
-        ended = f"{quote(end)} {'<' if source.valid.inclusive else '<='} {moment(end)}"
+        ended = f"{quote(end)} {'<' if source.valid.inclusive else '<='} {literal_for(end)}"
     group = names(column for column in shape.key if column != start)
     return f"""
         SELECT * FROM (
             SELECT *, row_number() OVER ({f"PARTITION BY {group}" if group else ""}
                 ORDER BY {quote(start)} DESC) AS _rank
-            FROM ({rows}) AS v WHERE {" AND ".join(tests)} AND ({ended}) IS NOT TRUE
+            FROM ({rows}) AS v WHERE {" AND ".join(conditions)} AND ({ended}) IS NOT TRUE
         ) AS ranked WHERE _rank = 1"""

@@ -19,8 +19,8 @@ from entrepot.staging.keys import parse_key
 from entrepot.vault.layout import is_layout_current, satellites
 from entrepot.vault.timeline import Timeline
 
-_MOST_LOADS = 20
-_MOST_INSTANTS = 60
+_MAX_LOADS = 20
+_MAX_INSTANTS = 60
 
 
 class Version(NamedTuple):
@@ -39,39 +39,41 @@ class Frame(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Story:
+class KeyHistory:
     columns: list[str]
     varying: list[str]
     frames: list[Frame]
     prior: Frame | None  # before the first of them, if there are earlier ones
-    cut: datetime | None  # versions that had ended by then are left out
+    cutoff: datetime | None  # versions that had ended by then are left out
     personal: bool
 
 
-class _Copies(Dialect):
+class _LocalCopyDialect(Dialect):
     """Reads each satellite from its local copy."""
 
     def table(self, schema: str, name: str) -> str:
         return quote(f"story_{name}")
 
 
-def story(session: Session, name: str, key: Sequence[str], until: datetime | None, *, reveal: bool) -> Story:
+def read_key_history(
+    session: Session, name: str, key: Sequence[str], until: datetime | None, *, reveal: bool
+) -> KeyHistory:
     """The latest loads up to `until`."""
     project, local = session.project, session.engine.local
     shape = project.shape(name)
     require_layout(session, name)
-    known = _copy(session, shape, _hash(session, shape.sources[0], key), until)
-    versions = Timeline(_Copies(DIALECT.name, DIALECT.types), project).versions(name)
+    load_times = _copy_rows_per_load(session, shape, _compute_hash_key(session, shape.sources[0], key), until)
+    versions = Timeline(_LocalCopyDialect(DIALECT.name, DIALECT.types), project).versions(name)
     local.execute(f"CREATE OR REPLACE TEMP TABLE story AS {versions}")
-    limit = f"SELECT DISTINCT inscribed_from FROM story ORDER BY 1 DESC LIMIT 2 OFFSET {_MOST_INSTANTS - 1}"
-    oldest = [row["inscribed_from"] for row in _rows(session, limit)]
-    cut = oldest[0] if len(oldest) > 1 else None
-    recent = f"WHERE (inscribed_to <= {DIALECT.literal(cut)}) IS NOT TRUE" if cut else ""
-    rows = _rows(session, f"FROM story {recent} ORDER BY inscribed_from, hash_key")
+    limit = f"SELECT DISTINCT inscribed_from FROM story ORDER BY 1 DESC LIMIT 2 OFFSET {_MAX_INSTANTS - 1}"
+    oldest = [row["inscribed_from"] for row in _query_local(session, limit)]
+    cutoff = oldest[0] if len(oldest) > 1 else None
+    recent = f"WHERE (inscribed_to <= {DIALECT.literal(cutoff)}) IS NOT TRUE" if cutoff else ""
+    rows = _query_local(session, f"FROM story {recent} ORDER BY inscribed_from, hash_key")
 
     columns, personal = list(shape.values), masked_columns(project, name)
     states: dict[tuple[object, ...], int] = {}
-    by_load: dict[datetime, list[Version]] = {at: [] for at in known}
+    by_load: dict[datetime, list[Version]] = {at: [] for at in load_times}
     last: dict[datetime, dict[str, Any]] = {}
     for row in rows:
         at = row["hash_key"]
@@ -80,11 +82,11 @@ def story(session: Session, name: str, key: Sequence[str], until: datetime | Non
         values = {c: mask(row[c], c in personal and not reveal) for c in columns}
         by_load[at].append(Version(row["inscribed_from"], row["inscribed_to"], state, values, changed))
         last[at] = row
-    origins = _origins(session, known)
-    frames = [Frame(at, *origins.get(at, (None, None)), by_load[at]) for at in known]
+    batches = _find_batches(session, load_times)
+    frames = [Frame(at, *batches.get(at, (None, None)), by_load[at]) for at in load_times]
     varying = [c for place, c in enumerate(columns) if len({state[place] for state in states}) > 1]
-    prior = frames.pop(0) if len(frames) > _MOST_LOADS else None
-    return Story(columns, varying, frames, prior, cut, bool(personal.intersection(columns)))
+    prior = frames.pop(0) if len(frames) > _MAX_LOADS else None
+    return KeyHistory(columns, varying, frames, prior, cutoff, bool(personal.intersection(columns)))
 
 
 def require_layout(session: Session, *names: str) -> None:
@@ -95,7 +97,7 @@ def require_layout(session: Session, *names: str) -> None:
             raise UsageError(f"The project file describes {name} anew. A run brings the warehouse in line.")
 
 
-def _hash(session: Session, source: Source, key: Sequence[str]) -> UUID:
+def _compute_hash_key(session: Session, source: Source, key: Sequence[str]) -> UUID:
     if len(key) != len(source.key_columns):
         raise UsageError(f"The key of {source.name} is {', '.join(source.key_columns)}. Give each a value.")
     local, minimiser = session.engine.local, Minimiser(session.workspace, source)
@@ -104,13 +106,15 @@ def _hash(session: Session, source: Source, key: Sequence[str]) -> UUID:
     return parse_key(local, source, [part or "" for part in parts])[0]
 
 
-def _copy(session: Session, shape: Shape, hash_key: UUID, until: datetime | None) -> list[datetime]:
+def _copy_rows_per_load(
+    session: Session, shape: Shape, hash_key: UUID, until: datetime | None
+) -> list[datetime]:
     """Copy the key's rows once for each load that knew them, with the load's time for a hash key.
 
     One reading of the timeline then gives the history as it was known after each.
     """
     engine, dialect = session.engine, session.engine.dialect
-    fetched = {
+    downloaded = {
         satellite.name: engine.download(
             f"story_{satellite.name}",
             f"SELECT {names(satellite.columns)} FROM {satellite.table(dialect)} "
@@ -119,29 +123,31 @@ def _copy(session: Session, shape: Shape, hash_key: UUID, until: datetime | None
         for source in shape.sources
         for satellite in satellites(source)
     }
-    loads = union(f"SELECT loaded_at FROM {table}" for table in fetched.values())
+    loads = union(f"SELECT loaded_at FROM {table}" for table in downloaded.values())
     engine.local.execute(f"""
         CREATE OR REPLACE TEMP TABLE known AS SELECT DISTINCT loaded_at AS known_at FROM ({loads})
         {f"WHERE loaded_at <= {DIALECT.literal(until)}" if until else ""}
-        ORDER BY 1 DESC LIMIT {_MOST_LOADS + 1}""")
-    for name, table in fetched.items():
+        ORDER BY 1 DESC LIMIT {_MAX_LOADS + 1}""")
+    for name, table in downloaded.items():
         engine.local.execute(f"""
             CREATE OR REPLACE TEMP TABLE {quote(f"story_{name}")} AS
             SELECT r.* REPLACE (k.known_at AS hash_key)
             FROM {table} AS r JOIN known AS k ON r.loaded_at <= k.known_at""")
-    return [row["known_at"] for row in _rows(session, "FROM known ORDER BY 1")]
+    return [row["known_at"] for row in _query_local(session, "FROM known ORDER BY 1")]
 
 
-def _rows(session: Session, select: str) -> list[dict[str, Any]]:
+def _query_local(session: Session, select: str) -> list[dict[str, Any]]:
     found = session.engine.local.execute(select)
     columns = [column[0] for column in found.description]
     return [dict(zip(columns, row, strict=True)) for row in convert_to_utc(found.fetchall())]
 
 
-def _origins(session: Session, known: list[datetime]) -> dict[datetime, tuple[int | None, str | None]]:
+def _find_batches(
+    session: Session, load_times: list[datetime]
+) -> dict[datetime, tuple[int | None, str | None]]:
     ledger = session.ledger
     found = session.engine.rows(f"""
         SELECT l.loaded_at, l.batch, b.delivery
         FROM {ledger.table("loads")} AS l LEFT JOIN {ledger.table("batches")} AS b ON b.batch = l.batch
-        WHERE l.loaded_at IN ({", ".join(map(ledger.literal, known)) or "NULL"})""")
+        WHERE l.loaded_at IN ({", ".join(map(ledger.literal, load_times)) or "NULL"})""")
     return {at: (batch, delivery) for at, batch, delivery in found}

@@ -19,28 +19,30 @@ from entrepot.words import count
 Event = dict[str, Any]
 
 
-def announce(session: Session, report: Report, started: datetime) -> None:
+def send_notifications(session: Session, report: Report, started: datetime) -> None:
     project = session.project
     failures: dict[str, str] = {}
     if project.openlineage:
-        failures |= _send(
-            session, "lineage events", partial(_emit, session, project.openlineage, report, started)
+        failures |= _try_send(
+            session,
+            "lineage events",
+            partial(_emit_lineage_events, session, project.openlineage, report, started),
         )
     if project.notify:
-        failures |= _notify(session, project.notify, dict(_events(session, report)))
+        failures |= _notify_new_problems(session, project.notify, dict(_list_problems(session, report)))
     report.failures |= failures
 
 
-def _send(session: Session, what: str, sending: Callable[[], None]) -> dict[str, str]:
+def _try_send(session: Session, what: str, send: Callable[[], None]) -> dict[str, str]:
     with session.engine.release_for_readers():
         try:
-            sending()
+            send()
         except (EntrepotError, OSError) as error:
             return {what: redact(str(error))}
     return {}
 
 
-def _events(session: Session, report: Report) -> Iterator[tuple[str, Event]]:
+def _list_problems(session: Session, report: Report) -> Iterator[tuple[str, Event]]:
     """All that is wrong now, each under a name that lasts as long as it does.
 
     File names, reasons and servers' messages could name a person, so they stay in `entrepot status`.
@@ -67,33 +69,35 @@ def _events(session: Session, report: Report) -> Iterator[tuple[str, Event]]:
             yield f"stale {name}", {"event": "stale", "source": name, "text": text}
 
 
-def _notify(session: Session, settings: Notify, events: dict[str, Event]) -> dict[str, str]:
+def _notify_new_problems(session: Session, settings: Notify, events: dict[str, Event]) -> dict[str, str]:
     """Each channel remembers what it has told, until that is over. The next run tells what it could not."""
     name = settings.name or session.workspace.folder.name
     failures: dict[str, str] = {}
     for channel in ("email", "webhook"):
-        told = [key for key in session.ledger.get(state.NOTIFIED[channel]) or [] if key in events]
-        news = [event for key, event in events.items() if key not in told]
-        if news and getattr(settings, channel):
-            failure = _send(session, f"{channel} notification", partial(_tell, settings, channel, name, news))
-            told = told if failure else list(events)
+        sent = [key for key in session.ledger.get(state.NOTIFIED[channel]) or [] if key in events]
+        unsent = [event for key, event in events.items() if key not in sent]
+        if unsent and getattr(settings, channel):
+            failure = _try_send(
+                session, f"{channel} notification", partial(_send_message, settings, channel, name, unsent)
+            )
+            sent = sent if failure else list(events)
             failures |= failure
         with session.transaction():
-            session.ledger.put(state.NOTIFIED[channel], told or None)
+            session.ledger.put(state.NOTIFIED[channel], sent or None)
     return failures
 
 
-def _tell(settings: Notify, channel: str, name: str, news: list[Event]) -> None:
-    lines = [event["text"] for event in news]
+def _send_message(settings: Notify, channel: str, name: str, events: list[Event]) -> None:
+    lines = [event["text"] for event in events]
     text = "\n".join([*lines, "", "`entrepot status` tells why, and what to do."])
     if channel == "email" and settings.email:
         subject = lines[0] if len(lines) == 1 else f"{len(lines)} things need you"
         channels.send_mail(settings.email, f"[{name}] {subject}", text)
     elif settings.webhook:
-        channels.post_json(settings.webhook, {"project": name, "text": f"[{name}] {text}", "events": news})
+        channels.post_json(settings.webhook, {"project": name, "text": f"[{name}] {text}", "events": events})
 
 
-def _emit(session: Session, settings: OpenLineage, report: Report, started: datetime) -> None:
+def _emit_lineage_events(session: Session, settings: OpenLineage, report: Report, started: datetime) -> None:
     from entrepot.integrations.openlineage import EventBuilder
 
     workspace, ended = session.workspace, session.workspace.now()

@@ -9,9 +9,9 @@ from entrepot.ledger import Batch, Ledger, state
 from entrepot.ledger.batches import NEEDS_A_PERSON, STOPPED
 from entrepot.session import Session
 
-_MOST_STOPPED = 10
-_MOST_DAYS = 30
-_PAGE = 50
+_MAX_STOPPED = 10
+_MAX_DAYS = 30
+_PAGE_SIZE = 50
 
 
 @dataclass(frozen=True)
@@ -38,25 +38,32 @@ class ProjectSummary:
     sources: list[SourceSummary]
     stopped: list[Batch] = field(default_factory=list)  # the latest of them
     last_load: datetime | None = None
-    behind: dict[str, str] = field(default_factory=dict)  # marts, documents or exports, and why they failed
+    output_failures: dict[str, str] = field(
+        default_factory=dict
+    )  # marts, documents or exports, and why they failed
     losses: list[str] = field(default_factory=list)  # of an edit that stops every run
 
     @property
-    def all_stopped(self) -> int:
-        return sum(pulse.stopped for pulse in self.sources)
+    def stopped_count(self) -> int:
+        return sum(summary.stopped for summary in self.sources)
 
 
-def glance(session: Session) -> ProjectSummary:
-    ledger, totals, days, pulses = session.ledger, count_deliveries(session), _days(session.ledger), []
+def summarise_project(session: Session) -> ProjectSummary:
+    ledger, totals, days, summaries = (
+        session.ledger,
+        count_deliveries(session),
+        _count_rows_by_day(session.ledger),
+        [],
+    )
     counts = f"SELECT source, count(*) FROM {ledger.table('batches')} WHERE {NEEDS_A_PERSON} GROUP BY source"
     stopped = dict(session.engine.rows(counts))
     for name, source in session.project.sources.items():
         last, failure = totals[name].last, get_last_failure(session, name)
         stale = is_stale(session, source, last)
-        pulses.append(SourceSummary(name, last, stale, stopped.get(name, 0), failure, days.get(name, [])))
-    latest = _latest(ledger, NEEDS_A_PERSON, _MOST_STOPPED)
+        summaries.append(SourceSummary(name, last, stale, stopped.get(name, 0), failure, days.get(name, [])))
+    latest = _find_latest_batches(ledger, NEEDS_A_PERSON, _MAX_STOPPED)
     return ProjectSummary(
-        pulses,
+        summaries,
         latest,
         ledger.last_load(),
         ledger.get(state.OUTPUT_FAILURES) or {},
@@ -64,7 +71,7 @@ def glance(session: Session) -> ProjectSummary:
     )
 
 
-def _days(ledger: Ledger) -> dict[str, list[Day]]:
+def _count_rows_by_day(ledger: Ledger) -> dict[str, list[Day]]:
     rows = ledger.engine.rows(f"""
         WITH dated AS (
             SELECT source, CAST(delivered_at AS DATE) AS on_day, status, "rows", errors
@@ -79,24 +86,24 @@ def _days(ledger: Ledger) -> dict[str, list[Day]]:
             FROM dated GROUP BY source, on_day
         )
         SELECT source, on_day, loaded, stopped, all_rows, errors
-        FROM days WHERE from_end <= {_MOST_DAYS} ORDER BY on_day""")
-    found: dict[str, list[Day]] = {}
+        FROM days WHERE from_end <= {_MAX_DAYS} ORDER BY on_day""")
+    days: dict[str, list[Day]] = {}
     for source, day, *counts in rows:
-        found.setdefault(source, []).append(Day(day, *map(int, counts)))
-    return found
+        days.setdefault(source, []).append(Day(day, *map(int, counts)))
+    return days
 
 
-def listing(ledger: Ledger, source: str, status: str, before: int | None) -> tuple[list[Batch], bool]:
+def list_batches(ledger: Ledger, source: str, status: str, before: int | None) -> tuple[list[Batch], bool]:
     """A page of batches, the latest first, and whether there are older ones. "stopped" counts as a status."""
-    tests = [f"source = {ledger.literal(source)}"] if source else ["TRUE"]
+    conditions = [f"source = {ledger.literal(source)}"] if source else ["TRUE"]
     if status:
-        tests.append(NEEDS_A_PERSON if status == "stopped" else f"status = {ledger.literal(status)}")
+        conditions.append(NEEDS_A_PERSON if status == "stopped" else f"status = {ledger.literal(status)}")
     if before:
-        tests.append(f"batch < {before}")
-    found = _latest(ledger, " AND ".join(tests), _PAGE + 1)
-    return found[:_PAGE], len(found) > _PAGE
+        conditions.append(f"batch < {before}")
+    found = _find_latest_batches(ledger, " AND ".join(conditions), _PAGE_SIZE + 1)
+    return found[:_PAGE_SIZE], len(found) > _PAGE_SIZE
 
 
-def _latest(ledger: Ledger, where: str, most: int) -> list[Batch]:
-    chosen = f"SELECT batch FROM {ledger.table('batches')} WHERE {where} ORDER BY batch DESC LIMIT {most}"
+def _find_latest_batches(ledger: Ledger, where: str, limit: int) -> list[Batch]:
+    chosen = f"SELECT batch FROM {ledger.table('batches')} WHERE {where} ORDER BY batch DESC LIMIT {limit}"
     return ledger.batches(f"batch IN (SELECT batch FROM ({chosen}) AS chosen)")[::-1]

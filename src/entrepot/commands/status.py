@@ -41,21 +41,21 @@ class Status:
         return 3 if self.stopped or self.problems else 0
 
 
-class Deliveries(NamedTuple):
+class DeliveryTotals(NamedTuple):
     batches: int = 0
     last: datetime | None = None
     quarantined: int = 0
     last_snapshot: datetime | None = None
 
 
-def count_deliveries(session: Session) -> dict[str, Deliveries]:
+def count_deliveries(session: Session) -> dict[str, DeliveryTotals]:
     totals = session.engine.rows(f"""
         SELECT source, count(*), max(CASE WHEN status = 'loaded' THEN delivered_at END),
             sum(CASE WHEN status = 'loaded' THEN errors ELSE 0 END),
             max(CASE WHEN status = 'loaded' AND kind = 'snapshot' THEN delivered_at END)
         FROM {session.ledger.table("batches")} GROUP BY source""")
-    return dict.fromkeys(session.project.sources, Deliveries()) | {
-        name: Deliveries(*rest) for name, *rest in totals
+    return dict.fromkeys(session.project.sources, DeliveryTotals()) | {
+        name: DeliveryTotals(*rest) for name, *rest in totals
     }
 
 
@@ -75,30 +75,34 @@ def read_status(session: Session) -> Status:
     stopped, totals = session.ledger.batches(NEEDS_A_PERSON), count_deliveries(session)
     sources, notes, problems = [], [], []
     edited = [change.source for change in schema_changes.find_changes(session, read_raw=False)]
-    if edited and (lost := schema_changes.list_losses(session)):
+    if edited and (losses := schema_changes.list_losses(session)):
         problems.append(
-            f"No run can load, as the project file was edited. {' '.join(lost)} "
+            f"No run can load, as the project file was edited. {' '.join(losses)} "
             "Take the edit back, or confirm it: `entrepot migrate --yes`."
         )
     elif edited:
         notes.append(f"The next run applies the edit of {', '.join(edited)} in the project file.")
     for name, source in session.project.sources.items():
-        own, retained = totals[name], None
+        deliveries, retained = totals[name], None
         if source.capture:
             from entrepot.extract import capture
 
-            kept = capture.measure_retention(
+            log = capture.measure_retention(
                 session.workspace, source, session.ledger.get(state.POSITION[name])
             )
-            retained = kept.size
-            notes += [f"{name}: {kept.note}"] if kept.note else []
-        if source.cursor and own.last and not own.last_snapshot:
+            retained = log.size
+            notes += [f"{name}: {log.note}"] if log.note else []
+        if source.cursor and deliveries.last and not deliveries.last_snapshot:
             notes.append(
                 f"{name}: deletions have never been looked for. Use `run --full`, or set full_every."
             )
-        stale = is_stale(session, source, own.last)
+        stale = is_stale(session, source, deliveries.last)
         if stale:
-            since = f"its latest loaded delivery is of {local(own.last):%Y-%m-%d %H:%M}" if own.last else ""
+            since = (
+                f"its latest loaded delivery is of {local(deliveries.last):%Y-%m-%d %H:%M}"
+                if deliveries.last
+                else ""
+            )
             (problems if source.severity("freshness") == "error" else notes).append(
                 f"{name} is past its freshness: {since or 'no delivery is loaded'}."
             )
@@ -107,24 +111,24 @@ def read_status(session: Session) -> Status:
         sources.append(
             SourceStatus(
                 name,
-                own.batches,
-                local(own.last),
+                deliveries.batches,
+                local(deliveries.last),
                 local(session.ledger.last_load([name])),
                 stale,
                 stopped=sum(batch.source == name for batch in stopped),
-                quarantined=int(own.quarantined),
-                incomplete=_incomplete(session, source),
-                deletions_checked=local(own.last_snapshot) if source.has_cursor else None,
+                quarantined=int(deliveries.quarantined),
+                incomplete=_count_orphans(session, source),
+                deletions_checked=local(deliveries.last_snapshot) if source.has_cursor else None,
                 retained_bytes=retained,
                 failure=failure,
             )
         )
-    behind = session.ledger.get(state.OUTPUT_FAILURES) or {}
-    problems += [f"The {name} are out of date. {why}" for name, why in behind.items()]
+    output_failures = session.ledger.get(state.OUTPUT_FAILURES) or {}
+    problems += [f"The {name} are out of date. {why}" for name, why in output_failures.items()]
     return Status(stopped, sources, notes + retention.describe_retention(session), problems)
 
 
-def _incomplete(session: Session, source: Source) -> int:
+def _count_orphans(session: Session, source: Source) -> int:
     project, ledger = session.project, session.ledger
     references = list(project.shapes[source.name].references.values())
     involved = [source, *(s for r in references for s in project.shapes[r.target].sources)]

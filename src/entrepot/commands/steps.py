@@ -142,6 +142,6 @@ def publish_report(session: Session, report: Report) -> None:
         if number in report.handled and (report.dry_run or report.handled[number].status == "held")
     }
     if (project.notify or project.openlineage) and not session.dry_run:
-        from entrepot.commands.notifications import announce
+        from entrepot.commands.notifications import send_notifications
 
-        announce(session, report, report.started or session.workspace.now())
+        send_notifications(session, report, report.started or session.workspace.now())

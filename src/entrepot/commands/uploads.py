@@ -46,7 +46,7 @@ def upload(
     path = inbox_path(workspace, source, name)
     if path is None or path == workspace.folder / workspace.file_name:
         raise UsageError(f"{source.name} takes only files named like {source.files}. Rename the file.")
-    if path.exists() and not _is_taken(workspace, source, name, path):
+    if path.exists() and not _is_extracted(workspace, source, name, path):
         raise UsageError(
             "The inbox has a file of that name that no run has taken yet, and it would be lost. "
             "Run now, or move it away; then upload again."
@@ -64,12 +64,12 @@ def upload(
             file.flush()
             os.fsync(file.fileno())
         if at:
-            exact = (at - _EPOCH) // timedelta(microseconds=1) * 1000
-            os.utime(partial, ns=(exact, exact))
+            nanoseconds = (at - _EPOCH) // timedelta(microseconds=1) * 1000
+            os.utime(partial, ns=(nanoseconds, nanoseconds))
         partial.replace(path)
 
 
-def _is_taken(workspace: Workspace, source: Source, name: str, path: Path) -> bool:
+def _is_extracted(workspace: Workspace, source: Source, name: str, path: Path) -> bool:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     with suppress(NothingLoaded), open_for_read(workspace) as session:

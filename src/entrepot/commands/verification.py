@@ -23,15 +23,19 @@ def verify(session: Session) -> list[Finding]:
     ledger, project = session.ledger, session.project
     if schema_changes.find_changes(session):
         return [Finding("the warehouse follows the project file", FILE_NAME, 1)]
-    queries = {**_ledger_checks(session), **checks.build_checks(session.engine.dialect, project)}
-    found = []
+    queries = {**_build_ledger_checks(session), **checks.build_checks(session.engine.dialect, project)}
+    findings = []
     for done, ((check, relation), select) in enumerate(queries.items()):
         session.workspace.progress.step(f"Checking {relation}", done, len(queries))
-        found.append(
+        findings.append(
             Finding(check, relation, session.engine.value(f"SELECT count(*) FROM ({select}) AS offending"))
         )
-    found.append(Finding("every raw batch is there, with all its rows", _RAW, sum(_lost_raw(session))))
-    return found + [finding for output in list_outputs(project, ledger) for finding in output.verify(session)]
+    findings.append(
+        Finding("every raw batch is there, with all its rows", _RAW, sum(_check_raw_files(session)))
+    )
+    return findings + [
+        finding for output in list_outputs(project, ledger) for finding in output.verify(session)
+    ]
 
 
 def suggest_remedy(relation: str) -> str:
@@ -47,7 +51,7 @@ def suggest_remedy(relation: str) -> str:
     return "`entrepot rebuild` derives the marts and documents again."
 
 
-def _ledger_checks(session: Session) -> dict[tuple[str, str], str]:
+def _build_ledger_checks(session: Session) -> dict[tuple[str, str], str]:
     batches, errors, loads = map(session.ledger.table, ("batches", "errors", "loads"))
     return {
         ("rows read = loaded + repeated + erased + listed", "audit.batches"): f"""
@@ -69,7 +73,7 @@ def _ledger_checks(session: Session) -> dict[tuple[str, str], str]:
     }
 
 
-def _lost_raw(session: Session) -> Iterator[bool]:
+def _check_raw_files(session: Session) -> Iterator[bool]:
     for batch in session.ledger.batches("raw IS NOT NULL"):
         try:
             yield session.raw.open(batch).rows != batch.rows - batch.erased
@@ -81,7 +85,7 @@ def verify_against_replay(workspace: Workspace) -> list[Finding]:
     """Replay the raw batches in a dry run, and compare. A source that retention has cut is passed over."""
     with open_dry_run(workspace) as session, session.transaction():
         engine, ledger, project = session.engine, session.ledger, session.project
-        found = []
+        findings = []
         for source in project.sources.values():
             if retention.get_horizon(session, source.name) or ledger.batches(
                 "loaded_at IS NOT NULL", source=source.name, raw=None
@@ -94,5 +98,7 @@ def verify_against_replay(workspace: Workspace) -> list[Finding]:
             replay(session, source, reread=False)
             unequal = checks.select_differences(f"SELECT * FROM {stored}", history)
             offending = engine.value(f"SELECT count(*) FROM ({unequal}) AS offending")
-            found.append(Finding("equals a replay of the raw batches", f"history.{source.name}", offending))
-        return found
+            findings.append(
+                Finding("equals a replay of the raw batches", f"history.{source.name}", offending)
+            )
+        return findings

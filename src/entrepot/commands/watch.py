@@ -14,7 +14,7 @@ from entrepot.report import Report
 from entrepot.secrets import redact
 from entrepot.workspace import Workspace
 
-_GLANCE = 0.1  # seconds between looks at whether a signal has come
+_SIGNAL_POLL_INTERVAL = 0.1  # seconds between looks at whether a signal has come
 
 
 def watch(
@@ -31,10 +31,10 @@ def watch(
     SIGINT, SIGTERM or `stop` lets the run under way finish. `full` applies to the first run.
     """
     stop = stop or threading.Event()
-    with _signals() as received:
+    with _catch_signals() as received:
         while not (received or stop.is_set()):
             try:
-                report = run(_as_edited(workspace), names, full=full)
+                report = run(_reread_project(workspace), names, full=full)
                 full = False
             except UsageError:
                 raise  # no later run would do better
@@ -42,11 +42,11 @@ def watch(
                 report = Report(failures={"run": redact(str(error))})
             on_report(report)
             left = every.total_seconds()
-            while left > 0 and not received and not stop.wait(min(left, _GLANCE)):
-                left -= _GLANCE
+            while left > 0 and not received and not stop.wait(min(left, _SIGNAL_POLL_INTERVAL)):
+                left -= _SIGNAL_POLL_INTERVAL
 
 
-def _as_edited(workspace: Workspace) -> Workspace:
+def _reread_project(workspace: Workspace) -> Workspace:
     """With an older project file, a run would take back what another command has migrated since."""
     try:
         return replace(workspace, project=read_project(workspace.folder / workspace.file_name))
@@ -55,18 +55,18 @@ def _as_edited(workspace: Workspace) -> Workspace:
 
 
 @contextmanager
-def _signals() -> Iterator[list[int]]:
+def _catch_signals() -> Iterator[list[int]]:
     """Notes the first signal, and takes no lock to do so. A second one ends the process at once, which is
     as safe as any crash."""
     received: list[int] = []
-    heard = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    caught = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
 
-    def note(number: int, _: object) -> None:
+    def handle(number: int, _: object) -> None:
         received.append(number)
-        for other in heard:
+        for other in caught:
             signal.signal(other, signal.SIG_DFL)
 
-    before = {number: signal.signal(number, note) for number in heard}
+    before = {number: signal.signal(number, handle) for number in caught}
     try:
         yield received
     finally:

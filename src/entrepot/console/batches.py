@@ -7,7 +7,7 @@ from typing import IO, get_args
 
 from starlette.responses import Response
 
-from entrepot.commands.batch_detail import PAGE
+from entrepot.commands.batch_detail import PAGE_SIZE
 from entrepot.console.app_state import Api
 from entrepot.console.pages import PageRequest, make_route, send_file
 from entrepot.ledger.batches import Status
@@ -22,7 +22,7 @@ def list_batches(request: PageRequest) -> Response:
         request.get_text("status"),
         request.get_number("before"),
     )
-    batches, more = request.api.listing(source, status, before)
+    batches, more = request.api.list_batches(source, status, before)
     chosen = {"source": source, "status": status}
     return request.render(
         "batches.html", batches=batches, more=more, before=before, chosen=chosen, statuses=get_args(Status)
@@ -31,10 +31,10 @@ def list_batches(request: PageRequest) -> Response:
 
 def show_batch(request: PageRequest) -> Response:
     page = request.get_number("page") or 1
-    found, sheet = request.api.inspect(
+    found, table = request.api.read_bad_rows(
         request.get_number("batch"), page, reveal=request.reveals_personal_values
     )
-    return request.render("batch.html", batch=found, sheet=sheet, page=page, size=PAGE)
+    return request.render("batch.html", batch=found, table=table, page=page, size=PAGE_SIZE)
 
 
 def show_changes(request: PageRequest) -> Response:
@@ -43,7 +43,7 @@ def show_changes(request: PageRequest) -> Response:
     return request.render(
         "changes.html",
         number=number,
-        sheet=request.api.changes(number, reveal=request.reveals_personal_values),
+        table=request.api.preview_changes(number, reveal=request.reveals_personal_values),
     )
 
 

@@ -27,8 +27,12 @@ def show_history(request: PageRequest) -> Response:
         if request.get_text("until")
         else None
     )
-    found = request.api.story(lookup.source, lookup.key, until, reveal=request.reveals_personal_values)
-    return request.render("story.html", lookup=lookup, story=found, until=until, grid=timelines.draw(found))
+    found = request.api.read_key_history(
+        lookup.source, lookup.key, until, reveal=request.reveals_personal_values
+    )
+    return request.render(
+        "key_history.html", lookup=lookup, history=found, until=until, grid=timelines.draw(found)
+    )
 
 
 ROUTES = [

@@ -12,7 +12,7 @@ from entrepot.quality.page import render_page
 
 
 def show_overview(request: PageRequest) -> Response:
-    return request.render("overview.html", glance=request.api.glance(), chart=charts.draw_volume)
+    return request.render("overview.html", summary=request.api.summarise_project(), chart=charts.draw_volume)
 
 
 def show_details(request: PageRequest) -> Response:

@@ -94,7 +94,7 @@ class PageRequest:
         workspace = self.state.workspace
         shared = {"project": workspace.project, "folder": workspace.folder.name, "now": workspace.now()}
         activity = {
-            "beat": heartbeat.read_progress(workspace),
+            "heartbeat": heartbeat.read_progress(workspace),
             "working": self.state.is_working,
             "revealed": self.reveals_personal_values,
         }

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 
-from entrepot.commands.key_history import Frame, Story, Version
+from entrepot.commands.key_history import Frame, KeyHistory, Version
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,17 @@ class Grid:
     bands: list[Band]
 
 
-def draw(story: Story) -> Grid:
+def draw(history: KeyHistory) -> Grid:
     """Lay out a key's history, leaving out the loads that changed nothing visible.
 
     All columns have the same width, so that changes a second apart and a year apart are both visible.
     """
-    frames = [*filter(None, [story.prior]), *story.frames]
+    frames = [*filter(None, [history.prior]), *history.frames]
     all_instants = {at for frame in frames for at in _list_instants(frame)}
-    instants = sorted(at for at in all_instants if not story.cut or at >= story.cut)
+    instants = sorted(at for at in all_instants if not history.cutoff or at >= history.cutoff)
     bands: list[Band] = []
-    previous_frame = story.prior
-    for frame in story.frames:
+    previous_frame = history.prior
+    for frame in history.frames:
         current, previous = _find_versions_at(frame, instants), _find_versions_at(previous_frame, instants)
         differs = [(a and a.state) != (b and b.state) for a, b in zip(current, previous, strict=True)]
         if not any(differs) and bands:
