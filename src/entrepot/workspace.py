@@ -1,4 +1,4 @@
-"""A project in its folder: its own files, its lock, its clock, and the way to its warehouse."""
+"""The workspace: a project with its folder, lock, clock and connection to the warehouse."""
 
 import os
 import shutil
@@ -13,24 +13,26 @@ from entrepot.engines import Engine, Mode, connect
 from entrepot.errors import BusyError
 from entrepot.project import FILE_NAME, Project
 
-_LOCK_WAIT_FACTOR = 60  # times the patience: a command of our own will end, however large its load
+_LOCK_WAIT_FACTOR = 60  # multiplies `patience`: another Entrepot command will end, but may load for long
 
 
 class Progress:
-    """Hears what a long operation is doing. This one keeps quiet."""
+    """Receives the progress of a long operation. This base class ignores it."""
 
     def step(self, what: str, done: int = 0, total: int = 0) -> None:
-        """Work that begins now."""
+        """Report that a step is starting, with `done` of `total` already finished."""
 
     def status_changed(self, what: str, status: str, **facts: object) -> None:
-        """A batch has a new status."""
+        """Report that the batch labelled `what` has a new status."""
 
     def note(self, message: str, **facts: object) -> None:
-        """Something that the user should know. It never holds a delivered value."""
+        """Report something that the user should know. The message must not contain a delivered value."""
 
 
 @dataclass
 class Workspace:
+    """A project in its folder. Entrepot keeps its own files there, under `.entrepot/`."""
+
     project: Project
     folder: Path
     progress: Progress = field(default_factory=Progress)
@@ -40,25 +42,25 @@ class Workspace:
     _locked: bool = field(default=False, init=False)
 
     def home(self, *parts: str) -> Path:
-        """A path under `.entrepot/`, which only its owner can enter."""
+        """Return a path under `.entrepot/`, a folder that only its owner can read."""
         return self.folder.joinpath(".entrepot", *parts)
 
     def make_folder(self, *parts: str) -> Path:
-        """A folder under `.entrepot/`, made if need be."""
+        """Return a folder under `.entrepot/`, creating it if needed."""
         for depth in range(len(parts) + 1):
             self.home(*parts[:depth]).mkdir(mode=0o700, exist_ok=True)
         return self.home(*parts)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A private folder for passing files. What a crash leaves there goes with the next writer."""
+        """Yield a private temporary folder. If a writer crashes, the next writer removes its leftovers."""
         parent = self.make_folder("scratch") if self._locked else None
         with tempfile.TemporaryDirectory(prefix="entrepot-", dir=parent) as folder:
             yield Path(folder)
 
     @contextmanager
     def connect(self, mode: Mode = "read") -> Iterator[Engine]:
-        """Hold the warehouse only while it is needed: on DuckDB, a writer and readers shut each other out."""
+        """Connect to the warehouse. Keep it short: on DuckDB, a writer and readers block each other."""
         with self.scratch() as scratch:
             engine = connect(
                 self.project, self.folder, scratch, mode=mode, patience=self.patience, note=self.progress.note
@@ -68,7 +70,7 @@ class Workspace:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Be the project's only writer. The system frees the lock when a process dies."""
+        """Hold the project's write lock. The operating system releases it if the process dies."""
         from filelock import FileLock, Timeout
 
         lock = FileLock(self.make_folder() / "lock", mode=0o600)

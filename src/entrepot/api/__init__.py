@@ -17,8 +17,11 @@ from entrepot.workspace import Workspace
 
 
 class Warehouse(Loading, Queries, Marts, Documents, Capture, Privacy, Anonymity, Profiling):
+    """A project's warehouse, as `entrepot.open` returns it. Each base class adds a group of operations."""
+
     @classmethod
     def at(cls, path: str | PathLike[str]) -> Self:
+        """Open the project whose file is at `path`, in that folder, or above it."""
         file = find_project(Path(path))
         return cls(Workspace(read_project(file), file.parent, file_name=file.name))
 
@@ -26,4 +29,4 @@ class Warehouse(Loading, Queries, Marts, Documents, Capture, Privacy, Anonymity,
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Nothing is held between calls."""
+        """Do nothing: no connection or lock is held between calls."""

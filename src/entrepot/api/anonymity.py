@@ -1,4 +1,4 @@
-"""Measuring how easily people can be recognised, and writing releases in which they cannot be singled out."""
+"""Operations that measure the risk of re-identification, and write anonymised releases."""
 
 from __future__ import annotations
 
@@ -24,7 +24,11 @@ class Anonymity(Operations):
         sensitive: str | None = None,
         person: Sequence[str] = (),
     ) -> Risk:
-        """Of a file, a relation, a source's latest rows, or what a release is drawn from."""
+        """Measure how easily the people in `target` can be re-identified.
+
+        `target` is a file, a relation, a source (its latest rows), or a release (the relation that it is
+        drawn from).
+        """
         from entrepot.privacy.anonymity.risk import ColumnRoles, measure_file_risk, measure_relation_risk
 
         project, name = self.project, str(target)
@@ -41,7 +45,7 @@ class Anonymity(Operations):
             return measure_relation_risk(session.engine, project, name, roles)
 
     def anonymize(self, name: str, output: str | PathLike[str]) -> Anonymized:
-        """Write a declared release as .csv or .parquet, generalised no more than its criteria need."""
+        """Write a declared release as .csv or .parquet, generalised only as far as its criteria require."""
         from entrepot.commands.release import publish_release
 
         return publish_release(self.workspace, name, Path(output).resolve())

@@ -1,4 +1,4 @@
-"""Operations on the sources of change logs."""
+"""Operations on sources that use change data capture."""
 
 from entrepot.api.operations import Operations
 
@@ -7,7 +7,8 @@ class Capture(Operations):
     def release(self, source: str) -> list[str]:
         """Drop a captured table's slot and publication, so that its server keeps no log for this project.
 
-        Changes that were not read are gone: a later run starts with a new snapshot. Gives what was done.
+        Unread changes are lost, so a later run starts with a new snapshot. Return a description of each step
+        taken.
         """
         from entrepot.commands.sessions import NothingLoaded, open_for_read
         from entrepot.extract import capture

@@ -1,4 +1,4 @@
-"""What can be done before there is a project."""
+"""Operations that need no project file yet."""
 
 from __future__ import annotations
 
@@ -33,12 +33,13 @@ def init(
 
 
 def resolve_project_file(project: str | PathLike[str]) -> Path:
+    """Return the absolute path of the project file, given either that file or its folder."""
     path = Path(project)
     return path.parent.resolve() / path.name if path.suffix == ".toml" else path.resolve() / FILE_NAME
 
 
 def schema() -> dict[str, Any]:
-    """The JSON Schema of the project file."""
+    """Return the JSON Schema of the project file."""
     from entrepot.discover.schema import build_json_schema
 
     return build_json_schema()

@@ -1,4 +1,4 @@
-"""Reading one document."""
+"""Operations that read one document by its key."""
 
 import json
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from entrepot.project.settings import suggest_choice
 
 class Documents(Operations):
     def document(self, name: str, key: object) -> dict[str, Any]:
-        """One document, with a `Decimal` for each number that has a fraction.
+        """Return one document, with a `Decimal` for each number that has a fraction.
 
         `key` is one value, or a sequence for a composite key.
         """
@@ -22,7 +22,7 @@ class Documents(Operations):
         return document
 
     def document_text(self, name: str, key: object) -> str:
-        """One document as JSON, exactly as it is stored."""
+        """Return one document as JSON, exactly as it is stored."""
         from entrepot.documents.lookup import read_document
 
         sets = self.project.document_sets

@@ -12,7 +12,7 @@ from entrepot.report import Report
 
 class Loading(Operations):
     def run(self, *sources: str, dry_run: bool = False, full: bool = False) -> Report:
-        """Extract, check and load what is new, then update the marts. By default, from every source."""
+        """Extract, check and load new data from `sources` (by default, all), then refresh the outputs."""
         from entrepot.commands.run import run
 
         return run(self.workspace, sources, dry_run=dry_run, full=full)
@@ -25,25 +25,25 @@ class Loading(Operations):
         full: bool = False,
         stop: Event | None = None,
     ) -> None:
-        """Run again and again, until SIGINT, SIGTERM or `stop`. `full` applies to the first run."""
+        """Run repeatedly, until SIGINT, SIGTERM or `stop`. `full` applies only to the first run."""
         from entrepot.commands.watch import watch
 
         watch(self.workspace, sources, every, on_report, full=full, stop=stop)
 
     def approve(self, batch: int) -> Report:
-        """Load a held batch, or let a waiting one pass the gap before it."""
+        """Load a held batch, or load a waiting one despite the gap before it."""
         from entrepot.commands.review import approve
 
         return approve(self.workspace, batch)
 
     def discard(self, batch: int) -> Report:
-        """Set aside a stopped batch, or the bad rows of a loaded one that wait for a person."""
+        """Discard a stopped batch, or the quarantined rows of a loaded one that need a person's decision."""
         from entrepot.commands.review import discard
 
         return discard(self.workspace, batch)
 
     def undo(self, batch: int) -> Report:
-        """Withdraw a loaded batch. Load times before now still show it."""
+        """Withdraw a loaded batch. History as known at an earlier load time still shows it."""
         from entrepot.commands.review import undo
 
         return undo(self.workspace, batch)
@@ -55,7 +55,10 @@ class Loading(Operations):
         return migrate(self.workspace, confirmed=confirmed)
 
     def backup(self, path: str | PathLike[str]) -> Path:
-        """Write the warehouse and the raw batches to one new file, or to a dated one in a folder."""
+        """Back up the warehouse and the raw batches to one new file, and return its path.
+
+        If `path` is a folder, the file is put there under a dated name.
+        """
         from entrepot.commands.backup import backup
 
         if fspath(path).endswith(("/", sep)):
@@ -65,16 +68,16 @@ class Loading(Operations):
     def restore(
         self, path: str | PathLike[str], *, overwrite: bool = False, without_journal: bool = False
     ) -> Report:
-        """Go back to a backup, and apply again the erasures made since."""
+        """Restore a backup, then repeat the erasures that were made since it was taken."""
         from entrepot.commands.restore import restore
 
         return restore(self.workspace, Path(path), overwrite=overwrite, without_journal=without_journal)
 
     def rebuild(self, *, vault: bool = False, reread: bool = False) -> Report:
-        """Derive the marts and documents again, with the same surrogate keys.
+        """Rebuild the marts and documents, keeping their surrogate keys.
 
-        With `vault`, the vault is first replayed from the raw batches, each read as it was when it loaded;
-        with `reread`, as the project file says today.
+        With `vault`, the vault is first replayed from the raw batches, each parsed with the settings that it
+        was loaded with. With `reread`, it is replayed with the current settings.
         """
         from entrepot.commands.rebuild import rebuild
 

@@ -1,4 +1,4 @@
-"""Operations on the marts: their rules, their lineage, and copies of them for other programs."""
+"""Operations on the marts: testing their rules, showing their lineage, and exporting them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 class Marts(Operations):
     def rules(self, *names: str) -> pa.Table:
-        """Try rules (default: all) on their examples, and on the rows that marts and documents give them."""
+        """Test rules (by default, all) on their examples, and on their inputs in marts and documents."""
         import pyarrow as pa
 
         from entrepot.commands.rules import run_rule_tests
@@ -33,7 +33,7 @@ class Marts(Operations):
     ) -> pa.Table:
         """Write the marts, or one data mart, to a .duckdb file or a folder of Parquet files.
 
-        With `known_at`, they are as they stood at that load time. Gives each table with its number of rows.
+        With `known_at`, write them as they were at that load time. Return each table's name and row count.
         """
         import pyarrow as pa
 
@@ -46,7 +46,7 @@ class Marts(Operations):
         return pa.table({"table": list(rows), "rows": list(rows.values())})
 
     def lineage(self) -> pa.Table:
-        """A row for each column of the marts and each source column that gives it, or chooses its row."""
+        """Return a row for each mart column and each source column that supplies it or selects its row."""
         import pyarrow as pa
 
         from entrepot.marts.lineage import trace_lineage
@@ -65,7 +65,7 @@ class Marts(Operations):
         return pa.Table.from_pylist([dict(zip(names, row, strict=True)) for row in rows], schema)
 
     def diagram(self, *, lineage: bool = False) -> str:
-        """The model as Mermaid; or else its column lineage."""
+        """Return a Mermaid diagram of the model or, with `lineage`, of its column lineage."""
         from entrepot.marts import diagram
 
         return diagram.render_lineage(self.project) if lineage else diagram.render_model(self.project)

@@ -1,11 +1,11 @@
-"""What every group of operations starts from."""
+"""The base class of each group of operations."""
 
 from entrepot.project import Project
 from entrepot.workspace import Workspace
 
 
 class Operations:
-    """Holds no connection between calls, so it never stands in a run's way."""
+    """A group of operations on a workspace. It holds no connection between calls, so it blocks no run."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace

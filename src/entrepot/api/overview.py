@@ -1,4 +1,4 @@
-"""For whoever looks after the loads. Personal values come masked, unless `reveal`, which is logged."""
+"""Operations for the web console. Personal values are masked unless `reveal` is set, which is logged."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -13,11 +13,15 @@ from entrepot.privacy.log import log_request
 
 class Overview(Operations):
     def log(self, action: str, about: str = "", outcome: str = "") -> None:
-        """`about` is a declared name or a batch's number, never what someone typed."""
+        """Add a console action to the log of requests.
+
+        `about` must be a declared name or a batch number, never text that a user typed.
+        """
         log_request(self.workspace, f"console: {action}", about, outcome, always=True)
         self.workspace.progress.note(" ".join(filter(None, [f"Console: {action}", about, outcome])))
 
     def summarise_project(self) -> overview.ProjectSummary:
+        """Return the data for the overview page."""
         try:
             with open_for_read(self.workspace) as session:
                 return overview.summarise_project(session)
@@ -25,7 +29,7 @@ class Overview(Operations):
             return overview.ProjectSummary([overview.SourceSummary(name) for name in self.project.sources])
 
     def list_batches(self, source: str, status: str, before: int | None) -> tuple[list[Batch], bool]:
-        """A page of batches, the latest first, and whether there are older ones."""
+        """Return a page of batches, latest first, and whether there are older ones."""
         try:
             with open_for_read(self.workspace) as session:
                 return overview.list_batches(session.ledger, source, status, before)
@@ -35,7 +39,7 @@ class Overview(Operations):
     def read_bad_rows(
         self, batch: int, page: int = 1, *, reveal: bool = False
     ) -> tuple[Batch, batch_detail.DisplayTable]:
-        """A batch, and a page of its bad rows."""
+        """Return a batch, and one page of its bad rows."""
         with open_for_read(self.workspace) as session:
             found = session.ledger.batch(batch)
             if reveal:
@@ -43,7 +47,7 @@ class Overview(Operations):
             return found, batch_detail.read_bad_rows(session, found, page, reveal=reveal)
 
     def preview_changes(self, batch: int, *, reveal: bool = False) -> batch_detail.DisplayTable:
-        """A sample of what a held batch would add, change and delete."""
+        """Return a sample of the rows that a held batch would add, change and delete."""
         sample = batch_detail.preview_changes(self.workspace, batch, reveal=reveal)
         if reveal:
             self.log("show changes", f"batch {batch}")
@@ -52,7 +56,7 @@ class Overview(Operations):
     def read_key_history(
         self, source: str, key: Sequence[str], until: datetime | None = None, *, reveal: bool = False
     ) -> key_history.KeyHistory:
-        """A key's versions, as known after each of the latest loads that touched it."""
+        """Return a key's versions, as known after each of the latest loads that touched it."""
         with open_for_read(self.workspace) as session:
             found = key_history.read_key_history(session, source, key, until, reveal=reveal)
         if reveal:
@@ -64,5 +68,5 @@ class Overview(Operations):
         uploads.upload(self.workspace, self.project.source(source), name, content)
 
     def correct(self, batch: int, content: IO[bytes]) -> str:
-        """Put a file in the inbox in place of a batch's. Gives the source."""
+        """Put a corrected file in the inbox, to replace a batch. Return the source's name."""
         return uploads.correct(self.workspace, batch, content)

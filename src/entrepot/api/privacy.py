@@ -1,4 +1,4 @@
-"""People's rights, and the register."""
+"""Operations for data subjects' rights, and the register of processing activities."""
 
 from __future__ import annotations
 
@@ -17,11 +17,17 @@ if TYPE_CHECKING:
 
 
 class Privacy(Operations):
-    """`source` is one whose keys are people, or "source.column" of an export. A composite key is a tuple."""
+    """Operations on people.
+
+    `source` is a source whose keys are people, or "source.column" of an export. A composite key is a tuple.
+    """
 
     def erase(self, source: str, *keys: Key, confirm: bool | Callable[[Receipt], bool] = True) -> Receipt:
-        """Remove people from every copy, for good. With `confirm=False`, only tell what that would touch;
-        a function is given that preview, and decides."""
+        """Erase people permanently from every copy, and return the receipt.
+
+        With `confirm=False`, only return a preview of what would be erased. If `confirm` is a function, it
+        receives that preview and returns whether to go ahead.
+        """
         from entrepot.commands.privacy import erase
 
         return erase(
@@ -29,25 +35,28 @@ class Privacy(Operations):
         )
 
     def readmit(self, source: str, *keys: Key) -> int:
-        """Let new deliveries carry erased people again. Gives the number of those who were kept out."""
+        """Accept erased people in new deliveries again. Return how many of them were being kept out."""
         from entrepot.commands.privacy import change_status
 
         return change_status(self.workspace, "readmit", source, keys)
 
     def restrict(self, source: str, *keys: Key, lift: bool = False) -> int:
-        """Keep people out of marts, documents and releases, or let them back. Counts those it changed."""
+        """Keep people out of marts, documents and releases or, with `lift`, let them back in.
+
+        Return the number of people whose status changed.
+        """
         from entrepot.commands.privacy import change_status
 
         return change_status(self.workspace, "lift" if lift else "restrict", source, keys)
 
     def subject(self, source: str, key: Key) -> Dossier:
-        """All that is held on a person, with its origin."""
+        """Return all the data that is stored about a person, with its origin."""
         from entrepot.commands.privacy import show_subject
 
         return show_subject(self.workspace, source, key)
 
     def requests(self) -> pa.Table:
-        """The log of requests, and of commands that showed personal values."""
+        """Return the log of requests, and of commands that showed personal values."""
         import pyarrow as pa
 
         from entrepot.privacy.log import read_requests
@@ -57,14 +66,17 @@ class Privacy(Operations):
         return pa.Table.from_pylist(read_requests(self.workspace), schema)
 
     def register(self) -> Register:
-        """The record of processing activities (Article 30), with its gaps."""
+        """Return the record of processing activities (GDPR Article 30), with its gaps."""
         from entrepot.commands.privacy import count_people
         from entrepot.privacy.register import build_register
 
         return build_register(self.workspace, count_people(self.workspace))
 
     def journal(self, *, lost: bool = False) -> dict[str, object]:
-        """Where the journal is, and how many people it lists. With `lost`, first give up one that is."""
+        """Return the location of the journal of erasures, and how many people it lists.
+
+        With `lost`, first accept that the journal is lost and start a new one.
+        """
         from entrepot.commands.privacy import give_up_journal, summarise_journal
 
         if lost:

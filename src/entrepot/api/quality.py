@@ -1,4 +1,4 @@
-"""Profiles."""
+"""Operations that profile the quality of data."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Profiling(Operations):
     def profile(
         self, source: str, *, batch: int | None = None, output: str | PathLike[str] | None = None
     ) -> Profile:
-        """How good a source's live rows are, or one of its batches. `output` is an HTML page to write."""
+        """Profile a source's live rows, or one of its batches. With `output`, also write an HTML report."""
         from entrepot.commands.key_history import require_layout
         from entrepot.quality.profile import profile_batch, profile_source
 

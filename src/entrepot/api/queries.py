@@ -1,4 +1,4 @@
-"""Operations that only look."""
+"""Operations that only read."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _BATCH_COLUMNS = (
 
 class Queries(Operations):
     def status(self) -> Status:
-        """What needs a person, and how each source is doing."""
+        """Return what needs a person's attention, and the status of each source."""
         from entrepot.commands.status import SourceStatus, Status, read_status
 
         try:
@@ -36,7 +36,7 @@ class Queries(Operations):
             return Status(sources=[SourceStatus(name) for name in self.project.sources], notes=[str(nothing)])
 
     def batches(self, source: str | None = None) -> pa.Table:
-        """`audit.batches`, in the order received."""
+        """Return the rows of `audit.batches`, in the order received."""
         from entrepot.ledger.batches import COLUMNS
 
         name = self.project.source(source).name if source else None
@@ -53,7 +53,7 @@ class Queries(Operations):
                 return engine.arrow(f"SELECT {nulls} LIMIT 0")
 
     def errors(self, batch: int, *, output: str | PathLike[str] | None = None) -> pa.Table:
-        """Each bad value of a batch. `output` is a workbook to write, with the faults marked."""
+        """Return a batch's row errors. With `output`, also write a workbook with the bad cells marked."""
         from entrepot.load.quarantine import SHOWN_COLUMNS
 
         with open_for_read(self.workspace) as session:
@@ -71,7 +71,7 @@ class Queries(Operations):
         return row_errors
 
     def raw(self, batch: int) -> pa.Table:
-        """A batch as it was delivered: every field as text, after the row's `_line`."""
+        """Return a batch as it was delivered: each row's `_line`, then every field as text."""
         from entrepot.staging.raw import LINE
 
         with open_for_read(self.workspace) as session:
@@ -81,7 +81,7 @@ class Queries(Operations):
             return local.sql(f"SELECT {columns} FROM {raw.scan(local)} ORDER BY {LINE}").to_arrow_table()
 
     def preview(self, batch: int) -> pa.Table:
-        """Some of the rows that a held batch would add, change and delete."""
+        """Return a sample of the rows that a held batch would add, change and delete."""
         from entrepot.commands.review import preview
 
         log_request(self.workspace, "preview", f"batch {batch}")
@@ -97,10 +97,11 @@ class Queries(Operations):
         key: object = None,
         changes: bool = False,
     ) -> pa.Table:
-        """`history.<source>` as known at a load time; with `at`, the rows live then.
+        """Return `history.<source>` as known at the load time `known_at` (by default, now).
 
-        `key` is one value, or a sequence for a composite key. `changes` adds the columns that each version
-        changed, and the batch and line that it came from.
+        `at` keeps only the rows that were live at that inscription time, and `valid_on` those whose business
+        validity includes that time. `key` is one value, or a sequence for a composite key. `changes` adds the
+        columns that each version changed, and the batch and line that it came from.
         """
         from entrepot.commands.history import select_history
 
@@ -122,9 +123,9 @@ class Queries(Operations):
             return session.engine.arrow(select)
 
     def verify(self, *, deep: bool = False) -> pa.Table:
-        """Check the promises here: each `check`, its `relation`, and how many rows are `offending`.
+        """Check the warehouse. Return each `check`, its `relation`, and how many rows are `offending`.
 
-        `deep` also replays the raw batches, and compares the history that they give.
+        `deep` also replays the raw batches, and compares the result with the stored history.
         """
         import pyarrow as pa
 
@@ -137,13 +138,13 @@ class Queries(Operations):
         return pa.Table.from_pylist([finding._asdict() for finding in findings])
 
     def dbt_sources(self) -> str:
-        """A dbt `sources.yml` for the marts."""
+        """Return a dbt `sources.yml` for the marts."""
         from entrepot.integrations.dbt import render_sources_yml
 
         return render_sources_yml(self.project)
 
     def relations(self) -> pa.Table:
-        """What is made to be queried: each `relation`, and what it `holds`."""
+        """List the relations that are meant for users' queries: each `relation`, and what it `holds`."""
         import pyarrow as pa
 
         project = self.project
@@ -157,7 +158,7 @@ class Queries(Operations):
         return pa.table({"relation": list(holds), "holds": list(holds.values())})
 
     def sql(self, query: str) -> pa.Table:
-        """A read-only query, in the warehouse's own dialect."""
+        """Run a read-only query, written in the warehouse's own dialect."""
         with open_for_read(self.workspace) as session:
             log_request(self.workspace, "sql")
             return session.engine.user_query(query)

@@ -1,4 +1,7 @@
-"""The project file that the warehouse last followed. It may hold secrets, so it stays in `.entrepot/`."""
+"""A copy of the project file that was last applied to the warehouse.
+
+It may contain secrets, so it is kept in `.entrepot/`.
+"""
 
 from contextlib import suppress
 from copy import copy
@@ -12,7 +15,7 @@ _FILE = "applied.toml"
 
 
 def save_project_file(workspace: Workspace) -> None:
-    """Call it once the vault fits the project."""
+    """Save a copy of the project file. Call it once the vault has been migrated to that file."""
     saved = workspace.home(_FILE)
     with suppress(FileNotFoundError, ProjectError):  # the file may have been edited since it was read
         content = (workspace.folder / workspace.file_name).read_bytes()
@@ -24,7 +27,7 @@ def save_project_file(workspace: Workspace) -> None:
 
 
 def rewind_workspace(workspace: Workspace) -> Workspace:
-    """As it is, if no earlier project file was kept."""
+    """Return a copy of the workspace that uses the last applied project file, if one was saved."""
     rewound, saved = copy(workspace), workspace.home(_FILE)
     if saved.exists():
         rewound.project = adopt_storage(workspace.project, read_project(saved))
@@ -33,5 +36,5 @@ def rewind_workspace(workspace: Workspace) -> Workspace:
 
 
 def adopt_storage(current: Project, earlier: Project) -> Project:
-    """An earlier project, in today's warehouse."""
+    """Return the earlier project with the storage settings of the current one."""
     return earlier.model_copy(update={setting: getattr(current, setting) for setting in Storage.model_fields})

@@ -1,4 +1,4 @@
-"""One batch, for a person to decide on: its bad rows as they were delivered, and what it would change."""
+"""Tables for reviewing one batch: its bad rows as they were delivered, and the changes it would make."""
 
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -20,12 +20,16 @@ PAGE_SIZE = 25  # rows
 
 
 class Cell(NamedTuple):
+    """A value to show, and how to highlight it."""
+
     value: object
     mark: str = ""  # "error", "warning" or "changed"
 
 
 class RowError(NamedTuple):
-    column: str | None  # several are parted by ", "
+    """One error or warning on a row, from `audit.errors`."""
+
+    column: str | None  # several names are separated by ", "
     problem: str
     severity: str
     value: object
@@ -33,22 +37,28 @@ class RowError(NamedTuple):
 
 @dataclass(frozen=True)
 class Row:
-    label: int | str  # its line, or the kind of change
+    label: int | str  # its line number, or the kind of change
     cells: list[Cell]
     errors: list[RowError] = field(default_factory=list)
-    text: object = None  # of a malformed record, as it came
+    text: object = None  # a malformed record, as it was delivered
 
 
 @dataclass(frozen=True)
 class DisplayTable:
+    """A table of rows for the console to show."""
+
     headers: list[str]
     rows: list[Row]
-    total: int
-    personal: bool  # some of its values are masked, unless they were asked for
+    total: int  # the number of rows on all pages
+    personal: bool  # true if it has values that are masked unless revealed
 
 
 def read_bad_rows(session: Session, batch: Batch, page: int, *, reveal: bool) -> DisplayTable:
-    """In a project with people, nobody knows what undeclared columns and malformed records hold."""
+    """Return one page of a batch's rows that have errors or warnings.
+
+    In a project with people, undeclared columns and malformed records could hold anything, so they are masked
+    like personal columns.
+    """
     project, local = session.project, session.engine.local
     total, errors_by_line = _read_row_errors(session, batch, page)
     source = project.sources.get(batch.source)
@@ -58,15 +68,13 @@ def read_bad_rows(session: Session, batch: Batch, page: int, *, reveal: bool) ->
     unmasked = declared.keys() - masked_columns(project, source.name)
     masking = bool(project.subject_types) and not reveal
     headers: dict[str, str] = {}
-    declared_as: dict[str, str] = {}  # by column of the raw batch, the declared one
+    declared_as: dict[str, str] = {}  # the declared column's name, by the raw file's column
     delivered: dict[int, dict[str, Any]] = {}
     if batch.raw:
         raw = session.raw.open(batch)
         headers = dict(raw.header)
         for name, found in match_headers(source, raw, declared).found.items():
-            if (
-                declared_as.get(found, name) in unmasked
-            ):  # of two that share a header, the personal one counts
+            if declared_as.get(found, name) in unmasked:  # if two share a header, the personal one wins
                 declared_as[found] = name
         select = f"SELECT {names([LINE, *headers, *raw.marks])} FROM {raw.scan(local)}"
         select += f" WHERE {LINE} IN ({', '.join(map(str, errors_by_line))})"
@@ -100,7 +108,10 @@ def _list_columns(error: RowError) -> list[str]:
 
 
 def _read_row_errors(session: Session, batch: Batch, page: int) -> tuple[int, dict[int, list[RowError]]]:
-    """How many lines have a fault, and those of one page. A line's errors come after its warnings."""
+    """Return the number of lines with errors or warnings, and those of one page by line.
+
+    A line's errors come after its warnings.
+    """
     if not (batch.errors or batch.warnings or batch.status == "rejected"):
         return 0, {}
     open_errors = f"""
@@ -122,7 +133,7 @@ def _read_row_errors(session: Session, batch: Batch, page: int) -> tuple[int, di
 
 
 def preview_changes(workspace: Workspace, number: int, *, reveal: bool) -> DisplayTable:
-    """A sample of what a held batch would do. A changed row follows the one that it would replace."""
+    """Return a sample of a held batch's changes. A changed row follows the one that it would replace."""
     with open_for_read(workspace) as session:
         source = workspace.project.source(session.ledger.batch(number).source)
     sample, personal = preview(workspace, number), masked_columns(workspace.project, source.name)

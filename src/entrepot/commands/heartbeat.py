@@ -1,4 +1,4 @@
-"""What the project's writer is doing, kept in a file so that another process can show it."""
+"""The progress of the command that is writing, kept in a file so that another process can show it."""
 
 import json
 import threading
@@ -10,11 +10,13 @@ from datetime import datetime
 from entrepot.workspace import Progress, Workspace
 
 _FILE = "progress.json"
-_WRITE_INTERVAL = 0.25  # seconds between two writes
+_WRITE_INTERVAL = 0.25  # seconds
 
 
 @dataclass(frozen=True)
 class Heartbeat:
+    """When the writing command started, and the step that it has reached."""
+
     since: datetime
     step: str
     done: int
@@ -22,6 +24,8 @@ class Heartbeat:
 
 
 class _RecordingProgress(Progress):
+    """Remembers the latest step, and passes every report on to `listener`."""
+
     def __init__(self, listener: Progress) -> None:
         self.listener = listener
         self.latest = ("Starting", 0, 0)
@@ -39,7 +43,7 @@ class _RecordingProgress(Progress):
 
 @contextmanager
 def publish_progress(workspace: Workspace) -> Iterator[None]:
-    """Enter it with the project's lock held."""
+    """Write the workspace's progress to the file while the block runs. Hold the project's lock first."""
     recorder, since, finished = (
         _RecordingProgress(workspace.progress),
         workspace.now().isoformat(),
@@ -48,7 +52,7 @@ def publish_progress(workspace: Workspace) -> Iterator[None]:
     file, partial = workspace.home(_FILE), workspace.home(_FILE + ".partial")
 
     def write() -> None:
-        with suppress(OSError):  # showing progress is no reason to fail
+        with suppress(OSError):  # a failure to show progress must not fail the command
             partial.write_text(json.dumps([since, *recorder.latest]))
             partial.replace(file)
 
@@ -71,7 +75,10 @@ def publish_progress(workspace: Workspace) -> Iterator[None]:
 
 
 def read_progress(workspace: Workspace) -> Heartbeat | None:
-    """None if nothing is writing. A crash leaves the file behind, but not the lock."""
+    """Return the writing command's progress, or None if no command is writing.
+
+    A crash leaves the file behind but releases the lock, so the lock is checked too.
+    """
     from filelock import FileLock, Timeout
 
     try:

@@ -1,4 +1,4 @@
-"""`history`: what was valid on V, as inscribed at T, as known at L."""
+"""The `history` command's query, which filters by business validity, inscription time and load time."""
 
 from __future__ import annotations
 
@@ -20,11 +20,14 @@ if TYPE_CHECKING:
     from entrepot.engines import Dialect
 
 Instant = datetime | date | str
-_EARLIEST_TIME = datetime(1, 1, 3, tzinfo=UTC)  # any zone can show it
+_EARLIEST_TIME = datetime(1, 1, 3, tzinfo=UTC)  # late enough to be converted to any time zone
 
 
 def parse_instant(given: Instant, zone: ZoneInfo) -> datetime:
-    """A bare date is its midnight, and a time with no offset is in the project's zone."""
+    """Return a time given by the user as a datetime with a time zone.
+
+    A date means its midnight, and a time with no offset is in `zone`.
+    """
     if isinstance(given, str):
         try:
             given = datetime.fromisoformat(given.strip())
@@ -35,7 +38,7 @@ def parse_instant(given: Instant, zone: ZoneInfo) -> datetime:
             ) from None
     if not isinstance(given, datetime):
         given = datetime.combine(given, time())
-    if not given.tzinfo:  # the repeated and the missing hour are read as in deliveries: in standard time
+    if not given.tzinfo:  # as in deliveries, an hour that DST repeats or skips is read as standard time
         given = min(
             (given.replace(tzinfo=zone, fold=fold) for fold in (0, 1)),
             key=lambda t: t.utcoffset() or timedelta(),
@@ -53,7 +56,7 @@ def select_history(
     key: Sequence[str] = (),
     changes: bool = False,
 ) -> str:
-    """The select that answers it."""
+    """Return the SELECT for `Warehouse.history`, which describes the parameters."""
     project, dialect = session.project, session.engine.dialect
     shape = project.shape(name)
     if not is_layout_current(session.ledger, shape.sources):
@@ -98,7 +101,7 @@ def _build_key_condition(session: Session, shape: Shape, key: Sequence[str]) -> 
     parts = list(key)
     if len(parts) == 1 and len(source.key) > 1:
         parts = parts[0].split(",")
-    if source.valid and len(parts) == len(shape.key) - 1:  # every period of validity
+    if source.valid and len(parts) == len(shape.key) - 1:  # no start given: match every validity period
         _, values = parse_key(session.engine.local, source, [*parts, "2000-01-01"])
         values = values[:-1]
     else:
@@ -110,6 +113,7 @@ def _build_key_condition(session: Session, shape: Shape, key: Sequence[str]) -> 
 
 
 def _add_change_columns(dialect: Dialect, shape: Shape, versions: str) -> str:
+    """Return the SELECT `versions` with `changed_columns`, `from_batch` and `from_line` added."""
     window = "OVER (PARTITION BY hash_key ORDER BY inscribed_from)"
     changed = [
         f"CASE WHEN {quote(c)} IS DISTINCT FROM lag({quote(c)}) {window} THEN {dialect.literal(c)} END"
@@ -124,7 +128,7 @@ def _add_change_columns(dialect: Dialect, shape: Shape, versions: str) -> str:
 
 
 def _filter_valid_on(dialect: Dialect, shape: Shape, rows: str, when: datetime) -> str:
-    """Of each key's periods that have begun and not ended, the one that began last."""
+    """Return a SELECT of each key's validity period at `when`. Of several, the last to start wins."""
     source = shape.sources[0]
     if not source.valid:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""One key on both timelines: its versions, as they were known after each load that touched it."""
+"""The bitemporal history of one key: its versions, as known after each load that touched it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,14 +24,18 @@ _MAX_INSTANTS = 60
 
 
 class Version(NamedTuple):
+    """A key's values during one period of inscription time."""
+
     start: datetime
     end: datetime | None
-    state: int  # the same wherever the values are, masked or not
+    state: int  # equal for versions with equal values, even when those are masked
     values: dict[str, object]
-    changed: list[str]  # against the version before
+    changed: list[str]  # the columns that differ from the previous version
 
 
 class Frame(NamedTuple):
+    """A key's versions as they were known after one load."""
+
     known_at: datetime
     batch: int | None  # None for an undo
     delivery: str | None
@@ -40,16 +44,18 @@ class Frame(NamedTuple):
 
 @dataclass(frozen=True)
 class KeyHistory:
+    """A key's frames for its latest loads, oldest first."""
+
     columns: list[str]
-    varying: list[str]
+    varying: list[str]  # the columns that have had more than one value
     frames: list[Frame]
-    prior: Frame | None  # before the first of them, if there are earlier ones
+    prior: Frame | None  # the frame before `frames`, if there are earlier loads
     cutoff: datetime | None  # versions that had ended by then are left out
-    personal: bool
+    personal: bool  # true if it has columns that are masked unless revealed
 
 
 class _LocalCopyDialect(Dialect):
-    """Reads each satellite from its local copy."""
+    """A dialect that reads each satellite from its copy in the embedded DuckDB."""
 
     def table(self, schema: str, name: str) -> str:
         return quote(f"story_{name}")
@@ -58,7 +64,7 @@ class _LocalCopyDialect(Dialect):
 def read_key_history(
     session: Session, name: str, key: Sequence[str], until: datetime | None, *, reveal: bool
 ) -> KeyHistory:
-    """The latest loads up to `until`."""
+    """Return a key's history as known after each of its latest loads, up to `until`."""
     project, local = session.project, session.engine.local
     shape = project.shape(name)
     require_layout(session, name)
@@ -90,7 +96,7 @@ def read_key_history(
 
 
 def require_layout(session: Session, *names: str) -> None:
-    """An edit of the project file reaches the vault only with the next run."""
+    """Raise if the project file's edits to these sources or entities have not been applied by a run."""
     for name in names:
         sources = session.project.shape(name).sources
         if not is_layout_current(session.ledger, sources):
@@ -98,6 +104,7 @@ def require_layout(session: Session, *names: str) -> None:
 
 
 def _compute_hash_key(session: Session, source: Source, key: Sequence[str]) -> UUID:
+    """Return the hash key for a key that a user typed, after pseudonymising it as a load would."""
     if len(key) != len(source.key_columns):
         raise UsageError(f"The key of {source.name} is {', '.join(source.key_columns)}. Give each a value.")
     local, minimiser = session.engine.local, Minimiser(session.workspace, source)
@@ -109,9 +116,10 @@ def _compute_hash_key(session: Session, source: Source, key: Sequence[str]) -> U
 def _copy_rows_per_load(
     session: Session, shape: Shape, hash_key: UUID, until: datetime | None
 ) -> list[datetime]:
-    """Copy the key's rows once for each load that knew them, with the load's time for a hash key.
+    """Copy the key's rows once for each load that knew them, and return those loads' times.
 
-    One reading of the timeline then gives the history as it was known after each.
+    Each copy has its load's time as its `hash_key`. A single `Timeline` query then gives the history as it
+    was known after every load.
     """
     engine, dialect = session.engine, session.engine.dialect
     downloaded = {
@@ -145,6 +153,7 @@ def _query_local(session: Session, select: str) -> list[dict[str, Any]]:
 def _find_batches(
     session: Session, load_times: list[datetime]
 ) -> dict[datetime, tuple[int | None, str | None]]:
+    """Return the batch number and delivery name of each load, by load time."""
     ledger = session.ledger
     found = session.engine.rows(f"""
         SELECT l.loaded_at, l.batch, b.delivery

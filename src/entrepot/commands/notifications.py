@@ -1,4 +1,4 @@
-"""The end of a run: notifications and lineage events. One that cannot be sent fails no load."""
+"""Notifications and lineage events, sent at the end of a run. A failure to send one fails no load."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -20,6 +20,7 @@ Event = dict[str, Any]
 
 
 def send_notifications(session: Session, report: Report, started: datetime) -> None:
+    """Send the lineage events and notifications that are configured. Add any failure to the report."""
     project = session.project
     failures: dict[str, str] = {}
     if project.openlineage:
@@ -34,6 +35,7 @@ def send_notifications(session: Session, report: Report, started: datetime) -> N
 
 
 def _try_send(session: Session, what: str, send: Callable[[], None]) -> dict[str, str]:
+    """Call `send` with the warehouse open to readers. Return `{what: message}` if it fails, or `{}`."""
     with session.engine.release_for_readers():
         try:
             send()
@@ -43,9 +45,9 @@ def _try_send(session: Session, what: str, send: Callable[[], None]) -> dict[str
 
 
 def _list_problems(session: Session, report: Report) -> Iterator[tuple[str, Event]]:
-    """All that is wrong now, each under a name that lasts as long as it does.
+    """Yield an event for each current problem, with a key that stays the same while the problem lasts.
 
-    File names, reasons and servers' messages could name a person, so they stay in `entrepot status`.
+    File names, reasons and servers' messages could name a person, so only `entrepot status` shows them.
     """
     for batch in report.stopped:
         status = "quarantined" if batch.status == "loaded" else batch.status
@@ -70,7 +72,10 @@ def _list_problems(session: Session, report: Report) -> Iterator[tuple[str, Even
 
 
 def _notify_new_problems(session: Session, settings: Notify, events: dict[str, Event]) -> dict[str, str]:
-    """Each channel remembers what it has told, until that is over. The next run tells what it could not."""
+    """Send each channel the problems that it has not been sent yet, and return any failures.
+
+    The ledger remembers a sent problem until it is resolved. The next run retries what could not be sent.
+    """
     name = settings.name or session.workspace.folder.name
     failures: dict[str, str] = {}
     for channel in ("email", "webhook"):

@@ -1,4 +1,7 @@
-"""The state of the loads at a glance. It reads only the ledger, so its cost does not grow with the vault."""
+"""Summaries of the loads, for the console.
+
+They read only the ledger, so their cost does not grow with the vault.
+"""
 
 from dataclasses import dataclass, field
 from datetime import date, datetime
@@ -16,32 +19,32 @@ _PAGE_SIZE = 50
 
 @dataclass(frozen=True)
 class Day:
+    """The row counts of one source's deliveries on one day."""
+
     day: date
     loaded: int  # rows
     stopped: int  # rows of batches that wait for a person
-    read: int  # rows, of batches since replaced or set aside too
+    read: int  # all rows, including those of replaced and discarded batches
     errors: int
 
 
 @dataclass(frozen=True)
 class SourceSummary:
     source: str
-    last_delivery: datetime | None = None  # of a loaded batch
+    last_delivery: datetime | None = None  # the time of the latest loaded delivery
     stale: bool = False
     stopped: int = 0
     failure: str | None = None
-    days: list[Day] = field(default_factory=list)  # the latest that had a delivery
+    days: list[Day] = field(default_factory=list)  # the latest days that had a delivery
 
 
 @dataclass(frozen=True)
 class ProjectSummary:
     sources: list[SourceSummary]
-    stopped: list[Batch] = field(default_factory=list)  # the latest of them
+    stopped: list[Batch] = field(default_factory=list)  # only the latest stopped batches
     last_load: datetime | None = None
-    output_failures: dict[str, str] = field(
-        default_factory=dict
-    )  # marts, documents or exports, and why they failed
-    losses: list[str] = field(default_factory=list)  # of an edit that stops every run
+    output_failures: dict[str, str] = field(default_factory=dict)  # why each output failed to refresh
+    losses: list[str] = field(default_factory=list)  # what an unconfirmed edit would lose; it blocks runs
 
     @property
     def stopped_count(self) -> int:
@@ -49,6 +52,7 @@ class ProjectSummary:
 
 
 def summarise_project(session: Session) -> ProjectSummary:
+    """Return the state of every source, and what needs a person's attention."""
     ledger, totals, days, summaries = (
         session.ledger,
         count_deliveries(session),
@@ -94,7 +98,10 @@ def _count_rows_by_day(ledger: Ledger) -> dict[str, list[Day]]:
 
 
 def list_batches(ledger: Ledger, source: str, status: str, before: int | None) -> tuple[list[Batch], bool]:
-    """A page of batches, the latest first, and whether there are older ones. "stopped" counts as a status."""
+    """Return a page of batches, latest first, and whether there are older ones.
+
+    The `status` "stopped" selects every batch that needs a person's attention.
+    """
     conditions = [f"source = {ledger.literal(source)}"] if source else ["TRUE"]
     if status:
         conditions.append(NEEDS_A_PERSON if status == "stopped" else f"status = {ledger.literal(status)}")

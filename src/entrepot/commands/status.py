@@ -1,4 +1,4 @@
-"""What needs a person, and how each source is doing."""
+"""The `status` command: what needs a person's attention, and the state of each source."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -18,15 +18,15 @@ from entrepot.vault.layout import is_layout_current
 class SourceStatus:
     source: str
     batches: int = 0
-    last_delivery: datetime | None = None  # of a loaded batch
+    last_delivery: datetime | None = None  # the time of the latest loaded delivery
     last_load: datetime | None = None
-    stale: bool = False  # nothing has come within its declared freshness
+    stale: bool = False  # nothing has arrived within its declared freshness
     stopped: int = 0  # batches that need a person
     quarantined: int = 0  # rows
-    incomplete: int = 0  # live rows whose parent has not come
+    incomplete: int = 0  # live rows whose parent has not been loaded
     deletions_checked: datetime | None = None  # a cursor source's last full read
-    retained_bytes: int | None = None  # of log that a captured database keeps for this source
-    failure: str | None = None  # of the last run
+    retained_bytes: int | None = None  # the size of the log that a captured database keeps for this source
+    failure: str | None = None  # why the last run failed on it
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Status:
     stopped: list[Batch] = field(default_factory=list)
     sources: list[SourceStatus] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)  # what else needs a person
+    problems: list[str] = field(default_factory=list)  # what needs a person, besides the stopped batches
 
     @property
     def exit_code(self) -> int:
@@ -42,6 +42,8 @@ class Status:
 
 
 class DeliveryTotals(NamedTuple):
+    """Totals of one source's batches. All but `batches` count only loaded ones."""
+
     batches: int = 0
     last: datetime | None = None
     quarantined: int = 0
@@ -49,6 +51,7 @@ class DeliveryTotals(NamedTuple):
 
 
 def count_deliveries(session: Session) -> dict[str, DeliveryTotals]:
+    """Return the totals of each source, by name."""
     totals = session.engine.rows(f"""
         SELECT source, count(*), max(CASE WHEN status = 'loaded' THEN delivered_at END),
             sum(CASE WHEN status = 'loaded' THEN errors ELSE 0 END),
@@ -60,11 +63,13 @@ def count_deliveries(session: Session) -> dict[str, DeliveryTotals]:
 
 
 def get_last_failure(session: Session, source: str) -> str | None:
+    """Return why the last run failed on a source, or None if it did not."""
     contact = session.ledger.get(state.LAST_CONTACT[source])
     return contact["failure"] if contact else None
 
 
 def is_stale(session: Session, source: Source, last: datetime | None) -> bool:
+    """True if the source declares a `freshness`, and has no loaded delivery that recent."""
     return bool(source.freshness and (last is None or session.workspace.now() - last > source.freshness))
 
 
@@ -129,6 +134,7 @@ def read_status(session: Session) -> Status:
 
 
 def _count_orphans(session: Session, source: Source) -> int:
+    """Count the live rows whose parent has not been loaded. Return 0 while a migration is pending."""
     project, ledger = session.project, session.ledger
     references = list(project.shapes[source.name].references.values())
     involved = [source, *(s for r in references for s in project.shapes[r.target].sources)]

@@ -1,4 +1,4 @@
-"""A file that a person hands in. It lands whole, in its source's inbox and nowhere else."""
+"""Files that users upload in the console. Each is written atomically, and only to its source's inbox."""
 
 import hashlib
 import os
@@ -20,11 +20,12 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def takes_uploads(source: Source) -> bool:
+    """True if the source reads files from a local folder."""
     return bool(source.files) and "://" not in (source.files or "")
 
 
 def correct(workspace: Workspace, number: int, content: IO[bytes]) -> str:
-    """Deliver a batch again, under its name and at its time, so that it is replaced. Gives its source."""
+    """Upload a file with a batch's name and time, so that it replaces the batch. Return the source's name."""
     with open_for_read(workspace) as session:
         batch = session.ledger.batch(number)
     source = workspace.project.source(batch.source)
@@ -41,6 +42,7 @@ def correct(workspace: Workspace, number: int, content: IO[bytes]) -> str:
 def upload(
     workspace: Workspace, source: Source, name: str, content: IO[bytes], at: datetime | None = None
 ) -> None:
+    """Write a file to a source's inbox. With `at`, give it that modification time."""
     if not takes_uploads(source):
         raise UsageError(f"{source.name} is not read from a folder of this machine, so it takes no upload.")
     path = inbox_path(workspace, source, name)
@@ -70,6 +72,7 @@ def upload(
 
 
 def _is_extracted(workspace: Workspace, source: Source, name: str, path: Path) -> bool:
+    """True if a run has already made a batch of this file, with its current content."""
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     with suppress(NothingLoaded), open_for_read(workspace) as session:

@@ -1,4 +1,4 @@
-"""`verify`: the promises, checked on this warehouse. A check counts the rows that offend against it."""
+"""The `verify` command: checks of the warehouse's invariants. Each counts the rows that violate it."""
 
 from collections.abc import Iterator
 
@@ -20,6 +20,7 @@ _RAW = ".entrepot/raw"
 
 
 def verify(session: Session) -> list[Finding]:
+    """Check the ledger, the vault, the raw files and the outputs, and return a finding for each check."""
     ledger, project = session.ledger, session.project
     if schema_changes.find_changes(session):
         return [Finding("the warehouse follows the project file", FILE_NAME, 1)]
@@ -39,7 +40,7 @@ def verify(session: Session) -> list[Finding]:
 
 
 def suggest_remedy(relation: str) -> str:
-    """What to do about a finding."""
+    """Return advice for a failed check on this relation."""
     if relation == FILE_NAME:
         return "The project file was edited: `entrepot run` applies that, and the other checks wait for it."
     if relation == _RAW:
@@ -74,6 +75,7 @@ def _build_ledger_checks(session: Session) -> dict[tuple[str, str], str]:
 
 
 def _check_raw_files(session: Session) -> Iterator[bool]:
+    """Yield, for each raw file, True if it is missing, damaged or has the wrong number of rows."""
     for batch in session.ledger.batches("raw IS NOT NULL"):
         try:
             yield session.raw.open(batch).rows != batch.rows - batch.erased
@@ -82,7 +84,10 @@ def _check_raw_files(session: Session) -> Iterator[bool]:
 
 
 def verify_against_replay(workspace: Workspace) -> list[Finding]:
-    """Replay the raw batches in a dry run, and compare. A source that retention has cut is passed over."""
+    """Replay the raw batches in a dry run, and compare the result with the stored history.
+
+    A source is skipped if retention has removed some of its history or raw batches.
+    """
     with open_dry_run(workspace) as session, session.transaction():
         engine, ledger, project = session.engine, session.ledger, session.project
         findings = []

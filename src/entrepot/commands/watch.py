@@ -1,4 +1,4 @@
-"""`run --watch`: one run after another, until stopped."""
+"""The `run --watch` command: repeated runs, until it is stopped."""
 
 import signal
 import threading
@@ -14,7 +14,7 @@ from entrepot.report import Report
 from entrepot.secrets import redact
 from entrepot.workspace import Workspace
 
-_SIGNAL_POLL_INTERVAL = 0.1  # seconds between looks at whether a signal has come
+_SIGNAL_POLL_INTERVAL = 0.1  # seconds
 
 
 def watch(
@@ -26,9 +26,9 @@ def watch(
     full: bool = False,
     stop: threading.Event | None = None,
 ) -> None:
-    """Pauses for `every` between runs, with neither the lock nor the warehouse held.
+    """Run repeatedly, pausing for `every` between runs without holding the lock or the warehouse.
 
-    SIGINT, SIGTERM or `stop` lets the run under way finish. `full` applies to the first run.
+    SIGINT, SIGTERM or `stop` ends it after the current run. `full` applies only to the first run.
     """
     stop = stop or threading.Event()
     with _catch_signals() as received:
@@ -37,7 +37,7 @@ def watch(
                 report = run(_reread_project(workspace), names, full=full)
                 full = False
             except UsageError:
-                raise  # no later run would do better
+                raise  # every later run would fail in the same way
             except EntrepotError as error:
                 report = Report(failures={"run": redact(str(error))})
             on_report(report)
@@ -47,7 +47,10 @@ def watch(
 
 
 def _reread_project(workspace: Workspace) -> Workspace:
-    """With an older project file, a run would take back what another command has migrated since."""
+    """Return the workspace with the project file read again.
+
+    A run with an outdated project would revert a migration that another command has made since.
+    """
     try:
         return replace(workspace, project=read_project(workspace.folder / workspace.file_name))
     except (ProjectError, OSError) as error:  # it may be half written
@@ -56,8 +59,10 @@ def _reread_project(workspace: Workspace) -> Workspace:
 
 @contextmanager
 def _catch_signals() -> Iterator[list[int]]:
-    """Notes the first signal, and takes no lock to do so. A second one ends the process at once, which is
-    as safe as any crash."""
+    """Yield a list to which the first SIGINT or SIGTERM is appended. The handler takes no lock.
+
+    A second signal ends the process at once, which is as safe as any other crash.
+    """
     received: list[int] = []
     caught = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
 
