@@ -10,7 +10,7 @@ import pytest
 from kit import utc
 from traces import traces
 
-from entrepot.privacy.hashing import keyed
+from entrepot.privacy.hashing import hmac_sql
 
 PEOPLE = """
     [sources.people]
@@ -38,9 +38,9 @@ Z = "ZK-4471"
 
 def test_the_keyed_hash_is_hmac_sha256():
     key = bytes(range(32))
-    assert duckdb.sql(f"SELECT {keyed(key, repr('Zoë'))}, {keyed(key, 'CAST(NULL AS TEXT)')}").fetchall() == [
-        (hmac.digest(key, "Zoë".encode(), "sha256").hex(), None)
-    ]
+    assert duckdb.sql(
+        f"SELECT {hmac_sql(key, repr('Zoë'))}, {hmac_sql(key, 'CAST(NULL AS TEXT)')}"
+    ).fetchall() == [(hmac.digest(key, "Zoë".encode(), "sha256").hex(), None)]
 
 
 def test_one_who_refers_to_them_loses_only_the_reference(site, sound):

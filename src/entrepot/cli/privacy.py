@@ -220,7 +220,7 @@ def register(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")] = None,
 ) -> None:
     """Write the record of processing activities (Article 30), with its gaps."""
-    from entrepot.privacy.pages import as_html, as_markdown
+    from entrepot.privacy.register_pages import render_html, render_markdown
 
     if output and output.is_file() and output.suffix.lower() not in _REGISTER_SUFFIXES:
         fail(f"{output} is no register, and would be overwritten. Name a .md, .html or .json file.", 2)
@@ -229,7 +229,7 @@ def register(
     text = (
         format_json(asdict(processing_register)) + "\n"
         if output_format == "json"
-        else (as_html if output_format in ("html", "htm") else as_markdown)(processing_register)
+        else (render_html if output_format in ("html", "htm") else render_markdown)(processing_register)
     )
     if output:
         output.write_text(text, encoding="utf-8")

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 from entrepot.extract.delivery import TEXT
 from entrepot.ledger import Batch, Ledger
-from entrepot.privacy import satellites
+from entrepot.privacy import vault_edits
 from entrepot.privacy.erasure_plan import ErasurePlan
-from entrepot.privacy.raw_edits import Edits
-from entrepot.privacy.register import Activity, activities
-from entrepot.privacy.satellites import Held
+from entrepot.privacy.raw_edits import RawEdits
+from entrepot.privacy.register import Activity, list_activities
 from entrepot.privacy.search import Search
+from entrepot.privacy.vault_edits import VaultMatches
 from entrepot.project import Source
 from entrepot.project.people import SubjectType
 from entrepot.sql import equal, names
@@ -52,88 +52,94 @@ class Dossier:
     processing: list[Activity]  # of the sources that have a record
 
 
-def dossier(ledger: Ledger, kind: SubjectType, sweep: ErasurePlan) -> Dossier:
-    search = sweep.search
+def build_dossier(ledger: Ledger, kind: SubjectType, plan: ErasurePlan) -> Dossier:
+    search = plan.search
     batches = {batch.batch: batch for batch in ledger.batches()}
     loads = {load.load: batches[load.batch] for load in ledger.loads() if load.batch}
-    records = [record for held in sweep.held.values() for record in _stated(search, held, loads)]
-    alike: dict[str, Record] = {}  # a daily snapshot repeats the same row
-    for record in (record for edits in sweep.edits for record in _delivered(search, edits)):
-        first = alike.setdefault(repr((record.source, record.state, record.values)), record)
+    records = [
+        record
+        for vault in plan.vault_matches.values()
+        for record in _read_vault_records(search, vault, loads)
+    ]
+    distinct: dict[str, Record] = {}  # a daily snapshot repeats the same row
+    for record in (record for edits in plan.file_edits for record in _read_raw_records(search, edits)):
+        first = distinct.setdefault(repr((record.source, record.state, record.values)), record)
         if first is not record:
             first.origins.extend(record.origins)
-    records += alike.values()
+    records += distinct.values()
     sources = {record.source for record in records}
-    processing = [activity for activity in activities(search.project) if activity.source in sources]
-    return Dossier(kind.name, list(_standing(search, kind)), records, processing)
+    processing = [activity for activity in list_activities(search.project) if activity.source in sources]
+    return Dossier(kind.name, list(_describe_status(search, kind)), records, processing)
 
 
-def _standing(search: Search, kind: SubjectType) -> Iterator[str]:
-    if standing := search.journal.statuses.get((kind.name, next(iter(search.people(kind))))):
-        if standing.erased:
+def _describe_status(search: Search, kind: SubjectType) -> Iterator[str]:
+    if status := search.journal.statuses.get((kind.name, next(iter(search.list_people(kind))))):
+        if status.erased:
             yield "Erased. A keyed hash of their key is kept, so that they stay gone."
-        elif standing.before:
-            yield f"What was stated of them up to {standing.before:%Y-%m-%d} is erased."
-        if standing.hold:
+        elif status.erased_until:
+            yield f"What was stated of them up to {status.erased_until:%Y-%m-%d} is erased."
+        if status.hold:
             yield "They asked to be erased, and are restricted until a legal hold ends."
-        if standing.restricted:
+        if status.restricted:
             yield "Restricted: kept out of marts, documents and releases."
 
 
-def _stated(search: Search, held: Held, loads: dict[int, Batch]) -> Iterator[Record]:
-    engine, source = search.engine, held.source
-    stored = list(source.stored_columns)
+def _read_vault_records(search: Search, vault: VaultMatches, loads: dict[int, Batch]) -> Iterator[Record]:
+    engine, source = search.engine, vault.source
+    stored_columns = list(source.stored_columns)
     with engine.transaction():
-        keys = engine.upload("keys", f"SELECT DISTINCT hash_key FROM {held.marks}")
+        keys = engine.upload("keys", f"SELECT DISTINCT hash_key FROM {vault.matches}")
         versions = Timeline(engine.dialect, search.project, keys).versions(
             source.name, [*source.value_columns, ERASED], origin=True
         )
-        history = search.fetch(f"SELECT v.*, inscribed_from AS inscribed_at FROM ({versions}) AS v")
-    shown = f"{names(stored)}, _load, _line, inscribed_at, _gone OR _owned AS _theirs, _lost"
-    none = f"(SELECT *, inscribed_at AS inscribed_to FROM {held.marks} LIMIT 0)"
-    same = " AND ".join(f"h.{names([c])} IS NOT DISTINCT FROM m.{names([c])}" for c in stored)
+        history = search.download(f"SELECT v.*, inscribed_from AS inscribed_at FROM ({versions}) AS v")
+    shown = f"{names(stored_columns)}, _load, _line, inscribed_at, _gone OR _owned AS _theirs, _lost"
+    empty = f"(SELECT *, inscribed_at AS inscribed_to FROM {vault.matches} LIMIT 0)"
+    same_values = " AND ".join(f"h.{names([c])} IS NOT DISTINCT FROM m.{names([c])}" for c in stored_columns)
     rows = search.local.sql(f"""
         SELECT {shown}, inscribed_to,
             CASE WHEN inscribed_to IS NULL THEN 'current' ELSE 'past' END AS _standing
-        FROM {satellites.marked(search, source, history) or none}
+        FROM {vault_edits.match_rows(search, source, history) or empty}
         UNION ALL
-        SELECT {shown}, NULL, 'corrected' FROM {held.marks} AS m
+        SELECT {shown}, NULL, 'corrected' FROM {vault.matches} AS m
         WHERE _state IN ('live', 'overruled')
-        AND NOT EXISTS (FROM {history} AS h WHERE {equal(["hash_key"], "h", "m")} AND {same})
+        AND NOT EXISTS (FROM {history} AS h WHERE {equal(["hash_key"], "h", "m")} AND {same_values})
         ORDER BY {names(source.key_columns)}, inscribed_at""")
     for row in rows.to_arrow_table().to_pylist():
-        if columns := _visible(source, row):
+        if columns := _list_visible_columns(source, row):
             batch, values = loads.get(row["_load"]), {column: row[column] for column in columns}
-            origins = [_origin(batch, batch.delivery, row["_line"])] if batch else []
+            origins = [_build_origin(batch, batch.delivery, row["_line"])] if batch else []
             yield Record(
                 source.name, row["_standing"], row["inscribed_at"], row["inscribed_to"], values, origins
             )
 
 
-def _visible(source: Source, row: dict[str, Any]) -> list[str]:
+def _list_visible_columns(source: Source, row: dict[str, Any]) -> list[str]:
     """Of a row that names them but is about someone else, only the naming is theirs to see."""
     return list(source.stored_columns) if row["_theirs"] else list(row["_lost"])
 
 
-def _delivered(search: Search, edits: Edits) -> Iterator[Record]:
-    copy, raw = edits.copy, edits.copy.raw
-    name, found = copy.raw.path.parent.name, copy.reading[1].found
-    none = f"(SELECT 0 AS {LINE}, false AS _gone, false AS _owned, [''] AS _lost WHERE false)"
+def _read_raw_records(search: Search, edits: RawEdits) -> Iterator[Record]:
+    file, raw = edits.file, edits.file.raw
+    source_name, found = file.raw.path.parent.name, file.matching.found
+    empty = f"(SELECT 0 AS {LINE}, false AS _gone, false AS _owned, [''] AS _lost WHERE false)"
     rows = search.local.sql(f"""
         SELECT r.*, m._gone OR m._owned AS _theirs, m._lost, e._blank
         FROM {raw.scan(search.local)} AS r
-        LEFT JOIN {edits.marks or none} AS m ON m.{LINE} = r.{LINE}
+        LEFT JOIN {edits.matches or empty} AS m ON m.{LINE} = r.{LINE}
         LEFT JOIN {edits.table} AS e ON e.{LINE} = r.{LINE}
         WHERE m.{LINE} NOT NULL OR e._blank ORDER BY r.{LINE}""")
     for row in rows.to_arrow_table().to_pylist():
-        whole = row["_theirs"] or row["_blank"]
-        columns = [*raw.header, TEXT] if whole else [found[c] for c in row["_lost"] if c in found]
+        show_all = row["_theirs"] or row["_blank"]
+        columns = [*raw.header, TEXT] if show_all else [found[c] for c in row["_lost"] if c in found]
         if values := {c.lstrip("_"): row[c] for c in columns if row.get(c) is not None}:
             state: State = "unreadable" if row["_blank"] else "delivered"
-            yield Record(name, state, None, None, values, [_origin(copy.batch, copy.name, row[LINE])])
+            yield Record(
+                source_name, state, None, None, values, [_build_origin(file.batch, file.delivery, row[LINE])]
+            )
 
 
-def _origin(batch: Batch | None, delivery: str, line: int | None) -> Origin:
+def _build_origin(batch: Batch | None, delivery: str, line: int | None) -> Origin:
     if batch is None:
         return Origin(None, delivery, line, None, None)
     return Origin(batch.batch, delivery, line, batch.received_at, batch.status)

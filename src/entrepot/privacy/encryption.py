@@ -11,33 +11,33 @@ from entrepot.project import Project
 from entrepot.secrets import expand_variables
 
 MAGIC = b"entrepot encrypted 1\n"
-_SHORTEST = 32
-_CHUNK = 1 << 20
+_MIN_KEY_LENGTH = 32
+_CHUNK_SIZE = 1 << 20
 
 
 def raw_key(project: Project) -> bytes | None:
     """None where the project asks for no encryption."""
-    return _key(project, b"raw batches") if project.privacy.encryption_key else None
+    return _derive_key(project, b"raw batches") if project.privacy.encryption_key else None
 
 
-def encrypt(project: Project, plain: IO[bytes], sealed: IO[bytes]) -> None:
+def encrypt(project: Project, plain: IO[bytes], encrypted: IO[bytes]) -> None:
     from cryptography.cobblestone import Cobblestone256Encryptor
 
-    cipher = Cobblestone256Encryptor(_key(project, b"backups"), MAGIC)
-    sealed.write(MAGIC)
-    while chunk := plain.read(_CHUNK):
-        sealed.write(cipher.update(chunk))
-    sealed.write(cipher.finalize())
+    cipher = Cobblestone256Encryptor(_derive_key(project, b"backups"), MAGIC)
+    encrypted.write(MAGIC)
+    while chunk := plain.read(_CHUNK_SIZE):
+        encrypted.write(cipher.update(chunk))
+    encrypted.write(cipher.finalize())
 
 
-def decrypt(project: Project, sealed: IO[bytes], plain: IO[bytes]) -> None:
+def decrypt(project: Project, encrypted: IO[bytes], plain: IO[bytes]) -> None:
     """`sealed` starts with MAGIC. What was written is complete only if this returns."""
     from cryptography.cobblestone import Cobblestone256Decryptor
     from cryptography.exceptions import InvalidTag
 
-    cipher = Cobblestone256Decryptor(_key(project, b"backups"), sealed.read(len(MAGIC)))
+    cipher = Cobblestone256Decryptor(_derive_key(project, b"backups"), encrypted.read(len(MAGIC)))
     try:
-        while chunk := sealed.read(_CHUNK):
+        while chunk := encrypted.read(_CHUNK_SIZE):
             plain.write(cipher.update(chunk))
         plain.write(cipher.finalize())
     except InvalidTag:
@@ -46,14 +46,14 @@ def decrypt(project: Project, sealed: IO[bytes], plain: IO[bytes]) -> None:
         ) from None
 
 
-def _key(project: Project, purpose: bytes) -> bytes:
+def _derive_key(project: Project, purpose: bytes) -> bytes:
     setting = project.privacy.encryption_key
     if not setting:
         raise ProjectError('This is encrypted. Write under [privacy]: encryption_key = "${ENTREPOT_KEY}".')
     given = expand_variables(setting).strip()
-    if len(given) < _SHORTEST:
+    if len(given) < _MIN_KEY_LENGTH:
         raise ProjectError(
-            f"{setting} is too short for a key. It takes {_SHORTEST} random characters or more, not a "
+            f"{setting} is too short for a key. It takes {_MIN_KEY_LENGTH} random characters or more, not a "
             "password: `openssl rand -base64 32` makes one."
         )
     return hmac.digest(given.encode(), purpose, "sha256")

@@ -36,7 +36,7 @@ def apply_journal(session: Session, outputs: Sequence[Output]) -> None:
 def apply_plan(session: Session, plan: ErasurePlan, outputs: Sequence[Output], *, scrub: bool = True) -> None:
     """Remove what a plan found. With `scrub`, storage is rewritten later even if no row was left to find."""
     with session.transaction():
-        plan.search.remember()
+        plan.search.save_owned_keys()
     session.workspace.progress.step("Rewriting the raw batches")
     for leftover in session.workspace.home("raw").glob("*/*.partial"):
         leftover.unlink()

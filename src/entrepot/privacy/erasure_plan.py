@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 
 from entrepot.outputs.output import Output
-from entrepot.privacy import raw_edits, satellites
-from entrepot.privacy.audit_cleanup import forget_faults, reconcile
+from entrepot.privacy import raw_edits, vault_edits
+from entrepot.privacy.audit_cleanup import clean_audit_tables, clear_error_keys
 from entrepot.privacy.raw_files import RawBatchFile
-from entrepot.privacy.satellites import Held
-from entrepot.privacy.search import Search, hashed
+from entrepot.privacy.search import Search, hash_sql
+from entrepot.privacy.vault_edits import VaultMatches
 from entrepot.project.people import SubjectType
 from entrepot.session import Session
 from entrepot.sql import names, quote, text, union
@@ -30,7 +30,7 @@ class Touch:
 class ErasurePlan:
     def __init__(self, search: Search, files: Sequence[RawBatchFile], *, vault: bool = True) -> None:
         self.search, self.project = search, search.project
-        self.held: dict[str, Held] = {}
+        self.vault_matches: dict[str, VaultMatches] = {}
         self.files, read = files, dict[Path, str | None]()
         due = sorted(
             self.project.erasure_scopes, key=lambda name: len(self.project.erasure_scopes[name].parents)
@@ -38,44 +38,45 @@ class ErasurePlan:
         while due:  # a key that proves to be theirs sends us back to the rows that refer to it
             source = self.project.sources[due.pop(0)]
             own = {
-                c.raw.path: raw_edits.read(search, c)
+                c.raw.path: raw_edits.match_rows(search, c)
                 for c in files
                 if c.source and c.source.name == source.name
             }
             read |= own
-            marks = list(filter(None, own.values()))
-            if vault and (held := satellites.find(search, source)):
-                self.held[source.name] = held
-                marks.append(held.marks)
+            matches = list(filter(None, own.values()))
+            if vault and (stored := vault_edits.find_matches(search, source)):
+                self.vault_matches[source.name] = stored
+                matches.append(stored.matches)
             remembered = self.project.erasure_scopes[source.name].tracks_erased_keys
-            if remembered and sum(search.own(source, table) for table in marks) > 0:
-                due += [name for name in self._depending_on(source.hub) if name not in due]
+            if remembered and sum(search.add_owned_keys(source, table) for table in matches) > 0:
+                due += [name for name in self._list_dependent_sources(source.hub) if name not in due]
         found = (
-            raw_edits.find(search, copy, read.get(copy.raw.path), lambda: self._traces) for copy in files
+            raw_edits.plan_edits(search, file, read.get(file.raw.path), lambda: self._traces)
+            for file in files
         )
-        self.edits = [edits for edits in found if edits is not None]
+        self.file_edits = [edits for edits in found if edits is not None]
 
-    def _depending_on(self, hub: str) -> list[str]:
+    def _list_dependent_sources(self, hub: str) -> list[str]:
         return [
             name
-            for name, reach in self.project.erasure_scopes.items()
-            if self.project.sources[name].hub == hub or any(parent.hub == hub for parent in reach.parents)
+            for name, scope in self.project.erasure_scopes.items()
+            if self.project.sources[name].hub == hub or any(parent.hub == hub for parent in scope.parents)
         ]
 
-    def reaches_further(self, hubs: Sequence[str]) -> bool:
+    def may_affect_stored_rows(self, hubs: Sequence[str]) -> bool:
         """Keys of these hubs have newly proved to be theirs. Might stored rows depend on them?"""
-        search, reaches = self.search, self.project.erasure_scopes
-        if any(parent.hub in hubs for reach in reaches.values() for parent in reach.parents):
+        search, scopes = self.search, self.project.erasure_scopes
+        if any(parent.hub in hubs for scope in scopes.values() for parent in scope.parents):
             return True
         with search.engine.transaction():
-            for edits in self.edits:
-                if edits.marks and (source := edits.copy.source) and source.hub in hubs:
-                    key = hashed(source, source.key_columns)
-                    keys = f"SELECT {key} AS hash_key FROM {edits.marks} WHERE _owned"
+            for edits in self.file_edits:
+                if edits.matches and (source := edits.file.source) and source.hub in hubs:
+                    key = hash_sql(source, source.key_columns)
+                    keys = f"SELECT {key} AS hash_key FROM {edits.matches} WHERE _owned"
                     hub = search.engine.dialect.table("vault", layout.hub_name(source))
-                    among = search.engine.upload("keys", keys)
+                    uploaded = search.engine.upload("keys", keys)
                     if search.engine.rows(
-                        f"SELECT 1 FROM {hub} AS h JOIN {among} AS k ON k.hash_key = h.hash_key LIMIT 1"
+                        f"SELECT 1 FROM {hub} AS h JOIN {uploaded} AS k ON k.hash_key = h.hash_key LIMIT 1"
                     ):
                         return True
         return False
@@ -84,92 +85,98 @@ class ErasurePlan:
     def _traces(self) -> str | None:
         """Their keys and personal texts, but for numbers and what others have too."""
         search, found = self.search, []
-        for held in self.held.values():
+        for vault in self.vault_matches.values():
             for satellite in (
-                layout.satellites(held.source) if search.size(f"{held.marks} WHERE _gone") else []
+                layout.satellites(vault.source) if search.count_rows(f"{vault.matches} WHERE _gone") else []
             ):
-                for name, column in held.source.stored_columns.items():
-                    telling = column.kind == "text" and (column.personal or name in held.source.key)
-                    if telling and name in satellite.columns:
-                        found.append(self._only_theirs(held, satellite, name))
+                for name, column in vault.source.stored_columns.items():
+                    is_identifying = column.kind == "text" and (column.personal or name in vault.source.key)
+                    if is_identifying and name in satellite.columns:
+                        found.append(self._select_unshared_values(vault, satellite, name))
         if not found:
             return None
-        return search.table(
+        return search.temp_table(
             f"SELECT DISTINCT lower(trace) AS trace FROM ({union(found)}) "
             "WHERE length(trace) > 2 AND NOT regexp_full_match(trace, '[\\d.,]{1,7}')"
         )
 
-    def _only_theirs(self, held: Held, satellite: layout.Satellite, column: str) -> str:
+    def _select_unshared_values(self, vault: VaultMatches, satellite: layout.Satellite, column: str) -> str:
         engine = self.search.engine
         with engine.transaction():
             theirs = engine.upload(
-                "theirs", f"SELECT DISTINCT hash_key, {quote(column)} AS trace FROM {held.marks} WHERE _gone"
+                "theirs",
+                f"SELECT DISTINCT hash_key, {quote(column)} AS trace FROM {vault.matches} WHERE _gone",
             )
-            return "FROM " + self.search.fetch(f"""
+            return "FROM " + self.search.download(f"""
                 SELECT trace FROM {theirs} AS t WHERE NOT EXISTS (
                     SELECT 1 FROM {satellite.table(engine.dialect)} AS s
                     WHERE s.{quote(column)} = t.trace
                     AND NOT EXISTS (SELECT 1 FROM {theirs} AS o WHERE o.hash_key = s.hash_key)
                 )""")
 
-    def touches(self) -> list[Touch]:
-        found, size = [], self.search.size
-        for name, held in self.held.items():
-            changed = satellites.changes(self.search, held)
+    def count_touched_rows(self) -> list[Touch]:
+        found, count_rows = [], self.search.count_rows
+        for name, vault in self.vault_matches.items():
+            changed = vault_edits.select_changed_rows(self.search, vault)
             found.append(
-                Touch(f"vault: {name}", size(f"{changed} WHERE _gone"), size(f"{changed} WHERE NOT _gone"))
+                Touch(
+                    f"vault: {name}",
+                    count_rows(f"{changed} WHERE _gone"),
+                    count_rows(f"{changed} WHERE NOT _gone"),
+                )
             )
-        for edits in self.edits:
-            batch = edits.copy.batch
+        for edits in self.file_edits:
+            batch = edits.file.batch
             place = (
                 f"batch {batch.batch} of {batch.source} ({batch.status})"
                 if batch
-                else edits.copy.raw.path.name
+                else edits.file.raw.path.name
             )
-            found.append(Touch(f"raw: {place}", edits.removed + edits.header, edits.emptied))
+            found.append(Touch(f"raw: {place}", edits.removed + edits.erase_header, edits.emptied))
         return [touch for touch in found if touch.removed or touch.emptied]
 
-    def unmatched(self, kind: SubjectType, keys: str) -> list[int]:
+    def find_unmatched_keys(self, kind: SubjectType, keys: str) -> list[int]:
         """The `_number` of each of the typed keys that is sought, and that no row has."""
         search = self.search
-        marked = [(held.source, held.marks) for held in self.held.values()]
-        marked += [(e.copy.source, e.marks) for e in self.edits if e.copy.source and e.marks]
-        left = search.table(f"""
-            SELECT _number, {hashed(kind.source, kind.key)} AS hash_key FROM {keys}
-            WHERE {search.ident(hashed(kind.source, kind.key))}
+        matched = [(vault.source, vault.matches) for vault in self.vault_matches.values()]
+        matched += [(e.file.source, e.matches) for e in self.file_edits if e.file.source and e.matches]
+        unmatched = search.temp_table(f"""
+            SELECT _number, {hash_sql(kind.source, kind.key)} AS hash_key FROM {keys}
+            WHERE {search.id_sql(hash_sql(kind.source, kind.key))}
                 IN (SELECT id FROM {search.sought} WHERE among = {text(kind.name)})""")
-        for source, marks in marked:
-            for probe in search.probes(source) if search.size(left) else []:
-                if probe.among == kind.name:
-                    found = f"SELECT {hashed(source, probe.columns)} FROM {marks} WHERE {probe.flag}"
-                    search.local.execute(f"DELETE FROM {left} WHERE hash_key IN ({found})")
-        return [n for (n,) in search.local.execute(f"SELECT _number FROM {left} ORDER BY 1").fetchall()]
+        for source, matches in matched:
+            for probe in search.list_probes(source) if search.count_rows(unmatched) else []:
+                if probe.target == kind.name:
+                    found = f"SELECT {hash_sql(source, probe.columns)} FROM {matches} WHERE {probe.flag}"
+                    search.local.execute(f"DELETE FROM {unmatched} WHERE hash_key IN ({found})")
+        return [n for (n,) in search.local.execute(f"SELECT _number FROM {unmatched} ORDER BY 1").fetchall()]
 
     def rewrite_files(self) -> list[RawBatchFile]:
         """Gives every file as it is afterwards."""
-        new = {edits.copy.raw.path: raw_edits.rewrite(self.search, edits) for edits in self.edits if edits}
-        return [replace(copy, raw=new.get(copy.raw.path, copy.raw)) for copy in self.files]
+        new = {
+            edits.file.raw.path: raw_edits.rewrite(self.search, edits) for edits in self.file_edits if edits
+        }
+        return [replace(file, raw=new.get(file.raw.path, file.raw)) for file in self.files]
 
     def rewrite_warehouse(
         self, session: Session, files: Sequence[RawBatchFile], outputs: Sequence[Output]
     ) -> bool:
         """In the caller's transaction. True if it held anything."""
         ledger, changed = session.ledger, False
-        for held in self.held.values():
-            if moved := satellites.erase(self.search, held):
+        for vault in self.vault_matches.values():
+            if moved := vault_edits.erase_rows(self.search, vault):
                 changed = True
-                ledger.invalidate(held.source.name, self._forget_keys(session, held, outputs))
-                forget_faults(self.search, ledger, held.source, moved)
-        return reconcile(self.search, ledger, files) or changed
+                ledger.invalidate(vault.source.name, self._forget_keys(session, vault, outputs))
+                clear_error_keys(self.search, ledger, vault.source, moved)
+        return clean_audit_tables(self.search, ledger, files) or changed
 
-    def _forget_keys(self, session: Session, held: Held, outputs: Sequence[Output]) -> list[str]:
+    def _forget_keys(self, session: Session, vault: VaultMatches, outputs: Sequence[Output]) -> list[str]:
         """Tell the outputs which keys are gone. Return the checkpoints of the tables that need no rebuild."""
-        size, source, gone = self.search.size, held.source, f"{held.marks} WHERE _gone"
-        if not size(gone):
+        count_rows, source, gone = self.search.count_rows, vault.source, f"{vault.matches} WHERE _gone"
+        if not count_rows(gone):
             return []
         keys = session.engine.upload("gone", f"SELECT DISTINCT {names(source.key_columns)} FROM {gone}")
-        mended = [name for output in outputs for name in output.forget(session, source.name, keys)]
-        altered = (
-            f"{held.rows} WHERE hash_key IN (SELECT hash_key FROM {satellites.changes(self.search, held)})"
-        )
-        return mended if size(altered) == size(gone) else []
+        up_to_date = [name for output in outputs for name in output.forget(session, source.name, keys)]
+        changed = vault_edits.select_changed_rows(self.search, vault)
+        altered = f"{vault.rows} WHERE hash_key IN (SELECT hash_key FROM {changed})"
+        return up_to_date if count_rows(altered) == count_rows(gone) else []

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from entrepot.engines import Dialect
 from entrepot.extract.delivery import TEXT, Rows
-from entrepot.privacy import satellites
+from entrepot.privacy import vault_edits
 from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search
 from entrepot.project import Project, Source
@@ -20,45 +20,44 @@ from entrepot.vault.layout import ERASED, TRACKING_COLUMNS, tracking_table
 from entrepot.vault.timeline import Timeline
 
 
-def expire_undeclared(copy: RawBatchFile) -> None:
+def expire_undeclared(file: RawBatchFile) -> None:
     """The columns stay, so that the others keep their positions. A malformed line holds them too."""
-    raw, undeclared = copy.raw, set(copy.undeclared)
+    raw, undeclared = file.raw, set(file.undeclared)
 
-    def emptied() -> Iterator[Rows]:
+    def empty_columns() -> Iterator[Rows]:
         for chunk in raw.chunks():
-            nothing = pa.nulls(len(chunk.lines), pa.string())
+            nulls = pa.nulls(len(chunk.lines), pa.string())
             arrays = [
-                nothing if n in undeclared else a
-                for n, a in zip(raw.header, chunk.values.columns, strict=True)
+                nulls if n in undeclared else a for n, a in zip(raw.header, chunk.values.columns, strict=True)
             ]
-            marks = {mark: nothing if mark == TEXT else values for mark, values in chunk.marks.items()}
+            marks = {mark: nulls if mark == TEXT else values for mark, values in chunk.marks.items()}
             yield replace(
                 chunk, values=pa.RecordBatch.from_arrays(arrays, chunk.values.schema.names), marks=marks
             )
 
-    expired = [raw.header[name] for name in copy.undeclared]
-    write_raw(raw.path, emptied(), lambda: {**raw.about, "expired": expired}, raw.key)
+    expired = [raw.header[name] for name in file.undeclared]
+    write_raw(raw.path, empty_columns(), lambda: {**raw.about, "expired": expired}, raw.key)
 
 
-class ClosedVersions:
+class ExpiredVersions:
     """The rows of a source's satellites that tell only of versions which had ended by `limit`."""
 
     def __init__(self, search: Search, source: Source, limit: datetime) -> None:
         self.search, self.source = search, source
-        dialect, every = search.engine.dialect, layout.satellites(source)
+        dialect, satellites = search.engine.dialect, layout.satellites(source)
         old = union(
             f"""SELECT hash_key FROM {satellite.table(dialect)} WHERE inscribed_at <= {dialect.literal(limit)}
             GROUP BY {names(satellite.identity)} HAVING count(*) > 1"""
-            for satellite in every
+            for satellite in satellites
         )
-        self.rows = satellites.rows_of(
-            search, source, search.fetch(f"SELECT DISTINCT hash_key FROM ({old}) AS old")
+        self.rows = vault_edits.download_rows(
+            search, source, search.download(f"SELECT DISTINCT hash_key FROM ({old}) AS old")
         )
-        identity = every[0].identity
-        said = f"row(_state, {names([*source.value_columns, ERASED])})"
+        identity = satellites[0].identity
+        content = f"row(_state, {names([*source.value_columns, ERASED])})"
         # The version that held at the limit stays whole. If it is
         # a deletion, it keeps late rows from reviving the key.
-        self.dropped = search.table(f"""
+        self.dropped = search.temp_table(f"""
             WITH standing AS (
                 FROM {self.rows}
                 WHERE _state NOT LIKE 'overruled%' AND inscribed_at <= {dialect.literal(limit)}
@@ -68,7 +67,7 @@ class ClosedVersions:
             ),
             starts AS (
                 FROM standing WHERE _state <> 'void'
-                QUALIFY {said} IS DISTINCT FROM lag({said})
+                QUALIFY {content} IS DISTINCT FROM lag({content})
                     OVER (PARTITION BY {names(identity)} ORDER BY inscribed_at, _sequence)
             ),
             floors AS (
@@ -78,56 +77,60 @@ class ClosedVersions:
             WHERE row(r.inscribed_at, r._sequence) < f._floor""")
 
     def __len__(self) -> int:
-        return self.search.size(self.dropped)
+        return self.search.count_rows(self.dropped)
 
     def drop(self) -> None:
         """In the caller's transaction. That a statement was made stays noted, without its values."""
         search = self.search
-        keys = search.table(f"SELECT DISTINCT hash_key FROM {self.dropped}")
+        keys = search.temp_table(f"SELECT DISTINCT hash_key FROM {self.dropped}")
         kept = f"(FROM {self.rows} SEMI JOIN {keys} USING (hash_key) ANTI JOIN {self.dropped} USING (_row))"
-        tracked = search.table(f"""
-            FROM {satellites.tracking(search, self.source, keys)} UNION
+        tracked = search.temp_table(f"""
+            FROM {vault_edits.download_tracking(search, self.source, keys)} UNION
             SELECT {names(TRACKING_COLUMNS)}
             FROM (SELECT *, true AS _stated FROM {self.dropped} WHERE _state <> 'void')""")
-        satellites.replace(search, self.source, keys, kept, tracked)
+        vault_edits.replace_rows(search, self.source, keys, kept, tracked)
 
 
-def inactive(dialect: Dialect, project: Project, kind: SubjectType, limit: datetime) -> str:
+def select_inactive_people(dialect: Dialect, project: Project, kind: SubjectType, limit: datetime) -> str:
     """Selects the people of whom nothing has been stated since `limit`, even through other rows."""
     selects = []
-    for name, reach in project.erasure_scopes.items():
+    for name, scope in project.erasure_scopes.items():
         source = project.sources[name]
-        for tie in (
-            tie for tie in [reach.person, *reach.person_keys] if tie and tie.subject_type == kind.name
+        for link in (
+            link for link in [scope.person, *scope.person_keys] if link and link.subject_type == kind.name
         ):
-            key = ", ".join(f"a.{quote(c)} AS {quote(k)}" for c, k in zip(tie.columns, kind.key, strict=True))
-            real = [f"a.{quote(c)} IS NOT NULL" for c in tie.columns]
-            real.append(
-                f"position({dialect.literal(f',{tie.erased_columns[-1]},')} IN coalesce(a.{ERASED}, '')) = 0"
+            key = ", ".join(
+                f"a.{quote(c)} AS {quote(k)}" for c, k in zip(link.columns, kind.key, strict=True)
             )
-            activity = _activity(dialect, project, source, tie.columns, ())
-            selects.append(f"SELECT {key}, _at FROM ({activity}) AS a WHERE {' AND '.join(real)}")
+            not_erased = [f"a.{quote(c)} IS NOT NULL" for c in link.columns]
+            not_erased.append(
+                f"position({dialect.literal(f',{link.erased_columns[-1]},')} IN coalesce(a.{ERASED}, '')) = 0"
+            )
+            activity = _select_activity(dialect, project, source, link.columns, ())
+            selects.append(f"SELECT {key}, _at FROM ({activity}) AS a WHERE {' AND '.join(not_erased)}")
     return f"""
         SELECT {names(kind.key)} FROM ({union(selects)}) AS activity
         GROUP BY {names(kind.key)} HAVING max(_at) <= {dialect.literal(limit)}"""
 
 
-def _activity(
-    dialect: Dialect, project: Project, source: Source, columns: tuple[str, ...], passed: tuple[str, ...]
+def _select_activity(
+    dialect: Dialect, project: Project, source: Source, columns: tuple[str, ...], visited: tuple[str, ...]
 ) -> str:
     """The columns and `_erased`, with each time `_at` which their row or a child of it was stated."""
     shown = names([*columns, ERASED], "v")
     versions = Timeline(dialect, project).versions(source.name, [*columns, ERASED])
-    noted = [
+    tables = [
         *(s.table(dialect) for s in layout.satellites(source)),
         tracking_table(dialect, source),
     ]
-    times = [f"SELECT hash_key, inscribed_at FROM {table}" for table in noted]
-    for name, reach in project.erasure_scopes.items() if source.name not in passed else ():
+    times = [f"SELECT hash_key, inscribed_at FROM {table}" for table in tables]
+    for name, scope in project.erasure_scopes.items() if source.name not in visited else ():
         for parent in (
-            parent for parent in reach.parents if parent.hub == source.hub and parent.is_about_person
+            parent for parent in scope.parents if parent.hub == source.hub and parent.is_about_person
         ):
-            child = _activity(dialect, project, project.sources[name], parent.columns, (*passed, source.name))
+            child = _select_activity(
+                dialect, project, project.sources[name], parent.columns, (*visited, source.name)
+            )
             key = project.shapes[source.hub].key
             on = " AND ".join(
                 f"h.{quote(k)} = c.{quote(c)}" for k, c in zip(key, parent.columns, strict=True)
@@ -135,7 +138,7 @@ def _activity(
             hub = dialect.table("vault", layout.hub_name(source))
             times.append(f"SELECT h.hash_key, c._at FROM ({child}) AS c JOIN {hub} AS h ON {on}")
     # A snapshot states again every key that it lists, though no row says so.
-    listed = f"""
+    last_snapshot = f"""
         SELECT max(covers) AS _listed FROM {dialect.table("audit", "loads")}
         WHERE stands AND source = {dialect.literal(source.name)}"""
     satellite = next(s for s in layout.satellites(source) if set(columns) <= s.columns.keys())
@@ -148,5 +151,5 @@ def _activity(
         FROM ({versions}) AS v
         JOIN (SELECT hash_key, max(inscribed_at) AS _last FROM ({union(times)}) AS t GROUP BY hash_key) AS t
             ON t.hash_key = v.hash_key
-        CROSS JOIN ({listed}) AS l
+        CROSS JOIN ({last_snapshot}) AS l
         {withdrawn if ERASED in satellite.values else ""}"""

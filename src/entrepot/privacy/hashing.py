@@ -4,26 +4,28 @@ from entrepot.project import Column
 from entrepot.staging.keys import hash_key
 from entrepot.staging.parsers import normalised_sql
 
-_BLOCK = 64
-_FAR = 10**15  # no real key is this far below zero, and JSON still holds every digit
+_SHA256_BLOCK_SIZE = 64
+_STAND_IN_OFFSET = 10**15  # no real key is this far below zero, and JSON still holds every digit
 
 
-def keyed(key: bytes, message: str) -> str:
+def hmac_sql(key: bytes, message: str) -> str:
     """HMAC-SHA256 of a text, in hexadecimal; null if the text is."""
-    inner, outer = (bytes(byte ^ pad for byte in key.ljust(_BLOCK, b"\0")).hex() for pad in (0x36, 0x5C))
+    inner, outer = (
+        bytes(byte ^ pad for byte in key.ljust(_SHA256_BLOCK_SIZE, b"\0")).hex() for pad in (0x36, 0x5C)
+    )
     return f"sha256(unhex('{outer}') || unhex(sha256(unhex('{inner}') || encode({message}))))"
 
 
-def token(key: bytes, hashed: str) -> str:
+def token_sql(key: bytes, hash_value: str) -> str:
     """What the journal knows a hash key by."""
-    return f"left({keyed(key, f'CAST({hashed} AS VARCHAR)')}, 32)"
+    return f"left({hmac_sql(key, f'CAST({hash_value} AS VARCHAR)')}, 32)"
 
 
-def stand_in(key: bytes, column: Column, value: str) -> str:
+def stand_in_sql(key: bytes, column: Column, value: str) -> str:
     """What replaces a personal part of a key: alike wherever that value stands. A stand-in stays."""
-    digits = token(key, hash_key([value], [column.type]))
+    digits = token_sql(key, hash_key([value], [column.type]))
     if column.kind == "integer":
-        number = f"-{_FAR} - CAST('0x' || left({digits}, 13) AS BIGINT)"
-        return f"CASE WHEN {value} <= -{_FAR} THEN {value} ELSE {number} END"
-    code = normalised_sql(column, f"('erased-' || left({digits}, 20))")
-    return f"CASE WHEN regexp_full_match({value}, '(?i)0*erased-[0-9a-f]{{20}}') THEN {value} ELSE {code} END"
+        number = f"-{_STAND_IN_OFFSET} - CAST('0x' || left({digits}, 13) AS BIGINT)"
+        return f"CASE WHEN {value} <= -{_STAND_IN_OFFSET} THEN {value} ELSE {number} END"
+    new = normalised_sql(column, f"('erased-' || left({digits}, 20))")
+    return f"CASE WHEN regexp_full_match({value}, '(?i)0*erased-[0-9a-f]{{20}}') THEN {value} ELSE {new} END"

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from entrepot.privacy import satellites
+from entrepot.privacy import vault_edits
 from entrepot.privacy.journal import Journal
 from entrepot.privacy.log import log_request
-from entrepot.privacy.search import Probe, Search, hashed, open_search
+from entrepot.privacy.search import Probe, Search, hash_sql, open_search
 from entrepot.project import Source
 from entrepot.project.people import SubjectType
 from entrepot.session import Session
@@ -25,15 +25,15 @@ def end_expired_holds(session: Session, journal: Journal) -> bool:
         if not waiting:
             continue
         with open_search(session, journal, by_token=True) as search:
-            search.add_listed(lambda status: status.hold)
+            search.add_from_journal(lambda status: status.hold)
             holds = find_holds(search, kind, now)
-            held, free = exclude_held_people(search, kind, holds), search.people(kind)
-            noted = min(datetime.fromisoformat(entry["until"]) for entry in waiting)
-            if held and (end := find_first_end(search, holds)) != noted:
+            held, erasable = exclude_held_people(search, kind, holds), search.list_people(kind)
+            journal_end = min(datetime.fromisoformat(entry["until"]) for entry in waiting)
+            if held and (end := find_first_end(search, holds)) != journal_end:
                 journal.add("hold", kind, held, until=end)
-            if free:
-                journal.add("erase", kind, free, before=session.ledger.last_delivery_time(now))
-                outcome = f"the legal hold has ended: {count(len(free), 'person', 'people')} erased"
+            if erasable:
+                journal.add("erase", kind, erasable, before=session.ledger.last_delivery_time(now))
+                outcome = f"the legal hold has ended: {count(len(erasable), 'person', 'people')} erased"
                 log_request(session.workspace, "erase", kind.name, outcome)
                 session.workspace.progress.note(f"{kind.name}: {outcome}.")
     return len(journal.content) > size
@@ -41,12 +41,12 @@ def end_expired_holds(session: Session, journal: Journal) -> bool:
 
 def exclude_held_people(search: Search, kind: SubjectType, holds: str) -> dict[str, list[str]]:
     """Stop looking for the people in a table of holds. Return them, as the journal lists people."""
-    everybody = search.people(kind)
+    everybody = search.list_people(kind)
     search.local.execute(
         f"DELETE FROM {search.sought} WHERE among = {text(kind.name)} AND id IN (SELECT id FROM {holds})"
     )
-    free = search.people(kind)
-    return {token: parts for token, parts in everybody.items() if token not in free}
+    erasable = search.list_people(kind)
+    return {token: parts for token, parts in everybody.items() if token not in erasable}
 
 
 def find_first_end(search: Search, holds: str) -> datetime:
@@ -58,38 +58,40 @@ def find_first_end(search: Search, holds: str) -> datetime:
 
 def find_holds(search: Search, kind: SubjectType, now: datetime) -> str:
     """A local table of the sought people whom a legal hold keeps: `id`, `reason`, and `until` when."""
-    selects = ["SELECT '' AS id, '' AS reason, now() AS until WHERE false", *_holds(search, kind)]
-    return search.table(f"""
+    selects = ["SELECT '' AS id, '' AS reason, now() AS until WHERE false", *_select_holds(search, kind)]
+    return search.temp_table(f"""
         SELECT id, reason, max(until) AS until FROM ({" UNION ALL ".join(selects)})
         WHERE until > TIMESTAMPTZ {text(now.isoformat())} GROUP BY ALL""")
 
 
-def _holds(search: Search, kind: SubjectType) -> Iterator[str]:
+def _select_holds(search: Search, kind: SubjectType) -> Iterator[str]:
     for source in search.project.sources.values():
         if hold := source.legal_hold:
-            for probe in search.probes(source):
-                if probe.among == kind.name and (rows := _versions(search, source, probe, hold.start)):
+            for probe in search.list_probes(source):
+                if probe.target == kind.name and (
+                    rows := _download_versions(search, source, probe, hold.start)
+                ):
                     start = f"CAST(r.{quote(hold.start or 'inscribed_from')} AS TIMESTAMPTZ)"
                     yield f"""
                         SELECT s.id, {text(hold.reason)},
-                            coalesce({start}, r.inscribed_from) + {_interval(hold.period)}
+                            coalesce({start}, r.inscribed_from) + {_interval_sql(hold.period)}
                         FROM {rows} AS r JOIN {search.sought} AS s
                         ON s.among = {text(kind.name)}
-                        AND s.id = {search.ident(hashed(source, probe.columns, "r"))}"""
+                        AND s.id = {search.id_sql(hash_sql(source, probe.columns, "r"))}"""
 
 
-def _interval(period: timedelta) -> str:
+def _interval_sql(period: timedelta) -> str:
     """The law counts by the calendar. Ten mean years could end a day early."""
     months, rest = divmod(period, _MONTH)
     return f"to_seconds({period.total_seconds()})" if rest else f"to_months({months})"
 
 
-def _versions(search: Search, source: Source, probe: Probe, start: str | None) -> str | None:
+def _download_versions(search: Search, source: Source, probe: Probe, start: str | None) -> str | None:
     engine, columns = search.engine, list(dict.fromkeys([*probe.columns, *filter(None, [start])]))
-    if not (keys := satellites.matching(search, source, probe)):
+    if not (keys := vault_edits.find_hash_keys(search, source, probe)):
         return None
     with engine.transaction():
         timeline = Timeline(engine.dialect, search.project, engine.upload("keys", f"FROM {keys}"))
-        return search.fetch(
+        return search.download(
             f"SELECT {names(columns)}, inscribed_from FROM ({timeline.versions(source.name, columns)}) AS v"
         )

@@ -24,7 +24,7 @@ from entrepot.workspace import Workspace
 
 Action = Literal["erase", "expire", "readmit", "hold", "restrict", "lift"]
 Entry = dict[str, Any]
-_FIELDS = {"action", "at", "of", "spelling", "people"}
+_REQUIRED_FIELDS = {"action", "at", "of", "spelling", "people"}
 
 
 @dataclass
@@ -32,11 +32,11 @@ class SubjectStatus:
     """What holds for one person now."""
 
     erased: bool = False  # every statement is suppressed
-    before: datetime | None = None  # those up to this time are, even so
-    horizon: datetime | None = None  # of all that had been delivered when they were erased
+    erased_until: datetime | None = None  # those up to this time are, even so
+    last_delivery_at: datetime | None = None  # of all that had been delivered when they were erased
     restricted: bool = False
     hold: Entry | None = None  # their erasure waits for a legal hold to end
-    asked_at: datetime | None = None  # of the last erasure, hold or restriction
+    requested_at: datetime | None = None  # of the last erasure, hold or restriction
     parts: tuple[str, ...] = ()  # the tokens of the parts of a composite key
 
 
@@ -49,33 +49,35 @@ class Journal:
         self._spare_file = workspace.home("spare-secret")
 
     @property
-    def _is_at_home(self) -> bool:
+    def _is_in_project_folder(self) -> bool:
         """One that is kept elsewhere is meant to be apart, and may be missing because its disk is."""
         return self.folder.parent == self.workspace.folder and not self.folder.is_symlink()
 
-    def _spare(self) -> bytes:
-        return self._spare_file.read_bytes() if self._is_at_home and self._spare_file.exists() else b""
+    def _read_spare_secret(self) -> bytes:
+        return (
+            self._spare_file.read_bytes() if self._is_in_project_folder and self._spare_file.exists() else b""
+        )
 
     @cached_property
     def content(self) -> bytes:
         """Empty where there is no journal."""
         if self.file.exists():
             return self.file.read_bytes()
-        return _first_line(spare) if (spare := self._spare()) else b""
+        return _build_header(spare) if (spare := self._read_spare_secret()) else b""
 
     @cached_property
     def secret(self) -> bytes:
-        self._settle()
+        self._commit_secret()
         file = self.folder / "secret"
-        secret = file.read_bytes().strip() if file.exists() else self._spare()
-        if not self.content.startswith(_first_line(secret)):
+        secret = file.read_bytes().strip() if file.exists() else self._read_spare_secret()
+        if not self.content.startswith(_build_header(secret)):
             raise WarehouseError(
                 f"{file} is missing, or is not the secret of the journal beside it. Without both, erased "
                 "people would come back unnoticed. Put back the whole folder from your copy of it."
             )
         return secret
 
-    def key(self, purpose: str) -> bytes:
+    def derive_key(self, purpose: str) -> bytes:
         return hmac.digest(self.secret, purpose.encode(), "sha256")
 
     def start(self) -> None:
@@ -89,21 +91,21 @@ class Journal:
         if not (self.file.exists() and (self.folder / "secret").exists()):
             if self.content:
                 self.workspace.progress.note(f"{self.folder} was lost. It listed nobody, and is made again.")
-            self.make()
+            self.make_folder()
             write_atomically(self.folder / "secret.new", secret + b"\n")
-            self._write(self.content or _first_line(secret))
-        self._keep_spare(secret if self.is_blank and self._is_at_home else b"")
+            self._write(self.content or _build_header(secret))
+        self._write_spare_secret(secret if self.is_blank and self._is_in_project_folder else b"")
 
-    def _keep_spare(self, secret: bytes) -> None:
+    def _write_spare_secret(self, secret: bytes) -> None:
         if secret != (self._spare_file.read_bytes() if self._spare_file.exists() else b""):
             write_atomically(self._spare_file, secret)
 
-    def make(self) -> None:
+    def make_folder(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (self.folder / ".gitignore").exists():
             write_atomically(self.folder / ".gitignore", b"*\n")
 
-    def _settle(self) -> None:
+    def _commit_secret(self) -> None:
         """The secret takes its name after the journal has, so that one with no journal means a loss."""
         if self.content and (self.folder / "secret.new").exists():
             (self.folder / "secret.new").replace(self.folder / "secret")
@@ -112,13 +114,13 @@ class Journal:
         """Durable once it returns. `people` has each one's token, with those of the parts of their key."""
         entry = {"action": action, "at": self.workspace.now().isoformat(), "of": kind.names, **facts}
         entry |= {"spelling": kind.key_normalisation, "people": people}
-        self._keep_spare(b"")
+        self._write_spare_secret(b"")
         self._write(self.content + json.dumps(entry, default=datetime.isoformat).encode() + b"\n")
 
     def _write(self, content: bytes) -> None:
         write_atomically(self.file, content)
         self.content = content
-        self._settle()
+        self._commit_secret()
         self.__dict__.pop("statuses", None)
 
     @property
@@ -138,7 +140,7 @@ class Journal:
         """Refuse a journal that lacks what a warehouse has seen in it."""
         if self.seal(seal["size"]) != seal:
             state = "is older than this warehouse, or another project's" if self.content else "is missing"
-            free = (
+            reassurance = (
                 " This warehouse has seen no erasure: unless it is an older copy, or has pseudonyms, "
                 "that costs nothing."
             )
@@ -148,14 +150,14 @@ class Journal:
                 "or set `journal` under [privacy] to where it is. If the warehouse is another project's, "
                 'give this one its own, or on a server set a prefix, such as prefix = "dw_". '
                 "If the journal is lost for good: "
-                f"`entrepot journal --lost`.{'' if seal['entries'] else free}"
+                f"`entrepot journal --lost`.{'' if seal['entries'] else reassurance}"
             )
 
     def is_sound(self, seal: JournalSeal | None) -> bool:
         """It is there with its secret, and has all that a warehouse with this seal has seen."""
         try:
             self.require_entries(seal or self.seal())
-            return bool(self.secret and self.entries() is not None)
+            return bool(self.secret and self.parse_entries() is not None)
         except WarehouseError:
             return False
 
@@ -163,20 +165,20 @@ class Journal:
         """Keep what can be kept: the secret, on which pseudonyms depend, and a journal that it fits."""
         if self.is_sound(None):
             return
-        file, aside = self.folder / "secret", f"journal-{self.workspace.now():%Y%m%dT%H%M%S}.lost"
-        self._keep_spare(b"")
+        file, lost_name = self.folder / "secret", f"journal-{self.workspace.now():%Y%m%dT%H%M%S}.lost"
+        self._write_spare_secret(b"")
         if self.file.exists():
-            self.file.replace(self.folder / aside)
+            self.file.replace(self.folder / lost_name)
         self.content = b""
         if file.exists():
-            self._write(_first_line(file.read_bytes().strip()))
+            self._write(_build_header(file.read_bytes().strip()))
         else:
             self.start()
 
-    def entries(self) -> list[Entry]:
+    def parse_entries(self) -> list[Entry]:
         with suppress(ValueError):
             entries = [json.loads(line) for line in self.content.splitlines()[1:]]
-            if all(isinstance(entry, dict) and entry.keys() >= _FIELDS for entry in entries):
+            if all(isinstance(entry, dict) and entry.keys() >= _REQUIRED_FIELDS for entry in entries):
                 return entries
         raise WarehouseError(f"{self.file} is damaged. Put it back from your copy of it.")
 
@@ -184,23 +186,23 @@ class Journal:
     def statuses(self) -> dict[tuple[str, str], SubjectStatus]:
         """By kind of person and token."""
         found: dict[tuple[str, str], SubjectStatus] = {}
-        for entry in self.entries():
-            if kind := self._kind(entry):
+        for entry in self.parse_entries():
+            if kind := self._resolve_subject_type(entry):
                 for token, parts in entry["people"].items():
-                    _apply(found.setdefault((kind.name, token), SubjectStatus()), entry, tuple(parts))
+                    _apply_entry(found.setdefault((kind.name, token), SubjectStatus()), entry, tuple(parts))
         return found
 
     def summary(self) -> dict[str, object]:
         people = self.statuses.values()
         return {
             "folder": str(self.folder),
-            "erased": sum(standing.erased for standing in people),
-            "may_return": sum(bool(standing.before) and not standing.erased for standing in people),
-            "restricted": sum(standing.restricted for standing in people),
-            "under_legal_hold": sum(bool(standing.hold) for standing in people),
+            "erased": sum(status.erased for status in people),
+            "may_return": sum(bool(status.erased_until) and not status.erased for status in people),
+            "restricted": sum(status.restricted for status in people),
+            "under_legal_hold": sum(bool(status.hold) for status in people),
         }
 
-    def _kind(self, entry: Entry) -> SubjectType | None:
+    def _resolve_subject_type(self, entry: Entry) -> SubjectType | None:
         project, old = self.workspace.project, entry["of"][0]
         renamed = [project.privacy.renamed[name] for name in entry["of"] if name in project.privacy.renamed]
         kind = next(
@@ -221,24 +223,26 @@ class Journal:
         return kind
 
 
-def _apply(standing: SubjectStatus, entry: Entry, parts: tuple[str, ...]) -> None:
-    standing.parts = parts or standing.parts
+def _apply_entry(status: SubjectStatus, entry: Entry, parts: tuple[str, ...]) -> None:
+    status.parts = parts or status.parts
     time = datetime.fromisoformat(entry["before"]) if "before" in entry else None
     if entry["action"] in ("erase", "hold", "restrict"):
-        standing.asked_at = datetime.fromisoformat(entry["at"])
+        status.requested_at = datetime.fromisoformat(entry["at"])
     match entry["action"]:
         case "erase":
-            standing.erased, standing.horizon, standing.hold, standing.restricted = True, time, None, False
+            status.erased, status.last_delivery_at, status.hold, status.restricted = True, time, None, False
         case "expire":
-            standing.before = max(filter(None, (time, standing.before)))
+            status.erased_until = max(filter(None, (time, status.erased_until)))
         case "readmit":
-            standing.before = max(filter(None, (standing.horizon, standing.before)), default=None)
-            standing.erased, standing.hold = False, None
+            status.erased_until = max(
+                filter(None, (status.last_delivery_at, status.erased_until)), default=None
+            )
+            status.erased, status.hold = False, None
         case "hold":
-            standing.hold = entry
+            status.hold = entry
         case action:
-            standing.restricted = action == "restrict"
+            status.restricted = action == "restrict"
 
 
-def _first_line(secret: bytes) -> bytes:
+def _build_header(secret: bytes) -> bytes:
     return b'{"format": 1, "secret_check": "%s"}\n' % hmac.digest(secret, b"check", "sha256").hex().encode()

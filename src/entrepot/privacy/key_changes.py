@@ -6,9 +6,9 @@ from dataclasses import replace
 from entrepot.extract.delivery import DELETED, MOVED, SEQUENCE
 from entrepot.privacy.journal import Action, Journal, SubjectStatus
 from entrepot.privacy.log import log_request
-from entrepot.privacy.raw_edits import typed
+from entrepot.privacy.raw_edits import select_typed_rows
 from entrepot.privacy.raw_files import RawBatchFile, list_raw_files
-from entrepot.privacy.search import Search, hashed, open_search
+from entrepot.privacy.search import Search, hash_sql, open_search
 from entrepot.project import Source
 from entrepot.project.people import SubjectType
 from entrepot.session import Session
@@ -16,7 +16,7 @@ from entrepot.sql import names, quote, text, union
 from entrepot.staging.raw import LINE
 from entrepot.words import count
 
-_FURTHEST = 32  # changes of key that are followed from one
+_MAX_HOPS = 32  # changes of key that are followed from one
 
 
 def add_other_keys(session: Session, search: Search, kind: SubjectType) -> None:
@@ -26,17 +26,19 @@ def add_other_keys(session: Session, search: Search, kind: SubjectType) -> None:
     if logs and session.ledger.batches("loaded_at IS NOT NULL", source=tuple(logs), kind="changes", raw=None):
         note("Some raw batches of the log have expired. If a key changed in those, give the old and the new.")
     if not (
-        others := other_keys(search, kind, [file for log in logs for file in list_raw_files(session, log)])
+        others := _find_other_keys(
+            search, kind, [file for log in logs for file in list_raw_files(session, log)]
+        )
     ):
         return
-    given = len(search.people(kind))
-    if search.size(f"{others} WHERE _shared"):
+    given = len(search.list_people(kind))
+    if search.count_rows(f"{others} WHERE _shared"):
         note(
             "The log shows a change of key that is not followed, as one of the keys was someone else's too. "
             "Look at their history, and give each key that is only theirs."
         )
     search.add_keys(kind, f"{others} WHERE NOT _shared")
-    if more := len(search.people(kind)) - given:
+    if more := len(search.list_people(kind)) - given:
         note(f"By the log, they have had {count(more, 'other key')}. Each is counted as a person below.")
 
 
@@ -45,10 +47,10 @@ def extend_journal_to_new_keys(
 ) -> None:
     """Give the keys that these files show an erased or restricted person to have the same status."""
     with open_search(session, journal, by_token=True) as search:
-        search.add_listed(lambda status: status.erased or status.restricted or status.hold)
-        if not (others := other_keys(search, kind, files)):
+        search.add_from_journal(lambda status: status.erased or status.restricted or status.hold)
+        if not (others := _find_other_keys(search, kind, files)):
             return
-        if search.size(f"{others} WHERE _shared"):
+        if search.count_rows(f"{others} WHERE _shared"):
             session.workspace.progress.note(
                 f"{kind.name}: the key of someone who is erased or restricted has changed. It is not "
                 "followed, as it was someone else's too. Repeat their request with the new key."
@@ -56,34 +58,40 @@ def extend_journal_to_new_keys(
         found = f"SELECT DISTINCT _sought, _since FROM {others} WHERE NOT _shared ORDER BY 1"
         for token, since in search.local.execute(found).fetchall():
             status = journal.statuses[kind.name, token]
-            if since and status.asked_at and since > status.asked_at:
+            if since and status.requested_at and since > status.requested_at:
                 continue  # someone else, who has since been given that key
             with open_search(session, journal, by_token=True) as theirs:
                 theirs.add_keys(kind, f"{others} WHERE _sought = {text(token)} AND NOT _shared")
-                _copy_status(session, journal, kind, status, theirs.people(kind))
+                _copy_status(session, journal, kind, status, theirs.list_people(kind))
 
 
 def _copy_status(
-    session: Session, journal: Journal, kind: SubjectType, like: SubjectStatus, people: dict[str, list[str]]
+    session: Session,
+    journal: Journal,
+    kind: SubjectType,
+    original: SubjectStatus,
+    people: dict[str, list[str]],
 ) -> None:
     due: list[tuple[Action, str, dict[str, object]]] = [
         ("erase", "erased", {"before": session.ledger.last_delivery_time(session.workspace.now())}),
-        ("hold", "hold", {"until": like.hold and like.hold["until"]}),
+        ("hold", "hold", {"until": original.hold and original.hold["until"]}),
         ("restrict", "restricted", {}),
     ]
     for action, flag, facts in due:
-        had = {token: journal.statuses.get((kind.name, token), SubjectStatus()) for token in people}
-        new = {token: people[token] for token, s in had.items() if not (s.erased or getattr(s, flag))}
-        if not (new and getattr(like, flag)):
+        statuses = {token: journal.statuses.get((kind.name, token), SubjectStatus()) for token in people}
+        new = {token: people[token] for token, s in statuses.items() if not (s.erased or getattr(s, flag))}
+        if not (new and getattr(original, flag)):
             continue
         if session.dry_run:  # known to this dry run alone
-            journal.statuses.update({(kind.name, t): replace(like, parts=tuple(p)) for t, p in new.items()})
+            journal.statuses.update(
+                {(kind.name, t): replace(original, parts=tuple(p)) for t, p in new.items()}
+            )
         else:
             journal.add(action, kind, new, **facts)
             log_request(session.workspace, action, kind.name, "followed a change of key")
 
 
-def other_keys(search: Search, kind: SubjectType, copies: Sequence[RawBatchFile]) -> str | None:
+def _find_other_keys(search: Search, kind: SubjectType, files: Sequence[RawBatchFile]) -> str | None:
     """A local table of the keys that changes of key tie to those sought, if there may be any.
 
     Each has `_sought`, the id that led to it; `_since`, when that one became the person's, unless it was
@@ -91,39 +99,39 @@ def other_keys(search: Search, kind: SubjectType, copies: Sequence[RawBatchFile]
     """
     found = []
     for source in search.project.shapes[kind.source.hub].sources:
-        own = [copy for copy in copies if copy.source and copy.source.name == source.name and copy.raw.header]
-        if kind.name == source.hub and _has_moves(search, own):
-            found.append(_followed(search, kind, source, _events(search, source, own)))
-    return search.table(union(found)) if found else None
+        own = [file for file in files if file.source and file.source.name == source.name and file.raw.header]
+        if kind.name == source.hub and _has_key_changes(search, own):
+            found.append(_select_linked_keys(search, kind, source, _list_events(search, source, own)))
+    return search.temp_table(union(found)) if found else None
 
 
-def _has_moves(search: Search, copies: Sequence[RawBatchFile]) -> bool:
+def _has_key_changes(search: Search, files: Sequence[RawBatchFile]) -> bool:
     """Asked of the marks alone, as most logs have none."""
 
-    def places(mark: str) -> str:
-        marked = (copy.raw.scan(search.local) for copy in copies if mark in copy.raw.marks)
+    def select_positions(mark: str) -> str:
+        marked = (file.raw.scan(search.local) for file in files if mark in file.raw.marks)
         return union(
             f"SELECT CAST({SEQUENCE} AS BIGINT) AS place FROM {s} WHERE {mark} NOT NULL" for s in marked
         )
 
-    moves, deletions = places(MOVED), places(DELETED)
-    return bool(moves and deletions and search.size(f"({moves}) WHERE place - 1 IN ({deletions})"))
+    moves, deletions = select_positions(MOVED), select_positions(DELETED)
+    return bool(moves and deletions and search.count_rows(f"({moves}) WHERE place - 1 IN ({deletions})"))
 
 
-def _events(search: Search, source: Source, copies: Sequence[RawBatchFile]) -> str:
+def _list_events(search: Search, source: Source, files: Sequence[RawBatchFile]) -> str:
     """The keys of every row, with `_was`, the hash key that the row had before."""
     selects = []
-    for copy in copies:
+    for file in files:
         marks = ", ".join(
-            f"r.{m}" if m in copy.raw.marks else f"NULL AS {m}" for m in (SEQUENCE, DELETED, MOVED)
+            f"r.{m}" if m in file.raw.marks else f"NULL AS {m}" for m in (SEQUENCE, DELETED, MOVED)
         )
         selects.append(f"""
             SELECT {names(source.key_columns, "t")}, t._time, {marks}
-            FROM {typed(search, copy, copy.source or source)} AS t
-            JOIN {copy.raw.scan(search.local)} AS r ON r.{LINE} = t.{LINE}""")
-    return search.table(f"""
+            FROM {select_typed_rows(search, file, file.source or source)} AS t
+            JOIN {file.raw.scan(search.local)} AS r ON r.{LINE} = t.{LINE}""")
+    return search.temp_table(f"""
         WITH events AS (
-            SELECT DISTINCT {names(source.key)}, {hashed(source, source.key)} AS hash_key, _time,
+            SELECT DISTINCT {names(source.key)}, {hash_sql(source, source.key)} AS hash_key, _time,
                 coalesce(CAST({SEQUENCE} AS BIGINT), 0) AS _place,
                 {DELETED} NOT NULL AS _gone, {MOVED} NOT NULL AS _moved
             FROM ({union(selects)}) WHERE {" AND ".join(f"{quote(c)} NOT NULL" for c in source.key)}
@@ -136,17 +144,17 @@ def _events(search: Search, source: Source, copies: Sequence[RawBatchFile]) -> s
         FROM events AS e LEFT JOIN deletions AS d ON d._time = e._time AND d._place = e._place - 1""")
 
 
-def _followed(search: Search, kind: SubjectType, source: Source, events: str) -> str:
+def _select_linked_keys(search: Search, kind: SubjectType, source: Source, events: str) -> str:
     in_order = "_place" if source.is_debezium else "_time, _place"
     key = ", ".join(f"{quote(own)} AS {quote(name)}" for own, name in zip(source.key, kind.key, strict=True))
-    return "FROM " + search.table(f"""
+    return "FROM " + search.temp_table(f"""
         WITH RECURSIVE moves AS (FROM {events} WHERE _was <> hash_key),
         ties AS (SELECT _was AS one, hash_key AS other FROM moves UNION SELECT hash_key, _was FROM moves),
         reached AS (
-            SELECT one AS _start, one AS hash_key, 0 AS steps FROM ties WHERE {search.ident("one")}
+            SELECT one AS _start, one AS hash_key, 0 AS steps FROM ties WHERE {search.id_sql("one")}
                 IN (SELECT id FROM {search.sought} WHERE among = {text(kind.name)})
             UNION
-            SELECT _start, other, steps + 1 FROM reached JOIN ties ON one = hash_key WHERE steps < {_FURTHEST}
+            SELECT _start, other, steps + 1 FROM reached JOIN ties ON one = hash_key WHERE steps < {_MAX_HOPS}
         ),
         lives AS (FROM (SELECT DISTINCT _start, hash_key FROM reached) JOIN {events} USING (hash_key)),
         turns AS (
@@ -159,5 +167,5 @@ def _followed(search: Search, kind: SubjectType, source: Source, events: str) ->
                     THEN min(_time) FILTER (hash_key = _start) END AS _since
             FROM turns GROUP BY _start
         )
-        SELECT DISTINCT {key}, {search.ident("_start")} AS _sought, _since, _shared
+        SELECT DISTINCT {key}, {search.id_sql("_start")} AS _sought, _since, _shared
         FROM lives JOIN people USING (_start) WHERE hash_key <> _start""")

@@ -15,18 +15,18 @@ from entrepot.staging.fields import Field, with_source_formats
 from entrepot.staging.typed import RowTyper
 from entrepot.workspace import Workspace
 
-Part = str | int | UUID | date
-Key = Part | Sequence[Part]
+KeyPart = str | int | UUID | date
+Key = KeyPart | Sequence[KeyPart]
 
 
-def typed_keys(workspace: Workspace, search: Search, kind: SubjectType, keys: Sequence[Key]) -> str:
+def parse_keys(workspace: Workspace, search: Search, kind: SubjectType, keys: Sequence[Key]) -> str:
     """A local table of the keys, read as a delivery's would be. No message repeats one."""
-    given = [_parts(kind, key, number) for number, key in enumerate(keys, start=1)]
+    given = [_split_key(kind, key, number) for number, key in enumerate(keys, start=1)]
     if not given:
         raise UsageError("Give the key of at least one person.")
-    columns = {f"_part{place}": [parts[place] for parts in given] for place in range(len(kind.key))}
+    columns = {f"_part{position}": [parts[position] for parts in given] for position in range(len(kind.key))}
     search.local.register("given", pa.table({**columns, "_number": range(1, len(given) + 1)}))
-    texts = search.table("FROM given")
+    texts = search.temp_table("FROM given")
     search.local.unregister("given")
     source, minimiser = kind.source, Minimiser(workspace, kind.source)
     fields = [
@@ -39,12 +39,12 @@ def typed_keys(workspace: Workspace, search: Search, kind: SubjectType, keys: Se
         )
         for name, part in zip(kind.key, columns, strict=True)
     ]
-    typing = RowTyper(search.local, texts, fields, ["_number"], origin="program")
-    typing.detect_formats()
-    typed = search.table(f"SELECT _number, {names(kind.key)} FROM ({typing.select()})")
+    typer = RowTyper(search.local, texts, fields, ["_number"], origin="program")
+    typer.detect_formats()
+    typed = search.temp_table(f"SELECT _number, {names(kind.key)} FROM ({typer.select()})")
     for name in kind.key:
-        unread = f"SELECT min(_number) FROM {typed} WHERE {quote(name)} IS NULL"
-        if number := search.local.execute(unread).fetchall()[0][0]:
+        unparsed = f"SELECT min(_number) FROM {typed} WHERE {quote(name)} IS NULL"
+        if number := search.local.execute(unparsed).fetchall()[0][0]:
             raise UsageError(
                 f"Key number {number} has no {name} of type {source.columns[name].type}. "
                 "Correct it; nothing was done."
@@ -52,7 +52,7 @@ def typed_keys(workspace: Workspace, search: Search, kind: SubjectType, keys: Se
     return typed
 
 
-def _parts(kind: SubjectType, key: Key, number: int) -> list[str]:
+def _split_key(kind: SubjectType, key: Key, number: int) -> list[str]:
     if isinstance(key, str) or not isinstance(key, Sequence):
         key = str(key).split(",") if kind.key[1:] else [key]
     if len(key) != len(kind.key):
@@ -60,7 +60,7 @@ def _parts(kind: SubjectType, key: Key, number: int) -> list[str]:
             f"Key number {number} needs a value for each of {', '.join(kind.key)}, with commas between. "
             "Correct it; nothing was done."
         )
-    if not all(isinstance(part, Part) and _is_text(str(part)) for part in key):
+    if not all(isinstance(part, KeyPart) and _is_valid_unicode(str(part)) for part in key):
         raise UsageError(
             f"Key number {number} is not a text in UTF-8, an integer, a UUID or a date. "
             "Correct it; nothing was done."
@@ -68,6 +68,6 @@ def _parts(kind: SubjectType, key: Key, number: int) -> list[str]:
     return [str(part) for part in key]
 
 
-def _is_text(given: str) -> bool:
+def _is_valid_unicode(given: str) -> bool:
     """A terminal in another encoding gives lone surrogates."""
     return given.encode(errors="replace").decode() == given

@@ -25,7 +25,7 @@ def log_request(
         user = getpass.getuser()
     line = {"at": workspace.now().isoformat(), "user": user, "action": action, "about": about}
     journal = Journal(workspace)
-    journal.make()
+    journal.make_folder()
     with open(
         journal.folder / "log.jsonl", "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)
     ) as log:

@@ -22,13 +22,16 @@ def masked_columns(project: Project, name: str) -> set[str]:
     shape, found = project.shapes[name], set()
     for source in project.shapes[shape.sources[0].hub].sources:  # what one source of a hub says holds for all
         own = {column for column, declared in source.columns.items() if declared.personal}
-        if reach := project.erasure_scopes.get(source.name):
+        if scope := project.erasure_scopes.get(source.name):
             own |= {
-                column for tie in [reach.person, *reach.person_keys] if tie for column in tie.erased_columns
+                column
+                for link in [scope.person, *scope.person_keys]
+                if link
+                for column in link.erased_columns
             }
             own |= {
-                *reach.personal_key_columns,
-                *(column for parent in reach.parents for column in parent.personal_key_columns),
+                *scope.personal_key_columns,
+                *(column for parent in scope.parents for column in parent.personal_key_columns),
             }
         renamed = dict(zip(source.key_columns, shape.key, strict=True))
         found |= {renamed.get(column, column) for column in own}
@@ -44,7 +47,7 @@ def mask_sample(project: Project, source: str, sample: pa.Table) -> pa.Table:
     import pyarrow as pa
 
     personal = masked_columns(project, source)
-    for place, name in enumerate(sample.column_names):
-        if place and name in personal:
-            sample = sample.set_column(place, name, pa.repeat("(personal)", len(sample)))
+    for position, name in enumerate(sample.column_names):
+        if position and name in personal:
+            sample = sample.set_column(position, name, pa.repeat("(personal)", len(sample)))
     return sample

@@ -14,10 +14,10 @@ from entrepot.staging.keys import hash_key
 from entrepot.staging.parsers import normalised_sql, sql_type
 from entrepot.staging.raw import LINE
 
-Traces = Callable[[], str | None]  # a local table of `trace`s: lower-case values that only they have
+GetTraces = Callable[[], str | None]  # a local table of `trace`s: lower-case values that only they have
 
 # A key may hold any of these characters, so a text is cut in each way, from coarse to fine.
-_CUTS = (
+_SEPARATORS = (
     '"',
     r"[\t\r\n\"<>]",
     r"[;\t\r\n\"]",
@@ -26,71 +26,80 @@ _CUTS = (
     r"[,;|\s\"_./]",
     r"[^\pL\pN]",
 )
-_DAY = re.compile(r"(?<!\d)(\d{4}[-_.]\d\d[-_.]\d\d|\d\d[-_.]\d\d[-_.]\d{4})(?!\d)")
+_DATE = re.compile(r"(?<!\d)(\d{4}[-_.]\d\d[-_.]\d\d|\d\d[-_.]\d\d[-_.]\d{4})(?!\d)")
 
 
-def lines_naming(search: Search, copy: RawBatchFile, suspects: str, traces: Traces) -> str:
+def find_mentioning_lines(search: Search, file: RawBatchFile, condition: str, get_traces: GetTraces) -> str:
     """A local table of the `_line`s, among the suspects, where a word is a sought key or a trace."""
-    cells = ", ".join(["''", *map(quote, [*copy.raw.header, *({TEXT} & set(copy.raw.marks))])])
-    texts = f"SELECT {LINE}, unnest([{cells}]) AS said FROM {copy.raw.scan(search.local)} WHERE {suspects}"
-    return _mentions(search, copy, texts, traces)
+    cells = ", ".join(["''", *map(quote, [*file.raw.header, *({TEXT} & set(file.raw.marks))])])
+    texts = f"SELECT {LINE}, unnest([{cells}]) AS said FROM {file.raw.scan(search.local)} WHERE {condition}"
+    return _find_mentions(search, file, texts, get_traces)
 
 
-def is_named(search: Search, copy: RawBatchFile, texts: list[str], traces: Traces) -> bool:
+def is_mentioned(search: Search, file: RawBatchFile, texts: list[str], get_traces: GetTraces) -> bool:
     """The same, for texts that go together: a file's name, or its headers."""
     select = f"SELECT 0 AS {LINE}, unnest([{', '.join(map(text, ['', *texts]))}]) AS said"
-    return search.size(_mentions(search, copy, select, traces)) > 0
+    return search.count_rows(_find_mentions(search, file, select, get_traces)) > 0
 
 
-def is_named_after(search: Search, copy: RawBatchFile) -> bool:
+def is_named_after_person(search: Search, file: RawBatchFile) -> bool:
     """Only a wildcard lets a key into a delivery's name. The 02 of a date is not customer 2."""
-    source = copy.source
+    source = file.source
     if source and not re.search(r"\*|\{part\}", f"{source.files} {source.delta_files}"):
         return False
-    return is_named(search, copy, [_DAY.sub(" ", copy.name)], lambda: None)
+    return is_mentioned(search, file, [_DATE.sub(" ", file.delivery)], lambda: None)
 
 
-def _mentions(search: Search, copy: RawBatchFile, texts: str, traces: Traces) -> str:
-    pieces = ", ".join(["[said]", *(f"regexp_split_to_array(said, {text(cut)})" for cut in _CUTS)])
-    words = search.table(f"""
+def _find_mentions(search: Search, file: RawBatchFile, texts: str, get_traces: GetTraces) -> str:
+    pieces = ", ".join(
+        ["[said]", *(f"regexp_split_to_array(said, {text(separator)})" for separator in _SEPARATORS)]
+    )
+    words = search.temp_table(f"""
         SELECT {LINE}, trim(word) AS word FROM (
             SELECT {LINE}, unnest(CASE WHEN regexp_matches(said, '[^\\pL\\pN]')
                 THEN list_distinct(flatten([{pieces}])) ELSE [said] END) AS word
             FROM ({texts})
         ) WHERE trim(word) <> ''""")
-    found = [_naming(search, copy, words, among, key) for among, key in _keys(search, copy).items()]
-    if known := traces():
-        found.append(f"SELECT {LINE} FROM {words} WHERE lower(nfc_normalize(word)) IN (FROM {known})")
-    return search.table(f"SELECT DISTINCT {LINE} FROM ({union([f'SELECT 0 AS {LINE} WHERE false', *found])})")
+    found = [
+        _select_lines_with_key(search, file, words, among, key)
+        for among, key in _list_key_columns(search, file).items()
+    ]
+    if traces := get_traces():
+        found.append(f"SELECT {LINE} FROM {words} WHERE lower(nfc_normalize(word)) IN (FROM {traces})")
+    return search.temp_table(
+        f"SELECT DISTINCT {LINE} FROM ({union([f'SELECT 0 AS {LINE} WHERE false', *found])})"
+    )
 
 
-def _keys(search: Search, copy: RawBatchFile) -> dict[str, list[Column]]:
+def _list_key_columns(search: Search, file: RawBatchFile) -> dict[str, list[Column]]:
     """What a row of this file could name, each with the columns of its key."""
     kinds = search.project.subject_types
-    every = {name: [kind.source.columns[part] for part in kind.key] for name, kind in kinds.items()}
-    if copy.source is None:
-        return every
+    all_keys = {name: [kind.source.columns[part] for part in kind.key] for name, kind in kinds.items()}
+    if file.source is None:
+        return all_keys
     return {
-        probe.among: [copy.source.columns[column] for column in probe.columns]
-        for probe in search.probes(copy.source)
-        if probe.among in kinds or not probe.columns[1:]
+        probe.target: [file.source.columns[column] for column in probe.columns]
+        for probe in search.list_probes(file.source)
+        if probe.target in kinds or not probe.columns[1:]
     }
 
 
-def _naming(search: Search, copy: RawBatchFile, words: str, among: str, key: list[Column]) -> str:
+def _select_lines_with_key(
+    search: Search, file: RawBatchFile, words: str, target: str, key: list[Column]
+) -> str:
     """The lines that have every part of a sought key."""
     parts = []
-    for place, column in enumerate(key, start=1):
+    for position, column in enumerate(key, start=1):
         value = (
             normalised_sql(column, "word")
             if column.kind == "text"
             else f"TRY_CAST(word AS {sql_type(column)})"
         )
-        whole = "regexp_full_match(word, '-?\\d+')" if column.kind == "integer" else "true"
+        is_candidate = "regexp_full_match(word, '-?\\d+')" if column.kind == "integer" else "true"
         parts.append(f"""
             SELECT {LINE}, id FROM {words}
-            JOIN (SELECT word, {search.ident(hash_key([value], [column.type]))} AS part
-                FROM (SELECT DISTINCT word FROM {words} WHERE {whole})) USING (word)
-            JOIN {search.sought} ON part = {f"parts[{place}]" if key[1:] else "id"}
-            WHERE among = {text(among)} AND before >= TIMESTAMPTZ {text(copy.at.isoformat())}""")
+            JOIN (SELECT word, {search.id_sql(hash_key([value], [column.type]))} AS part
+                FROM (SELECT DISTINCT word FROM {words} WHERE {is_candidate})) USING (word)
+            JOIN {search.sought} ON part = {f"parts[{position}]" if key[1:] else "id"}
+            WHERE among = {text(target)} AND before >= TIMESTAMPTZ {text(file.delivered_at.isoformat())}""")
     return f"SELECT {LINE} FROM ({' INTERSECT '.join(parts)})"

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from entrepot.extract.delivery import TEXT, Rows
 from entrepot.extract.files.headers import normalise_header
-from entrepot.privacy.hashing import keyed
+from entrepot.privacy.hashing import hmac_sql
 from entrepot.privacy.journal import Journal
 from entrepot.project import Source
 from entrepot.staging.fields import Field, with_source_formats
@@ -22,46 +22,48 @@ from entrepot.workspace import Workspace
 
 
 class Minimiser:
-    def __init__(self, workspace: Workspace, source: Source, done: Iterable[str] = ()) -> None:
+    def __init__(self, workspace: Workspace, source: Source, already_hashed: Iterable[str] = ()) -> None:
         """`done` are the headers whose values are pseudonyms already."""
-        self.source, self.done = source, frozenset(done)
-        self.hashed = set(done)
+        self.source, self.already_hashed = source, frozenset(already_hashed)
+        self.hashed = set(already_hashed)
         self.columns = [name for name, column in source.columns.items() if column.pseudonymise]
         journal = Journal(workspace)
         # Only a dry run gets here before the journal is made, and nothing of it lasts.
-        self.key = journal.key("pseudonyms") if self.columns and journal.content else os.urandom(32)
+        self.key = journal.derive_key("pseudonyms") if self.columns and journal.content else os.urandom(32)
 
-    def rows(self, chunks: Iterable[Rows]) -> Iterator[Rows]:
+    def minimise(self, chunks: Iterable[Rows]) -> Iterator[Rows]:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as local:
             for chunk in chunks:
-                yield self._minimised(local, chunk)
+                yield self._minimise_chunk(local, chunk)
 
-    def about(self, about: Mapping[str, Any]) -> dict[str, Any]:
+    def extend_metadata(self, about: Mapping[str, Any]) -> dict[str, Any]:
         """Once the rows have passed: it says which columns are pseudonyms, so that none is hashed twice."""
         return {**about, "pseudonymised": sorted(self.hashed)}
 
-    def store_again(self, raw: RawFile, key: bytes | None) -> None:
-        write_raw(raw.path, self.rows(raw.chunks()), lambda: self.about(raw.about), key)
+    def rewrite(self, raw: RawFile, key: bytes | None) -> None:
+        write_raw(raw.path, self.minimise(raw.chunks()), lambda: self.extend_metadata(raw.about), key)
 
-    def _minimised(self, local: duckdb.DuckDBPyConnection, chunk: Rows) -> Rows:
+    def _minimise_chunk(self, local: duckdb.DuckDBPyConnection, chunk: Rows) -> Rows:
         source, headers, size = self.source, chunk.values.schema.names, len(chunk.lines)
-        shape = RawFile(Path(), {str(place): header for place, header in enumerate(headers)}, (), 0, {})
+        shape = RawFile(Path(), {str(position): header for position, header in enumerate(headers)}, (), 0, {})
         matching = match_headers(source, shape)
-        declared = {int(place): name for name, place in matching.found.items()}
+        declared = {int(position): name for name, position in matching.found.items()}
         if not declared:  # its first row of values may have been taken for the header
             headers = [""] * len(headers)
         # A column that was not found may be there under another header.
-        astray = (
+        headers_in_doubt = (
             not declared or matching.ambiguous or any(name not in matching.found for name in self.columns)
         )
         arrays = []
-        for place, (header, values) in enumerate(zip(headers, chunk.values.columns, strict=True)):
-            name = declared.get(place)
+        for position, (header, values) in enumerate(zip(headers, chunk.values.columns, strict=True)):
+            name = declared.get(position)
             if name in self.columns:
                 self.hashed.add(header)
-                values = values if header in self.done else self._pseudonyms(local, name, values)
+                values = values if header in self.already_hashed else self._pseudonymise(local, name, values)
             elif (
-                name is None and not _is_steering(source, header) and (astray or _is_dropped(source, header))
+                name is None
+                and not _is_control_column(source, header)
+                and (headers_in_doubt or _is_dropped(source, header))
             ):
                 values = pa.nulls(size, pa.string())
             arrays.append(values)
@@ -76,9 +78,9 @@ class Minimiser:
             return value
         column = with_source_formats(self.source, self.source.columns[name])
         normalised = normalised_sql(column, cleaned_sql(Field(name, name, column, value)))
-        return f"left({keyed(self.key, normalised)}, 32)"
+        return f"left({hmac_sql(self.key, normalised)}, 32)"
 
-    def _pseudonyms(self, local: duckdb.DuckDBPyConnection, name: str, values: pa.Array) -> pa.Array:
+    def _pseudonymise(self, local: duckdb.DuckDBPyConnection, name: str, values: pa.Array) -> pa.Array:
         local.register("delivered", pa.table({"given": values}))
         hashed = local.sql(f"SELECT {self.pseudonym(name, 'given')} FROM delivered").to_arrow_table()
         return hashed.column(0).combine_chunks()
@@ -91,5 +93,5 @@ def _is_dropped(source: Source, header: str) -> bool:
     )
 
 
-def _is_steering(source: Source, header: str) -> bool:
+def _is_control_column(source: Source, header: str) -> bool:
     return normalise_header(header) in map(normalise_header, control_column_names(source))

@@ -90,10 +90,10 @@ def list_newly_restricted_rows(session: Session) -> None:
 
 def fingerprint_model(project: Project) -> str:
     """Return a fingerprint of the columns that erasure reaches, and of the rows that legal holds keep."""
-    reaches = [
+    scopes = [
         (n, r.person, r.person_keys, r.parents, r.personal_values, r.personal_key_columns)
         for n, r in project.erasure_scopes.items()
     ]
     holds = [(name, source.legal_hold) for name, source in project.sources.items() if source.legal_hold]
     keys = [kind.key_normalisation for kind in project.subject_types.values()]
-    return fingerprint([reaches, holds, keys, project.privacy.renamed])
+    return fingerprint([scopes, holds, keys, project.privacy.renamed])

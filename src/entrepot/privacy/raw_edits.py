@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from entrepot.extract.delivery import AT, ERASED, PROBLEM, TEXT, Rows
-from entrepot.privacy.mentions import Traces, is_named, is_named_after, lines_naming
+from entrepot.privacy.mentions import GetTraces, find_mentioning_lines, is_mentioned, is_named_after_person
 from entrepot.privacy.raw_files import RawBatchFile
-from entrepot.privacy.search import Search, substitute
+from entrepot.privacy.search import Search, stand_in_name
 from entrepot.project import Source
 from entrepot.sql import quote, text
 from entrepot.staging.fields import NULL_TEXT
@@ -18,159 +18,172 @@ from entrepot.staging.raw import LINE, RawFile, write_raw
 from entrepot.staging.rows import build_typer
 from entrepot.staging.stage import typed_rows
 
-_FEW = 100_000  # rows. In a larger batch, no one person is the only clue to its spelling.
-_BLANKED = "could not be read, and was emptied because it named an erased person"
+_SMALL_BATCH = 100_000  # rows. In a larger batch, no one person is the only clue to its spelling.
+_BLANKED_MESSAGE = "could not be read, and was emptied because it named an erased person"
 
 
 @dataclass(frozen=True)
-class Edits:
+class RawEdits:
     """What erasure does to one raw file."""
 
-    copy: RawBatchFile
-    marks: str | None  # of the rows that could be read: see `Search.marks`
+    file: RawBatchFile
+    matches: str | None  # of the rows that could be read: see `Search.marks`
     table: str  # by `_line`: `_gone`, `_blank`, and what `marks` says of the row
     removed: int
     emptied: int
-    header: bool  # its first row of values was taken for the header
-    name: str | None  # what the delivery is called from now on, if its name named them
+    erase_header: bool  # its first row of values was taken for the header
+    new_name: str | None  # what the delivery is called from now on, if its name named them
 
     def __bool__(self) -> bool:
-        return bool(self.removed or self.emptied or self.header)
+        return bool(self.removed or self.emptied or self.erase_header)
 
 
-def read(search: Search, copy: RawBatchFile) -> str | None:
+def match_rows(search: Search, file: RawBatchFile) -> str | None:
     """The `Search.marks` of the rows that can be read, if any concerns them."""
-    if copy.source is None or not copy.raw.header or not search.probes(copy.source):
+    if file.source is None or not file.raw.header or not search.list_probes(file.source):
         return None
-    return search.marks(copy.source, typed(search, copy, copy.source), ERASED in copy.raw.marks)
+    return search.match_rows(
+        file.source, select_typed_rows(search, file, file.source), ERASED in file.raw.marks
+    )
 
 
-def find(search: Search, copy: RawBatchFile, marks: str | None, traces: Traces) -> Edits | None:
+def plan_edits(
+    search: Search, file: RawBatchFile, matches: str | None, get_traces: GetTraces
+) -> RawEdits | None:
     """None if nothing in the file concerns them."""
-    scan, astray, selects = copy.raw.scan(search.local), _is_astray(search, copy), []
-    if marks and copy.source:
-        filled = " OR ".join(f"{quote(name)} NOT NULL" for name in copy.undeclared) or "false"
-        new = [f", CAST({s} AS VARCHAR) AS {s}" for s in map(substitute, search.substituted(copy.source))]
+    scan, unknown_columns, selects = file.raw.scan(search.local), _has_unknown_columns(search, file), []
+    if matches and file.source:
+        has_undeclared = " OR ".join(f"{quote(new_name)} NOT NULL" for new_name in file.undeclared) or "false"
+        stand_ins = [
+            f", CAST({s} AS VARCHAR) AS {s}"
+            for s in map(stand_in_name, search.list_stand_in_columns(file.source))
+        ]
         selects.append(f"""
-            SELECT {LINE}, _gone, _lost, _marked{"".join(new)} FROM {marks}
-            WHERE _changed OR (_owned AND {LINE} IN (SELECT {LINE} FROM {scan} WHERE {filled}))""")
-    if suspects := "true" if astray else _unreadable(search, copy):
-        selects.append(f"SELECT {LINE}, true AS _blank FROM {lines_naming(search, copy, suspects, traces)}")
-    if copy.undeclared and not astray and (known := traces()):
-        selects.append(f"SELECT {LINE} FROM {scan} WHERE {_has_trace(copy.undeclared, known)}")
-    if _may_be_shifted(search, copy) and not astray and (known := traces()):
-        stray = _has_trace(list(copy.reading[1].found.values()), known)
-        unmarked = f"AND {LINE} NOT IN (SELECT {LINE} FROM {marks})" if marks else ""
-        selects.append(f"SELECT {LINE}, true AS _blank FROM {scan} WHERE ({stray}) {unmarked}")
+            SELECT {LINE}, _gone, _lost, _marked{"".join(stand_ins)} FROM {matches}
+            WHERE _changed OR (_owned AND {LINE} IN (SELECT {LINE} FROM {scan} WHERE {has_undeclared}))""")
+    if suspects := "true" if unknown_columns else _unreadable_rows_sql(search, file):
+        selects.append(
+            f"SELECT {LINE}, true AS _blank FROM {find_mentioning_lines(search, file, suspects, get_traces)}"
+        )
+    if file.undeclared and not unknown_columns and (traces := get_traces()):
+        selects.append(f"SELECT {LINE} FROM {scan} WHERE {_has_trace_sql(file.undeclared, traces)}")
+    if _may_be_shifted(search, file) and not unknown_columns and (traces := get_traces()):
+        misplaced = _has_trace_sql(list(file.matching.found.values()), traces)
+        unmatched = f"AND {LINE} NOT IN (SELECT {LINE} FROM {matches})" if matches else ""
+        selects.append(f"SELECT {LINE}, true AS _blank FROM {scan} WHERE ({misplaced}) {unmatched}")
     if not selects:
         return None
-    shape = f"SELECT 0 AS {LINE}, false AS _gone, false AS _blank, [''] AS _lost, '' AS _marked WHERE false"
-    table = search.table(f"""
-        FROM ({" UNION ALL BY NAME ".join(f"({select})" for select in [shape, *selects])})
+    empty = f"SELECT 0 AS {LINE}, false AS _gone, false AS _blank, [''] AS _lost, '' AS _marked WHERE false"
+    table = search.temp_table(f"""
+        FROM ({" UNION ALL BY NAME ".join(f"({select})" for select in [empty, *selects])})
         QUALIFY row_number() OVER (
             PARTITION BY {LINE} ORDER BY _gone IS TRUE DESC, _blank IS TRUE DESC, _lost IS NULL
         ) = 1""")
-    edited, removed, name = search.size(table), search.size(f"{table} WHERE _gone"), None
-    if edited == copy.raw.rows > 0 and is_named_after(search, copy):
-        hidden = search.local.execute(f"SELECT {search.token(text(copy.name))}").fetchall()[0][0]
-        name = f"erased-{hidden[:20]}"
-    header = astray and is_named(search, copy, list(copy.raw.header.values()), traces)
-    return Edits(copy, marks, table, removed, edited - removed, header, name)
+    edited, removed, new_name = search.count_rows(table), search.count_rows(f"{table} WHERE _gone"), None
+    if edited == file.raw.rows > 0 and is_named_after_person(search, file):
+        token = search.local.execute(f"SELECT {search.token_sql(text(file.delivery))}").fetchall()[0][0]
+        new_name = f"erased-{token[:20]}"
+    erase_header = unknown_columns and is_mentioned(search, file, list(file.raw.header.values()), get_traces)
+    return RawEdits(file, matches, table, removed, edited - removed, erase_header, new_name)
 
 
-def _has_trace(columns: list[str], traces: str) -> str:
+def _has_trace_sql(columns: list[str], traces: str) -> str:
     cells = (f"lower(nfc_normalize(trim({quote(column)}))) IN (FROM {traces})" for column in columns)
     return " OR ".join(cells) or "false"
 
 
-def _may_be_shifted(search: Search, copy: RawBatchFile) -> bool:
+def _may_be_shifted(search: Search, file: RawBatchFile) -> bool:
     """A batch that failed its checks may have had their values under the wrong headers."""
-    batch = copy.batch
+    batch = file.batch
     return bool(
         batch and batch.errors and not batch.loaded_at and batch.source in search.project.erasure_scopes
     )
 
 
-def _unreadable(search: Search, copy: RawBatchFile) -> str | None:
+def _unreadable_rows_sql(search: Search, file: RawBatchFile) -> str | None:
     """A condition for the malformed lines, and for people with no key; None if there is none."""
-    tests = [f"{PROBLEM} NOT NULL"] if PROBLEM in copy.raw.marks else []
-    source, batch = copy.source, copy.batch
-    sound = batch and batch.loaded_at and not batch.errors
-    if source and source.hub in search.project.subject_types and copy.raw.header and not sound:
+    conditions = [f"{PROBLEM} NOT NULL"] if PROBLEM in file.raw.marks else []
+    source, batch = file.source, file.batch
+    is_clean = batch and batch.loaded_at and not batch.errors
+    if source and source.hub in search.project.subject_types and file.raw.header and not is_clean:
         keyless = " OR ".join(f"{quote(column)} IS NULL" for column in source.key)
-        lines = search.table(f"SELECT {LINE} FROM {typed(search, copy, source)} WHERE {keyless}")
-        tests += [f"{LINE} IN (FROM {lines})"] if search.size(lines) else []
-    return " OR ".join(tests) or None
+        lines = search.temp_table(
+            f"SELECT {LINE} FROM {select_typed_rows(search, file, source)} WHERE {keyless}"
+        )
+        conditions += [f"{LINE} IN (FROM {lines})"] if search.count_rows(lines) else []
+    return " OR ".join(conditions) or None
 
 
-def _is_astray(search: Search, copy: RawBatchFile) -> bool:
+def _has_unknown_columns(search: Search, file: RawBatchFile) -> bool:
     """The columns that tell whose each row is cannot be found, so that any value might."""
-    if copy.source is None:
+    if file.source is None:
         return True
-    matching, loaded = copy.reading[1], copy.batch and copy.batch.loaded_at
-    needed = search.columns(copy.source) if copy.source.name in search.project.erasure_scopes else []
+    matching, loaded = file.matching, file.batch and file.batch.loaded_at
+    needed = search.list_columns(file.source) if file.source.name in search.project.erasure_scopes else []
     return not loaded and bool(needed) and bool(matching.ambiguous or matching.missing.keys() & set(needed))
 
 
-def typed(search: Search, copy: RawBatchFile, source: Source) -> str:
+def select_typed_rows(search: Search, file: RawBatchFile, source: Source) -> str:
     """What to select the columns that tell whose each row is from, with its `_time`."""
-    held = {*copy.raw.marks, *(field.alias for field in copy.reading[0])}
-    columns = [*search.columns(source), *(mark for mark in (AT, ERASED, PROBLEM) if mark in held)]
-    at = f"TIMESTAMPTZ {text(copy.at.isoformat())}"
+    present = {*file.raw.marks, *(field.alias for field in file.fields)}
+    columns = [*search.list_columns(source), *(mark for mark in (AT, ERASED, PROBLEM) if mark in present)]
+    at = f"TIMESTAMPTZ {text(file.delivered_at.isoformat())}"
     return f"""(
-        SELECT *, {f"coalesce({AT}, {at})" if AT in held else at} AS _time
-            {"" if ERASED in held else f", {NULL_TEXT} AS {ERASED}"}
-        FROM ({typed_rows(search.local, copy.job, columns)})
-        {f"WHERE {PROBLEM} IS NULL" if PROBLEM in held else ""})"""
+        SELECT *, {f"coalesce({AT}, {at})" if AT in present else at} AS _time
+            {"" if ERASED in present else f", {NULL_TEXT} AS {ERASED}"}
+        FROM ({typed_rows(search.local, file.job, columns)})
+        {f"WHERE {PROBLEM} IS NULL" if PROBLEM in present else ""})"""
 
 
-def rewrite(search: Search, edits: Edits) -> RawFile:
+def rewrite(search: Search, edits: RawEdits) -> RawFile:
     """The new file takes the old one's place in one step. Its `about` counts the rows that were taken out."""
-    raw = edits.copy.raw
+    raw = edits.file.raw
     table = search.local.sql(f"FROM {edits.table}").to_arrow_table().combine_chunks()
     about: dict[str, Any] = {**raw.about, "erased": raw.about.get("erased", 0) + edits.removed}
-    if edits.copy.source and raw.rows <= _FEW:
-        about["spelling"] = _spelling(search, edits.copy) | raw.about.get("spelling", {})
-    if edits.name:
-        about["delivery"] = edits.name
-    if edits.header:
+    if edits.file.source and raw.rows <= _SMALL_BATCH:
+        about["spelling"] = _detect_formats(search, edits.file) | raw.about.get("spelling", {})
+    if edits.new_name:
+        about["delivery"] = edits.new_name
+    if edits.erase_header:
         about["columns"] = {}
-    return write_raw(raw.path, _edited(edits, table), lambda: about, raw.key)
+    return write_raw(raw.path, _edit_chunks(edits, table), lambda: about, raw.key)
 
 
-def _spelling(search: Search, copy: RawBatchFile) -> dict[str, dict[str, str]]:
+def _detect_formats(search: Search, file: RawBatchFile) -> dict[str, dict[str, str]]:
     """How each column proves to be spelled: the rows that go may be the only clue to it."""
-    fields, matching = copy.reading
-    typing = build_typer(search.local, copy.job, fields, matching)
-    typing.detect_formats()
-    readings = ((field.name, typing.parsers[field.alias]) for field in fields)
-    return {name: dict([r.detected]) for name, r in readings if r.detected and not r.refusal}
+    fields, matching = file.fields, file.matching
+    typer = build_typer(search.local, file.job, fields, matching)
+    typer.detect_formats()
+    parsers = ((field.name, typer.parsers[field.alias]) for field in fields)
+    return {
+        name: dict([parser.detected]) for name, parser in parsers if parser.detected and not parser.refusal
+    }
 
 
-def _edited(edits: Edits, table: pa.Table) -> Iterator[Rows]:
-    copy = edits.copy
-    declared = {name: column for column, name in copy.reading[1].found.items()}
+def _edit_chunks(edits: RawEdits, table: pa.Table) -> Iterator[Rows]:
+    file = edits.file
+    declared = {name: column for column, name in file.matching.found.items()}
     lines = table[LINE].cast(pa.int64()).combine_chunks()
     added = [m for m, c in ((ERASED, "_marked"), (PROBLEM, "_blank")) if table[c].null_count < len(table)]
-    table = table.append_column("_listed", _listed(table["_lost"]))
-    for chunk in copy.raw.chunks():
-        nothing = pa.nulls(len(chunk.lines), pa.string())
-        chunk = replace(chunk, marks={**dict.fromkeys(added, nothing), **chunk.marks})
-        places = pc.index_in(chunk.lines, lines)
-        if places.null_count < len(places):
-            aligned = table.take(places)
-            own = {name: aligned[name].combine_chunks() for name in table.column_names}
-            chunk = _applied(chunk, own, [declared.get(name) for name in copy.raw.header])
-        if edits.header:
+    table = table.append_column("_listed", _join_names(table["_lost"]))
+    for chunk in file.raw.chunks():
+        nulls = pa.nulls(len(chunk.lines), pa.string())
+        chunk = replace(chunk, marks={**dict.fromkeys(added, nulls), **chunk.marks})
+        positions = pc.index_in(chunk.lines, lines)
+        if positions.null_count < len(positions):
+            aligned = table.take(positions)
+            chunk_edits = {name: aligned[name].combine_chunks() for name in table.column_names}
+            chunk = _edit_chunk(chunk, chunk_edits, [declared.get(name) for name in file.raw.header])
+        if edits.erase_header:
             chunk = replace(chunk, values=chunk.values.rename_columns([""] * chunk.values.num_columns))
         yield chunk
 
 
-def _listed(lost: pa.ChunkedArray) -> pa.ChunkedArray:
+def _join_names(lost: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.binary_join_element_wise("", pc.binary_join(lost, ","), "", ",")
 
 
-def _applied(chunk: Rows, edits: Mapping[str, pa.Array], columns: list[str | None]) -> Rows:
+def _edit_chunk(chunk: Rows, edits: Mapping[str, pa.Array], columns: list[str | None]) -> Rows:
     """`edits` has a row for each of the chunk's, null where it is left alone."""
     null = pa.scalar(None, pa.string())
     touched, blank = pc.is_valid(edits[LINE]), pc.fill_null(edits["_blank"], False)
@@ -185,7 +198,7 @@ def _applied(chunk: Rows, edits: Mapping[str, pa.Array], columns: list[str | Non
     if ERASED in marks:
         marks[ERASED] = pc.coalesce(edits["_marked"], marks[ERASED])
     if PROBLEM in marks:
-        marks[PROBLEM] = pc.coalesce(marks[PROBLEM], pc.if_else(blank, _BLANKED, null))
+        marks[PROBLEM] = pc.coalesce(marks[PROBLEM], pc.if_else(blank, _BLANKED_MESSAGE, null))
     if TEXT in marks:
         marks[TEXT] = pc.if_else(touched, null, marks[TEXT])
     kept = pc.invert(pc.fill_null(edits["_gone"], False))

@@ -24,11 +24,11 @@ class RawBatchFile:
     batch: Batch | None = None
 
     @property
-    def name(self) -> str:
+    def delivery(self) -> str:
         return self.batch.delivery if self.batch else str(self.raw.about["delivery"])
 
     @property
-    def at(self) -> datetime:
+    def delivered_at(self) -> datetime:
         return (
             self.batch.delivered_at if self.batch else datetime.fromisoformat(self.raw.about["delivered_at"])
         )
@@ -36,15 +36,25 @@ class RawBatchFile:
     @property
     def job(self) -> StagingJob:
         assert self.source
-        return StagingJob(self.source, self.raw, self.at, self.raw.about["kind"], self.raw.about["part"])
+        return StagingJob(
+            self.source, self.raw, self.delivered_at, self.raw.about["kind"], self.raw.about["part"]
+        )
 
     @cached_property
-    def reading(self) -> tuple[list[Field], Matching]:
+    def _resolved(self) -> tuple[list[Field], Matching]:
         return resolve_fields(self.job) if self.source else ([], Matching({}, (), {}, ()))
 
     @property
+    def fields(self) -> list[Field]:
+        return self._resolved[0]
+
+    @property
+    def matching(self) -> Matching:
+        return self._resolved[1]
+
+    @property
     def undeclared(self) -> list[str]:
-        return [name for name in self.raw.header if name not in self.reading[1].found.values()]
+        return [name for name in self.raw.header if name not in self.matching.found.values()]
 
 
 def list_raw_files(session: Session, source: str = "*") -> list[RawBatchFile]:
@@ -64,7 +74,7 @@ def open_raw_file(session: Session, path: Path, source_name: str, batch: Batch |
         loads = session.ledger.loads(batch=batch.batch) if batch.errors else []
         definition = loads[-1].definition if loads else batch.definition
         if definition != source.fingerprint and (
-            then := session.ledger.get(state.PARSE_SETTINGS[definition or ""])
+            past_settings := session.ledger.get(state.PARSE_SETTINGS[definition or ""])
         ):
-            source = rewind_source(source, then)
+            source = rewind_source(source, past_settings)
     return RawBatchFile(session.raw.open_file(path), source, batch)

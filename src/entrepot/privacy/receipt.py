@@ -39,24 +39,24 @@ def draft_receipt(
     session: Session,
     outputs: Sequence[Output],
     kind: SubjectType,
-    sweep: ErasurePlan,
+    plan: ErasurePlan,
     erased: int,
     held: int,
     holds: list[Hold],
 ) -> Receipt:
     workspace, ledger = session.workspace, session.ledger
-    project, touched = workspace.project, sweep.touches()
+    project, touched = workspace.project, plan.count_touched_rows()
     files, systems = [], {source.name for source in project.shapes[kind.source.hub].sources}
-    for copy in (edits.copy for edits in sweep.edits if edits and edits.copy.source):
-        assert copy.source
-        systems.add(copy.source.name)
-        if copy.source.files:
-            path = inbox_path(workspace, copy.source, copy.name)
-            if "://" in copy.source.files:
-                files.append(f"{copy.name} (on the server of {copy.source.name}, if it is still there)")
+    for file in (edits.file for edits in plan.file_edits if edits and edits.file.source):
+        assert file.source
+        systems.add(file.source.name)
+        if file.source.files:
+            path = inbox_path(workspace, file.source, file.delivery)
+            if "://" in file.source.files:
+                files.append(f"{file.delivery} (on the server of {file.source.name}, if it is still there)")
             elif path is None or path.exists():
-                files.append(_shown(workspace, path) if path else copy.name)
-    unread = [
+                files.append(_format_path(workspace, path) if path else file.delivery)
+    without_raw = [
         batch.delivery
         for batch in ledger.batches(
             "raw IS NULL AND digest IS NOT NULL", source=tuple(project.erasure_scopes)
@@ -70,8 +70,10 @@ def draft_receipt(
         "What people have queried, downloaded or copied elsewhere, and free blocks of the disk itself.",
     ]
     beyond += dict.fromkeys(words for output in outputs for words in output.describe_out_of_reach(ledger))
-    if unread:
-        beyond.append(f"Files of which no raw copy is left to look in: {', '.join(dict.fromkeys(unread))}.")
+    if without_raw:
+        beyond.append(
+            f"Files of which no raw copy is left to look in: {', '.join(dict.fromkeys(without_raw))}."
+        )
     if released := sorted(path for paths in ledger.all(state.RELEASES).values() for path in paths):
         beyond.append(f"Anonymised releases, which are not written again: {', '.join(released)}.")
     derived = (
@@ -86,5 +88,5 @@ def _list_derived(ledger: Ledger, outputs: Sequence[Output]) -> list[str]:
     return [name for _, name in sorted(found)]
 
 
-def _shown(workspace: Workspace, path: Path) -> str:
+def _format_path(workspace: Workspace, path: Path) -> str:
     return (path.relative_to(workspace.folder) if path.is_relative_to(workspace.folder) else path).as_posix()

@@ -18,12 +18,12 @@ NOTICE = (
     "This record is drawn from the project file. It covers only what this warehouse does, and is no "
     "statement that the processing complies with the law."
 )
-_ORIGINS = {"files": "files", "url": "an HTTP API", "database": "a database", "kafka": "a Kafka topic"}
-_LARGE = 100_000  # people
+_ORIGIN_LABELS = {"files": "files", "url": "an HTTP API", "database": "a database", "kafka": "a Kafka topic"}
+_LARGE_SCALE = 100_000  # people
 
 
 @dataclass(frozen=True)
-class Datum:
+class PersonalColumn:
     column: str
     nature: str  # "identifier", "personal", or a special category
     pseudonymised: bool
@@ -44,7 +44,7 @@ class Activity:
     transfers: list[str]
     retention: list[str]
     dropped: list[str]
-    data: list[Datum]
+    data: list[PersonalColumn]
 
     def facts(self) -> dict[str, str]:
         """For reading. What must be there is said to be missing; what need not is left out."""
@@ -74,69 +74,74 @@ class Register:
 
 def build_register(workspace: Workspace, people: int = 0) -> Register:
     """`people` is how many the warehouse holds, where that is known."""
-    project, found = workspace.project, activities(workspace.project)
+    project, found = workspace.project, list_activities(workspace.project)
     return Register(
         NOTICE,
         workspace.now(),
         project.privacy.controller,
         project.privacy.officer,
         found,
-        [*_measures(project), *project.privacy.measures],
-        list(_gaps(workspace, found)),
-        list(_signs(project, people)),
+        [*_list_measures(project), *project.privacy.measures],
+        list(_find_gaps(workspace, found)),
+        list(_find_assessment_signs(project, people)),
     )
 
 
-def activities(project: Project) -> list[Activity]:
-    copied = _copies(project)
-    return [_activity(project, project.sources[name], copied) for name in project.erasure_scopes]
+def list_activities(project: Project) -> list[Activity]:
+    copied = _find_copies(project)
+    return [_build_activity(project, project.sources[name], copied) for name in project.erasure_scopes]
 
 
-def _activity(project: Project, source: Source, copied: dict[tuple[str, str], list[str]]) -> Activity:
-    reach = project.erasure_scopes[source.name]
-    naming = {column for tie in [reach.person, *reach.person_keys] if tie for column in tie.erased_columns}
+def _build_activity(project: Project, source: Source, copied: dict[tuple[str, str], list[str]]) -> Activity:
+    scope = project.erasure_scopes[source.name]
+    identifiers = {
+        column for link in [scope.person, *scope.person_keys] if link for column in link.erased_columns
+    }
     data = [
-        Datum(
+        PersonalColumn(
             name,
-            column.special or ("identifier" if name in naming else "personal"),
+            column.special or ("identifier" if name in identifiers else "personal"),
             column.pseudonymise,
             column.description,
-            [*_stored(project, source, name), *copied.get((source.name, name), [])],
+            [*_list_storage_places(project, source, name), *copied.get((source.name, name), [])],
         )
         for name, column in source.stored_columns.items()
-        if column.personal or name in naming
+        if column.personal or name in identifiers
     ]
     origin = next(origin for origin in ORIGINS if getattr(source, origin))
     return Activity(
         source.name,
         source.description,
-        sorted(_kinds(project, source.name, set())),
-        _ORIGINS.get(origin, "a program"),
+        sorted(_find_subject_types(project, source.name, set())),
+        _ORIGIN_LABELS.get(origin, "a program"),
         list(source.purpose),
-        source.basis and f"{source.basis} (Article 6(1)({_letter(source.basis, Basis)}))",
-        source.exception and f"{source.exception} (Article 9(2)({_letter(source.exception, Exemption)}))",
+        source.basis and f"{source.basis} (Article 6(1)({_get_article_letter(source.basis, Basis)}))",
+        source.exception
+        and f"{source.exception} (Article 9(2)({_get_article_letter(source.exception, Exemption)}))",
         list(source.recipients),
         list(source.transfers),
-        list(_retention(project, source)),
+        list(_describe_retention(project, source)),
         list(source.drop),
         data,
     )
 
 
-def _letter(choice: str, choices: object) -> str:
+def _get_article_letter(choice: str, choices: object) -> str:
     return "abcdefghij"[get_args(choices).index(choice)]
 
 
-def _kinds(project: Project, name: str, passed: set[str]) -> set[str]:
-    reach, passed = project.erasure_scopes[name], passed | {name}
-    found = {tie.subject_type for tie in [reach.person, *reach.person_keys] if tie}
-    for hub in {project.sources[name].hub, *(parent.hub for parent in reach.parents)}:
+def _find_subject_types(project: Project, name: str, visited: set[str]) -> set[str]:
+    scope, visited = project.erasure_scopes[name], visited | {name}
+    found = {link.subject_type for link in [scope.person, *scope.person_keys] if link}
+    for hub in {project.sources[name].hub, *(parent.hub for parent in scope.parents)}:
         for member in project.shapes[hub].sources:
-            found |= _kinds(project, member.name, passed) if member.name not in passed else set()
+            found |= (
+                _find_subject_types(project, member.name, visited) if member.name not in visited else set()
+            )
     return found
 
 
-def _stored(project: Project, source: Source, column: str) -> Iterator[str]:
+def _list_storage_places(project: Project, source: Source, column: str) -> Iterator[str]:
     yield f".entrepot/raw/{source.name}/"
     yield "audit.errors (bad values)"
     if column in source.key_columns:
@@ -144,7 +149,7 @@ def _stored(project: Project, source: Source, column: str) -> Iterator[str]:
     yield from (f"vault.{s.name}" for s in satellites(source) if column in s.columns)
 
 
-def _copies(project: Project) -> dict[tuple[str, str], list[str]]:
+def _find_copies(project: Project) -> dict[tuple[str, str], list[str]]:
     """Where each column of a source goes from the vault."""
     found: dict[tuple[str, str], list[str]] = {}
     for traced in (traced for traced in trace_lineage(project) if traced.copied):
@@ -157,7 +162,7 @@ def _copies(project: Project) -> dict[tuple[str, str], list[str]]:
             places[0] += " (in Redis)"
         for mart, paths in [(None, project.export), *((n, m.export) for n, m in project.marts.items())]:
             places += [f"export {path}" for path in paths if relation in project.mart_relations(mart)]
-        places += _releases(project, traced.relation, traced.column)
+        places += _list_releases(project, traced.relation, traced.column)
         for origin in traced.sources:
             found.setdefault(origin, []).extend(places)
     for name, shape in project.shapes.items():
@@ -165,39 +170,41 @@ def _copies(project: Project) -> dict[tuple[str, str], list[str]]:
             keys = dict(zip(shape.key, source.key_columns, strict=True))
             for column in shape.columns:
                 places = [
-                    p for view in ("latest", "history") for p in _releases(project, f"{view}.{name}", column)
+                    p
+                    for view in ("latest", "history")
+                    for p in _list_releases(project, f"{view}.{name}", column)
                 ]
                 found.setdefault((source.name, keys.get(column, column)), []).extend(places)
     return {origin: list(dict.fromkeys(places)) for origin, places in found.items()}
 
 
-def _releases(project: Project, relation: str, column: str) -> list[str]:
+def _list_releases(project: Project, relation: str, column: str) -> list[str]:
     return [
         f"release {n}" for n, r in project.releases.items() if r.relation == relation and column in r.columns
     ]
 
 
-def _retention(project: Project, source: Source) -> Iterator[str]:
-    for kind in sorted(_kinds(project, source.name, set())):
+def _describe_retention(project: Project, source: Source) -> Iterator[str]:
+    for kind in sorted(_find_subject_types(project, source.name, set())):
         if period := project.inactive_period(project.subject_types[kind]):
-            yield f"people of {kind}: {_spelled(period)} after their last activity"
+            yield f"people of {kind}: {_format_period(period)} after their last activity"
     if source.retention.versions:
-        yield f"past versions: {_spelled(source.retention.versions)}"
+        yield f"past versions: {_format_period(source.retention.versions)}"
     if source.retention.raw:
-        yield f"raw batches: {_spelled(source.retention.raw)}"
+        yield f"raw batches: {_format_period(source.retention.raw)}"
     if period := project.undeclared_period(source):
-        yield f"undeclared columns: {_spelled(period)}"
+        yield f"undeclared columns: {_format_period(period)}"
     if hold := source.legal_hold:
-        yield f"legal hold ({hold.reason}): {_spelled(hold.period)} from {hold.start or 'inscription'}"
+        yield f"legal hold ({hold.reason}): {_format_period(hold.period)} from {hold.start or 'inscription'}"
 
 
-def _spelled(period: timedelta) -> str:
+def _format_period(period: timedelta) -> str:
     seconds = round(period.total_seconds())
     units = {"year": 31556952, "month": 2629746, "day": 86400, "hour": 3600, "second": 1}
     return next(count(seconds // size, unit) for unit, size in units.items() if seconds % size == 0)
 
 
-def _measures(project: Project) -> Iterator[str]:
+def _list_measures(project: Project) -> Iterator[str]:
     yield "What Entrepot stores in the project's folder can be read by its owner only."
     if project.privacy.encryption_key:
         yield "Raw batches and backups are encrypted (AES-GCM), with a key from the environment."
@@ -209,7 +216,7 @@ def _measures(project: Project) -> Iterator[str]:
         yield "Erasures are kept in a journal of keyed hashes, outside the warehouse."
 
 
-def _gaps(workspace: Workspace, found: list[Activity]) -> Iterator[str]:
+def _find_gaps(workspace: Workspace, found: list[Activity]) -> Iterator[str]:
     project = workspace.project
     if not project.subject_types:
         yield "No source declares people (subject = true). If any holds personal data, this record misses it."
@@ -226,7 +233,7 @@ def _gaps(workspace: Workspace, found: list[Activity]) -> Iterator[str]:
             yield f"{source.name} keeps its raw batches for ever: set retention.raw."
         elif source.retention.versions and source.retention.raw > source.retention.versions:
             yield f"{source.name} keeps raw batches longer than past versions, which they hold too."
-        if source.subject and not any(datum.nature != "identifier" for datum in activity.data):
+        if source.subject and not any(column.nature != "identifier" for column in activity.data):
             yield f"{source.name} marks no column as personal, though its keys are people."
     for kind in project.subject_types.values():
         if not project.inactive_period(kind):
@@ -237,20 +244,22 @@ def _gaps(workspace: Workspace, found: list[Activity]) -> Iterator[str]:
         yield "The journal of erasures would be lost with the project's folder: set journal under [privacy]."
 
 
-def _signs(project: Project, people: int) -> Iterator[str]:
+def _find_assessment_signs(project: Project, people: int) -> Iterator[str]:
     for source in project.sources.values():
         if special := sorted({c.special for c in source.columns.values() if c.special}):
             yield f"{source.name} holds special categories ({', '.join(special)}): see Article 35(3)(b)."
-    if people >= _LARGE:
+    if people >= _LARGE_SCALE:
         yield f"The scale is large: the warehouse holds {people:,} people."
     for kind in project.subject_types:
-        about = [name for name in project.erasure_scopes if kind in _kinds(project, name, set())]
+        about = [name for name in project.erasure_scopes if kind in _find_subject_types(project, name, set())]
         if about[1:]:
             yield f"Data sets on the people of {kind} are matched or combined: {', '.join(about)}."
     for name in project.erasure_scopes:
         if project.sources[name].is_log:
             yield f"{name} records every change as it happens, which may amount to systematic monitoring."
-    natures = {(a.source, d.column) for a in activities(project) for d in a.data if d.nature != "identifier"}
+    natures = {
+        (a.source, d.column) for a in list_activities(project) for d in a.data if d.nature != "identifier"
+    }
     if rules := sorted(
         {r for traced in trace_lineage(project) if natures & set(traced.sources) for r in traced.rules}
     ):

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from entrepot.privacy import satellites
+from entrepot.privacy import vault_edits
 from entrepot.privacy.journal import Journal
 from entrepot.privacy.search import Probe, Search, open_search
 from entrepot.session import Session
@@ -15,7 +15,7 @@ RESTRICTED = "restricted"  # audit.restricted(source, hash_key), which marts, do
 def list_restricted_rows(session: Session, journal: Journal, since: datetime | None) -> None:
     """Fill `audit.restricted` anew, or add the rows loaded after `since`, in the caller's transaction."""
     with open_search(session, journal, by_token=True) as search:
-        search.add_listed(lambda status: status.restricted or status.hold)
+        search.add_from_journal(lambda status: status.restricted or status.hold)
         _list_rows(search, since)
 
 
@@ -27,23 +27,23 @@ def _list_rows(search: Search, since: datetime | None) -> None:
     elif since is None:
         engine.execute(f"DELETE FROM {table}")
     for source in project.sources.values():
-        for probe in search.probes(source):
+        for probe in search.list_probes(source):
             where = [f"s.loaded_at > {engine.dialect.literal(since)}"] if since else []
             if source.hub in project.subject_types and probe.flag != "_gone":
                 continue  # another person, who only refers to them
-            if probe.flag != "_gone" and probe.among in project.shapes:
-                where.append(_is_inferred(search, probe))  # else, listing the person is enough
-            if keys := satellites.matching(search, source, probe, " AND ".join(where) or "TRUE"):
+            if probe.flag != "_gone" and probe.target in project.shapes:
+                where.append(_is_inferred_sql(search, probe))  # else, listing the person is enough
+            if keys := vault_edits.find_hash_keys(search, source, probe, " AND ".join(where) or "TRUE"):
                 found = engine.upload("listed", f"SELECT {text(source.name)} AS source, hash_key FROM {keys}")
                 engine.delete(table, found, ["source", "hash_key"])
                 engine.append(table, ["source", "hash_key"], f"SELECT source, hash_key FROM {found}")
 
 
-def _is_inferred(search: Search, probe: Probe) -> str:
+def _is_inferred_sql(search: Search, probe: Probe) -> str:
     """True in a row `s` that names a person who has no row of their own."""
-    shape = search.project.shapes[probe.among]
-    same = " AND ".join(
+    shape = search.project.shapes[probe.target]
+    same_key = " AND ".join(
         f"h.{quote(k)} = s.{quote(c)}" for k, c in zip(shape.key, probe.columns, strict=False)
     )
     hub = search.engine.dialect.table("vault", hub_name(shape.sources[0]))
-    return f"NOT EXISTS (SELECT 1 FROM {hub} AS h WHERE {same})"
+    return f"NOT EXISTS (SELECT 1 FROM {hub} AS h WHERE {same_key})"

@@ -9,11 +9,11 @@ from typing import Literal
 from entrepot.errors import UsageError
 from entrepot.outputs.output import Output
 from entrepot.privacy import erasure, expiry, holds
-from entrepot.privacy.access import Dossier, dossier
+from entrepot.privacy.access import Dossier, build_dossier
 from entrepot.privacy.erasure_plan import ErasurePlan
 from entrepot.privacy.journal import SubjectStatus
 from entrepot.privacy.key_changes import add_other_keys
-from entrepot.privacy.keys import Key, typed_keys
+from entrepot.privacy.keys import Key, parse_keys
 from entrepot.privacy.log import log_request
 from entrepot.privacy.pending import open_journal
 from entrepot.privacy.raw_files import list_raw_files
@@ -41,23 +41,25 @@ def erase_people(
     with _search_for(session, kind, keys) as (search, typed):
         workspace.progress.step("Looking for them")
         found = holds.find_holds(search, kind, now)
-        held, free = holds.exclude_held_people(search, kind, found), search.people(kind)
+        held, erasable = holds.exclude_held_people(search, kind, found), search.list_people(kind)
         plan = ErasurePlan(search, list_raw_files(session))
         reasons = f"SELECT reason, count(*), max(until) FROM {found} GROUP BY reason ORDER BY reason"
         kept = [Hold(*row) for row in search.local.execute(reasons).fetchall()]
-        receipt = draft_receipt(session, outputs, kind, plan, len(free), len(held), kept)
-        receipt = replace(receipt, unmatched=plan.unmatched(kind, typed))
+        receipt = draft_receipt(session, outputs, kind, plan, len(erasable), len(held), kept)
+        receipt = replace(receipt, unmatched=plan.find_unmatched_keys(kind, typed))
         if not confirm(receipt):
             return receipt
         if held:
             search.journal.add("hold", kind, held, until=holds.find_first_end(search, found))
-        if free:
-            search.journal.add("erase", kind, free, before=session.ledger.last_delivery_time(workspace.now()))
-        outcomes = [(len(free), "erased"), (len(held), "restricted under a legal hold")]
+        if erasable:
+            search.journal.add(
+                "erase", kind, erasable, before=session.ledger.last_delivery_time(workspace.now())
+            )
+        outcomes = [(len(erasable), "erased"), (len(held), "restricted under a legal hold")]
         log_request(
             workspace, "erase", kind.name, ", ".join(f"{_count_people(n)} {how}" for n, how in outcomes if n)
         )
-        erasure.apply_plan(session, plan, outputs, scrub=bool(free))
+        erasure.apply_plan(session, plan, outputs, scrub=bool(erasable))
     return replace(receipt, done_at=workspace.now().astimezone(session.project.zone))
 
 
@@ -70,13 +72,17 @@ def expire_inactive_people(
     """
     journal = open_journal(session.workspace, session.ledger)
     with open_search(session, journal, by_token=False) as search:
-        idle = search.fetch(expiry.inactive(session.engine.dialect, session.project, kind, limit))
-        if not (people := search.size(idle)) or not journal.content:  # a first dry run has no journal yet
+        inactive = search.download(
+            expiry.select_inactive_people(session.engine.dialect, session.project, kind, limit)
+        )
+        if (
+            not (people := search.count_rows(inactive)) or not journal.content
+        ):  # a first dry run has no journal yet
             return people
-        search.add_keys(kind, idle, limit)
-        search.spare(token for (_, token), s in journal.statuses.items() if s.restricted or s.hold)
+        search.add_keys(kind, inactive, limit)
+        search.exclude(token for (_, token), s in journal.statuses.items() if s.restricted or s.hold)
         holds.exclude_held_people(search, kind, holds.find_holds(search, kind, session.workspace.now()))
-        if (expired := search.people(kind)) and not session.dry_run:
+        if (expired := search.list_people(kind)) and not session.dry_run:
             plan = ErasurePlan(search, list_raw_files(session))
             journal.add("expire", kind, expired, before=limit)
             log_request(session.workspace, "retention", kind.name, f"{_count_people(len(expired))} erased")
@@ -87,7 +93,7 @@ def expire_inactive_people(
 def change_status(session: Session, action: StatusChange, kind: SubjectType, keys: Sequence[Key]) -> int:
     """Restrict, unrestrict or readmit people. Return how many it changed. The outputs are still to follow."""
     with _search_for(session, kind, keys) as (search, _):
-        journal, asked, concerned = search.journal, search.people(kind), {}
+        journal, asked, concerned = search.journal, search.list_people(kind), {}
         for token, parts in asked.items():
             status = journal.statuses.get((kind.name, token), SubjectStatus())
             if action == "lift" and status.hold:
@@ -118,7 +124,7 @@ def change_status(session: Session, action: StatusChange, kind: SubjectType, key
 def collect_subject_data(session: Session, kind: SubjectType, key: Key) -> Dossier:
     """Return all that is stored about one person."""
     with _search_for(session, kind, [key]) as (search, _):
-        found = dossier(session.ledger, kind, ErasurePlan(search, list_raw_files(session)))
+        found = build_dossier(session.ledger, kind, ErasurePlan(search, list_raw_files(session)))
     log_request(session.workspace, "subject", kind.name, f"{count(len(found.records), 'record')} shown")
     return found
 
@@ -127,7 +133,7 @@ def collect_subject_data(session: Session, kind: SubjectType, key: Key) -> Dossi
 def _search_for(session: Session, kind: SubjectType, keys: Sequence[Key]) -> Iterator[tuple[Search, str]]:
     """Yield a search for these people, and the local table of their typed keys."""
     with open_search(session, open_journal(session.workspace, session.ledger), by_token=False) as search:
-        typed = typed_keys(session.workspace, search, kind, keys)
+        typed = parse_keys(session.workspace, search, kind, keys)
         search.add_keys(kind, typed)
         add_other_keys(session, search, kind)
         yield search, typed

@@ -33,13 +33,13 @@ def _remove_erased_people(session: Session, journal: Journal, batches: Sequence[
     if any(MOVED in file.raw.marks for file in files):
         for kind in project.subject_types.values():
             extend_journal_to_new_keys(session, journal, kind, files)
-    if not files or not any(status.erased or status.before for status in journal.statuses.values()):
+    if not files or not any(status.erased or status.erased_until for status in journal.statuses.values()):
         return list(batches)
     with open_search(session, journal, by_token=True) as search:
         search.add_erased()
         plan = ErasurePlan(search, files, vault=False)
         with session.transaction():
-            if plan.reaches_further(search.remember()):
+            if plan.may_affect_stored_rows(search.save_owned_keys()):
                 session.ledger.put(state.ERASURE_MODEL, None)  # so that all that is stored is searched again
         about = {file.raw.path.name: file.raw.about for file in plan.rewrite_files()}
     kept = []

@@ -10,7 +10,7 @@ from itertools import count
 import pyarrow as pa
 
 from entrepot.engines import Engine
-from entrepot.privacy.hashing import stand_in, token
+from entrepot.privacy.hashing import stand_in_sql, token_sql
 from entrepot.privacy.journal import Journal, SubjectStatus
 from entrepot.project import Project, Source
 from entrepot.project.people import PersonKey, SubjectType
@@ -19,8 +19,8 @@ from entrepot.sql import equal, names, quote, text, union
 from entrepot.staging.keys import hash_key
 
 EMPTIED = "emptied"  # audit.emptied(hub, token): the keys of rows that were about an erased person
-_NEVER = "TIMESTAMPTZ 'infinity'"
-_numbers = count()
+_NO_LIMIT = "TIMESTAMPTZ 'infinity'"
+_table_numbers = count()
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Probe:
 
     flag: str
     columns: tuple[str, ...]
-    among: str
+    target: str
     where: str = "true"  # the only rows for which the answer matters
 
 
@@ -45,56 +45,58 @@ class Search:
         self.engine, self.local, self.project = engine, engine.local, project
         self.journal, self.by_token = journal, by_token
         self._tables: list[str] = []
-        self._typed: dict[str, list[str]] = {}  # by kind or hub: selects of the keys that are at hand
-        self.sought = self.table(
+        self._plain_keys: dict[str, list[str]] = {}  # by kind or hub: selects of the keys that are at hand
+        self.sought = self.temp_table(
             "SELECT '' AS among, '' AS id, now() AS before, [''] AS parts, false AS known LIMIT 0"
         )
 
-    def table(self, select: str) -> str:
-        name = f"privacy_{next(_numbers)}"
+    def temp_table(self, select: str) -> str:
+        name = f"privacy_{next(_table_numbers)}"
         self.local.execute(f"CREATE TEMP TABLE {name} AS {select}")
         self._tables.append(name)
         return name
 
-    def fetch(self, select: str) -> str:
+    def download(self, select: str) -> str:
         """A result of the warehouse, kept past the transaction."""
         with self.engine.transaction():
-            return self.table(f"FROM {self.engine.download('privacy', select)}")
+            return self.temp_table(f"FROM {self.engine.download('privacy', select)}")
 
-    def size(self, rows: str) -> int:
+    def count_rows(self, rows: str) -> int:
         return int(self.local.execute(f"SELECT count(*) FROM {rows}").fetchall()[0][0])
 
     def close(self) -> None:
         for name in self._tables:
             self.local.execute(f"DROP TABLE IF EXISTS {name}")
 
-    def token(self, hashed: str) -> str:
-        return token(self.journal.key("tokens"), hashed)
+    def token_sql(self, hash_value: str) -> str:
+        return token_sql(self.journal.derive_key("tokens"), hash_value)
 
-    def ident(self, hashed: str) -> str:
-        return self.token(hashed) if self.by_token else f"CAST({hashed} AS VARCHAR)"
+    def id_sql(self, hash_value: str) -> str:
+        return self.token_sql(hash_value) if self.by_token else f"CAST({hash_value} AS VARCHAR)"
 
     # Who
 
     def add_keys(self, kind: SubjectType, keys: str, before: datetime | None = None) -> None:
         """The people of a local relation of typed keys."""
-        parts = [hashed(kind.source, [part]) for part in kind.key] if kind.key[1:] else []
-        self._typed.setdefault(kind.name, []).append(f"SELECT {names(kind.key)} FROM {keys}")
-        time = f"TIMESTAMPTZ {text(before.isoformat())}" if before else _NEVER
+        parts = [hash_sql(kind.source, [part]) for part in kind.key] if kind.key[1:] else []
+        self._plain_keys.setdefault(kind.name, []).append(f"SELECT {names(kind.key)} FROM {keys}")
+        time = f"TIMESTAMPTZ {text(before.isoformat())}" if before else _NO_LIMIT
         self.local.execute(f"""
             INSERT INTO {self.sought} SELECT DISTINCT * FROM (
-                SELECT {text(kind.name)} AS among, {self.ident(hashed(kind.source, kind.key))} AS id,
-                    {time}, [{", ".join(map(self.ident, parts))}], false FROM {keys}
+                SELECT {text(kind.name)} AS among, {self.id_sql(hash_sql(kind.source, kind.key))} AS id,
+                    {time}, [{", ".join(map(self.id_sql, parts))}], false FROM {keys}
             ) ANTI JOIN {self.sought} USING (among, id)""")
 
-    def add_listed(self, wanted: Callable[[SubjectStatus], object], *, timed: bool = False) -> None:
+    def add_from_journal(
+        self, wanted: Callable[[SubjectStatus], object], *, with_time_limit: bool = False
+    ) -> None:
         """Those of the journal. With `timed`, one who may come back counts only up to their time."""
         listed = [
             {
                 "among": kind,
                 "id": id_,
                 "parts": s.parts,
-                "before": s.before if timed and not s.erased else None,
+                "before": s.erased_until if with_time_limit and not s.erased else None,
             }
             for (kind, id_), s in self.journal.statuses.items()
             if wanted(s)
@@ -103,23 +105,24 @@ class Search:
         schema = pa.schema({**types, "before": pa.timestamp("us", "UTC")})
         self.local.register("listed", pa.Table.from_pylist(listed, schema))
         self.local.execute(
-            f"INSERT INTO {self.sought} SELECT among, id, coalesce(before, {_NEVER}), parts, true FROM listed"
+            f"INSERT INTO {self.sought} "
+            f"SELECT among, id, coalesce(before, {_NO_LIMIT}), parts, true FROM listed"
         )
         self.local.unregister("listed")
 
     def add_erased(self) -> None:
         """Look for everyone whom the journal keeps out, and for the keys that are known to be about them."""
-        self.add_listed(lambda standing: standing.erased or standing.before, timed=True)
-        self.recall()
+        self.add_from_journal(lambda status: status.erased or status.erased_until, with_time_limit=True)
+        self._add_saved_keys()
 
-    def spare(self, tokens: Iterable[str]) -> None:
-        if spared := list(tokens):
-            listed = "id" if self.by_token else self.token("id")
-            self.local.execute(f"DELETE FROM {self.sought} WHERE {listed} IN (SELECT unnest(?))", [spared])
+    def exclude(self, tokens: Iterable[str]) -> None:
+        if excluded := list(tokens):
+            token = "id" if self.by_token else self.token_sql("id")
+            self.local.execute(f"DELETE FROM {self.sought} WHERE {token} IN (SELECT unnest(?))", [excluded])
 
-    def people(self, kind: SubjectType) -> dict[str, list[str]]:
+    def list_people(self, kind: SubjectType) -> dict[str, list[str]]:
         """As the journal lists them."""
-        as_token = (lambda id_: id_) if self.by_token else self.token
+        as_token = (lambda id_: id_) if self.by_token else self.token_sql
         return dict(
             self.local.execute(
                 f"SELECT {as_token('id')}, list_transform(parts, lambda part: {as_token('part')}) "
@@ -129,25 +132,27 @@ class Search:
 
     # The keys of rows that are about them
 
-    def recall(self) -> None:
+    def _add_saved_keys(self) -> None:
         if ("audit", EMPTIED) in self.engine.relations():
-            kept = self.fetch(f"SELECT hub, token FROM {self.engine.dialect.table('audit', EMPTIED)}")
-            self.local.execute(f"INSERT INTO {self.sought} SELECT hub, token, {_NEVER}, [], true FROM {kept}")
+            saved = self.download(f"SELECT hub, token FROM {self.engine.dialect.table('audit', EMPTIED)}")
+            self.local.execute(
+                f"INSERT INTO {self.sought} SELECT hub, token, {_NO_LIMIT}, [], true FROM {saved}"
+            )
 
-    def own(self, source: Source, marks: str) -> int:
+    def add_owned_keys(self, source: Source, matches: str) -> int:
         """Take note of the keys that `marks` found to be about them. Counts the new ones."""
-        hub, key = text(source.hub), self.ident(hashed(source, source.key_columns))
+        hub, key = text(source.hub), self.id_sql(hash_sql(source, source.key_columns))
         if not self.by_token:
-            owned = f"SELECT {names(source.key_columns)} FROM {marks} WHERE _owned"
-            self._typed.setdefault(source.hub, []).append(owned)
-        keys = f"SELECT DISTINCT {key} AS id FROM {marks} WHERE _owned"
+            owned = f"SELECT {names(source.key_columns)} FROM {matches} WHERE _owned"
+            self._plain_keys.setdefault(source.hub, []).append(owned)
+        keys = f"SELECT DISTINCT {key} AS id FROM {matches} WHERE _owned"
         added = self.local.execute(
-            f"INSERT INTO {self.sought} SELECT {hub}, id, {_NEVER}, [], false FROM ({keys}) "
+            f"INSERT INTO {self.sought} SELECT {hub}, id, {_NO_LIMIT}, [], false FROM ({keys}) "
             f"WHERE id NOT NULL AND id NOT IN (SELECT id FROM {self.sought} WHERE among = {hub})"
         )
         return int(added.fetchall()[0][0])
 
-    def remember(self) -> list[str]:
+    def save_owned_keys(self) -> list[str]:
         """Keep those keys for later deliveries, in a transaction. Gives the hubs that gained some."""
         engine, table = self.engine, self.engine.dialect.table("audit", EMPTIED)
         people = ", ".join(map(text, ["", *self.project.subject_types]))
@@ -156,156 +161,164 @@ class Search:
         if hubs:
             if ("audit", EMPTIED) not in engine.relations():
                 engine.create_table("audit", EMPTIED, {"hub": "text", "token": "text"})
-            kept = "id" if self.by_token else self.token("id")
-            new = engine.upload("emptied", f"SELECT among AS hub, {kept} AS token FROM {rows}")
+            token = "id" if self.by_token else self.token_sql("id")
+            new = engine.upload("emptied", f"SELECT among AS hub, {token} AS token FROM {rows}")
             engine.delete(table, new, ["hub", "token"])
             engine.append(table, ["hub", "token"], f"SELECT hub, token FROM {new}")
         return hubs
 
     # Rows
 
-    def probes(self, source: Source) -> list[Probe]:
+    def list_probes(self, source: Source) -> list[Probe]:
         """Those that can find anything."""
         present = self.local.execute(f"SELECT DISTINCT among FROM {self.sought}").fetchall()
-        return [probe for probe in self._probes(source) if (probe.among,) in present]
+        return [probe for probe in self._all_probes(source) if (probe.target,) in present]
 
-    def _probes(self, source: Source) -> Iterator[Probe]:
-        if (reach := self.project.erasure_scopes.get(source.name)) is None:
+    def _all_probes(self, source: Source) -> Iterator[Probe]:
+        if (scope := self.project.erasure_scopes.get(source.name)) is None:
             return
-        if reach.person:
-            yield Probe("_gone", reach.person.columns, reach.person.subject_type)
-        for number, tie in enumerate(reach.person_keys):
-            yield Probe(f"_tie{number}", tie.columns, tie.subject_type)
-        for number, parent in enumerate(reach.parents):
+        if scope.person:
+            yield Probe("_gone", scope.person.columns, scope.person.subject_type)
+        for number, person_key in enumerate(scope.person_keys):
+            yield Probe(f"_tie{number}", person_key.columns, person_key.subject_type)
+        for number, parent in enumerate(scope.parents):
             yield Probe(f"_parent{number}", parent.columns, parent.hub)
-        if reach.tracks_erased_keys:
+        if scope.tracks_erased_keys:
             yield Probe(
                 "_ever",
                 source.key_columns,
                 source.hub,
-                "true" if reach.personal_key_columns else self._adrift(source),
+                "true" if scope.personal_key_columns else self._unlinked_sql(source),
             )
 
-    def _adrift(self, source: Source) -> str:
+    def _unlinked_sql(self, source: Source) -> str:
         """True in a row that names nobody whom it could be about."""
-        reach = self.project.erasure_scopes[source.name]
+        scope = self.project.erasure_scopes[source.name]
         links = [
-            *(t.columns for t in reach.person_keys if t.is_about_person),
-            *(p.columns for p in reach.parents if p.is_about_person),
+            *(t.columns for t in scope.person_keys if t.is_about_person),
+            *(p.columns for p in scope.parents if p.is_about_person),
         ]
         return (
             " AND ".join(f"({' OR '.join(f'{quote(c)} IS NULL' for c in link)})" for link in links) or "true"
         )
 
-    def columns(self, source: Source) -> list[str]:
+    def list_columns(self, source: Source) -> list[str]:
         """All that `marks` reads of a row, besides `_time` and `_erased`."""
         return list(
-            dict.fromkeys([*source.key_columns, *(c for p in self._probes(source) for c in p.columns)])
+            dict.fromkeys([*source.key_columns, *(c for p in self._all_probes(source) for c in p.columns)])
         )
 
-    def at_hand(self, probe: Probe) -> str | None:
+    def select_plain_keys(self, probe: Probe) -> str | None:
         """What to select the sought values of the probe's columns from, if they are known."""
-        selects = self._typed.get(probe.among)
+        selects = self._plain_keys.get(probe.target)
         return f"({union(selects)}) AS at_hand ({names(probe.columns)})" if selects else None
 
-    def hits(self, source: Source, probe: Probe, rows: str) -> str:
+    def find_sought_values(self, source: Source, probe: Probe, rows: str) -> str:
         """A table of the values of the probe's columns in `rows` that are sought, each with `_before`."""
-        return self.table(f"""
+        return self.temp_table(f"""
             SELECT found.*, s.before AS _before
             FROM (SELECT DISTINCT {names(probe.columns)} FROM {rows}) AS found
-            JOIN {self.sought} AS s ON s.among = {text(probe.among)}
-            AND s.id = {self.ident(hashed(source, probe.columns, "found"))}""")
+            JOIN {self.sought} AS s ON s.among = {text(probe.target)}
+            AND s.id = {self.id_sql(hash_sql(source, probe.columns, "found"))}""")
 
-    def marks(self, source: Source, rows: str, marked: bool) -> str | None:
+    def match_rows(self, source: Source, rows: str, has_erased_column: bool) -> str | None:
         """A table of those of the `rows` that concern them, if any. `marked`: some may have an `_erased`.
 
         To their columns it adds `_gone` (the row is the person), `_owned` (it is about them), `_lost` (the
         columns that it loses), `_marked` (its new `_erased`), `_changed`, and the `substitute` of each column
         that cannot be emptied.
         """
-        reach = self.project.erasure_scopes[source.name]
-        flags = {probe.flag: "false" for probe in self._probes(source)} | {"_gone": "false", "_ever": "false"}
+        scope = self.project.erasure_scopes[source.name]
+        flags = {probe.flag: "false" for probe in self._all_probes(source)} | {
+            "_gone": "false",
+            "_ever": "false",
+        }
         joins = []
-        for probe in self.probes(source):
-            known = self.at_hand(probe)
-            among = f"SEMI JOIN {known} USING ({names(probe.columns)})" if known else ""
-            hits = self.hits(source, probe, f"{rows} AS r {among} WHERE {probe.where}")
-            if self.size(hits):
+        for probe in self.list_probes(source):
+            plain_keys = self.select_plain_keys(probe)
+            narrowing = f"SEMI JOIN {plain_keys} USING ({names(probe.columns)})" if plain_keys else ""
+            hits = self.find_sought_values(source, probe, f"{rows} AS r {narrowing} WHERE {probe.where}")
+            if self.count_rows(hits):
                 joins.append(f"LEFT JOIN {hits} ON {equal(probe.columns, hits, 'r')}")
-                timely = f"coalesce(r._time, '-infinity') <= {hits}._before"
-                flags[probe.flag] = f"coalesce({timely}, false)"
-        recalling = marked and self.by_token
-        if not joins and not recalling:
+                in_time = f"coalesce(r._time, '-infinity') <= {hits}._before"
+                flags[probe.flag] = f"coalesce({in_time}, false)"
+        check_erased = has_erased_column and self.by_token
+        if not joins and not check_erased:
             return None
-        found = " OR ".join([*flags.values(), *(["r._erased NOT NULL"] if recalling else [])])
+        found = " OR ".join([*flags.values(), *(["r._erased NOT NULL"] if check_erased else [])])
 
-        owners = [f"(_ever AND {self._adrift(source)})"]
-        owners += [f"_parent{n}" for n, parent in enumerate(reach.parents) if parent.is_about_person]
-        loses: dict[str, list[str]] = {column: ["_owned"] for column in reach.personal_values}
-        for number, tie in enumerate(reach.person_keys):
-            for column in _taken_at_once(source, tie):
-                loses.setdefault(column, []).append(f"_tie{number}")
-            if tie.is_about_person:
-                owners.append(f"_tie{number}")
-                if recalling:  # an earlier erasure's, which a newly declared column must follow
-                    owners += [
-                        f"contains(_erased, {text(f',{c},')}) IS TRUE" for c in tie.erased_columns[-1:]
+        owned_when = [f"(_ever AND {self._unlinked_sql(source)})"]
+        owned_when += [f"_parent{n}" for n, parent in enumerate(scope.parents) if parent.is_about_person]
+        lost_when: dict[str, list[str]] = {column: ["_owned"] for column in scope.personal_values}
+        for number, person_key in enumerate(scope.person_keys):
+            for column in _list_directly_erased_columns(source, person_key):
+                lost_when.setdefault(column, []).append(f"_tie{number}")
+            if person_key.is_about_person:
+                owned_when.append(f"_tie{number}")
+                if check_erased:  # an earlier erasure's, which a newly declared column must follow
+                    owned_when += [
+                        f"contains(_erased, {text(f',{c},')}) IS TRUE" for c in person_key.erased_columns[-1:]
                     ]
-        for number, parent in enumerate(reach.parents):
+        for number, parent in enumerate(scope.parents):
             for column in parent.personal_key_columns:
-                loses.setdefault(column, []).append(f"_parent{number}")
-        for column in reach.personal_key_columns:
-            loses.setdefault(column, []).append("_ever")
-        lost = [f"CASE WHEN {' OR '.join(when)} THEN {text(column)} END" for column, when in loses.items()]
-        key = self.journal.key("stand-ins")
-        substitutes = "".join(
-            f", CASE WHEN list_contains(_lost, {text(c)}) THEN {stand_in(key, source.columns[c], quote(c))} "
-            f"ELSE {quote(c)} END AS {substitute(c)}"
-            for c in self.substituted(source)
+                lost_when.setdefault(column, []).append(f"_parent{number}")
+        for column in scope.personal_key_columns:
+            lost_when.setdefault(column, []).append("_ever")
+        lost = [
+            f"CASE WHEN {' OR '.join(when)} THEN {text(column)} END" for column, when in lost_when.items()
+        ]
+        key = self.journal.derive_key("stand-ins")
+        stand_ins = "".join(
+            f", CASE WHEN list_contains(_lost, {text(c)}) "
+            f"THEN {stand_in_sql(key, source.columns[c], quote(c))} "
+            f"ELSE {quote(c)} END AS {stand_in_name(c)}"
+            for c in self.list_stand_in_columns(source)
         )
-        listed = "list_filter(string_split(coalesce(_erased, ''), ',') || _lost, lambda c: c <> '')"
-        named = " OR ".join(["_gone", *(f"_tie{number}" for number in range(len(reach.person_keys)))])
-        return self.table(f"""
+        all_erased = "list_filter(string_split(coalesce(_erased, ''), ',') || _lost, lambda c: c <> '')"
+        names_person = " OR ".join(["_gone", *(f"_tie{number}" for number in range(len(scope.person_keys)))])
+        return self.temp_table(f"""
             WITH found AS (
                 SELECT r.*, {", ".join(f"{sql} AS {flag}" for flag, sql in flags.items())}
                 FROM {rows} AS r {" ".join(joins)} WHERE {found}
             ),
-            owned AS (SELECT *, {"false" if reach.person else " OR ".join(owners)} AS _owned FROM found),
+            owned AS (SELECT *, {"false" if scope.person else " OR ".join(owned_when)} AS _owned FROM found),
             losing AS (
                 SELECT *, list_filter(CAST([{", ".join(lost)}] AS VARCHAR[]), lambda c: c NOT NULL) AS _lost
                 FROM owned
             ),
             marked AS (
                 SELECT *,
-                    nullif(',' || array_to_string(list_sort(list_distinct({listed})), ',') || ',', ',,')
+                    nullif(',' || array_to_string(list_sort(list_distinct({all_erased})), ',') || ',', ',,')
                     AS _marked
-                    {substitutes}
+                    {stand_ins}
                 FROM losing
             )
-            SELECT *, {named} OR _marked IS DISTINCT FROM _erased AS _changed FROM marked""")
+            SELECT *, {names_person} OR _marked IS DISTINCT FROM _erased AS _changed FROM marked""")
 
-    def substituted(self, source: Source) -> list[str]:
+    def list_stand_in_columns(self, source: Source) -> list[str]:
         """The columns that get a stand-in where others are emptied."""
-        reach = self.project.erasure_scopes[source.name]
-        taken = {c for tie in reach.person_keys for c in tie.erased_columns} | {
-            c for p in reach.parents for c in p.personal_key_columns
+        scope = self.project.erasure_scopes[source.name]
+        erased = {c for person_key in scope.person_keys for c in person_key.erased_columns} | {
+            c for p in scope.parents for c in p.personal_key_columns
         }
-        return sorted((taken | {*reach.personal_key_columns}) & reach.join_columns)
+        return sorted((erased | {*scope.personal_key_columns}) & scope.join_columns)
 
 
 def open_search(session: Session, journal: Journal, *, by_token: bool) -> closing[Search]:
     return closing(Search(session.engine, session.project, journal, by_token=by_token))
 
 
-def substitute(column: str) -> str:
+def stand_in_name(column: str) -> str:
     return quote(f"_new {column}")
 
 
-def hashed(source: Source, columns: Sequence[str], table: str = "") -> str:
+def hash_sql(source: Source, columns: Sequence[str], table: str = "") -> str:
     return hash_key([names([c], table) for c in columns], [source.columns[c].type for c in columns])
 
 
-def _taken_at_once(source: Source, tie: PersonKey) -> list[str]:
+def _list_directly_erased_columns(source: Source, person_key: PersonKey) -> list[str]:
     """A part of the row's own key must change in all its versions, so it waits for `_ever`."""
-    whole = set(tie.columns) <= set(source.key_columns)
-    return [column for column in tie.erased_columns if whole or column not in source.key_columns]
+    is_within_key = set(person_key.columns) <= set(source.key_columns)
+    return [
+        column for column in person_key.erased_columns if is_within_key or column not in source.key_columns
+    ]

@@ -35,7 +35,9 @@ def write_minimised(
     from entrepot.privacy.minimiser import Minimiser
 
     minimiser = Minimiser(workspace, source)
-    return write_raw(path, minimiser.rows(rows), lambda: minimiser.about(about()), raw_key(workspace.project))
+    return write_raw(
+        path, minimiser.minimise(rows), lambda: minimiser.extend_metadata(about()), raw_key(workspace.project)
+    )
 
 
 def apply_storage_rules(session: Session) -> None:
@@ -68,7 +70,7 @@ def _describe_rules(project: Project, source: Source) -> state.StorageRules | No
 
 def _rewrite_raw_files(session: Session, source: Source) -> None:
     """Drop, pseudonymise and encrypt in the raw batches that were stored before the project asked for it."""
-    from entrepot.privacy.audit_cleanup import drop_values
+    from entrepot.privacy.audit_cleanup import clear_error_values
     from entrepot.privacy.minimiser import Minimiser
     from entrepot.privacy.raw_files import list_raw_files
     from entrepot.staging.raw import write_raw
@@ -86,12 +88,12 @@ def _rewrite_raw_files(session: Session, source: Source) -> None:
             minimiser = Minimiser(
                 session.workspace, file.source or source, raw.about.get("pseudonymised", ())
             )
-            minimiser.store_again(raw, raw_key(project))
+            minimiser.rewrite(raw, raw_key(project))
         elif raw.key != raw_key(project):
             write_raw(raw.path, raw.chunks(), partial(dict, raw.about), raw_key(project))
     with session.transaction():
         if minimise and (batches := [file.batch.batch for file in files if file.batch]):
-            drop_values(ledger, batches)
+            clear_error_values(ledger, batches)
             mark_unfinished(ledger, scrub=True)
         ledger.put(state.STORAGE_RULES[source.name], wanted)
 
@@ -101,7 +103,7 @@ def _require_consistent_pseudonyms(
 ) -> None:
     """Refuse an edit of `pseudonymise` that would leave a column with both pseudonyms and plain values."""
     for file in files:
-        for name, found in file.reading[1].found.items():
+        for name, found in file.matching.found.items():
             hashed = file.raw.header[found] in file.raw.about.get("pseudonymised", ())
             if hashed and name in source.columns and not source.columns[name].pseudonymise:
                 raise ProjectError(

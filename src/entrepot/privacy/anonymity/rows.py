@@ -121,7 +121,7 @@ def read_file(
     """
     reader = read_local_file(path)
     try:
-        chunks = minimiser.rows(reader) if minimiser else reader
+        chunks = minimiser.minimise(reader) if minimiser else reader
         raw = write_raw(scratch / "file.parquet", chunks, lambda: {"columns": dict(reader.columns())})
     except (UnreadableDelivery, SourceError, OSError) as error:
         raise UsageError(f"{path} cannot be read. {getattr(error, 'strerror', None) or error}") from None

@@ -16,7 +16,7 @@ _STYLE = (
 )
 
 
-def _blocks(register: Register) -> Iterator[Block]:
+def _build_blocks(register: Register) -> Iterator[Block]:
     yield "h1", _TITLE
     yield "p", f"Written on {register.written_at:%Y-%m-%d}. {register.notice}"
     officer = [f"Data protection officer: {register.officer}"] if register.officer else []
@@ -26,7 +26,7 @@ def _blocks(register: Register) -> Iterator[Block]:
         yield "h3", activity.source
         if activity.description:
             yield "p", activity.description
-        yield "ul", [f"{label}: {told}" for label, told in activity.facts().items()]
+        yield "ul", [f"{label}: {value}" for label, value in activity.facts().items()]
         rows = [
             [
                 d.column,
@@ -51,15 +51,15 @@ def _blocks(register: Register) -> Iterator[Block]:
     )
 
 
-def as_html(register: Register) -> str:
+def render_html(register: Register) -> str:
     parts = []
-    for tag, content in _blocks(register):
+    for tag, content in _build_blocks(register):
         if tag == "ul":
             inner = "".join(f"<li>{escape(item)}</li>" for item in content)
         elif tag == "table":
             cells = ["th", *["td"] * len(content)]
             inner = "".join(
-                "<tr>" + "".join(f"<{cell}>{escape(said)}</{cell}>" for said in row) + "</tr>"
+                "<tr>" + "".join(f"<{cell}>{escape(text)}</{cell}>" for text in row) + "</tr>"
                 for cell, row in zip(cells, content, strict=False)
             )
         else:
@@ -69,19 +69,19 @@ def as_html(register: Register) -> str:
     return f'<!doctype html>\n<html lang="en"><head>{head}</head><body>\n{"".join(parts)}</body></html>\n'
 
 
-def as_markdown(register: Register) -> str:
+def render_markdown(register: Register) -> str:
     parts = []
-    for tag, content in _blocks(register):
+    for tag, content in _build_blocks(register):
         if tag == "ul":
-            parts.append("\n".join(f"- {_plain(item)}" for item in content))
+            parts.append("\n".join(f"- {_escape_markdown(item)}" for item in content))
         elif tag == "table":
-            head, *rows = (f"| {' | '.join(map(_plain, row))} |" for row in content)
+            head, *rows = (f"| {' | '.join(map(_escape_markdown, row))} |" for row in content)
             parts.append("\n".join([head, "|---" * len(content[0]) + "|", *rows]))
         else:
-            parts.append(("" if tag == "p" else "#" * int(tag[1]) + " ") + _plain(content))
+            parts.append(("" if tag == "p" else "#" * int(tag[1]) + " ") + _escape_markdown(content))
     return "\n\n".join(parts) + "\n"
 
 
-def _plain(said: str) -> str:
+def _escape_markdown(text: str) -> str:
     """Text that Markdown shows as it is. An underscore within a word marks nothing."""
-    return re.sub(r"[\\`*<>|&~]|\](?=[(\[:])|(?<![^\W_])_|^[#+-]", r"\\\g<0>", " ".join(said.split()))
+    return re.sub(r"[\\`*<>|&~]|\](?=[(\[:])|(?<![^\W_])_|^[#+-]", r"\\\g<0>", " ".join(text.split()))

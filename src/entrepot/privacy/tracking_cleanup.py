@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from entrepot.extract.delivery import ERASED
 from entrepot.ledger import Ledger
 from entrepot.privacy.raw_files import RawBatchFile
-from entrepot.privacy.search import Search, hashed
+from entrepot.privacy.search import Search, hash_sql
 from entrepot.project import Source
 from entrepot.sql import anti_join, names, text, union
 from entrepot.staging.raw import LINE
@@ -14,55 +14,59 @@ from entrepot.staging.stage import typed_rows
 from entrepot.vault.layout import TRACKING_COLUMNS, satellites, tracking_table
 
 
-def follow_lines(search: Search, ledger: Ledger, source: Source, files: Sequence[RawBatchFile]) -> bool:
+def sync_with_raw_files(
+    search: Search, ledger: Ledger, source: Source, files: Sequence[RawBatchFile]
+) -> bool:
     """In the caller's transaction. True if any went, or took a stand-in's hash."""
     rewritten = {
-        copy.batch.batch: copy
-        for copy in files
-        if copy.batch and copy.batch.source == source.name
-        if copy.raw.about.get("erased") or ERASED in copy.raw.marks
+        file.batch.batch: file
+        for file in files
+        if file.batch and file.batch.source == source.name
+        if file.raw.about.get("erased") or ERASED in file.raw.marks
     }
     if not rewritten:
         return False
-    noted = search.fetch(f"""
-        SELECT t.*, l.batch AS _batch FROM ({_only_tracked(ledger, source)}) AS t
+    tracked = search.download(f"""
+        SELECT t.*, l.batch AS _batch FROM ({_select_tracked_only(ledger, source)}) AS t
         JOIN {ledger.table("loads")} AS l ON l."load" = t._load""")
-    batches = {batch for (batch,) in search.local.execute(f"SELECT DISTINCT _batch FROM {noted}").fetchall()}
-    fates = [
-        search.table(f"""
-            SELECT n.hash_key, n._load, n._line, {hashed(source, source.key_columns, "r")} AS _now
-            FROM {noted} AS n
+    batches = {
+        batch for (batch,) in search.local.execute(f"SELECT DISTINCT _batch FROM {tracked}").fetchall()
+    }
+    changes = [
+        search.temp_table(f"""
+            SELECT n.hash_key, n._load, n._line, {hash_sql(source, source.key_columns, "r")} AS _now
+            FROM {tracked} AS n
             LEFT JOIN ({typed_rows(search.local, rewritten[batch].job, source.key_columns)}) AS r
                 ON r.{LINE} = n._line
             WHERE n._batch = {batch} AND n._line NOT NULL AND _now IS DISTINCT FROM n.hash_key""")
         for batch in batches & rewritten.keys()
     ]
-    if not any(map(search.size, fates)):
+    if not any(map(search.count_rows, changes)):
         return False
-    moved = search.table(union(f"FROM {table}" for table in fates))
+    changed = search.temp_table(union(f"FROM {table}" for table in changes))
     # A row with no line was carried over from the delivery that its own replaced, and follows that one's.
-    kept = search.table(f"""
+    kept = search.temp_table(f"""
         SELECT DISTINCT n.* REPLACE (if(m.hash_key IS NULL, n.hash_key, m._now) AS hash_key)
-        FROM {noted} AS n LEFT JOIN {moved} AS m
+        FROM {tracked} AS n LEFT JOIN {changed} AS m
             ON m.hash_key = n.hash_key AND (n._line IS NULL OR (m._load = n._load AND m._line = n._line))
-        WHERE n.hash_key IN (SELECT hash_key FROM {moved})""")
-    untrack(ledger, source, moved, stated=True)
+        WHERE n.hash_key IN (SELECT hash_key FROM {changed})""")
+    untrack(ledger, source, changed, stated=True)
     select = f"SELECT {names(TRACKING_COLUMNS)} FROM {kept} WHERE hash_key NOT NULL"
     ledger.engine.upload_into(tracking_table(ledger.engine.dialect, source), list(TRACKING_COLUMNS), select)
     return True
 
 
-def forget_keys(search: Search, ledger: Ledger, source: Source) -> bool:
+def remove_erased_keys(search: Search, ledger: Ledger, source: Source) -> bool:
     """For a source of people, whose raw batch may have expired. True if any went."""
-    noted = search.fetch(f"SELECT DISTINCT hash_key FROM ({_only_tracked(ledger, source)}) AS t")
+    tracked = search.download(f"SELECT DISTINCT hash_key FROM ({_select_tracked_only(ledger, source)}) AS t")
     sought = f"SELECT id FROM {search.sought} WHERE among = {text(source.hub)} AND isinf(before)"
-    dead = search.table(f"FROM {noted} WHERE {search.ident('hash_key')} IN ({sought})")
-    if found := search.size(dead) > 0:
-        untrack(ledger, source, dead, stated=True)
+    erased = search.temp_table(f"FROM {tracked} WHERE {search.id_sql('hash_key')} IN ({sought})")
+    if found := search.count_rows(erased) > 0:
+        untrack(ledger, source, erased, stated=True)
     return found
 
 
-def _only_tracked(ledger: Ledger, source: Source) -> str:
+def _select_tracked_only(ledger: Ledger, source: Source) -> str:
     stated = f"(SELECT * FROM {tracking_table(ledger.engine.dialect, source)} WHERE _stated)"
     return anti_join(stated, satellites(source)[0].table(ledger.engine.dialect))
 
