@@ -1,1 +1,6 @@
-"""What the law asks about people: erasure, retention, the register, and anonymity."""
+"""Data protection: erasure, restriction, access, retention, the Article 30 register, and anonymity.
+
+An erasure runs in this order. `rights` takes the request. `search` holds who is looked for, and
+`erasure_plan` finds their rows. `journal` records the erasure. Then `raw_edits`, `vault_edits` and
+`audit_cleanup` remove the data. From then on, `screening` keeps those people out of new deliveries.
+"""

@@ -1,4 +1,4 @@
-"""All that is held on one person, with its origin (Articles 15 and 20)."""
+"""Collects all that is stored about one person, with its origin (GDPR Articles 15 and 20)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,13 +20,17 @@ from entrepot.staging.raw import LINE
 from entrepot.vault.layout import ERASED
 from entrepot.vault.timeline import Timeline
 
-# current and past: versions of history. corrected: what the warehouse believed until a later delivery.
-# delivered: a row of a raw batch. unreadable: a line that could not be read, and that names them.
+# current, past: a version in the vault's history.
+# corrected: a statement that a later delivery has replaced.
+# delivered: a row of a raw batch.
+# unreadable: a line that could not be parsed, and that mentions the person.
 State = Literal["current", "past", "corrected", "delivered", "unreadable"]
 
 
 @dataclass(frozen=True)
 class Origin:
+    """The batch and line that a record came from. A raw file that the ledger does not know has no batch."""
+
     batch: int | None
     delivery: str
     line: int | None
@@ -36,6 +40,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class Record:
+    """One row that concerns the person, from the vault or from the raw batches."""
+
     source: str
     state: State
     inscribed_from: datetime | None
@@ -46,13 +52,16 @@ class Record:
 
 @dataclass(frozen=True)
 class Dossier:
+    """The answer to a request for access: the person's status, their records, and how these are used."""
+
     source: str
-    standing: list[str]  # what the journal says of them, in words
+    standing: list[str]  # sentences on their status in the journal
     records: list[Record]
     processing: list[Activity]  # of the sources that have a record
 
 
 def build_dossier(ledger: Ledger, kind: SubjectType, plan: ErasurePlan) -> Dossier:
+    """Return the dossier of one person, from the rows that a plan to erase them has found."""
     search = plan.search
     batches = {batch.batch: batch for batch in ledger.batches()}
     loads = {load.load: batches[load.batch] for load in ledger.loads() if load.batch}
@@ -73,6 +82,7 @@ def build_dossier(ledger: Ledger, kind: SubjectType, plan: ErasurePlan) -> Dossi
 
 
 def _describe_status(search: Search, kind: SubjectType) -> Iterator[str]:
+    """Yield sentences on what the journal says of the person."""
     if status := search.journal.statuses.get((kind.name, next(iter(search.list_people(kind))))):
         if status.erased:
             yield "Erased. A keyed hash of their key is kept, so that they stay gone."
@@ -85,6 +95,7 @@ def _describe_status(search: Search, kind: SubjectType) -> Iterator[str]:
 
 
 def _read_vault_records(search: Search, vault: VaultMatches, loads: dict[int, Batch]) -> Iterator[Record]:
+    """Yield the person's versions in one source's vault, and the statements that were later corrected."""
     engine, source = search.engine, vault.source
     stored_columns = list(source.stored_columns)
     with engine.transaction():
@@ -115,11 +126,12 @@ def _read_vault_records(search: Search, vault: VaultMatches, loads: dict[int, Ba
 
 
 def _list_visible_columns(source: Source, row: dict[str, Any]) -> list[str]:
-    """Of a row that names them but is about someone else, only the naming is theirs to see."""
+    """Return the columns that the person may see: of a row about someone else, only the reference to them."""
     return list(source.stored_columns) if row["_theirs"] else list(row["_lost"])
 
 
 def _read_raw_records(search: Search, edits: RawEdits) -> Iterator[Record]:
+    """Yield the rows of one raw file that concern the person. Unreadable lines are shown whole."""
     file, raw = edits.file, edits.file.raw
     source_name, found = file.raw.path.parent.name, file.matching.found
     empty = f"(SELECT 0 AS {LINE}, false AS _gone, false AS _owned, [''] AS _lost WHERE false)"

@@ -1,6 +1,7 @@
-"""Bringing the audit tables in line with raw batches that erasure has rewritten.
+"""Updates the audit tables to match the raw batches that an erasure has rewritten.
 
-All is read from the files as they now are, so it also mends an older warehouse that was put back beside them.
+Everything is worked out from the files as they now are, and not from what the erasure changed. So this also
+cleans an older copy of the warehouse that was put back beside them.
 """
 
 from collections.abc import Sequence
@@ -20,7 +21,10 @@ from entrepot.vault.layout import tracking_table
 
 
 def clean_audit_tables(search: Search, ledger: Ledger, files: Sequence[RawBatchFile]) -> bool:
-    """In the caller's transaction. True if the warehouse held anything of theirs."""
+    """Remove erased people from the row errors and the tracking tables, and correct the batches' counts.
+
+    Return True if the warehouse held any of their data. Runs in the caller's transaction.
+    """
     engine, errors = ledger.engine, ledger.table("errors")
     value_counts = dict(engine.rows(f"SELECT batch, count(value) FROM {errors} GROUP BY batch"))
     changed = False
@@ -29,7 +33,7 @@ def clean_audit_tables(search: Search, ledger: Ledger, files: Sequence[RawBatchF
             has_errors = value_counts.pop(file.batch.batch, None) is not None
             cleared = has_errors and _clean_row_errors(search, ledger, file, file.batch, file.source)
             changed |= _update_batch(search, ledger, file, file.batch, cleared) or cleared
-    # No file is left to say whose these are.
+    # Without a raw file there is no way to know whose values these are, so all are cleared.
     if without_file := [batch for batch, values in value_counts.items() if values]:
         clear_error_values(ledger, without_file)
     for name, scope in search.project.erasure_scopes.items():
@@ -43,7 +47,7 @@ def clean_audit_tables(search: Search, ledger: Ledger, files: Sequence[RawBatchF
 
 
 def clear_error_values(ledger: Ledger, batches: Sequence[int], condition: str = "TRUE") -> bool:
-    """Empty the values in their error lists. True if there were any."""
+    """Set the values in these batches' row errors to null. Return True if there were any."""
     errors, numbers = ledger.table("errors"), ", ".join(map(str, batches))
     where = f"batch IN ({numbers}) AND value IS NOT NULL AND {condition}"
     if found := bool(ledger.engine.rows(f"SELECT 1 FROM {errors} WHERE {where} LIMIT 1")):
@@ -52,7 +56,7 @@ def clear_error_values(ledger: Ledger, batches: Sequence[int], condition: str = 
 
 
 def clear_error_keys(search: Search, ledger: Ledger, source: Source, keys: str) -> None:
-    """Take the hash keys of a local table off the source's error lists."""
+    """Set the hash key to null in the source's row errors, for the keys in the local table `keys`."""
     engine, errors = ledger.engine, ledger.table("errors")
     erased = engine.upload("dead", f"SELECT hash_key FROM {keys}")
     lines = engine.temp_table(
@@ -64,7 +68,11 @@ def clear_error_keys(search: Search, ledger: Ledger, source: Source, keys: str) 
 
 
 def _remove_quarantined_keys(search: Search, ledger: Ledger, source: Source) -> bool:
-    """For those whose bad rows have expired with their raw batch. The tracking may be all that has them."""
+    """Remove the hash keys of erased people's quarantined rows. Return True if there were any.
+
+    Once the raw batch has expired, no search finds such a row, and the tracking table may be the only place
+    that still has its key.
+    """
     keys = [
         f"SELECT hash_key FROM {tracking_table(ledger.engine.dialect, source)} WHERE NOT _stated",
         f"SELECT hash_key FROM {ledger.table('errors')} WHERE batch IN ({_select_batches(ledger, source)})",
@@ -83,6 +91,11 @@ def _remove_quarantined_keys(search: Search, ledger: Ledger, source: Source) -> 
 def _clean_row_errors(
     search: Search, ledger: Ledger, file: RawBatchFile, batch: Batch, source: Source
 ) -> bool:
+    """Make a batch's row errors match its raw file. Return True if any changed.
+
+    An error is deleted if its line is gone. It loses its value if the line was emptied, and its hash key if a
+    part of the line's key was erased.
+    """
     engine, errors, marks = ledger.engine, ledger.table("errors"), file.raw.marks
     row_errors = search.download(
         f"SELECT batch, line, value, hash_key FROM {errors} WHERE batch = {batch.batch}"
@@ -114,7 +127,11 @@ def _clean_row_errors(
 
 
 def _update_batch(search: Search, ledger: Ledger, file: RawBatchFile, batch: Batch, cleared: bool) -> bool:
-    """Rows read = good + bad + repeated + erased. True if the delivery's name had to go."""
+    """Copy a raw file's delivery name and erased count to its batch. Return True if the name changed.
+
+    The other counts are corrected, so that rows read = good + bad + repeated + erased. `cleared` says that
+    some of the batch's row errors have just changed.
+    """
     about = file.raw.about
     changes: dict[str, Any] = {"delivery": about["delivery"], "erased": about.get("erased", 0)}
     if changes["erased"] != batch.erased and batch.good + batch.errors + batch.repeated:
@@ -132,7 +149,7 @@ def _update_batch(search: Search, ledger: Ledger, file: RawBatchFile, batch: Bat
         changes |= {"errors": bad, "warnings": warned, "pending": min(batch.pending, unresolved)}
         changes |= {"repeated": repeated, "good": file.raw.rows - bad - repeated}
     if batch.status in ("rejected", "held") and (cleared or changes["erased"] != batch.erased):
-        changes["judged_after"] = -1  # what stopped it may have gone, so the next run looks again
+        changes["judged_after"] = -1  # what stopped it may have gone, so the next run retries
     ledger.update_batch(batch, **changes)
     if renamed := changes["delivery"] != batch.delivery:
         for other in ledger.batches("reason IS NOT NULL", source=batch.source):

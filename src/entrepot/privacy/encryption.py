@@ -16,11 +16,12 @@ _CHUNK_SIZE = 1 << 20
 
 
 def raw_key(project: Project) -> bytes | None:
-    """None where the project asks for no encryption."""
+    """Return the key that encrypts raw batches, or None if the project asks for no encryption."""
     return _derive_key(project, b"raw batches") if project.privacy.encryption_key else None
 
 
 def encrypt(project: Project, plain: IO[bytes], encrypted: IO[bytes]) -> None:
+    """Write MAGIC and then the encrypted form of a backup."""
     from cryptography.cobblestone import Cobblestone256Encryptor
 
     cipher = Cobblestone256Encryptor(_derive_key(project, b"backups"), MAGIC)
@@ -31,7 +32,7 @@ def encrypt(project: Project, plain: IO[bytes], encrypted: IO[bytes]) -> None:
 
 
 def decrypt(project: Project, encrypted: IO[bytes], plain: IO[bytes]) -> None:
-    """`sealed` starts with MAGIC. What was written is complete only if this returns."""
+    """Decrypt a backup, which starts with MAGIC. If this raises, what it wrote to `plain` is incomplete."""
     from cryptography.cobblestone import Cobblestone256Decryptor
     from cryptography.exceptions import InvalidTag
 
@@ -47,6 +48,7 @@ def decrypt(project: Project, encrypted: IO[bytes], plain: IO[bytes]) -> None:
 
 
 def _derive_key(project: Project, purpose: bytes) -> bytes:
+    """Return a key for one purpose, derived from the project's `encryption_key`."""
     setting = project.privacy.encryption_key
     if not setting:
         raise ProjectError('This is encrypted. Write under [privacy]: encryption_key = "${ENTREPOT_KEY}".')

@@ -1,6 +1,7 @@
-"""One pass over the vault and the raw batches: first find, then remove.
+"""Finds people in the vault and the raw batches, and then removes them.
 
-Each step leaves what the next one needs to find them again, so a pass that is cut short is simply repeated.
+Each step of the removal leaves enough for the people to be found again, so an erasure that is interrupted is
+simply repeated.
 """
 
 from collections.abc import Sequence
@@ -22,41 +23,51 @@ from entrepot.vault import layout
 
 @dataclass(frozen=True)
 class Touch:
+    """How many rows an erasure changes in one place: a source's vault, or a raw batch."""
+
     place: str
-    removed: int  # rows that are the person
+    removed: int  # rows that are the person, and are deleted
     emptied: int  # rows that lose the reference and their personal columns
 
 
 class ErasurePlan:
+    """The rows that concern the people of a search. Building a plan changes no stored data.
+
+    `rewrite_files` and then `rewrite_warehouse` apply it. With `vault=False`, only the given files are
+    searched, as is enough for new deliveries.
+    """
+
     def __init__(self, search: Search, files: Sequence[RawBatchFile], *, vault: bool = True) -> None:
         self.search, self.project = search, search.project
         self.vault_matches: dict[str, VaultMatches] = {}
-        self.files, read = files, dict[Path, str | None]()
+        self.files = files
+        file_matches: dict[Path, str | None] = {}
         due = sorted(
             self.project.erasure_scopes, key=lambda name: len(self.project.erasure_scopes[name].parents)
         )
-        while due:  # a key that proves to be theirs sends us back to the rows that refer to it
+        while due:  # each new owned key makes the sources that depend on it due again
             source = self.project.sources[due.pop(0)]
             own = {
                 c.raw.path: raw_edits.match_rows(search, c)
                 for c in files
                 if c.source and c.source.name == source.name
             }
-            read |= own
+            file_matches |= own
             matches = list(filter(None, own.values()))
             if vault and (stored := vault_edits.find_matches(search, source)):
                 self.vault_matches[source.name] = stored
                 matches.append(stored.matches)
-            remembered = self.project.erasure_scopes[source.name].tracks_erased_keys
-            if remembered and sum(search.add_owned_keys(source, table) for table in matches) > 0:
+            is_tracked = self.project.erasure_scopes[source.name].tracks_erased_keys
+            if is_tracked and sum(search.add_owned_keys(source, table) for table in matches) > 0:
                 due += [name for name in self._list_dependent_sources(source.hub) if name not in due]
         found = (
-            raw_edits.plan_edits(search, file, read.get(file.raw.path), lambda: self._traces)
+            raw_edits.plan_edits(search, file, file_matches.get(file.raw.path), lambda: self._traces)
             for file in files
         )
         self.file_edits = [edits for edits in found if edits is not None]
 
     def _list_dependent_sources(self, hub: str) -> list[str]:
+        """Return the sources that belong to a hub, or whose rows refer to it as their parent."""
         return [
             name
             for name, scope in self.project.erasure_scopes.items()
@@ -64,7 +75,11 @@ class ErasurePlan:
         ]
 
     def may_affect_stored_rows(self, hubs: Sequence[str]) -> bool:
-        """Keys of these hubs have newly proved to be theirs. Might stored rows depend on them?"""
+        """True if stored rows may depend on the keys of `hubs` just found to be about erased people.
+
+        For example, a new delivery shows that an order is an erased customer's, and the order's lines are
+        loaded already.
+        """
         search, scopes = self.search, self.project.erasure_scopes
         if any(parent.hub in hubs for scope in scopes.values() for parent in scope.parents):
             return True
@@ -83,7 +98,10 @@ class ErasurePlan:
 
     @cached_property
     def _traces(self) -> str | None:
-        """Their keys and personal texts, but for numbers and what others have too."""
+        """A local table of the people's traces (see `mentions`), or None if no text column could hold any.
+
+        Values of one or two characters, short numbers, and values that someone else also has are left out.
+        """
         search, found = self.search, []
         for vault in self.vault_matches.values():
             for satellite in (
@@ -101,6 +119,7 @@ class ErasurePlan:
         )
 
     def _select_unshared_values(self, vault: VaultMatches, satellite: layout.Satellite, column: str) -> str:
+        """Return a SELECT of the people's values in a column that no other key of the satellite has."""
         engine = self.search.engine
         with engine.transaction():
             theirs = engine.upload(
@@ -115,6 +134,7 @@ class ErasurePlan:
                 )""")
 
     def count_touched_rows(self) -> list[Touch]:
+        """Return how many rows would be removed or emptied in each place, for the receipt."""
         found, count_rows = [], self.search.count_rows
         for name, vault in self.vault_matches.items():
             changed = vault_edits.select_changed_rows(self.search, vault)
@@ -136,7 +156,7 @@ class ErasurePlan:
         return [touch for touch in found if touch.removed or touch.emptied]
 
     def find_unmatched_keys(self, kind: SubjectType, keys: str) -> list[int]:
-        """The `_number` of each of the typed keys that is sought, and that no row has."""
+        """Return the `_number` of each key in the local table `keys` that is sought, but is in no row."""
         search = self.search
         matched = [(vault.source, vault.matches) for vault in self.vault_matches.values()]
         matched += [(e.file.source, e.matches) for e in self.file_edits if e.file.source and e.matches]
@@ -152,7 +172,7 @@ class ErasurePlan:
         return [n for (n,) in search.local.execute(f"SELECT _number FROM {unmatched} ORDER BY 1").fetchall()]
 
     def rewrite_files(self) -> list[RawBatchFile]:
-        """Gives every file as it is afterwards."""
+        """Rewrite the raw files that need it. Return all the files, as they are afterwards."""
         new = {
             edits.file.raw.path: raw_edits.rewrite(self.search, edits) for edits in self.file_edits if edits
         }
@@ -161,7 +181,10 @@ class ErasurePlan:
     def rewrite_warehouse(
         self, session: Session, files: Sequence[RawBatchFile], outputs: Sequence[Output]
     ) -> bool:
-        """In the caller's transaction. True if it held anything."""
+        """Remove the people from the vault and the audit tables. Return True if these held any of their data.
+
+        Runs in the caller's transaction. `files` is the result of `rewrite_files`.
+        """
         ledger, changed = session.ledger, False
         for vault in self.vault_matches.values():
             if moved := vault_edits.erase_rows(self.search, vault):
@@ -171,7 +194,7 @@ class ErasurePlan:
         return clean_audit_tables(self.search, ledger, files) or changed
 
     def _forget_keys(self, session: Session, vault: VaultMatches, outputs: Sequence[Output]) -> list[str]:
-        """Tell the outputs which keys are gone. Return the checkpoints of the tables that need no rebuild."""
+        """Remove erased keys from the outputs. Return the checkpoints of tables that need no rebuild."""
         count_rows, source, gone = self.search.count_rows, vault.source, f"{vault.matches} WHERE _gone"
         if not count_rows(gone):
             return []

@@ -1,4 +1,7 @@
-"""What has been kept long enough: undeclared columns, closed versions, and inactive people."""
+"""Finds what retention removes: undeclared columns, old versions and inactive people.
+
+`retention` decides when. It imports this module only if something may be due.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,7 +24,11 @@ from entrepot.vault.timeline import Timeline
 
 
 def expire_undeclared(file: RawBatchFile) -> None:
-    """The columns stay, so that the others keep their positions. A malformed line holds them too."""
+    """Rewrite a raw file with its undeclared columns emptied.
+
+    The columns themselves stay, so that the others keep their positions. The text of malformed lines is
+    emptied too, since it holds the same values.
+    """
     raw, undeclared = file.raw, set(file.undeclared)
 
     def empty_columns() -> Iterator[Rows]:
@@ -40,7 +47,7 @@ def expire_undeclared(file: RawBatchFile) -> None:
 
 
 class ExpiredVersions:
-    """The rows of a source's satellites that tell only of versions which had ended by `limit`."""
+    """The rows of a source's satellites that belong only to versions which had ended by `limit`."""
 
     def __init__(self, search: Search, source: Source, limit: datetime) -> None:
         self.search, self.source = search, source
@@ -55,8 +62,8 @@ class ExpiredVersions:
         )
         identity = satellites[0].identity
         content = f"row(_state, {names([*source.value_columns, ERASED])})"
-        # The version that held at the limit stays whole. If it is
-        # a deletion, it keeps late rows from reviving the key.
+        # The version that was current at the limit is kept from its start (`_floor`). That goes for a
+        # deletion too, which stops rows that arrive late from reviving the key.
         self.dropped = search.temp_table(f"""
             WITH standing AS (
                 FROM {self.rows}
@@ -80,7 +87,10 @@ class ExpiredVersions:
         return self.search.count_rows(self.dropped)
 
     def drop(self) -> None:
-        """In the caller's transaction. That a statement was made stays noted, without its values."""
+        """Delete the rows from the vault, in the caller's transaction.
+
+        The tracking table still records that each statement was made, without its values.
+        """
         search = self.search
         keys = search.temp_table(f"SELECT DISTINCT hash_key FROM {self.dropped}")
         kept = f"(FROM {self.rows} SEMI JOIN {keys} USING (hash_key) ANTI JOIN {self.dropped} USING (_row))"
@@ -92,7 +102,10 @@ class ExpiredVersions:
 
 
 def select_inactive_people(dialect: Dialect, project: Project, kind: SubjectType, limit: datetime) -> str:
-    """Selects the people of whom nothing has been stated since `limit`, even through other rows."""
+    """Return a SELECT of the keys of the people who have had no activity since `limit`.
+
+    Activity is a statement about the person, or about any row that leads to them through references.
+    """
     selects = []
     for name, scope in project.erasure_scopes.items():
         source = project.sources[name]
@@ -116,7 +129,10 @@ def select_inactive_people(dialect: Dialect, project: Project, kind: SubjectType
 def _select_activity(
     dialect: Dialect, project: Project, source: Source, columns: tuple[str, ...], visited: tuple[str, ...]
 ) -> str:
-    """The columns and `_erased`, with each time `_at` which their row or a child of it was stated."""
+    """Return a SELECT of `columns` and `_erased`, with the times `_at` at which their row was active.
+
+    A statement about a child row, such as an order's line, counts as activity of its parent.
+    """
     shown = names([*columns, ERASED], "v")
     versions = Timeline(dialect, project).versions(source.name, [*columns, ERASED])
     tables = [
@@ -137,7 +153,7 @@ def _select_activity(
             )
             hub = dialect.table("vault", layout.hub_name(source))
             times.append(f"SELECT h.hash_key, c._at FROM ({child}) AS c JOIN {hub} AS h ON {on}")
-    # A snapshot states again every key that it lists, though no row says so.
+    # Being listed by a snapshot is activity, although an unchanged key gets no new row.
     last_snapshot = f"""
         SELECT max(covers) AS _listed FROM {dialect.table("audit", "loads")}
         WHERE stands AND source = {dialect.literal(source.name)}"""

@@ -14,7 +14,7 @@ from entrepot.sql import names, quote, text
 from entrepot.vault.timeline import Timeline
 from entrepot.words import count
 
-_MONTH = timedelta(days=365.2425) / 12  # as the project file reads one
+_MONTH = timedelta(days=365.2425) / 12  # the length of "1 month" in the project file
 
 
 def end_expired_holds(session: Session, journal: Journal) -> bool:
@@ -57,7 +57,7 @@ def find_first_end(search: Search, holds: str) -> datetime:
 
 
 def find_holds(search: Search, kind: SubjectType, now: datetime) -> str:
-    """A local table of the sought people whom a legal hold keeps: `id`, `reason`, and `until` when."""
+    """Return a local table `(id, reason, until)` of the legal holds that apply to the sought people."""
     selects = ["SELECT '' AS id, '' AS reason, now() AS until WHERE false", *_select_holds(search, kind)]
     return search.temp_table(f"""
         SELECT id, reason, max(until) AS until FROM ({" UNION ALL ".join(selects)})
@@ -65,6 +65,7 @@ def find_holds(search: Search, kind: SubjectType, now: datetime) -> str:
 
 
 def _select_holds(search: Search, kind: SubjectType) -> Iterator[str]:
+    """Yield SELECTs of `(id, reason, until)`, with a row for each version that a legal hold covers."""
     for source in search.project.sources.values():
         if hold := source.legal_hold:
             for probe in search.list_probes(source):
@@ -81,12 +82,16 @@ def _select_holds(search: Search, kind: SubjectType) -> Iterator[str]:
 
 
 def _interval_sql(period: timedelta) -> str:
-    """The law counts by the calendar. Ten mean years could end a day early."""
+    """Return SQL for a period, in calendar months if it is a whole number of them.
+
+    The law counts by the calendar: ten years of average length could end a day early.
+    """
     months, rest = divmod(period, _MONTH)
     return f"to_seconds({period.total_seconds()})" if rest else f"to_months({months})"
 
 
 def _download_versions(search: Search, source: Source, probe: Probe, start: str | None) -> str | None:
+    """Return a local table of all versions of the keys that a probe finds, or None if it finds none."""
     engine, columns = search.engine, list(dict.fromkeys([*probe.columns, *filter(None, [start])]))
     if not (keys := vault_edits.find_hash_keys(search, source, probe)):
         return None

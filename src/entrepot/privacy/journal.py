@@ -1,7 +1,10 @@
-"""The journal: who is erased or restricted, as keyed hashes. It lives outside the warehouse, with its secret,
-so that no restore can take it back in time. Every command reads it, so this module stays light.
+"""The journal of erasures, which lists erased and restricted people by keyed hashes of their keys (tokens).
 
-While it lists nobody, `.entrepot/` keeps a spare of the secret, which shows that a lost journal was blank.
+It is kept outside the warehouse, with its secret, so that restoring a backup cannot undo an erasure. While it
+lists nobody, `.entrepot/` keeps a spare copy of the secret. If the journal is lost, that spare proves that it
+was blank.
+
+Every command reads the journal, so this module must stay quick to import.
 """
 
 import hashlib
@@ -29,18 +32,25 @@ _REQUIRED_FIELDS = {"action", "at", "of", "spelling", "people"}
 
 @dataclass
 class SubjectStatus:
-    """What holds for one person now."""
+    """One person's current status: the result of all their entries in the journal."""
 
     erased: bool = False  # every statement is suppressed
-    erased_until: datetime | None = None  # those up to this time are, even so
-    last_delivery_at: datetime | None = None  # of all that had been delivered when they were erased
+    erased_until: datetime | None = None  # statements up to this time stay suppressed, even if not `erased`
+    # The time of the latest delivery when they were erased. Readmission makes it their `erased_until`.
+    last_delivery_at: datetime | None = None
     restricted: bool = False
-    hold: Entry | None = None  # their erasure waits for a legal hold to end
-    requested_at: datetime | None = None  # of the last erasure, hold or restriction
+    hold: Entry | None = None  # set while their erasure waits for a legal hold to end
+    requested_at: datetime | None = None  # the time of the last erasure, hold or restriction
     parts: tuple[str, ...] = ()  # the tokens of the parts of a composite key
 
 
 class Journal:
+    """The journal's folder, which holds `journal.jsonl` and `secret`.
+
+    The file's first line is a header that identifies the secret. Each later line is an entry: one action on
+    some people.
+    """
+
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         given = Path(expand_variables(workspace.project.privacy.journal, secret=False))
@@ -50,7 +60,11 @@ class Journal:
 
     @property
     def _is_in_project_folder(self) -> bool:
-        """One that is kept elsewhere is meant to be apart, and may be missing because its disk is."""
+        """True if the journal is beside the project file. Only then is a spare secret used.
+
+        A journal that is kept elsewhere is meant to be separate, and may be missing only because its disk is
+        not mounted.
+        """
         return self.folder.parent == self.workspace.folder and not self.folder.is_symlink()
 
     def _read_spare_secret(self) -> bytes:
@@ -60,13 +74,14 @@ class Journal:
 
     @cached_property
     def content(self) -> bytes:
-        """Empty where there is no journal."""
+        """The journal's bytes: just a header if only the spare secret is left, and empty if neither is."""
         if self.file.exists():
             return self.file.read_bytes()
         return _build_header(spare) if (spare := self._read_spare_secret()) else b""
 
     @cached_property
     def secret(self) -> bytes:
+        """The secret behind tokens, stand-ins and pseudonyms. Raises if it is missing or does not match."""
         self._commit_secret()
         file = self.folder / "secret"
         secret = file.read_bytes().strip() if file.exists() else self._read_spare_secret()
@@ -78,10 +93,11 @@ class Journal:
         return secret
 
     def derive_key(self, purpose: str) -> bytes:
+        """Return a key for one purpose, such as "tokens", derived from the secret."""
         return hmac.digest(self.secret, purpose.encode(), "sha256")
 
     def start(self) -> None:
-        """Make the journal and its secret, unless they are there."""
+        """Create the journal and its secret, unless they exist."""
         if not self.content and (self.folder / "secret").exists():
             raise WarehouseError(
                 f"{self.file} is missing, though its secret is there. Without it, erased people would come "
@@ -97,6 +113,7 @@ class Journal:
         self._write_spare_secret(secret if self.is_blank and self._is_in_project_folder else b"")
 
     def _write_spare_secret(self, secret: bytes) -> None:
+        """Store the spare copy of the secret. An empty `secret` clears it."""
         if secret != (self._spare_file.read_bytes() if self._spare_file.exists() else b""):
             write_atomically(self._spare_file, secret)
 
@@ -106,12 +123,19 @@ class Journal:
             write_atomically(self.folder / ".gitignore", b"*\n")
 
     def _commit_secret(self) -> None:
-        """The secret takes its name after the journal has, so that one with no journal means a loss."""
+        """Rename `secret.new` to `secret`, once the journal is written.
+
+        With this order, a secret without a journal always means that the journal was lost, and never that its
+        creation was interrupted.
+        """
         if self.content and (self.folder / "secret.new").exists():
             (self.folder / "secret.new").replace(self.folder / "secret")
 
     def add(self, action: Action, kind: SubjectType, people: dict[str, list[str]], **facts: object) -> None:
-        """Durable once it returns. `people` has each one's token, with those of the parts of their key."""
+        """Append an entry, which is durable once this returns.
+
+        `people` maps each person's token to the tokens of the parts of their key, if it is composite.
+        """
         entry = {"action": action, "at": self.workspace.now().isoformat(), "of": kind.names, **facts}
         entry |= {"spelling": kind.key_normalisation, "people": people}
         self._write_spare_secret(b"")
@@ -125,19 +149,24 @@ class Journal:
 
     @property
     def is_blank(self) -> bool:
+        """True if the journal has no entries."""
         return self.content.count(b"\n") <= 1
 
     def seal(self, size: int | None = None) -> JournalSeal:
+        """Return the number of entries, the size and the digest of the journal, or of its first `size` bytes.
+
+        The warehouse stores this seal to record how much of the journal it has applied.
+        """
         content = self.content[:size]
         entries = content.count(b"\n") - 1
         return {"entries": entries, "size": len(content), "digest": hashlib.sha256(content).hexdigest()}
 
     def blank_seal(self) -> JournalSeal:
-        """That of a warehouse which knows this journal, and has applied none of it."""
+        """Return the seal for a warehouse that knows this journal, but has applied none of its entries."""
         return self.seal(self.content.index(b"\n") + 1)
 
     def require_entries(self, seal: JournalSeal) -> None:
-        """Refuse a journal that lacks what a warehouse has seen in it."""
+        """Raise unless the journal starts with the entries that a warehouse with this seal has applied."""
         if self.seal(seal["size"]) != seal:
             state = "is older than this warehouse, or another project's" if self.content else "is missing"
             reassurance = (
@@ -154,7 +183,7 @@ class Journal:
             )
 
     def is_sound(self, seal: JournalSeal | None) -> bool:
-        """It is there with its secret, and has all that a warehouse with this seal has seen."""
+        """True if the journal is readable, has its secret, and has every entry that the seal covers."""
         try:
             self.require_entries(seal or self.seal())
             return bool(self.secret and self.parse_entries() is not None)
@@ -162,7 +191,11 @@ class Journal:
             return False
 
     def start_afresh(self) -> None:
-        """Keep what can be kept: the secret, on which pseudonyms depend, and a journal that it fits."""
+        """Accept that entries are lost, and go on with a usable journal.
+
+        The secret is kept if it exists, because pseudonyms depend on it. So is a readable journal that
+        matches it. Any other journal is renamed to `journal-<time>.lost`.
+        """
         if self.is_sound(None):
             return
         file, lost_name = self.folder / "secret", f"journal-{self.workspace.now():%Y%m%dT%H%M%S}.lost"
@@ -184,7 +217,7 @@ class Journal:
 
     @cached_property
     def statuses(self) -> dict[tuple[str, str], SubjectStatus]:
-        """By kind of person and token."""
+        """The status of each person in the journal, by the name of their subject type and their token."""
         found: dict[tuple[str, str], SubjectStatus] = {}
         for entry in self.parse_entries():
             if kind := self._resolve_subject_type(entry):
@@ -193,6 +226,7 @@ class Journal:
         return found
 
     def summary(self) -> dict[str, object]:
+        """Return the journal's folder and the number of people in each status."""
         people = self.statuses.values()
         return {
             "folder": str(self.folder),
@@ -203,6 +237,10 @@ class Journal:
         }
 
     def _resolve_subject_type(self, entry: Entry) -> SubjectType | None:
+        """Return the subject type that an entry is about, or None if `renamed` says that it is gone.
+
+        Raise if the project has changed so that the entry's people might no longer be recognised.
+        """
         project, old = self.workspace.project, entry["of"][0]
         renamed = [project.privacy.renamed[name] for name in entry["of"] if name in project.privacy.renamed]
         kind = next(
@@ -224,6 +262,7 @@ class Journal:
 
 
 def _apply_entry(status: SubjectStatus, entry: Entry, parts: tuple[str, ...]) -> None:
+    """Update a person's status with one entry of the journal."""
     status.parts = parts or status.parts
     time = datetime.fromisoformat(entry["before"]) if "before" in entry else None
     if entry["action"] in ("erase", "hold", "restrict"):
@@ -245,4 +284,5 @@ def _apply_entry(status: SubjectStatus, entry: Entry, parts: tuple[str, ...]) ->
 
 
 def _build_header(secret: bytes) -> bytes:
+    """Return the journal's first line, which identifies the secret without revealing it."""
     return b'{"format": 1, "secret_check": "%s"}\n' % hmac.digest(secret, b"check", "sha256").hex().encode()

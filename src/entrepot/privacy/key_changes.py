@@ -1,4 +1,7 @@
-"""A person's other keys. A log shows a change of key as a deletion, then a row marked as moved."""
+"""Finds the other keys that a person has had, so that a request covers them all.
+
+A change log shows a change of key as a deletion of the old key, and then a row that is marked as moved.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +19,7 @@ from entrepot.sql import names, quote, text, union
 from entrepot.staging.raw import LINE
 from entrepot.words import count
 
-_MAX_HOPS = 32  # changes of key that are followed from one
+_MAX_HOPS = 32  # the longest chain of key changes that is traced from a sought key
 
 
 def add_other_keys(session: Session, search: Search, kind: SubjectType) -> None:
@@ -45,7 +48,7 @@ def add_other_keys(session: Session, search: Search, kind: SubjectType) -> None:
 def extend_journal_to_new_keys(
     session: Session, journal: Journal, kind: SubjectType, files: Sequence[RawBatchFile]
 ) -> None:
-    """Give the keys that these files show an erased or restricted person to have the same status."""
+    """If these files change the key of an erased or restricted person, give the other key the same status."""
     with open_search(session, journal, by_token=True) as search:
         search.add_from_journal(lambda status: status.erased or status.restricted or status.hold)
         if not (others := _find_other_keys(search, kind, files)):
@@ -72,6 +75,7 @@ def _copy_status(
     original: SubjectStatus,
     people: dict[str, list[str]],
 ) -> None:
+    """Add the journal entries that give `people` the status `original`, where they lack it."""
     due: list[tuple[Action, str, dict[str, object]]] = [
         ("erase", "erased", {"before": session.ledger.last_delivery_time(session.workspace.now())}),
         ("hold", "hold", {"until": original.hold and original.hold["until"]}),
@@ -82,7 +86,7 @@ def _copy_status(
         new = {token: people[token] for token, s in statuses.items() if not (s.erased or getattr(s, flag))}
         if not (new and getattr(original, flag)):
             continue
-        if session.dry_run:  # known to this dry run alone
+        if session.dry_run:  # in memory only: a dry run must not write the journal
             journal.statuses.update(
                 {(kind.name, t): replace(original, parts=tuple(p)) for t, p in new.items()}
             )
@@ -92,10 +96,13 @@ def _copy_status(
 
 
 def _find_other_keys(search: Search, kind: SubjectType, files: Sequence[RawBatchFile]) -> str | None:
-    """A local table of the keys that changes of key tie to those sought, if there may be any.
+    """Return a local table of the keys that changes of key link to the sought people, or None.
 
-    Each has `_sought`, the id that led to it; `_since`, when that one became the person's, unless it was
-    their first; and `_shared`, if the keys that are tied together were not all one person's, in turn.
+    Besides the key's columns, the table has:
+
+    - `_sought`: the id of the sought key that it is linked to.
+    - `_since`: when the person got that sought key; null if it was their first.
+    - `_shared`: true if the linked keys were not simply one person's, one after the other.
     """
     found = []
     for source in search.project.shapes[kind.source.hub].sources:
@@ -106,7 +113,7 @@ def _find_other_keys(search: Search, kind: SubjectType, files: Sequence[RawBatch
 
 
 def _has_key_changes(search: Search, files: Sequence[RawBatchFile]) -> bool:
-    """Asked of the marks alone, as most logs have none."""
+    """True if a moved row comes right after a deletion. This reads only the marks, as most logs have none."""
 
     def select_positions(mark: str) -> str:
         marked = (file.raw.scan(search.local) for file in files if mark in file.raw.marks)
@@ -119,7 +126,7 @@ def _has_key_changes(search: Search, files: Sequence[RawBatchFile]) -> bool:
 
 
 def _list_events(search: Search, source: Source, files: Sequence[RawBatchFile]) -> str:
-    """The keys of every row, with `_was`, the hash key that the row had before."""
+    """Return a local table of the key of every row of the log, with `_was`, the row's previous hash key."""
     selects = []
     for file in files:
         marks = ", ".join(
@@ -145,6 +152,11 @@ def _list_events(search: Search, source: Source, files: Sequence[RawBatchFile]) 
 
 
 def _select_linked_keys(search: Search, kind: SubjectType, source: Source, events: str) -> str:
+    """Return a SELECT of one source's rows for `_find_other_keys`.
+
+    `reached` walks the changes of key in both directions from each sought key. `turns` puts the rows of those
+    keys in order. If they are all one person's, each row's `_was` is the key of the row before it.
+    """
     in_order = "_place" if source.is_debezium else "_time, _place"
     key = ", ".join(f"{quote(own)} AS {quote(name)}" for own, name in zip(source.key, kind.key, strict=True))
     return "FROM " + search.temp_table(f"""

@@ -1,4 +1,4 @@
-"""People's keys, as someone types them."""
+"""Parses the keys of people, as given on the command line or in Python."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -20,7 +20,10 @@ Key = KeyPart | Sequence[KeyPart]
 
 
 def parse_keys(workspace: Workspace, search: Search, kind: SubjectType, keys: Sequence[Key]) -> str:
-    """A local table of the keys, read as a delivery's would be. No message repeats one."""
+    """Return a local table of the keys, parsed as in a delivery, each with its position as `_number`.
+
+    A key is personal data, so error messages give its position and never its value.
+    """
     given = [_split_key(kind, key, number) for number, key in enumerate(keys, start=1)]
     if not given:
         raise UsageError("Give the key of at least one person.")
@@ -53,6 +56,7 @@ def parse_keys(workspace: Workspace, search: Search, kind: SubjectType, keys: Se
 
 
 def _split_key(kind: SubjectType, key: Key, number: int) -> list[str]:
+    """Return the parts of a key as texts. A composite key may be given as one text with commas."""
     if isinstance(key, str) or not isinstance(key, Sequence):
         key = str(key).split(",") if kind.key[1:] else [key]
     if len(key) != len(kind.key):
@@ -69,5 +73,5 @@ def _split_key(kind: SubjectType, key: Key, number: int) -> list[str]:
 
 
 def _is_valid_unicode(given: str) -> bool:
-    """A terminal in another encoding gives lone surrogates."""
+    """False for a text with lone surrogates, which come from a terminal in another encoding."""
     return given.encode(errors="replace").decode() == given

@@ -14,9 +14,9 @@ from entrepot.workspace import Workspace
 def log_request(
     workspace: Workspace, action: str, about: str = "", outcome: str = "", *, always: bool = False
 ) -> None:
-    """`about` is a declared name or a batch's number, never a user's text.
+    """Append a line to the log. Unless `always` is set, only a project with people keeps one.
 
-    Unless `always`, only a project with people keeps a log.
+    `about` must be a declared name or a batch's number, never text that a user typed.
     """
     if not (always or workspace.project.subject_types):
         return
@@ -36,6 +36,7 @@ def log_request(
 
 
 def read_requests(workspace: Workspace) -> list[dict[str, Any]]:
+    """Return the entries of the log, oldest first."""
     file, found = Journal(workspace).folder / "log.jsonl", []
     for line in file.read_bytes().splitlines() if file.exists() else []:
         try:

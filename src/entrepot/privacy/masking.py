@@ -1,4 +1,4 @@
-"""Which values are kept from the eye until someone asks for them."""
+"""Masks personal values in what commands and the console show, unless the user asks to see them."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ if TYPE_CHECKING:
 
 
 class Masked:
-    """Stands where a value was, and holds nothing of it."""
+    """A placeholder for a hidden value. It holds nothing of that value."""
 
 
 MASKED: Final = Masked()
 
 
 def masked_columns(project: Project, name: str) -> set[str]:
-    """Of a source or an entity: the personal columns, and those that hold a person's key."""
+    """Return the columns of a source or an entity that are personal, or that hold a person's key."""
     shape, found = project.shapes[name], set()
-    for source in project.shapes[shape.sources[0].hub].sources:  # what one source of a hub says holds for all
+    for source in project.shapes[shape.sources[0].hub].sources:  # personal in one source is personal in all
         own = {column for column, declared in source.columns.items() if declared.personal}
         if scope := project.erasure_scopes.get(source.name):
             own |= {
@@ -39,6 +39,7 @@ def masked_columns(project: Project, name: str) -> set[str]:
 
 
 def mask(value: object, hidden: bool) -> object:
+    """Return MASKED if the value is to be hidden and is not empty, and otherwise the value."""
     return MASKED if hidden and value not in (None, "") else value
 
 

@@ -1,4 +1,8 @@
-"""People in text with no columns to go by: a malformed line, a batch of unknown shape, a file's name."""
+"""Finds people in text that has no known columns: a malformed line, unknown headers, or a file's name.
+
+The text is split into words. It mentions a person if it has every part of their key, or one of their traces.
+A trace is a text that only they have in the vault, such as their email address.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +18,9 @@ from entrepot.staging.keys import hash_key
 from entrepot.staging.parsers import normalised_sql, sql_type
 from entrepot.staging.raw import LINE
 
-GetTraces = Callable[[], str | None]  # a local table of `trace`s: lower-case values that only they have
+GetTraces = Callable[[], str | None]  # returns a local table of lower-case traces, built only if needed
 
-# A key may hold any of these characters, so a text is cut in each way, from coarse to fine.
+# A key may hold any of these characters, so a text is split in each way, from coarse to fine.
 _SEPARATORS = (
     '"',
     r"[\t\r\n\"<>]",
@@ -30,20 +34,24 @@ _DATE = re.compile(r"(?<!\d)(\d{4}[-_.]\d\d[-_.]\d\d|\d\d[-_.]\d\d[-_.]\d{4})(?!
 
 
 def find_mentioning_lines(search: Search, file: RawBatchFile, condition: str, get_traces: GetTraces) -> str:
-    """A local table of the `_line`s, among the suspects, where a word is a sought key or a trace."""
+    """Return a local table of each `_line` that meets the SQL `condition` and mentions a sought person."""
     cells = ", ".join(["''", *map(quote, [*file.raw.header, *({TEXT} & set(file.raw.marks))])])
     texts = f"SELECT {LINE}, unnest([{cells}]) AS said FROM {file.raw.scan(search.local)} WHERE {condition}"
     return _find_mentions(search, file, texts, get_traces)
 
 
 def is_mentioned(search: Search, file: RawBatchFile, texts: list[str], get_traces: GetTraces) -> bool:
-    """The same, for texts that go together: a file's name, or its headers."""
+    """True if texts that belong together, such as a file's headers, mention a sought person."""
     select = f"SELECT 0 AS {LINE}, unnest([{', '.join(map(text, ['', *texts]))}]) AS said"
     return search.count_rows(_find_mentions(search, file, select, get_traces)) > 0
 
 
 def is_named_after_person(search: Search, file: RawBatchFile) -> bool:
-    """Only a wildcard lets a key into a delivery's name. The 02 of a date is not customer 2."""
+    """True if the delivery's name has a sought key in it.
+
+    Only a wildcard in the source's pattern lets a key into the name. Dates are ignored, so that the 02 of a
+    date is not taken for customer 2.
+    """
     source = file.source
     if source and not re.search(r"\*|\{part\}", f"{source.files} {source.delta_files}"):
         return False
@@ -51,6 +59,7 @@ def is_named_after_person(search: Search, file: RawBatchFile) -> bool:
 
 
 def _find_mentions(search: Search, file: RawBatchFile, texts: str, get_traces: GetTraces) -> str:
+    """Return a local table of each `_line` that mentions a sought person. `texts` selects `(_line, said)`."""
     pieces = ", ".join(
         ["[said]", *(f"regexp_split_to_array(said, {text(separator)})" for separator in _SEPARATORS)]
     )
@@ -72,7 +81,7 @@ def _find_mentions(search: Search, file: RawBatchFile, texts: str, get_traces: G
 
 
 def _list_key_columns(search: Search, file: RawBatchFile) -> dict[str, list[Column]]:
-    """What a row of this file could name, each with the columns of its key."""
+    """Return the key columns of each subject type or hub that a row of this file could refer to."""
     kinds = search.project.subject_types
     all_keys = {name: [kind.source.columns[part] for part in kind.key] for name, kind in kinds.items()}
     if file.source is None:
@@ -87,7 +96,7 @@ def _list_key_columns(search: Search, file: RawBatchFile) -> dict[str, list[Colu
 def _select_lines_with_key(
     search: Search, file: RawBatchFile, words: str, target: str, key: list[Column]
 ) -> str:
-    """The lines that have every part of a sought key."""
+    """Return a SELECT of the lines whose words include every part of a sought key."""
     parts = []
     for position, column in enumerate(key, start=1):
         value = (

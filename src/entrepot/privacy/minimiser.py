@@ -1,4 +1,4 @@
-"""What is dropped or pseudonymised on the way to the raw batch, and so never stored as it came."""
+"""Drops and pseudonymises columns before a raw batch is written, so that their values are never stored."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,25 +22,32 @@ from entrepot.workspace import Workspace
 
 
 class Minimiser:
+    """Applies a source's `drop` and `pseudonymise` settings to delivered rows."""
+
     def __init__(self, workspace: Workspace, source: Source, already_hashed: Iterable[str] = ()) -> None:
-        """`done` are the headers whose values are pseudonyms already."""
+        """`already_hashed` lists the headers whose values are pseudonyms already."""
         self.source, self.already_hashed = source, frozenset(already_hashed)
         self.hashed = set(already_hashed)
         self.columns = [name for name, column in source.columns.items() if column.pseudonymise]
         journal = Journal(workspace)
-        # Only a dry run gets here before the journal is made, and nothing of it lasts.
+        # Only a dry run gets here before the journal exists. It stores nothing, so any key will do.
         self.key = journal.derive_key("pseudonyms") if self.columns and journal.content else os.urandom(32)
 
     def minimise(self, chunks: Iterable[Rows]) -> Iterator[Rows]:
+        """Yield the chunks with dropped columns and malformed text emptied, and with pseudonyms put in."""
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as local:
             for chunk in chunks:
                 yield self._minimise_chunk(local, chunk)
 
     def extend_metadata(self, about: Mapping[str, Any]) -> dict[str, Any]:
-        """Once the rows have passed: it says which columns are pseudonyms, so that none is hashed twice."""
+        """Return a raw file's metadata with the list of pseudonymised headers, so that none is hashed twice.
+
+        Call it after all rows have passed through `minimise`.
+        """
         return {**about, "pseudonymised": sorted(self.hashed)}
 
     def rewrite(self, raw: RawFile, key: bytes | None) -> None:
+        """Minimise a stored raw file in place, and encrypt it if there is a `key`."""
         write_raw(raw.path, self.minimise(raw.chunks()), lambda: self.extend_metadata(raw.about), key)
 
     def _minimise_chunk(self, local: duckdb.DuckDBPyConnection, chunk: Rows) -> Rows:
@@ -50,7 +57,7 @@ class Minimiser:
         declared = {int(position): name for name, position in matching.found.items()}
         if not declared:  # its first row of values may have been taken for the header
             headers = [""] * len(headers)
-        # A column that was not found may be there under another header.
+        # A column to pseudonymise may be there under another header, so undeclared ones are then emptied.
         headers_in_doubt = (
             not declared or matching.ambiguous or any(name not in matching.found for name in self.columns)
         )
@@ -73,7 +80,7 @@ class Minimiser:
         )
 
     def pseudonym(self, name: str, value: str) -> str:
-        """SQL for what a column stores of a delivered text."""
+        """Return SQL for what column `name` stores for the text `value`: its pseudonym, or itself."""
         if name not in self.columns:
             return value
         column = with_source_formats(self.source, self.source.columns[name])
@@ -94,4 +101,5 @@ def _is_dropped(source: Source, header: str) -> bool:
 
 
 def _is_control_column(source: Source, header: str) -> bool:
+    """True for a column that controls the load, such as the inscription time or the deletion flag."""
     return normalise_header(header) in map(normalise_header, control_column_names(source))

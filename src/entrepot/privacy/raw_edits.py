@@ -1,4 +1,4 @@
-"""Finding people in raw batches, and writing the batches again without them."""
+"""Finds people in raw batches, and rewrites the batches without them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -18,28 +18,30 @@ from entrepot.staging.raw import LINE, RawFile, write_raw
 from entrepot.staging.rows import build_typer
 from entrepot.staging.stage import typed_rows
 
-_SMALL_BATCH = 100_000  # rows. In a larger batch, no one person is the only clue to its spelling.
+_SMALL_BATCH = 100_000  # rows; in a larger batch, no one person is the only evidence of a column's format
 _BLANKED_MESSAGE = "could not be read, and was emptied because it named an erased person"
 
 
 @dataclass(frozen=True)
 class RawEdits:
-    """What erasure does to one raw file."""
+    """What an erasure changes in one raw file. It is false if nothing changes."""
 
     file: RawBatchFile
-    matches: str | None  # of the rows that could be read: see `Search.marks`
-    table: str  # by `_line`: `_gone`, `_blank`, and what `marks` says of the row
+    matches: str | None  # the result of `match_rows`
+    # A local table with a row for each `_line` to edit: `_gone` (remove it), `_blank` (empty all its values),
+    # and what `matches` has for it. Every line listed also loses its undeclared columns.
+    table: str
     removed: int
     emptied: int
-    erase_header: bool  # its first row of values was taken for the header
-    new_name: str | None  # what the delivery is called from now on, if its name named them
+    erase_header: bool  # a row of values was taken for the header, and mentions a sought person
+    new_name: str | None  # the delivery's new name, if the old one has a sought key in it
 
     def __bool__(self) -> bool:
         return bool(self.removed or self.emptied or self.erase_header)
 
 
 def match_rows(search: Search, file: RawBatchFile) -> str | None:
-    """The `Search.marks` of the rows that can be read, if any concerns them."""
+    """Return `Search.match_rows` for the readable rows of a raw file."""
     if file.source is None or not file.raw.header or not search.list_probes(file.source):
         return None
     return search.match_rows(
@@ -50,8 +52,12 @@ def match_rows(search: Search, file: RawBatchFile) -> str | None:
 def plan_edits(
     search: Search, file: RawBatchFile, matches: str | None, get_traces: GetTraces
 ) -> RawEdits | None:
-    """None if nothing in the file concerns them."""
+    """Return the edits that remove the sought people from a raw file, or None if there is nothing to check.
+
+    `matches` is the result of `match_rows`. Rows that cannot be matched by key are searched as text.
+    """
     scan, unknown_columns, selects = file.raw.scan(search.local), _has_unknown_columns(search, file), []
+    # Rows that were matched by key.
     if matches and file.source:
         has_undeclared = " OR ".join(f"{quote(new_name)} NOT NULL" for new_name in file.undeclared) or "false"
         stand_ins = [
@@ -61,12 +67,15 @@ def plan_edits(
         selects.append(f"""
             SELECT {LINE}, _gone, _lost, _marked{"".join(stand_ins)} FROM {matches}
             WHERE _changed OR (_owned AND {LINE} IN (SELECT {LINE} FROM {scan} WHERE {has_undeclared}))""")
+    # Unreadable rows that mention the people.
     if suspects := "true" if unknown_columns else _unreadable_rows_sql(search, file):
         selects.append(
             f"SELECT {LINE}, true AS _blank FROM {find_mentioning_lines(search, file, suspects, get_traces)}"
         )
+    # Rows that have one of their traces in an undeclared column.
     if file.undeclared and not unknown_columns and (traces := get_traces()):
         selects.append(f"SELECT {LINE} FROM {scan} WHERE {_has_trace_sql(file.undeclared, traces)}")
+    # Rows that have one of their traces under the wrong header.
     if _may_be_shifted(search, file) and not unknown_columns and (traces := get_traces()):
         misplaced = _has_trace_sql(list(file.matching.found.values()), traces)
         unmatched = f"AND {LINE} NOT IN (SELECT {LINE} FROM {matches})" if matches else ""
@@ -74,6 +83,7 @@ def plan_edits(
     if not selects:
         return None
     empty = f"SELECT 0 AS {LINE}, false AS _gone, false AS _blank, [''] AS _lost, '' AS _marked WHERE false"
+    # A line that was found in several ways gets the strongest edit.
     table = search.temp_table(f"""
         FROM ({" UNION ALL BY NAME ".join(f"({select})" for select in [empty, *selects])})
         QUALIFY row_number() OVER (
@@ -88,12 +98,13 @@ def plan_edits(
 
 
 def _has_trace_sql(columns: list[str], traces: str) -> str:
+    """Return a SQL condition that is true if one of the columns holds a value of the table `traces`."""
     cells = (f"lower(nfc_normalize(trim({quote(column)}))) IN (FROM {traces})" for column in columns)
     return " OR ".join(cells) or "false"
 
 
 def _may_be_shifted(search: Search, file: RawBatchFile) -> bool:
-    """A batch that failed its checks may have had their values under the wrong headers."""
+    """True for a batch that failed its checks, as people's values may then be under the wrong headers."""
     batch = file.batch
     return bool(
         batch and batch.errors and not batch.loaded_at and batch.source in search.project.erasure_scopes
@@ -101,7 +112,7 @@ def _may_be_shifted(search: Search, file: RawBatchFile) -> bool:
 
 
 def _unreadable_rows_sql(search: Search, file: RawBatchFile) -> str | None:
-    """A condition for the malformed lines, and for people with no key; None if there is none."""
+    """Return a SQL condition for malformed lines and for people without a key, or None if there are none."""
     conditions = [f"{PROBLEM} NOT NULL"] if PROBLEM in file.raw.marks else []
     source, batch = file.source, file.batch
     is_clean = batch and batch.loaded_at and not batch.errors
@@ -115,7 +126,7 @@ def _unreadable_rows_sql(search: Search, file: RawBatchFile) -> str | None:
 
 
 def _has_unknown_columns(search: Search, file: RawBatchFile) -> bool:
-    """The columns that tell whose each row is cannot be found, so that any value might."""
+    """True if the columns that link rows to people cannot be found, so that any value might be a key."""
     if file.source is None:
         return True
     matching, loaded = file.matching, file.batch and file.batch.loaded_at
@@ -124,7 +135,7 @@ def _has_unknown_columns(search: Search, file: RawBatchFile) -> bool:
 
 
 def select_typed_rows(search: Search, file: RawBatchFile, source: Source) -> str:
-    """What to select the columns that tell whose each row is from, with its `_time`."""
+    """Return a subquery of the well-formed rows, with `Search.list_columns` typed, `_time` and `_erased`."""
     present = {*file.raw.marks, *(field.alias for field in file.fields)}
     columns = [*search.list_columns(source), *(mark for mark in (AT, ERASED, PROBLEM) if mark in present)]
     at = f"TIMESTAMPTZ {text(file.delivered_at.isoformat())}"
@@ -136,7 +147,7 @@ def select_typed_rows(search: Search, file: RawBatchFile, source: Source) -> str
 
 
 def rewrite(search: Search, edits: RawEdits) -> RawFile:
-    """The new file takes the old one's place in one step. Its `about` counts the rows that were taken out."""
+    """Replace a raw file atomically with its edited form. Its metadata counts the rows that were removed."""
     raw = edits.file.raw
     table = search.local.sql(f"FROM {edits.table}").to_arrow_table().combine_chunks()
     about: dict[str, Any] = {**raw.about, "erased": raw.about.get("erased", 0) + edits.removed}
@@ -150,7 +161,10 @@ def rewrite(search: Search, edits: RawEdits) -> RawFile:
 
 
 def _detect_formats(search: Search, file: RawBatchFile) -> dict[str, dict[str, str]]:
-    """How each column proves to be spelled: the rows that go may be the only clue to it."""
+    """Return the format that is detected for each column, such as the order of day and month.
+
+    It is saved with the file, because the rows that are removed may be the only evidence for it.
+    """
     fields, matching = file.fields, file.matching
     typer = build_typer(search.local, file.job, fields, matching)
     typer.detect_formats()
@@ -161,6 +175,7 @@ def _detect_formats(search: Search, file: RawBatchFile) -> dict[str, dict[str, s
 
 
 def _edit_chunks(edits: RawEdits, table: pa.Table) -> Iterator[Rows]:
+    """Yield the raw file's chunks with the edits applied. `table` holds the rows of `edits.table`."""
     file = edits.file
     declared = {name: column for column, name in file.matching.found.items()}
     lines = table[LINE].cast(pa.int64()).combine_chunks()
@@ -180,11 +195,16 @@ def _edit_chunks(edits: RawEdits, table: pa.Table) -> Iterator[Rows]:
 
 
 def _join_names(lost: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Turn each list of column names into a text such as ",a,b,"."""
     return pc.binary_join_element_wise("", pc.binary_join(lost, ","), "", ",")
 
 
 def _edit_chunk(chunk: Rows, edits: Mapping[str, pa.Array], columns: list[str | None]) -> Rows:
-    """`edits` has a row for each of the chunk's, null where it is left alone."""
+    """Return a chunk with the edits applied.
+
+    `edits` has a row for each of the chunk's rows, which is null where nothing changes. `columns` has the
+    declared name of each raw column, or None if it is undeclared.
+    """
     null = pa.scalar(None, pa.string())
     touched, blank = pc.is_valid(edits[LINE]), pc.fill_null(edits["_blank"], False)
     arrays = []

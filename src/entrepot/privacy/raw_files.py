@@ -20,11 +20,12 @@ class RawBatchFile:
     """A raw file. One that the ledger does not know has no batch, and may have no source either."""
 
     raw: RawFile
-    source: Source | None  # as it reads this file
+    source: Source | None  # with the settings under which this file was parsed
     batch: Batch | None = None
 
     @property
     def delivery(self) -> str:
+        """The name of the delivery that the file is a copy of."""
         return self.batch.delivery if self.batch else str(self.raw.about["delivery"])
 
     @property
@@ -50,10 +51,12 @@ class RawBatchFile:
 
     @property
     def matching(self) -> Matching:
+        """Which of the file's columns holds each declared column."""
         return self._resolved[1]
 
     @property
     def undeclared(self) -> list[str]:
+        """The file's columns that the source does not declare."""
         return [name for name in self.raw.header if name not in self.matching.found.values()]
 
 
@@ -70,7 +73,7 @@ def open_raw_file(session: Session, path: Path, source_name: str, batch: Batch |
     """Return a raw file with its source as it was defined when the batch was loaded."""
     source = session.project.sources.get(source_name)
     if source and batch and batch.loaded_at:
-        # A batch with bad rows is checked again after each edit, so only its load tells how it was parsed.
+        # A batch with bad rows is checked again after each edit, so only its load shows how it was parsed.
         loads = session.ledger.loads(batch=batch.batch) if batch.errors else []
         definition = loads[-1].definition if loads else batch.definition
         if definition != source.fingerprint and (

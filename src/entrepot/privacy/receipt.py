@@ -1,4 +1,4 @@
-"""What an erasure will touch, or has, and what is out of its reach. It names no key and no value."""
+"""The receipt of an erasure: what it changes, and what is out of its reach. It holds no key and no value."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,22 +16,26 @@ from entrepot.workspace import Workspace
 
 @dataclass(frozen=True)
 class Hold:
+    """The people who cannot be erased yet for one legal reason."""
+
     reason: str
     people: int
-    until: datetime  # for the last of them
+    until: datetime  # when the last of their holds ends
 
 
 @dataclass(frozen=True)
 class Receipt:
+    """The result of an erasure, or its preview."""
+
     source: str
     erased: int  # people
     restricted: int  # people whom a legal hold keeps
     holds: list[Hold]
     touched: list[Touch]
-    derived: list[str]  # the marts, documents and exports that are made again
-    files: list[str]  # deliveries that still hold them where they were delivered
+    derived: list[str]  # the marts, documents and exports that are rebuilt
+    files: list[str]  # delivered files that still hold their data, such as in the inbox
     beyond: list[str]  # sentences on all else that is out of reach
-    unmatched: list[int] = field(default_factory=list)  # the places, from 1, of the keys that no row has
+    unmatched: list[int] = field(default_factory=list)  # the positions, from 1, of the keys that no row has
     done_at: datetime | None = None  # None for a preview
 
 
@@ -44,6 +48,7 @@ def draft_receipt(
     held: int,
     holds: list[Hold],
 ) -> Receipt:
+    """Return the preview of a plan. `erased` and `held` are numbers of people."""
     workspace, ledger = session.workspace, session.ledger
     project, touched = workspace.project, plan.count_touched_rows()
     files, systems = [], {source.name for source in project.shapes[kind.source.hub].sources}
@@ -89,4 +94,5 @@ def _list_derived(ledger: Ledger, outputs: Sequence[Output]) -> list[str]:
 
 
 def _format_path(workspace: Workspace, path: Path) -> str:
+    """Return a path relative to the project's folder, if it is inside it."""
     return (path.relative_to(workspace.folder) if path.is_relative_to(workspace.folder) else path).as_posix()

@@ -1,4 +1,7 @@
-"""The record of processing activities (Article 30), from the project file. It claims no compliance."""
+"""Builds the record of processing activities (GDPR Article 30) from the project file.
+
+The record makes no claim that the processing complies with the law.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,6 +27,8 @@ _LARGE_SCALE = 100_000  # people
 
 @dataclass(frozen=True)
 class PersonalColumn:
+    """A column that holds personal data, and the places that it is copied to."""
+
     column: str
     nature: str  # "identifier", "personal", or a special category
     pseudonymised: bool
@@ -33,6 +38,8 @@ class PersonalColumn:
 
 @dataclass(frozen=True)
 class Activity:
+    """The register's entry for one source whose rows are people, or are linked to people."""
+
     source: str
     description: str | None
     people: list[str]
@@ -47,7 +54,10 @@ class Activity:
     data: list[PersonalColumn]
 
     def facts(self) -> dict[str, str]:
-        """For reading. What must be there is said to be missing; what need not is left out."""
+        """Return labels and texts to display. A required one that is empty reads "not declared".
+
+        An optional one that is empty is left out.
+        """
         needed = {
             "People": ", ".join(self.people),
             "Origin": self.origin,
@@ -62,6 +72,8 @@ class Activity:
 
 @dataclass(frozen=True)
 class Register:
+    """The record of processing activities."""
+
     notice: str
     written_at: datetime
     controller: str | None
@@ -73,7 +85,7 @@ class Register:
 
 
 def build_register(workspace: Workspace, people: int = 0) -> Register:
-    """`people` is how many the warehouse holds, where that is known."""
+    """Return the project's register. `people` is how many the warehouse holds, if that is known."""
     project, found = workspace.project, list_activities(workspace.project)
     return Register(
         NOTICE,
@@ -88,6 +100,7 @@ def build_register(workspace: Workspace, people: int = 0) -> Register:
 
 
 def list_activities(project: Project) -> list[Activity]:
+    """Return an activity for each source that is linked to people."""
     copied = _find_copies(project)
     return [_build_activity(project, project.sources[name], copied) for name in project.erasure_scopes]
 
@@ -127,10 +140,12 @@ def _build_activity(project: Project, source: Source, copied: dict[tuple[str, st
 
 
 def _get_article_letter(choice: str, choices: object) -> str:
+    """Return the letter of the GDPR's point for a choice. The Literal `choices` is in the article's order."""
     return "abcdefghij"[get_args(choices).index(choice)]
 
 
 def _find_subject_types(project: Project, name: str, visited: set[str]) -> set[str]:
+    """Return the subject types that a source's rows are linked to, directly or through their parents."""
     scope, visited = project.erasure_scopes[name], visited | {name}
     found = {link.subject_type for link in [scope.person, *scope.person_keys] if link}
     for hub in {project.sources[name].hub, *(parent.hub for parent in scope.parents)}:
@@ -142,6 +157,7 @@ def _find_subject_types(project: Project, name: str, visited: set[str]) -> set[s
 
 
 def _list_storage_places(project: Project, source: Source, column: str) -> Iterator[str]:
+    """Yield the places that store a column: the raw batches, the row errors and the vault's tables."""
     yield f".entrepot/raw/{source.name}/"
     yield "audit.errors (bad values)"
     if column in source.key_columns:
@@ -150,7 +166,7 @@ def _list_storage_places(project: Project, source: Source, column: str) -> Itera
 
 
 def _find_copies(project: Project) -> dict[tuple[str, str], list[str]]:
-    """Where each column of a source goes from the vault."""
+    """Return the outputs and releases that each column is copied to, by source and column."""
     found: dict[tuple[str, str], list[str]] = {}
     for traced in (traced for traced in trace_lineage(project) if traced.copied):
         relation = traced.relation.removeprefix("mart.")
@@ -199,12 +215,14 @@ def _describe_retention(project: Project, source: Source) -> Iterator[str]:
 
 
 def _format_period(period: timedelta) -> str:
+    """Return a period in the largest unit that divides it, such as "2 years" or "90 days"."""
     seconds = round(period.total_seconds())
     units = {"year": 31556952, "month": 2629746, "day": 86400, "hour": 3600, "second": 1}
     return next(count(seconds // size, unit) for unit, size in units.items() if seconds % size == 0)
 
 
 def _list_measures(project: Project) -> Iterator[str]:
+    """Yield the security measures that Entrepot itself takes in this project."""
     yield "What Entrepot stores in the project's folder can be read by its owner only."
     if project.privacy.encryption_key:
         yield "Raw batches and backups are encrypted (AES-GCM), with a key from the environment."
@@ -217,6 +235,7 @@ def _list_measures(project: Project) -> Iterator[str]:
 
 
 def _find_gaps(workspace: Workspace, found: list[Activity]) -> Iterator[str]:
+    """Yield a sentence for each missing or risky setting."""
     project = workspace.project
     if not project.subject_types:
         yield "No source declares people (subject = true). If any holds personal data, this record misses it."
@@ -245,6 +264,7 @@ def _find_gaps(workspace: Workspace, found: list[Activity]) -> Iterator[str]:
 
 
 def _find_assessment_signs(project: Project, people: int) -> Iterator[str]:
+    """Yield a sentence for each sign that an impact assessment (Article 35) is due."""
     for source in project.sources.values():
         if special := sorted({c.special for c in source.columns.values() if c.special}):
             yield f"{source.name} holds special categories ({', '.join(special)}): see Article 35(3)(b)."

@@ -1,4 +1,4 @@
-"""The register as a page, in Markdown or HTML."""
+"""Renders the register as a page, in Markdown or HTML."""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ _STYLE = (
 
 
 def _build_blocks(register: Register) -> Iterator[Block]:
+    """Yield the page's content as pairs of an HTML tag and what it holds, for either format."""
     yield "h1", _TITLE
     yield "p", f"Written on {register.written_at:%Y-%m-%d}. {register.notice}"
     officer = [f"Data protection officer: {register.officer}"] if register.officer else []
@@ -83,5 +84,5 @@ def render_markdown(register: Register) -> str:
 
 
 def _escape_markdown(text: str) -> str:
-    """Text that Markdown shows as it is. An underscore within a word marks nothing."""
+    """Escape a text so that Markdown shows it as it is. An underscore within a word needs no escape."""
     return re.sub(r"[\\`*<>|&~]|\](?=[(\[:])|(?<![^\W_])_|^[#+-]", r"\\\g<0>", " ".join(text.split()))

@@ -9,7 +9,7 @@ from entrepot.session import Session
 from entrepot.sql import quote, text
 from entrepot.vault.layout import hub_name
 
-RESTRICTED = "restricted"  # audit.restricted(source, hash_key), which marts, documents and releases obey
+RESTRICTED = "restricted"  # audit.restricted(source, hash_key): rows that outputs and releases leave out
 
 
 def list_restricted_rows(session: Session, journal: Journal, since: datetime | None) -> None:
@@ -32,7 +32,7 @@ def _list_rows(search: Search, since: datetime | None) -> None:
             if source.hub in project.subject_types and probe.flag != "_gone":
                 continue  # another person, who only refers to them
             if probe.flag != "_gone" and probe.target in project.shapes:
-                where.append(_is_inferred_sql(search, probe))  # else, listing the person is enough
+                where.append(_is_inferred_sql(search, probe))  # otherwise, their own row is enough
             if keys := vault_edits.find_hash_keys(search, source, probe, " AND ".join(where) or "TRUE"):
                 found = engine.upload("listed", f"SELECT {text(source.name)} AS source, hash_key FROM {keys}")
                 engine.delete(table, found, ["source", "hash_key"])
@@ -40,7 +40,7 @@ def _list_rows(search: Search, since: datetime | None) -> None:
 
 
 def _is_inferred_sql(search: Search, probe: Probe) -> str:
-    """True in a row `s` that names a person who has no row of their own."""
+    """Return a SQL condition that is true if row `s` refers to a person who has no row of their own."""
     shape = search.project.shapes[probe.target]
     same_key = " AND ".join(
         f"h.{quote(k)} = s.{quote(c)}" for k, c in zip(shape.key, probe.columns, strict=False)

@@ -1,4 +1,7 @@
-"""Retention, which `run` applies and `run --dry-run` previews. With nothing due, it imports nothing heavy."""
+"""Applies the retention settings. `run` does so, and `run --dry-run` previews it.
+
+Heavy modules are imported only when something is due.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ _MAY_EXPIRE = f"raw IS NOT NULL AND status <> 'staged' AND NOT {NEEDS_A_PERSON}"
 
 
 def apply_retention(session: Session, outputs: Sequence[Output]) -> list[str]:
-    """Remove what has expired, and return sentences on it; in a dry run, on what would be removed."""
+    """Remove what has expired, and return sentences that describe it. A dry run only describes it."""
     project, done = session.project, list[str]()
     for source in project.sources.values():
         if source.retention.raw:
@@ -37,7 +40,7 @@ def apply_retention(session: Session, outputs: Sequence[Output]) -> list[str]:
 
 
 def describe_retention(session: Session) -> list[str]:
-    """For `status`: when undeclared columns expire next, and how far back history goes."""
+    """Return sentences for `status`: when undeclared columns next expire, and how far back history goes."""
     found, project = [], session.project
     for name, source in project.sources.items():
         if period := project.undeclared_period(source):
@@ -60,13 +63,16 @@ def describe_retention(session: Session) -> list[str]:
 
 
 def get_horizon(session: Session, source: str) -> datetime | None:
-    """Versions that had ended by then are gone, so answers about earlier times are incomplete."""
+    """Return the time from which a source's history is complete, or None if no version has expired.
+
+    Versions that had ended by then are gone, so answers about earlier times are incomplete.
+    """
     saved = session.ledger.get(state.HISTORY_HORIZON[source])
     return datetime.fromisoformat(saved) if saved else None
 
 
 def require_undoable(session: Session, batch: Batch) -> None:
-    """Undoing a batch brings back what held before it, so that must still be there."""
+    """Refuse to undo a batch if the versions that this would bring back may have expired."""
     if limit := get_horizon(session, batch.source):
         load = session.ledger.loads(batch=batch.batch)[-1]
         statements = Statements(session.engine.dialect, session.project.sources[batch.source], load.part)
@@ -88,10 +94,12 @@ def _format_day(project: Project, time: datetime) -> str:
 
 
 def _compute_limit(session: Session, period: timedelta) -> datetime:
+    """Return the time that lies `period` before now. What is older has expired."""
     return session.workspace.now() - period
 
 
 def _expire_raw_batches(session: Session, source: Source, period: timedelta) -> Iterator[str]:
+    """Delete a source's raw batches that are older than `period`, and yield a description of them."""
     ledger, limit = session.ledger, _compute_limit(session, period)
     expired = ledger.batches(f"{_MAY_EXPIRE} AND received_at <= {ledger.literal(limit)}", source=source.name)
     if expired:
@@ -103,7 +111,7 @@ def _expire_raw_batches(session: Session, source: Source, period: timedelta) -> 
             _clear_error_values(session, expired)
             for batch in expired:
                 session.ledger.update_batch(batch, raw=None)
-    # By age too, and not only by the ledger: a crash or an older warehouse may have left files that it lacks.
+    # Files are also deleted by age: after a crash or a restore, there may be some that the ledger lacks.
     kept = {batch.raw for batch in session.ledger.batches("raw IS NOT NULL", source=source.name)}
     numbers = {batch.batch for batch in session.ledger.batches(raw=None, source=source.name)}
     for path in session.workspace.home("raw", source.name).glob("[0-9]*-*"):
@@ -113,7 +121,7 @@ def _expire_raw_batches(session: Session, source: Source, period: timedelta) -> 
 
 
 def _clear_error_values(session: Session, batches: list[Batch], condition: str = "TRUE") -> None:
-    """The values in error lists go with the raw ones that they copy."""
+    """Clear the values in the batches' row errors, which are copies of raw values that are expiring."""
     from entrepot.privacy.audit_cleanup import clear_error_values
 
     if clear_error_values(session.ledger, [batch.batch for batch in batches], condition):
@@ -121,6 +129,7 @@ def _clear_error_values(session: Session, batches: list[Batch], condition: str =
 
 
 def _expire_undeclared_columns(session: Session) -> Iterator[str]:
+    """Empty the undeclared columns of every batch that is due, and yield a description for each source."""
     ledger, project, due = session.ledger, session.project, []
     for name, source in project.sources.items():
         if period := project.undeclared_period(source):
@@ -136,6 +145,7 @@ def _expire_undeclared_columns(session: Session) -> Iterator[str]:
 
 
 def _empty_undeclared_columns(session: Session, name: str, batches: list[Batch]) -> Iterator[str]:
+    """Empty the undeclared columns of one source's batches, and note in the ledger that these are done."""
     from entrepot.privacy.expiry import expire_undeclared
     from entrepot.privacy.raw_files import open_raw_file
 
@@ -164,7 +174,10 @@ def _empty_undeclared_columns(session: Session, name: str, batches: list[Batch])
 
 
 def _build_stamp(session: Session, sources: list[str], period: timedelta) -> list[object]:
-    """Rules that read the whole vault are applied once a day, and again when old statements come late."""
+    """Return a value that changes when a retention rule that reads the whole vault must run again.
+
+    That is once a day, when old statements arrive late, and when a source's vault is rewritten.
+    """
     ledger, limit = session.ledger, _compute_limit(session, period)
     late = f'"until" <= {ledger.literal(limit)} AND source IN ({", ".join(map(ledger.literal, sources))})'
     loads = session.engine.value(f"SELECT count(*) FROM {ledger.table('loads')} WHERE {late}")
@@ -176,6 +189,7 @@ def _build_stamp(session: Session, sources: list[str], period: timedelta) -> lis
 
 
 def _expire_versions(session: Session, source: Source, period: timedelta) -> Iterator[str]:
+    """Delete the versions that ended more than `period` ago, and yield a description of them."""
     rule = f"versions of {source.name}"
     if session.ledger.get(state.RETENTION_APPLIED[rule]) == _build_stamp(session, [source.name], period):
         return
@@ -204,6 +218,7 @@ def _expire_versions(session: Session, source: Source, period: timedelta) -> Ite
 def _expire_people(
     session: Session, outputs: Sequence[Output], kind: SubjectType, period: timedelta
 ) -> Iterator[str]:
+    """Erase the people who have been inactive for `period`, and yield a description of them."""
     project, rule, sources = session.project, f"people of {kind.name}", list(session.project.erasure_scopes)
     if session.ledger.get(state.RETENTION_APPLIED[rule]) == _build_stamp(session, sources, period):
         return

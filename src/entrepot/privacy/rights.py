@@ -66,10 +66,7 @@ def erase_people(
 def expire_inactive_people(
     session: Session, outputs: Sequence[Output], kind: SubjectType, limit: datetime
 ) -> int:
-    """Erase the data of people inactive since `limit`, unless restricted or held.
-
-    Return how many they are.
-    """
+    """Erase the people inactive since `limit`, unless restricted or on legal hold. Return how many."""
     journal = open_journal(session.workspace, session.ledger)
     with open_search(session, journal, by_token=False) as search:
         inactive = search.download(
@@ -91,7 +88,7 @@ def expire_inactive_people(
 
 
 def change_status(session: Session, action: StatusChange, kind: SubjectType, keys: Sequence[Key]) -> int:
-    """Restrict, unrestrict or readmit people. Return how many it changed. The outputs are still to follow."""
+    """Restrict, unrestrict or readmit people. Return how many changed. The outputs still need a refresh."""
     with _search_for(session, kind, keys) as (search, _):
         journal, asked, concerned = search.journal, search.list_people(kind), {}
         for token, parts in asked.items():

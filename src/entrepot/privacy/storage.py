@@ -23,10 +23,7 @@ if TYPE_CHECKING:
 def write_minimised(
     request: Request, path: Path, rows: Iterable[Rows], about: Callable[[], Mapping[str, Any]]
 ) -> RawFile:
-    """Write a delivery to a raw file under its source's storage rules.
-
-    No other form of it reaches the disk.
-    """
+    """Write a delivery to a raw file under its source's storage rules. No other form reaches the disk."""
     from entrepot.staging.raw import write_raw
 
     workspace, source = request.workspace, request.source

@@ -1,5 +1,8 @@
-"""Deletions of keys that never had a row. No satellite has such a key, so no search finds it, but its hash
-is in their tracking. It follows its line of the raw batch."""
+"""Erases the keys that only a source's tracking table has.
+
+A delivery may delete a key that never had a row. No satellite has such a key, so a search of the vault misses
+it, but its hash is in the tracking table. That entry gets the same treatment as its line in the raw batch.
+"""
 
 from collections.abc import Sequence
 
@@ -17,7 +20,10 @@ from entrepot.vault.layout import TRACKING_COLUMNS, satellites, tracking_table
 def sync_with_raw_files(
     search: Search, ledger: Ledger, source: Source, files: Sequence[RawBatchFile]
 ) -> bool:
-    """In the caller's transaction. True if any went, or took a stand-in's hash."""
+    """Remove the entries whose raw line was erased, and rehash those whose key got a stand-in.
+
+    Return True if any changed. Runs in the caller's transaction.
+    """
     rewritten = {
         file.batch.batch: file
         for file in files
@@ -44,7 +50,8 @@ def sync_with_raw_files(
     if not any(map(search.count_rows, changes)):
         return False
     changed = search.temp_table(union(f"FROM {table}" for table in changes))
-    # A row with no line was carried over from the delivery that its own replaced, and follows that one's.
+    # An entry with no line was carried over from a replaced delivery. It changes with the same key's
+    # entry that has a line.
     kept = search.temp_table(f"""
         SELECT DISTINCT n.* REPLACE (if(m.hash_key IS NULL, n.hash_key, m._now) AS hash_key)
         FROM {tracked} AS n LEFT JOIN {changed} AS m
@@ -57,7 +64,10 @@ def sync_with_raw_files(
 
 
 def remove_erased_keys(search: Search, ledger: Ledger, source: Source) -> bool:
-    """For a source of people, whose raw batch may have expired. True if any went."""
+    """Remove the entries whose key is an erased person. Return True if there were any.
+
+    This is for a source of people. It needs no raw batch, so it also works once that has expired.
+    """
     tracked = search.download(f"SELECT DISTINCT hash_key FROM ({_select_tracked_only(ledger, source)}) AS t")
     sought = f"SELECT id FROM {search.sought} WHERE among = {text(source.hub)} AND isinf(before)"
     erased = search.temp_table(f"FROM {tracked} WHERE {search.id_sql('hash_key')} IN ({sought})")
@@ -67,11 +77,15 @@ def remove_erased_keys(search: Search, ledger: Ledger, source: Source) -> bool:
 
 
 def _select_tracked_only(ledger: Ledger, source: Source) -> str:
+    """Return a SELECT of the tracked statements whose key has no row in the main satellite."""
     stated = f"(SELECT * FROM {tracking_table(ledger.engine.dialect, source)} WHERE _stated)"
     return anti_join(stated, satellites(source)[0].table(ledger.engine.dialect))
 
 
 def untrack(ledger: Ledger, source: Source, keys: str, *, stated: bool) -> None:
-    """Take the hash keys of a local table off the tracking: their statements, or else their quarantines."""
+    """Delete the hash keys in the local table `keys` from the source's tracking table.
+
+    With `stated`, it deletes their statements; without, the entries for their quarantined rows.
+    """
     gone = ledger.engine.upload("dead", f"SELECT DISTINCT hash_key, {stated} AS _stated FROM {keys}")
     ledger.engine.delete(tracking_table(ledger.engine.dialect, source), gone, ["hash_key", "_stated"])

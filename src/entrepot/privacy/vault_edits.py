@@ -1,4 +1,4 @@
-"""Finding people in the vault, and rewriting it: the one exception to its being insert-only."""
+"""Finds people in the vault, and rewrites their rows: the one exception to the vault being insert-only."""
 
 from dataclasses import dataclass
 
@@ -12,15 +12,15 @@ _HAS_VALUES = "_state IN ('live', 'overruled')"
 
 @dataclass(frozen=True)
 class VaultMatches:
-    """All that the vault holds of some keys of a source, in local tables."""
+    """All the vault's rows for the keys of one source that concern the sought people, in local tables."""
 
     source: Source
-    rows: str  # with the columns of all its satellites
-    matches: str  # of those rows, numbered by `_row`
+    rows: str  # the result of `download_rows`
+    matches: str  # the result of `match_rows` for those rows; `_row` joins the two
 
 
 def find_hash_keys(search: Search, source: Source, probe: Probe, where: str = "TRUE") -> str | None:
-    """A local table of the `hash_key` of each row that the probe finds, in any version, if there is one."""
+    """Return a local table of each `hash_key` that a probe finds in any version, or None if it finds none."""
     engine = search.engine
     satellite = next(s for s in satellites(source) if set(probe.columns) <= s.columns.keys())
     rows = f"{satellite.table(engine.dialect)} AS s"
@@ -37,7 +37,9 @@ def find_hash_keys(search: Search, source: Source, probe: Probe, where: str = "T
 
 
 def find_matches(search: Search, source: Source) -> VaultMatches | None:
+    """Return the rows of a source's vault that concern the sought people, or None if there are none."""
     keys = [found for probe in search.list_probes(source) if (found := find_hash_keys(search, source, probe))]
+    # Rows that an earlier erasure emptied may have more to lose, such as a newly declared column.
     if search.by_token:
         main = satellites(source)[0].table(search.engine.dialect)
         keys.append(search.download(f"SELECT DISTINCT hash_key FROM {main} WHERE {ERASED} IS NOT NULL"))
@@ -49,17 +51,21 @@ def find_matches(search: Search, source: Source) -> VaultMatches | None:
 
 
 def match_rows(search: Search, source: Source, rows: str) -> str | None:
+    """Return `Search.match_rows` for a local table of satellite rows."""
     return search.match_rows(source, f"(SELECT *, inscribed_at AS _time FROM {rows})", True)
 
 
 def select_changed_rows(search: Search, vault: VaultMatches) -> str:
-    """What to select the rows that erasure alters from. A deletion has no values to lose."""
+    """Return a subquery of the rows that erasure removes or changes.
+
+    A deletion row has no values to lose, so it counts only if it is removed or its key gets a stand-in.
+    """
     rekeyed = [f"{stand_in_name(c)} <> {quote(c)}" for c in search.list_stand_in_columns(vault.source)]
     return f"(FROM {vault.matches} WHERE {' OR '.join(['_gone', f'(_changed AND {_HAS_VALUES})', *rekeyed])})"
 
 
 def download_rows(search: Search, source: Source, keys: str) -> str:
-    """A local table of the rows of these keys, as if the source had one satellite."""
+    """Return a local table of all rows of these keys, numbered by `_row`, as if there were one satellite."""
     engine, all_satellites = search.engine, satellites(source)
     with engine.transaction():
         where = f"hash_key IN (SELECT hash_key FROM {engine.upload('keys', f'FROM {keys}')})"
@@ -72,8 +78,18 @@ def download_rows(search: Search, source: Source, keys: str) -> str:
 
 
 def _merge_satellites(source: Source, tables: list[str]) -> str:
-    """Each satellite has rows only where its own columns change, yet what a row loses depends on them all.
-    So work out what they said together at each instant after each load, and keep what is news."""
+    """Return a SELECT that merges the rows of a source's satellites, given as local `tables`.
+
+    Each satellite has a row only where its own columns change, but what a row loses depends on the columns of
+    them all. So the query works out their combined values at each instant, as known after each load:
+
+    - `grid` pairs each instant of a key with each load of that key, from the one that first wrote it.
+    - `own` adds each satellite's row at that instant, if it had one after that load.
+    - `states` carries each satellite's values forward from its last row.
+
+    It keeps the rows that the main satellite had, and those that differ from the load before. Overruled rows
+    take no part in this, and are joined as they are.
+    """
     all_satellites = satellites(source)
     main = all_satellites[0]
     key = [*main.identity, *main.key]
@@ -129,7 +145,10 @@ def _merge_satellites(source: Source, tables: list[str]) -> str:
 
 
 def erase_rows(search: Search, vault: VaultMatches) -> str | None:
-    """In the caller's transaction. If anything changed, gives a table of the hash keys that came or went."""
+    """Remove or empty the matched rows in the vault, in the caller's transaction.
+
+    Return a local table of the hash keys that were removed or added, or None if nothing changed.
+    """
     source, changed = vault.source, select_changed_rows(search, vault)
     keys = search.temp_table(f"SELECT DISTINCT hash_key FROM {changed}")
     if not search.count_rows(keys):
@@ -149,7 +168,8 @@ def erase_rows(search: Search, vault: VaultMatches) -> str | None:
             FROM {vault.rows} AS r LEFT JOIN {vault.matches} AS m ON m._row = r._row
             WHERE r.hash_key IN (FROM {keys}) AND m._gone IS NOT TRUE
         )""")
-    # A noted statement follows the row before it, whose values it repeated.
+    # A tracked statement repeated the values of the row before it, so it gets that row's new key, or is
+    # removed with it. If no row comes before it, the key's first row decides.
     new_keys = f"""(
         SELECT r.hash_key, r.inscribed_at, any_value(n.hash_key) AS _now
         FROM {vault.rows} AS r LEFT JOIN {rows} AS n ON n._row = r._row GROUP BY ALL)"""
@@ -167,6 +187,7 @@ def erase_rows(search: Search, vault: VaultMatches) -> str | None:
 
 
 def download_tracking(search: Search, source: Source, keys: str) -> str:
+    """Return a local table of the tracking table's rows for these keys."""
     engine = search.engine
     table = tracking_table(engine.dialect, source)
     where = f"hash_key IN (SELECT hash_key FROM {engine.upload('keys', f'FROM {keys}')})"
@@ -174,7 +195,10 @@ def download_tracking(search: Search, source: Source, keys: str) -> str:
 
 
 def replace_rows(search: Search, source: Source, keys: str, rows: str, tracked: str) -> None:
-    """Put local rows in the place of all that the satellites and their tracking hold of some keys."""
+    """Replace all rows of `keys` with `rows` in the satellites, and with `tracked` in the tracking table.
+
+    All three are local tables.
+    """
     engine = search.engine
     gone = engine.upload("keys", f"FROM {keys}")
     tables = {
