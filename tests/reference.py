@@ -1,9 +1,10 @@
 """History by its definition: plain Python, no compression, no SQL, and no memory of the order of loading."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 GONE = None  # what a statement says of a key that did not exist
+TICK = timedelta(microseconds=1)
 
 
 @dataclass
@@ -13,12 +14,40 @@ class Delivery:
     at: datetime
     part: str = ""
     statements: dict = field(default_factory=dict)  # (key, time, sequence): values, or GONE
+    whole: bool = False  # it is a snapshot that is meant to have every key
     covers: bool = False  # every other key did not exist at its time
     silent: frozenset = frozenset()  # the keys of its bad rows
+    name: str = ""  # of its file
+    lists: frozenset = (
+        frozenset()
+    )  # (parent, time): its statements about that time are all the parent's members
+
+    @property
+    def precedence(self):
+        """The later delivery time wins. A delta follows its day's snapshot, and receipt breaks other ties."""
+        return self.at, self.kind == "changes", self.number
 
 
-def history(standing, by_part=False):
-    """{(key, *values, from, to)} for the deliveries that stand."""
+def place_untimed_deletion(delivery, key):
+    """A deletion with no time of its own follows whatever else its delivery says about its key."""
+    others = [
+        time + TICK for (k, time, _), said in delivery.statements.items() if k == key and said is not GONE
+    ]
+    delivery.statements[key, max([delivery.at, *others]), 0] = GONE
+
+
+def replaces(new, old):
+    """Whether a delivery withdraws an earlier one: a partition of its date, or its own earlier version."""
+    if (new.kind, new.at, new.part) != (old.kind, old.at, old.part):
+        return False
+    return new.kind == "partition" or (new.name == old.name and not new.whole)
+
+
+def history(standing, by_part=False, parent_of=None):
+    """{(key, *values, from, to)} for the deliveries that stand.
+
+    `parent_of(key, values)` says whose list it is in.
+    """
     keys = {key for delivery in standing for key, _, _ in delivery.statements}
     versions = set()
     for key in keys:
@@ -28,18 +57,39 @@ def history(standing, by_part=False):
             }
             states = _across_parts(parts)
         else:
-            states = _states(key, standing)
+            states = _states(key, standing, parent_of)
         versions |= {(key, *values, start, end) for values, start, end in _periods(states)}
     return versions
 
 
-def _states(key, standing):
-    said = {}
-    for delivery in sorted(standing, key=lambda d: d.number):  # the one received later wins
+def _states(key, standing, parent_of=None):
+    said = {}  # by instant: the winning values, and the precedence of their delivery
+    for delivery in sorted(standing, key=lambda d: d.precedence):
+        own = {(time, seq): values for (k, time, seq), values in delivery.statements.items() if k == key}
         if delivery.covers and key not in delivery.silent:
-            said[delivery.at, 0] = GONE
-        said |= {(time, seq): values for (k, time, seq), values in delivery.statements.items() if k == key}
-    return {time: said[time, sequence] for time, sequence in sorted(said)}  # an instant's last word counts
+            own = {(delivery.at, 0): GONE} | own
+        said |= {instant: (values, delivery.precedence) for instant, values in own.items()}
+    states = {instant: values for instant, (values, _) in said.items()}
+    for delivery in (d for d in standing if key not in d.silent):
+        for parent, time in delivery.lists:
+            # A list deletes a key that it lacks, if the key's last statement until then has it as a member.
+            last = max((instant for instant in said if instant <= (time, 0)), default=None)
+            values, precedence = said.get(last, (GONE, None))
+            is_member = values is not GONE and parent_of(key, values) == parent
+            if (
+                is_member
+                and not _is_listed(key, delivery, parent, time)
+                and (last < (time, 0) or precedence < delivery.precedence)
+            ):
+                states[time, 0] = GONE
+    return {
+        time: states[time, sequence] for time, sequence in sorted(states)
+    }  # an instant's last word counts
+
+
+def _is_listed(key, delivery, parent, time):
+    only = [p for p, _ in delivery.lists].count(parent) == 1
+    return any(k == key and (only or t == time) for k, t, _ in delivery.statements)
 
 
 def _periods(states):

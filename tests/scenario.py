@@ -20,6 +20,11 @@ FLAVOURS = {
     "sequenced changes": f'delivery = "changes"\nsequence = "seq"\n{STEERING}',
     "partition": 'delivery = "partition"\nrows_move = true\n',
     "timed partition": f'delivery = "partition"\nrows_move = true\n{STEERING}',
+    "lists": 'delivery = "changes"\nlist_per = "b"\n',
+    "timed lists": f'delivery = "changes"\nlist_per = "b"\nlist_time = "inscribed_at"\n{STEERING}',
+    "snapshot with lists": (
+        'delivery = "snapshot"\nlist_per = "b"\ndelta_files = "inbox/delta_{date}_*.csv"\n'
+    ),
 }
 
 
@@ -31,7 +36,7 @@ class Scenario:
         self.deliveries = {}  # by batch number
         self.standing = set()
         self.held = set()
-        self.replaced = {}  # by the partition that took its place
+        self.replaced = {}  # by the delivery that took its place
         self.past = []  # (load time, the history that was known then)
         self.erased = set()
         self.split = seed % 2 == 1
@@ -50,6 +55,7 @@ key = "id"
 on_error = "quarantine"
 max_errors = "100%"
 max_change = false
+allow_repeats = true
 {"allow_renamed = true" if self.kind != "changes" else ""}
 {FLAVOURS[flavour]}
 {'satellites = { more = ["b"] }' if self.split else ""}
@@ -58,7 +64,9 @@ columns = {{ id = "text", a = "text", b = {{ type = "integer", references = "par
 
     def expected(self):
         standing = [self.deliveries[number] for number in self.standing]
-        versions = reference.history(standing, by_part=self.flavour == "parts")
+        versions = reference.history(
+            standing, self.flavour == "parts", parent_of=lambda key, values: values[1]
+        )
         return {version for version in versions if version[0] not in self.erased}
 
     def step(self):
@@ -88,19 +96,37 @@ columns = {{ id = "text", a = "text", b = {{ type = "integer", references = "par
             self._load(number)
         self._judge_held_again()
 
-    def deliver(self):
-        number, day = len(self.deliveries) + 1, self._day()
-        delta = self.flavour == "snapshot with deltas" and self.random.random() < 0.5
-        kind = "changes" if delta else self.kind
+    def draw(self, number, earlier=None):
+        """A random delivery and its file's text. With `earlier`, it comes again under that one's name."""
+        delta = self.flavour.startswith("snapshot with") and self.random.random() < 0.6
+        kind, day = "changes" if delta else self.kind, self._day()
         part = self.random.choice(["north", "south"]) if self.flavour == "parts" else ""
-        delivery = Delivery(number, kind, day, part, covers=kind == "snapshot" and self.flavour != "window")
-        text = self._fill(delivery)
-        self.site.deliver(
-            f"{'delta' if delta else 'things'}_{part + '_' if part else ''}{day:%Y-%m-%d}_{number}.csv", text
-        )
+        name = f"{'delta' if delta else 'things'}_{part + '_' if part else ''}{day:%Y-%m-%d}_{number}.csv"
+        if earlier:
+            kind, day, part, name = earlier.kind, earlier.at, earlier.part, earlier.name
+        whole = kind == "snapshot" and self.flavour != "window"
+        delivery = Delivery(number, kind, day, part, whole=whole, covers=whole, name=name)
+        lines = self._fill_lists(delivery) if "lists" in self.flavour and not whole else self._fill(delivery)
+        if self.random.random() < 0.08:  # a row with no key: it could be anyone's
+            lines.append(f",x,1,{delivery.at.isoformat()},0,U")
+            delivery.covers, delivery.lists, delivery.silent = False, frozenset(), frozenset(KEYS)
+        self.random.shuffle(lines)
+        return delivery, "\n".join(
+            ["id,a,b,at,seq,op", *lines, "\n" * number]
+        )  # so that no two files are equal
+
+    def deliver(self):
+        number = len(self.deliveries) + 1
+        resendable = sorted(n for n in self.standing if self.deliveries[n].name not in self._held_names())
+        again = resendable and self.random.random() < 0.25
+        delivery, text = self.draw(number, self.deliveries[self.random.choice(resendable)] if again else None)
+        self.site.deliver(delivery.name, text)
         self.deliveries[number] = delivery
         self.act("run")
-        latest = max((time for key, time, _ in delivery.statements if key not in self.erased), default=day)
+        times = [time for key, time, _ in delivery.statements if key not in self.erased]
+        latest = max([*times, *(time for _, time in delivery.lists)], default=delivery.at)
+        if not times:
+            latest = max(latest, delivery.at)
         if self._superseded(number):
             pass
         elif latest > self.site.now + timedelta(days=1):
@@ -108,6 +134,9 @@ columns = {{ id = "text", a = "text", b = {{ type = "integer", references = "par
         else:
             self._load(number)
             self._judge_held_again()
+
+    def _held_names(self):
+        return {self.deliveries[number].name for number in self.held}
 
     def _day(self):
         return FIRST_DAY + timedelta(days=self.random.randrange(DAYS))
@@ -137,16 +166,43 @@ columns = {{ id = "text", a = "text", b = {{ type = "integer", references = "par
                 silent.add(key)
             else:
                 delivery.statements[key, time, sequence] = GONE if gone else values
-        if pick.random() < 0.08:  # a row with no key: it could be anyone's
-            lines.append(f",x,1,{delivery.at.isoformat()},0,U")
-            delivery.covers, silent = False, set(KEYS)
+        key = pick.choice(KEYS)
+        is_plain = key not in silent and all(
+            said is not GONE for (k, _, _), said in delivery.statements.items() if k == key
+        )
+        if timed and is_plain and "sequenced" not in self.flavour and pick.random() < 0.3:
+            reference.place_untimed_deletion(delivery, key)
+            lines.append(f"{key},,,,,D")
         delivery.silent = frozenset(silent)
-        pick.shuffle(lines)
-        return "\n".join(["id,a,b,at,seq,op", *lines, ""])
+        return lines
+
+    def _fill_lists(self, delivery):
+        """`b` is the parent. Members come, go, and move from one parent to the other."""
+        pick, timed = self.random, "timed" in self.flavour
+        times = sorted({self._day() for _ in range(pick.randint(1, 2))}) if timed else [delivery.at]
+        lines, lists, silent = [], set(), set()
+        for time in times:
+            parents = pick.sample([1, 2], pick.randint(1, 2))
+            for key in pick.sample(KEYS, pick.randint(0, 4)):
+                a, b = pick.choice(["x", "x", "y"]), pick.choice(parents)
+                if timed and pick.random() < 0.1:
+                    lines.append(f"{key},,,{time.isoformat()},0,D")
+                    delivery.statements[key, time, 0] = GONE
+                elif pick.random() < 0.08:
+                    lines.append(f"{key},{a},oops,{time.isoformat()},0,U")
+                    silent.add(key)
+                else:
+                    lines.append(f"{key},{a},{b},{time.isoformat()},0,U")
+                    delivery.statements[key, time, 0] = (a, b)
+                    lists.add((b, time))
+            for parent in (parent for parent in parents if (parent, time) not in lists):
+                lines.append(f",,{parent},{time.isoformat()},0,U")
+                lists.add((parent, time))
+        delivery.lists, delivery.silent = frozenset(lists), frozenset(silent)
+        return lines
 
     def _same_date(self, number):
-        new = self.deliveries[number]
-        return [n for n in self.standing if new.kind == "partition" and self.deliveries[n].at == new.at]
+        return [n for n in self.standing if reference.replaces(self.deliveries[number], self.deliveries[n])]
 
     def _superseded(self, number):
         return any(other > number for other in self._same_date(number))

@@ -175,7 +175,9 @@ def verify(
     if format is not Format.table or failed.num_rows:
         show(failed if format is Format.table else findings, format)
     if failed.num_rows:
-        remedies = dict.fromkeys(map(suggest_remedy, failed["relation"].to_pylist()))
+        remedies = dict.fromkeys(
+            map(suggest_remedy, failed["check"].to_pylist(), failed["relation"].to_pylist())
+        )
         fail(" ".join([f"{failed.num_rows} of {count(findings.num_rows, 'check')} failed.", *remedies]), 1)
     if format is Format.table:
         options.progress.close()

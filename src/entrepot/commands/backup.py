@@ -24,6 +24,7 @@ from entrepot.project import FILE_NAME, Project
 from entrepot.report import Report
 from entrepot.session import Session
 from entrepot.sql import text
+from entrepot.vault.layout import list_name
 from entrepot.workspace import Workspace
 
 MANIFEST = "manifest.json"
@@ -102,6 +103,7 @@ def list_owned_relations(project: Project, ledger: Ledger) -> Relations:
     made = {
         *(f"audit.{name}" for name in _AUDIT_TABLES),
         *(f"vault.{name}" for layout in ledger.all(state.LAYOUT).values() for name in layout["tables"]),
+        *(f"vault.{list_name(source)}" for source in ledger.all(state.LISTS)),
         *(views["digests"] if views else ()),
         *(label for output in list_outputs(project, ledger) for label in output.list_tables(ledger)),
     }

@@ -12,9 +12,9 @@ from entrepot.project import Project
 from entrepot.session import Session
 from entrepot.staging.past_settings import extract_parse_settings
 from entrepot.vault import schema
-from entrepot.vault.layout import describe_layout, satellites
+from entrepot.vault.layout import describe_layout, list_name, satellites
 
-_VIEWS_VERSION = 2  # raise it when the SQL of the views changes, so that warehouses get the new ones
+_VIEWS_VERSION = 3  # raise it when the SQL of the views changes, so that warehouses get the new ones
 
 
 @dataclass(frozen=True)
@@ -89,12 +89,27 @@ def update_schema(session: Session, changes: list[SchemaChange], *, reread: bool
         ledger.put(state.VIEWS, state.Views(model=_fingerprint_views(project), digests=digests))
 
 
+def replace_entity_views(session: Session) -> None:
+    """Replace the entity views of format 2 in place, so that grants and users' views on them stay."""
+    saved, project = session.ledger.get(state.VIEWS), session.project
+    if not saved or saved["model"] != _fingerprint_views(project, version=2):
+        return  # the project file has been edited, and `update_schema` drops and creates them
+    for name, select in schema.build_views(session.engine.dialect, project).items():
+        if saved["digests"].get(".".join(name)) != _digest_text(select):
+            session.engine.create_view(*name, select)
+            saved["digests"][".".join(name)] = _digest_text(select)
+    session.ledger.put(state.VIEWS, saved)
+
+
 def _alter_tables(session: Session, changes: list[SchemaChange], reread: bool) -> None:
     engine, ledger, project = session.engine, session.ledger, session.project
     recreated = []
     for change in changes:
         source = project.sources.get(change.source)
-        if source and change.added and not change.replay:
+        if change.drops_lists and change.source in ledger.all(state.LISTS):
+            engine.drop("vault", list_name(change.source))
+            ledger.put(state.LISTS[change.source], None)
+        if source and change.keeps_tables:
             for satellite in satellites(source):
                 for column in (c for c in change.added if c in satellite.values):
                     engine.add_column("vault", satellite.name, column, satellite.values[column])
@@ -123,11 +138,11 @@ def _comment_views(session: Session) -> None:
             session.engine.set_comments(where, name, described.description if described else None, columns)
 
 
-def _fingerprint_views(project: Project) -> str:
+def _fingerprint_views(project: Project, version: int = _VIEWS_VERSION) -> str:
     """Return a fingerprint that changes whenever a view might."""
     entities = {name: entity.model_dump(mode="json") for name, entity in project.entities.items()}
     sources = [source.fingerprint for source in project.sources.values()]
-    return _digest_text(json.dumps([_VIEWS_VERSION, sources, entities]))
+    return _digest_text(json.dumps([version, sources, entities]))
 
 
 def _digest_text(text: str) -> str:

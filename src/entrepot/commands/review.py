@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 from entrepot.commands import steps
 from entrepot.commands.sessions import open_dry_run, open_for_write
 from entrepot.errors import UsageError
-from entrepot.ledger import Batch
+from entrepot.ledger import Batch, Load
 from entrepot.ledger.batches import STOPPED
 from entrepot.load import pipeline, quarantine, writer
 from entrepot.load.pending import PendingLoad
+from entrepot.load.time_zones import apply_time_zones
 from entrepot.privacy import retention
 from entrepot.report import Report
 from entrepot.session import Session
@@ -68,7 +69,7 @@ def discard(workspace: Workspace, number: int) -> Report:
 
 
 def undo(workspace: Workspace, number: int) -> Report:
-    """Withdraw a loaded batch's statements. A partition that it replaced counts again."""
+    """Withdraw a loaded batch's statements. A file that it replaced counts again."""
     with open_for_write(workspace) as session:
         batch = session.ledger.batch(number)
         if batch.status == "undone":
@@ -80,15 +81,13 @@ def undo(workspace: Workspace, number: int) -> Report:
         restored = []
         with session.transaction():
             ledger = session.ledger
-            loads = {load.load: load for load in ledger.loads(batch=number)}
-            first = last = loads[max(loads)]
-            while first.withdraws in loads:  # a release of quarantined rows loads a batch over itself
-                first = loads[first.withdraws]
+            loads = ledger.loads(batch=number)
+            last, replaced = loads[-1], _find_replaced_load(session, loads)
             load = ledger.next_load(
                 workspace.now(),
                 batch.source,
                 withdraws=last.load,
-                restores=first.withdraws,
+                restores=replaced,
                 part=last.part,
             )
             writer.withdraw(session, load)
@@ -99,9 +98,27 @@ def undo(workspace: Workspace, number: int) -> Report:
                     ledger.update_batch(ledger.batch(earlier.batch or 0), status="loaded", reason=None)
                 )
             batch = ledger.update_batch(batch, status="undone", pending=0, reason=None)
+            if restored:  # it may be from before an edit of the time zone, or from before the upgrade
+                from entrepot.load.old_loads import reload_old_loads
+
+                apply_time_zones(session)
+                reload_old_loads(session, session.project.sources[batch.source])
         report = _finish(session, batch)
         report.alterations += [f"{earlier.source}: {earlier.label} stands again." for earlier in restored]
         return report
+
+
+def _find_replaced_load(session: Session, loads: list[Load]) -> int | None:
+    """Return the load of another batch that these loads of one batch withdrew, if it is still replaced."""
+    for load in reversed(loads):  # the later ones may only reload the batch itself
+        for withdrawn in session.ledger.loads(load=load.withdraws) if load.withdraws else []:
+            if withdrawn.batch != load.batch:
+                return (
+                    withdrawn.load
+                    if session.ledger.batch(withdrawn.batch or 0).status == "replaced"
+                    else None
+                )
+    return None
 
 
 def preview(workspace: Workspace, number: int) -> pa.Table:
@@ -122,6 +139,7 @@ def _finish(session: Session, batch: Batch, *, news: bool = True) -> Report:
     queue = steps.open_queue(session, affected, report)
     steps.reextract_stopped_files(session, queue)
     queue.load_due()
+    steps.backfill_lists(session)
     steps.apply_retention(session, report)
     steps.refresh_outputs(session, report, new_rows=queue.new_rows)
     steps.compact_if_due(session)

@@ -39,6 +39,7 @@ def run(
         steps.reextract_stopped_files(session, queue)
 
         queue.load_due()  # type, compare, gate, write to the vault
+        steps.backfill_lists(session)
         extraction.acknowledge(session, extracted, report)
 
         steps.apply_retention(session, report)

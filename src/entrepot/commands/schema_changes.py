@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 
 from entrepot.ledger import state
 from entrepot.session import Session
-from entrepot.vault.layout import StoredColumn, describe_layout
+from entrepot.vault.layout import IMPLIED_LINE, StoredColumn, describe_layout
+
+_LIST_SETTINGS = ("list_per", "list_time")
 
 
 @dataclass
@@ -19,10 +21,17 @@ class SchemaChange:
     added: list[str] = field(default_factory=list)  # columns
     replay: bool = False  # its vault must be rebuilt from the raw batches
 
+    loaded: bool = False  # the source stays, and has history
+    drops_lists: bool = False  # its lists are no longer what they were
+
+    @property
+    def keeps_tables(self) -> bool:
+        return self.loaded and not self.replay
+
     @property
     def dropped(self) -> list[str]:
         """The tables that are dropped, for good or to be created again."""
-        return [] if not self.old or (self.added and not self.replay) else self.old["tables"]
+        return [] if not self.old or self.keeps_tables else self.old["tables"]
 
 
 def find_changes(session: Session, *, read_raw: bool = True) -> list[SchemaChange]:
@@ -39,13 +48,16 @@ def find_changes(session: Session, *, read_raw: bool = True) -> list[SchemaChang
         if change.old == change.new:
             continue
         if change.old and change.new and session.ledger.last_load([name]):
+            change.loaded = True
             _describe_edit(change, change.old, change.new)
+            _describe_list_edit(session, change, change.old, change.new)
             if read_raw and change.added:
                 _describe_backfill(session, change)
         elif not change.new and (
             session.ledger.last_load([name]) or session.ledger.batches("raw IS NOT NULL", source=name)
         ):
             _describe_removal(session, change)
+        change.drops_lists |= not change.loaded
         found.append(change)
     return found
 
@@ -87,7 +99,7 @@ def _describe_edit(change: SchemaChange, old: state.Layout, new: state.Layout) -
             sentence = f"{name}.{column} changes from {before.type} to {after.type}."
             (change.sentences if safe else change.losses).append(sentence)
     for setting, value in old["statements"].items():
-        if new["statements"][setting] != value:
+        if setting not in _LIST_SETTINGS and new["statements"][setting] != value:
             change.losses.append(f"{setting} changes on {name}, and with it what past deliveries state.")
     change.added = [column for column in new["columns"] if column not in old["columns"]]
     kept = {
@@ -96,6 +108,29 @@ def _describe_edit(change: SchemaChange, old: state.Layout, new: state.Layout) -
     if kept != old["satellites"] and not change.losses:
         change.sentences.append(f"The columns of {name} are split over satellites differently.")
     change.replay = bool(change.losses or change.sentences)
+
+
+def _describe_list_edit(session: Session, change: SchemaChange, old: state.Layout, new: state.Layout) -> None:
+    """Describe an edit of the lists.
+
+    One that only confirms what was inferred, or has deleted nothing, is free.
+    """
+    name, lists = change.source, session.ledger.get(state.LISTS[change.source])
+    (per, time), (had_per, had_time) = (
+        [layout["statements"].get(s) for s in _LIST_SETTINGS] for layout in (new, old)
+    )
+    if lists and any(old["columns"].get(c) != new["columns"].get(c) for c in lists["parent"]):
+        change.drops_lists = True  # the replay that this asks for makes them again, with the new types
+    if (per, time) == (had_per, had_time) or (lists and per == lists["parent"] and time == had_time):
+        return
+    satellite = session.engine.dialect.table("vault", old["tables"][0])
+    if lists and session.engine.rows(f"SELECT 1 FROM {satellite} WHERE _line = {IMPLIED_LINE} LIMIT 1"):
+        change.losses.append(f"The lists of {name} change, and with them which of its past rows are deleted.")
+        change.replay = True
+    elif per is not False:
+        change.sentences.append(f"The lists of {name} change, and are applied to its past deliveries too.")
+        change.replay = True
+    change.drops_lists = True
 
 
 def _describe_backfill(session: Session, change: SchemaChange) -> None:

@@ -16,6 +16,7 @@ from entrepot.engines import Engine
 from entrepot.errors import ProjectError, UsageError, WarehouseError
 from entrepot.ledger import Ledger, state
 from entrepot.ledger.ledger import FORMAT
+from entrepot.load.time_zones import apply_time_zones
 from entrepot.privacy import pending, storage
 from entrepot.privacy.encryption import raw_key
 from entrepot.report import Report
@@ -142,7 +143,8 @@ def _prepare(session: Session, report: Report, options: migration.Options | None
     storage.apply_storage_rules(session)  # first, since a migration may replay the raw batches
     report.alterations += migration.apply(session, changes, options or migration.Options())
     steps.resume_erasure(session)
-    finish_upgrade(session, report)
+    finish_upgrade(session)
+    report.alterations += apply_time_zones(session)
 
 
 def _create_or_upgrade(session: Session) -> None:
@@ -152,7 +154,7 @@ def _create_or_upgrade(session: Session) -> None:
     _require_usable(session)
     if session.ledger.format < FORMAT:
         with session.transaction():
-            upgrade_tables(session.ledger)
+            upgrade_tables(session)
 
 
 def _require_usable(session: Session) -> None:

@@ -7,12 +7,14 @@ from datetime import datetime
 from entrepot.atomic import write_atomically
 from entrepot.commands.registry import list_outputs
 from entrepot.errors import WarehouseError
+from entrepot.extract.delivery import LIST
 from entrepot.ledger import state
 from entrepot.ledger.batches import NEEDS_A_PERSON
 from entrepot.load import extraction, registration
 from entrepot.load.queue import LoadQueue
 from entrepot.outputs import runner
 from entrepot.privacy import masking, pending, retention, screening, storage
+from entrepot.project import Source
 from entrepot.report import Report
 from entrepot.session import Session
 from entrepot.vault.new_rows import NewRows
@@ -34,16 +36,55 @@ def open_queue(session: Session, sources: Collection[str], report: Report) -> Lo
 def reextract_stopped_files(session: Session, queue: LoadQueue) -> None:
     """Read stopped files again after an edit of their source, because a setting may have been the cause."""
     for batch in queue.find_files_to_reextract():
-        from entrepot.load.file_names import reparse_file_name
+        from entrepot.load.file_names import find_time_in_name, reparse_file_name
+        from entrepot.load.sequence import change_time
 
         with queue.keep_on_failure(batch):
             with session.transaction():
                 batch = reparse_file_name(session, batch)
+                batch = change_time(
+                    session, batch, find_time_in_name(session.project.sources[batch.source], batch)
+                )
             if found := extraction.reextract(session, batch, storage.write_minimised):
                 fresh, truncations = found
                 registration.replace_raw_file(session, batch, screening.screen(session, [fresh]))
                 registration.register(session, screening.screen(session, truncations))
             session.raw.promote(session.ledger)
+
+
+def reextract_nested_files(session: Session, source: Source) -> None:
+    """Read the nested files that format 2 loaded again, because their raw copies lack the empty lists.
+
+    A batch with listed errors is left alone, because those go by line numbers, which could move.
+    """
+    if not (source.files and source.records and source.may_state_lists):
+        return
+    for batch in reversed(
+        session.ledger.batches("raw IS NOT NULL", source=source.name, status="loaded", errors=0, warnings=0)
+    ):
+        raw = session.raw.open(batch)
+        if LIST in raw.marks or "expired" in raw.about:
+            continue
+        if found := extraction.reextract(session, batch, storage.write_minimised):
+            screened = screening.screen(session, found[:1])
+            if not any(
+                fresh.raw and LIST in session.raw.open_file(session.raw.incoming() / fresh.raw).marks
+                for fresh in screened
+            ):
+                if batch.rows:
+                    break  # its records are not nested
+                continue
+            registration.replace_raw_file(session, batch, screened)
+    session.raw.promote(session.ledger)
+
+
+def backfill_lists(session: Session) -> None:
+    """Let the loads of format 2 state their lists, once a new delivery has shown that the source has some."""
+    for name in session.ledger.all(state.LISTS_TO_BACKFILL):
+        from entrepot.load.old_loads import reload_old_loads
+
+        with session.transaction():
+            reload_old_loads(session, session.project.sources[name])
 
 
 def apply_retention(session: Session, report: Report) -> None:

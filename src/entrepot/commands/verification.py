@@ -39,8 +39,10 @@ def verify(session: Session) -> list[Finding]:
     ]
 
 
-def suggest_remedy(relation: str) -> str:
+def suggest_remedy(check: str, relation: str) -> str:
     """Return advice for a failed check on this relation."""
+    if check.startswith(checks.UNIQUE):
+        return "Deliver a correction for one of the rows that share a value, or undo its batch."
     if relation == FILE_NAME:
         return "The project file was edited: `entrepot run` applies that, and the other checks wait for it."
     if relation == _RAW:

@@ -25,6 +25,8 @@ SEQUENCE = "_sequence"  # from a change log: a whole number that orders changes 
 DELETED = "_deleted"  # from a change log: "true" for a deletion
 UNSENT = "_unsent"  # from a change log: the headers whose unchanged value was omitted, as ",a,b,"
 MOVED = "_moved"  # from a change log: "true" if the key changed; the previous SEQUENCE deletes the old key
+LIST = "_list"  # from nested records: how they make up their parent's list, as a JSON `ListDefinition`
+EMPTY_LIST = "_empty_list"  # from nested records: "true" if the row only stands for a parent with no member
 ERASED = "_erased"  # set by erasure: the columns whose value was erased, as ",a,b,"
 
 

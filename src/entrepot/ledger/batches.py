@@ -8,6 +8,7 @@ from entrepot.project.sources import DeliveryKind
 
 Status = Literal["staged", "loaded", "rejected", "held", "waiting", "replaced", "discarded", "undone"]
 STOPPED: tuple[Status, ...] = ("rejected", "held", "waiting")
+VANISHED = "vanished"  # the `stamp` of a batch of deletions, for the keys that a cursor source no longer has
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,7 @@ class Batch:
     part: str | None = None
     number: int | None = None
     good: int = 0  # rows; with `errors`, `repeated` and `erased`, all that were read
-    repeated: int = 0
+    repeated: int = 0  # rows that equal a good one, or only say that a parent's list is empty
     erased: int = 0
     warnings: int = 0
     pending: int = 0  # bad rows of a cursor or a log that wait for a person
@@ -41,7 +42,7 @@ class Batch:
     position: str | None = None  # JSON; it becomes the source's when the batch leaves `staged`
     definition: str | None = None  # the fingerprint of the source when the batch last went through the gates
     judged_after: int = 0  # the last load that could have changed that verdict
-    waived: bool = False  # a person has let it pass a gap in the numbering
+    waived: bool = False  # a person has approved it, or let it pass a gap in the numbering
 
     @property
     def needs_a_person(self) -> bool:

@@ -217,6 +217,7 @@ class Ledger:
         self._last_loads.pop(source, None)
         self.put(state.POSITION[source], None)
         self.put(state.LAST_CONTACT[source], None)
+        self.put(state.KEY_CHECK[source], None)
         self.invalidate(source)
 
     # Checkpoints: how far each output has read the vault

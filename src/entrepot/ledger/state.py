@@ -69,6 +69,25 @@ class LastContact(TypedDict):
     failure: str | None
 
 
+class ListDefinition(TypedDict):
+    """How a source's rows make up lists, such as the lines of an order."""
+
+    parent: list[str]  # the columns that identify a list's parent
+    certain: bool  # false if they were inferred, and may be something that several parents share
+    timed: bool | None  # `inscribed_at` is the parent's time, not each row's; None if that is unknown
+
+
+class KeyCheck(TypedDict):
+    """The last time that a cursor source's keys were compared with the vault's."""
+
+    at: Time
+
+
+class UpgradeChanges(TypedDict):
+    at: Time
+    text: str  # the sources whose history the upgrade changed, with their numbers of keys
+
+
 class Views(TypedDict):
     model: str | None  # a fingerprint of all that the views are made from
     digests: dict[str, str]  # by "schema.name": the digest of the view's SQL
@@ -80,6 +99,11 @@ POSITION = Notes[dict[str, Any]]("position")  # by source: its cursor, or its pl
 LAST_CONTACT = Notes[LastContact]("contact")  # by source
 GENERATION = Notes[str]("generation")  # by source: changes when its vault is rewritten, not by a load
 FORMER_TIMES = Notes[list[tuple[int, Time]]]("pushed")  # by batch: each time it had, after its last load then
+LISTS = Notes[ListDefinition]("lists")  # by source; it then has the table `vault.list_<source>`
+KEY_CHECK = Notes[KeyCheck]("key check")  # by source
+UPGRADE_CHANGES = Note[UpgradeChanges]("upgrade changes")
+LISTS_TO_BACKFILL = Notes[bool]("lists to backfill")  # by source: its loads of format 2 state no lists yet
+FIXED_ZONES = Notes[bool]("fixed zone")  # by fingerprint: its loads of format 2 cannot follow a later zone
 VIEWS = Note[Views]("views")
 
 

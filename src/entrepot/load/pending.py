@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from entrepot.ledger import Batch
-from entrepot.load import quarantine, writer
+from entrepot.ledger import Batch, Load
+from entrepot.ledger.batches import VANISHED
+from entrepot.load import lists, quarantine, writer
+from entrepot.load.uniqueness import stage_and_check
 from entrepot.project import Source
 from entrepot.session import Session
 from entrepot.sql import names
 from entrepot.staging import gates
-from entrepot.staging.stage import stage
 from entrepot.staging.staged import Staged, StagingJob
 from entrepot.vault import links
 from entrepot.vault.diff import Diff
@@ -48,16 +49,14 @@ class PendingLoad:
                 )
         bad_lines = quarantine.fetch_bad_lines(self.session, batch) if batch.status == "loaded" else None
         raw = self.session.raw.open(batch)
-        return stage(
-            engine.local,
-            StagingJob(self.source, raw, batch.delivered_at, batch.kind, batch.part, parents, bad_lines),
-        )
+        job = StagingJob(self.source, raw, batch.delivered_at, batch.kind, batch.part, parents, bad_lines)
+        return stage_and_check(self.session, batch, job, self.replaced_load)
 
     @cached_property
     def same_date(self) -> list[Batch]:
         """The other loaded batches with the same kind, delivery time and part."""
         batch = self.batch
-        if batch.kind == "changes":
+        if not batch.digest and batch.kind == "changes":
             return []
         return self.session.ledger.batches(
             f"batch <> {batch.batch}",
@@ -73,7 +72,15 @@ class PendingLoad:
         """The batch whose statements this load withdraws. A batch that is loaded already replaces itself."""
         if self.batch.status == "loaded":
             return self.batch
-        return self.same_date[-1] if self.batch.kind == "partition" and self.same_date else None
+        earlier = self.same_date
+        if self.batch.kind != "partition":
+            resent = self.batch.digest and self.source.is_replaced_when_resent(self.batch.kind)
+            earlier = [other for other in earlier if other.delivery == self.batch.delivery] if resent else []
+        return earlier[-1] if earlier else None
+
+    @cached_property
+    def replaced_load(self) -> Load | None:
+        return self.session.ledger.loads(batch=self.replaces.batch, stands=True)[0] if self.replaces else None
 
     @cached_property
     def diff(self) -> Diff:
@@ -82,7 +89,7 @@ class PendingLoad:
             self.session.workspace.now(),
             batch.source,
             batch=batch.batch,
-            withdraws=self.replaces and ledger.loads(batch=self.replaces.batch, stands=True)[0].load,
+            withdraws=self.replaced_load.load if self.replaced_load else None,
             definition=self.source.fingerprint,
         )
         return writer.compare(self.session, batch, self.staged, load)
@@ -103,12 +110,20 @@ class PendingLoad:
                 return diff.count_keys_of_load(load.withdraws) if load.withdraws else 0
             return diff.count_live_keys(max(batch.delivered_at, load.until or batch.delivered_at), enough)
 
+        resent = None
+        if batch.kind != "partition" and self.replaces and load.withdraws and diff.dropped_keys:
+            dropped = self.session.engine.value(f"SELECT count(*) FROM {diff.dropped_keys}")
+            resent = gates.check_resent(
+                source, self.replaces, dropped, diff.count_keys_of_load(load.withdraws)
+            )
         reasons = [
+            gates.check_vanished(source, counts.deleted) if batch.stamp == VANISHED else None,
+            lists.check_lists(self.session, diff),
             gates.check_repeat(source, batch, same_bytes),
             gates.check_renamed(source, batch, self.same_date),
             gates.check_future(source, load.until or batch.delivered_at, self.session.workspace.now()),
             gates.check_moved_rows(source, batch, diff.count_keys_in_other_loads),
-            gates.check_max_change(source, altered, counts.deleted, count_baseline),
+            resent or gates.check_max_change(source, altered, counts.deleted, count_baseline),
         ]
         return " ".join(filter(None, reasons)) or None
 

@@ -113,7 +113,9 @@ class LoadQueue:
             return True
         if batch.raw is None and batch.status != "rejected":
             return False
-        watched = project.required_parents(batch.source) + ([batch.source] if batch.status == "held" else [])
+        # Another load may explain what a gate found, or free a value that must be unique.
+        depends_on_own = batch.status == "held" or project.sources[batch.source].unique_sets
+        watched = project.required_parents(batch.source) + ([batch.source] if depends_on_own else [])
         edited = batch.definition != project.sources[batch.source].fingerprint
         return edited or batch.judged_after < self.session.ledger.last_load_number(watched)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from entrepot.ledger import Batch
-from entrepot.ledger.batches import STOPPED, ScreenedBatches
+from entrepot.ledger.batches import STOPPED, VANISHED, ScreenedBatches
 from entrepot.load.extraction import ExtractResult
 from entrepot.session import Session
 
@@ -91,6 +91,8 @@ def _replace_stopped_batches(session: Session, batches: Sequence[Batch]) -> None
         if batch.digest:
             any_time = batch.kind == "snapshot" or batch.number is not None
             return batch.source, batch.delivery, None if any_time else batch.delivered_at
+        if batch.stamp == VANISHED:  # the newer finding has all the keys that are still gone
+            return batch.source, VANISHED
         return batch.source if batch.live and batch.kind == "snapshot" else batch.batch
 
     successors = {identify(batch): batch for batch in batches}

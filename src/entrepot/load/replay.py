@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from entrepot.errors import ProjectError, WarehouseError
-from entrepot.ledger import Batch, Load
+from entrepot.ledger import Batch, Load, state
 from entrepot.load import sequence, writer
-from entrepot.load.file_names import reparse_file_name
+from entrepot.load.file_names import find_time_in_name, reparse_file_name
 from entrepot.project import Source
 from entrepot.session import Session
+from entrepot.vault.layout import list_name
 
 
 def find_delivered_columns(session: Session, source: Source, columns: Sequence[str]) -> set[str]:
@@ -35,7 +36,9 @@ def replay(session: Session, source: Source, *, reread: bool) -> None:
     loads = ledger.loads(source=source.name)
     batches = {batch.batch: batch for batch in ledger.batches(source=source.name)}
     for number in dict.fromkeys(load.batch for load in loads if load.batch):
-        batches[number] = reparse_file_name(session, batches[number], retime=reread)
+        batch = reparse_file_name(session, batches[number])
+        at = find_time_in_name(source, batch) if reread else batch.delivered_at
+        batches[number] = ledger.update_batch(batch, delivered_at=at)
     if conflict := next(_find_conflicts(source, loads, batches), None):
         raise ProjectError(f"{source.name}: {conflict} Nothing was changed.")
     parts = {load.load: batches[load.batch].part or "" for load in loads if load.batch}
@@ -47,8 +50,16 @@ def replay(session: Session, source: Source, *, reread: bool) -> None:
     session.engine.execute(
         f"DELETE FROM {ledger.table('loads')} WHERE source = {ledger.literal(source.name)}"
     )
+    ledger.drop_caches()
+    if ledger.get(state.LISTS[source.name]):
+        session.engine.execute(f"DELETE FROM {session.engine.dialect.table('vault', list_name(source))}")
     for done, load in enumerate(loads):
         session.workspace.progress.step(f"Replaying {source.name}", done, len(loads))
+        if load.batch is None and load.withdraws is None:  # made by the upgrade from format 2
+            writer.reorder(session, load)
+            if ledger.last_load_number([source.name]) != load.load:
+                ledger.add_load(load)
+            continue
         if load.batch is None:
             writer.withdraw(session, replace(load, part=parts[load.withdraws or 0]))
             continue
@@ -75,6 +86,8 @@ def _find_conflicts(source: Source, loads: list[Load], batches: dict[int, Batch]
             yield f'{batch.label} has no {{part}} in its name. Say whose such files were: first_part = "...".'
         rival = standing.setdefault(identify_period(batch), batch)
         replaced = makers.get(load.withdraws or 0, batch)
+        if (replaced.delivery, replaced.delivered_at) == (batch.delivery, batch.delivered_at):
+            replaced = batch  # a file that came again replaces its earlier version, whatever its kind
         if rival is not batch or identify_period(replaced) != identify_period(batch):
             other = replaced if rival is batch else rival
             yield (

@@ -33,7 +33,17 @@ def stage_as_loaded(session: Session, batch: Batch, load: Load, *, todays_format
     source = rewind_source(session.project.sources[batch.source], then, todays_formats=todays_formats)
     bad_lines = quarantine.fetch_bad_lines(session, batch, as_of=load.load)
     raw, local = session.raw.open(batch), session.engine.local
-    job = StagingJob(source, raw, batch.delivered_at, batch.kind, batch.part, {}, bad_lines, checked=False)
+    job = StagingJob(
+        source,
+        raw,
+        batch.delivered_at,
+        batch.kind,
+        batch.part,
+        {},
+        bad_lines,
+        checked=False,
+        rules=load.rules,
+    )
     staged = stage(local, job)
     if newer_columns := [name for name in source.value_columns if name not in then["columns"]]:
         staged = _empty_bad_values(session, batch, job, staged, newer_columns)

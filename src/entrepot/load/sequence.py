@@ -55,13 +55,19 @@ def _make_room(session: Session, at: datetime, successors: list[Batch]) -> None:
             _move_batch(session, batch, times[batch.number])
 
 
-def _move_batch(session: Session, batch: Batch, at: datetime) -> None:
-    ledger, now = session.ledger, session.workspace.now
-    if batch.loaded_at:
+def change_time(session: Session, batch: Batch, at: datetime) -> Batch:
+    """Give a batch another delivery time. If it was ever loaded, keep the former one for replays."""
+    ledger = session.ledger
+    if batch.loaded_at and at != batch.delivered_at:
         note = state.FORMER_TIMES[str(batch.batch)]
         former = ledger.last_load_number([batch.source]), batch.delivered_at.isoformat()
         ledger.put(note, [*(ledger.get(note) or []), former])
-    batch = ledger.update_batch(batch, delivered_at=at)
+    return ledger.update_batch(batch, delivered_at=at)
+
+
+def _move_batch(session: Session, batch: Batch, at: datetime) -> None:
+    ledger, now = session.ledger, session.workspace.now
+    batch = change_time(session, batch, at)
     for old in ledger.loads(batch=batch.batch, stands=True):
         writer.withdraw(session, ledger.next_load(now(), batch.source, withdraws=old.load, part=old.part))
         load = ledger.next_load(now(), batch.source, batch=batch.batch, definition=old.definition)

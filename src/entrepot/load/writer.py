@@ -2,10 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime, timedelta
 
 from entrepot.ledger import Batch, Load
 from entrepot.load.cdc import dependents
 from entrepot.load.cdc.unsent import complete_log_rows
+from entrepot.load.lists import attach_lists, get_list_parent
 from entrepot.load.restaging import NoLongerLoads, stage_as_loaded
 from entrepot.session import Session
 from entrepot.sql import names
@@ -34,13 +36,30 @@ def compare(session: Session, batch: Batch, staged: Staged, load: Load) -> Diff:
     if batch.live:
         LiveRead(engine, session.project, batch).adjust(incoming)
     latest = batch.delivered_at
-    if batch.kind != "snapshot" and (source.inscribed_at or source.is_log or batch.live) and staged.good:
+    if (
+        batch.kind != "snapshot"
+        and (source.inscribed_at or source.deleted or source.is_log or batch.live)
+        and staged.good
+    ):
         incoming.earliest, latest = (time or batch.delivered_at for time in incoming.find_time_range())
-    covers = batch.kind == "snapshot" and source.absent != "kept" and not staged.keyless
+    covers = batch.kind == "snapshot" and not source.keeps_absent_keys and not staged.keyless
     load = replace(
         load, stands=True, part=batch.part or "", covers=incoming.earliest if covers else None, until=latest
     )
-    return Diff(engine, session.project, load, incoming)
+    load = replace(load, precedence=find_precedence(batch, source.delivery))
+    attach_lists(session, batch, staged, load, incoming)
+    if incoming.lists and (last_list := engine.value(f"SELECT max(inscribed_at) FROM {incoming.lists}")):
+        load = replace(load, until=max(latest, last_list))
+    return Diff(engine, session.project, load, incoming, get_list_parent(session, source.name))
+
+
+def find_precedence(batch: Batch, delivery: str | None) -> datetime:
+    """Return the time by which a batch wins over others. `delivery` is its source's setting.
+
+    That is its delivery time; a moment later for a delta, which follows the snapshot of its day.
+    """
+    is_delta = delivery == "snapshot" and batch.kind == "changes"
+    return batch.delivered_at + timedelta(microseconds=is_delta)
 
 
 def write(session: Session, diff: Diff) -> None:
@@ -50,7 +69,12 @@ def write(session: Session, diff: Diff) -> None:
 
 def withdraw(session: Session, load: Load) -> None:
     """Write a load that has no batch: it only takes back the statements of the load that it `withdraws`."""
-    VaultWriter(session.ledger, session.project, load).withdraw()
+    VaultWriter(session.ledger, session.project, load).withdraw(get_list_parent(session, load.source))
+
+
+def reorder(session: Session, load: Load) -> None:
+    """Write a load that has no batch, and lets today's precedence decide where that of format 2 did."""
+    VaultWriter(session.ledger, session.project, load).reorder()
 
 
 def reload(session: Session, batch: Batch, load: Load, *, todays_formats: bool = False) -> Staged:

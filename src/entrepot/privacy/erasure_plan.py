@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from entrepot.ledger import state
 from entrepot.outputs.output import Output
 from entrepot.privacy import raw_edits, vault_edits
 from entrepot.privacy.audit_cleanup import clean_audit_tables, clear_error_keys
+from entrepot.privacy.list_cleanup import clean_lists
 from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search, hash_sql
 from entrepot.privacy.vault_edits import VaultMatches
@@ -191,6 +193,10 @@ class ErasurePlan:
                 changed = True
                 ledger.invalidate(vault.source.name, self._forget_keys(session, vault, outputs))
                 clear_error_keys(self.search, ledger, vault.source, moved)
+        for name, lists in ledger.all(state.LISTS).items():
+            if name in self.project.erasure_scopes:
+                source, members = self.project.sources[name], self.vault_matches.get(name)
+                changed |= clean_lists(self.search, source, lists["parent"], members)
         return clean_audit_tables(self.search, ledger, files) or changed
 
     def _forget_keys(self, session: Session, vault: VaultMatches, outputs: Sequence[Output]) -> list[str]:

@@ -98,7 +98,7 @@ class Column(ValueFormats, WarnSettings, ColumnPrivacy):
     max_length: int | None = Field(default=None, ge=0)
     """The most characters that a value may have."""
     unique: bool = False
-    """No two keys of a delivery may share a value. Rows loaded earlier are not compared."""
+    """No two live rows may share a value."""
     completeness: Share | None = None
     """The minimum share of a delivery's rows that must have a value, such as "95%"."""
 

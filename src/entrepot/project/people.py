@@ -132,6 +132,9 @@ class People(Shapes, ProjectPrivacy):
             linking = {*source.key_columns}
             for link in self.shapes[name].references.values():
                 linking |= set(() if self._target_hub(link) in self.subject_types else link.columns) & tied
+            linking |= (
+                self._find_list_columns(source) & tied
+            )  # if emptied, a replay would revive removed members
             linking |= {column for parent in parents[name] for column in parent.personal_key_columns}
             members = self.shapes[source.hub].sources
             has_personal_columns = any(
@@ -155,6 +158,18 @@ class People(Shapes, ProjectPrivacy):
                 and (has_personal_columns or bool(veiled) or source.hub in referenced_hubs),
             )
         return reaches
+
+    def _find_list_columns(self, source: Source) -> set[str]:
+        """Return the columns that may identify the parent of a source's lists."""
+        if source.list_per is not None:
+            return set(source.list_per or ())
+        origin = source.files or source.url
+        return {
+            column
+            for link in self.shapes[source.name].references.values()
+            if source.records and any(origin == (s.files or s.url) for s in self.shapes[link.target].sources)
+            for column in link.columns
+        }
 
     def _target_hub(self, link: Reference) -> str:
         return self.shapes[link.target].sources[0].hub

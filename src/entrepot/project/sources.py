@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from entrepot.project.capture import CaptureSettings
-from entrepot.project.checks import CheckSettings
+from entrepot.project.checks import CheckSettings, Severity
 from entrepot.project.columns import Column, DeclaredColumn, Orphans
 from entrepot.project.privacy import SourcePrivacy
 from entrepot.project.quality import SourceQuality
@@ -74,13 +74,23 @@ class Source(CaptureSettings, CheckSettings, ValueFormats, SourcePrivacy, Source
     columns: dict[Name, DeclaredColumn]
     """The declared columns. Each is given as a type, or as a table of settings."""
     absent: Literal["deleted", "kept"] | None = None
-    """Whether a key that is missing from a snapshot is deleted or kept."""
+    """Whether a key that a snapshot lacks, or that has vanished from a source with a cursor, is deleted."""
     inscribed_at: str | None = None
     """The column that says when the source recorded each row."""
     sequence: str | None = None
     """The whole-number column that orders changes within one instant."""
     deleted: Deleted | None = None
     """How deletions are marked."""
+    list_per: Literal[False] | Strings | None = None
+    """The columns of a parent that always comes with its whole list of rows, as an order does with its lines.
+    A row that the list lacks is deleted. Nested lists are such by default; false switches that off."""
+    list_time: Literal["inscribed_at", "delivery"] | None = None
+    """When a list holds: at the `inscribed_at` that its rows share, or, if each row has its own, at the
+    delivery's time."""
+    resent: Literal["corrects", "adds"] = "corrects"
+    """Whether a file that comes again under its name and date replaces the earlier one, or adds to it."""
+    order: Literal["name", "modified"] | None = None
+    """What orders files with no {date} or {seq}: the numbers in their names, or their modification times."""
     entity: Name | None = None
     """The hub that this source shares with others."""
     satellites: dict[Name, Strings] = {}
@@ -95,6 +105,11 @@ class Source(CaptureSettings, CheckSettings, ValueFormats, SourcePrivacy, Source
     """How many rows, or what share of them, may be quarantined."""
     max_change: Literal[False] | Share | None = None
     """The share of known keys that a batch may change without being held for approval."""
+    max_new: Literal[False] | Annotated[int, Field(strict=True, ge=0)] | None = None
+    """How many new keys a file of changes may bring without a person's approval.
+
+    By default, ten times as many as any other has.
+    """
     first_part: str | None = None
     """The {part} to assume for files that were loaded before their names had one."""
     rows_move: bool = False
@@ -121,6 +136,35 @@ class Source(CaptureSettings, CheckSettings, ValueFormats, SourcePrivacy, Source
     def value_columns(self) -> tuple[str, ...]:
         """The stored columns that are not part of the key."""
         return tuple(name for name in self.stored_columns if name not in self.key_columns)
+
+    @cached_property
+    def link_columns(self) -> tuple[str, ...]:
+        """The key and the columns that refer to other rows: those that can identify a list's parent."""
+        referring = [name for name, column in self.stored_columns.items() if column.references]
+        referring += [name for link in self.references.values() for name in link.columns]
+        return tuple(dict.fromkeys([*self.key_columns, *referring, *(self.list_per or ())]))
+
+    @property
+    def unique_sets(self) -> list[tuple[tuple[str, ...], Severity]]:
+        """Each set of columns whose values no two live rows may share, with the severity of that check."""
+        single = [((name,), c.severity("unique")) for name, c in self.stored_columns.items() if c.unique]
+        return [*single, *((columns, self.severity("unique")) for columns in self.unique)]
+
+    @property
+    def keeps_absent_keys(self) -> bool:
+        """True if its snapshots are windows, which say nothing of the keys that they lack."""
+        return self.delivery == "snapshot" and self.absent == "kept"
+
+    @property
+    def may_state_lists(self) -> bool:
+        """True if it has deliveries that do not list every key, so that a parent's list adds something."""
+        partial = self.delivery != "snapshot" or self.keeps_absent_keys or bool(self.delta_files)
+        return partial and self.list_per is not False and not self.is_log
+
+    def is_replaced_when_resent(self, kind: DeliveryKind) -> bool:
+        """True if a file of changes, or a window, withdraws the earlier one of its name and time."""
+        partial = kind == "changes" or (kind == "snapshot" and self.keeps_absent_keys)
+        return partial and self.resent == "corrects" and not self.is_log
 
     @property
     def hub(self) -> str:
@@ -230,16 +274,44 @@ class Source(CaptureSettings, CheckSettings, ValueFormats, SourcePrivacy, Source
                         f'Remove {setting}, or set delivery = "changes".',
                     )
         for setting, kind in (
-            ("absent", "snapshot"),
             ("delta_files", "snapshot"),
             ("rows_move", "partition"),
         ):
             if getattr(self, setting) and self.delivery != kind:
                 raise SettingError(setting, problem=f'It applies only with delivery = "{kind}". Remove it.')
+        if self.absent and self.delivery != "snapshot" and not self.has_cursor:
+            raise SettingError(
+                "absent", problem='It applies only with delivery = "snapshot", or a cursor. Remove it.'
+            )
+        for setting in ("resent", "order", "max_new"):
+            if setting in self.model_fields_set and (self.is_log or not self.files):
+                raise SettingError(setting, problem="It applies only to files of rows. Remove it.")
         if self.deleted and self.deleted.column in self.key_columns:
             raise SettingError("deleted", problem="A key column cannot mark deletions. Name another.")
         if self.max_errors is not None and not self.quarantines:
             raise SettingError(
                 "max_errors", problem='It applies only with on_error = "quarantine". Add that.'
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_lists(self) -> Self:
+        if not self.list_per:
+            return self
+        for column in self.list_per:
+            require_choice(column, self.stored_columns, "a declared column", "list_per")
+        if set(self.list_per) >= set(self.key_columns):
+            raise SettingError(
+                "list_per",
+                problem=(
+                    "It holds the whole key, so a list would have one row. Name only the parent's columns."
+                ),
+            )
+        if self.is_log:
+            raise SettingError(
+                "list_per", problem="A change log says itself which rows are deleted. Remove it."
+            )
+        values = set(self.list_per) - set(self.key_columns)
+        if any(values & set(columns) and not values <= set(columns) for columns in self.satellites.values()):
+            raise SettingError("list_per", problem="Its columns change together. Keep them in one satellite.")
         return self

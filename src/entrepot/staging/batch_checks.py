@@ -63,6 +63,7 @@ def finalize_rows(
         if job.checked
         else _replay_errors(job)
     )
+    selects += [f"FROM {job.known_errors}"] if job.known_errors else []
     error_count = counts.flagged + sum(scalar(f"INSERT INTO {ROW_ERRORS} {select}") for select in selects)
     unwanted = f"_line IN {_BAD_LINES}"
     if has_duplicate_keys := counts.keys < counts.rows:
@@ -110,9 +111,7 @@ def _checkable_sql(job: StagingJob, fields: Sequence[Field], columns: Sequence[s
 
 def _uniqueness_errors(job: StagingJob, fields: Sequence[Field]) -> Iterator[str]:
     """Yield, for each `unique` setting, a query for the rows that share their value with another key."""
-    source = job.source
-    sets = [((name,), c.severity("unique")) for name, c in source.stored_columns.items() if c.unique]
-    for columns, severity in [*sets, *((columns, source.severity("unique")) for columns in source.unique)]:
+    for columns, severity in job.source.unique_sets:
         checkable = _checkable_sql(job, fields, columns)
         rows = f"""{ROWS} JOIN (
             SELECT {names(columns)}, min(_line) AS _first, max(_line) AS _last FROM {ROWS} WHERE {checkable}

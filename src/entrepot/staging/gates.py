@@ -72,6 +72,28 @@ def check_renamed(source: Source, batch: Batch, same_date: Sequence[Batch]) -> s
     )
 
 
+def check_resent(source: Source, earlier: Batch, dropped: int, keys: int) -> str | None:
+    """Hold a file that comes again under its name and time, and lacks too many of the `keys` that it had."""
+    if not check_max_change(source, dropped, dropped, lambda _: keys):
+        return None
+    return (
+        f"It comes again under the name and date of batch {earlier.batch}, and lacks {dropped:,} of its "
+        f"{count(keys, 'key')}. If it corrects that file, approve it or set max_change = false; if it "
+        "adds to it, "
+        'set resent = "adds".'
+    )
+
+
+def check_vanished(source: Source, keys: int) -> str | None:
+    """Hold the keys that have vanished from a cursor source, unless the project says what that means."""
+    if not keys or source.absent or source.full_every is not None:
+        return None
+    return (
+        f"{count(keys, 'key is', 'keys are')} no longer in the source. If such rows were deleted, set "
+        'absent = "deleted"; if old rows are purged or left out there, set absent = "kept".'
+    )
+
+
 def check_future(source: Source, latest: datetime, now: datetime) -> str | None:
     """Hold a batch whose latest inscription time is more than a day in the future."""
     if source.allow_future or latest <= now + timedelta(days=1):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.extract.delivery import AT, DELETED, ERASED, PROBLEM, SEQUENCE, TEXT
+from entrepot.extract.delivery import AT, DELETED, EMPTY_LIST, ERASED, LIST, PROBLEM, SEQUENCE, TEXT
 from entrepot.project import Source
 from entrepot.sql import names, quote, text
 from entrepot.staging.checks import RowCheck
@@ -21,6 +21,7 @@ from entrepot.staging.typed import RowTyper
 
 TYPED = "staged_typed"
 ROWS = "staged_rows"  # a view, which adds the columns that are the same in every row
+UNTIMED = "_untimed"  # in a batch that can have deletions: the row has no inscription time of its own
 
 
 class Counts(NamedTuple):
@@ -32,18 +33,22 @@ class Counts(NamedTuple):
 
 
 def build_typer(
-    local: DuckDBPyConnection, job: StagingJob, fields: Sequence[Field], matching: Matching
+    local: DuckDBPyConnection,
+    job: StagingJob,
+    fields: Sequence[Field],
+    matching: Matching,
+    skipped: str | None = None,
 ) -> RowTyper:
-    """Return the `RowTyper` for these fields of a batch."""
+    """Return the `RowTyper` for these fields of a batch. `skipped` is a table of `_line`s to leave out."""
     raw = job.raw
-    rows = raw.scan(local)
+    rows = f"(FROM {raw.scan(local)} ANTI JOIN {skipped} USING ({LINE}))" if skipped else raw.scan(local)
     headers = [(quote(name), raw.header[name].strip()) for name in matching.found.values()]
     headers = [(name, text(header)) for name, header in headers if header][:8]
     if job.source.files and headers:  # concatenated files repeat their header; skip those rows
         same = " AND ".join(f"trim({name}, chr(65279) || ' \"') = {header}" for name, header in headers)
         prefilter = "contains({}, {})".format(*headers[0])
         rows = f"(SELECT * FROM {rows} WHERE CASE WHEN {prefilter} THEN ({same}) IS NOT TRUE ELSE true END)"
-    kept = [LINE, *(mark for mark in raw.marks if mark not in (AT, SEQUENCE, DELETED))]
+    kept = [LINE, *(mark for mark in raw.marks if mark not in (AT, SEQUENCE, DELETED, LIST, EMPTY_LIST))]
     well_formed = f"{PROBLEM} IS NULL" if PROBLEM in raw.marks else "true"
     origin: Origin = "continental" if raw.about.get("delimiter") == ";" else "unknown"
     return RowTyper(local, rows, fields, kept, well_formed, origin if job.source.files else "program")
@@ -104,8 +109,16 @@ def type_rows(job: StagingJob, typing: RowTyper, checks: Sequence[RowCheck]) -> 
 
     values = ", ".join(f"{value(field)} AS {field.value}" for field in typing.fields)
     present = {*(field.alias for field in typing.fields), *job.raw.marks}
+    if deleted:  # `deletions.place_untimed_deletions` may move them
+        time = next((field for field in typing.fields if field.alias == AT), None)
+        values += (
+            f", {text_of(time)} IS NULL AS {UNTIMED}"
+            if time
+            else f", {defaults[AT]} AS {AT}, true AS {UNTIMED}"
+        )
+        present.add(AT)
     at, sequence, is_deleted, erased = (mark if mark in present else sql for mark, sql in defaults.items())
-    other_marks = [mark for mark in job.raw.marks if mark not in (*defaults, PROBLEM, TEXT)]
+    other_marks = [mark for mark in job.raw.marks if mark not in (*defaults, PROBLEM, TEXT, LIST, EMPTY_LIST)]
     counted = typing.local.execute(f"""
         CREATE OR REPLACE TEMP TABLE {TYPED} AS
         SELECT {key_hash(job)} AS hash_key, {names(name for name in typing.kept if name != TEXT)}, {values},

@@ -8,11 +8,14 @@ from dataclasses import replace
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.extract.delivery import DELETED
-from entrepot.sql import names
+from entrepot.extract.delivery import AT, DELETED, ERASED, SEQUENCE
+from entrepot.ledger.loads import RULES
+from entrepot.sql import names, quote
 from entrepot.staging.batch_checks import finalize_rows, run_batch_checks
-from entrepot.staging.fields import NULL_TEXT, resolve_fields
+from entrepot.staging.deletions import place_untimed_deletions
+from entrepot.staging.fields import NULL_TEXT, Field, resolve_fields
 from entrepot.staging.headers import Matching
+from entrepot.staging.lists import EMPTY_LISTS, define_lists, select_empty_list_lines, select_empty_lists
 from entrepot.staging.raw import LINE
 from entrepot.staging.row_errors import collect_row_errors, row_checks
 from entrepot.staging.rows import ROWS, build_typer, type_rows
@@ -34,7 +37,8 @@ def stage(local: DuckDBPyConnection, job: StagingJob) -> Staged:
     if matching.ambiguous or (missing and not may_all_be_deletions):
         return Staged(refusal=_join_messages([*matching.ambiguous, *missing.values()]), notes=matching.notes)
 
-    typing = build_typer(local, job, fields, matching)
+    empty_lists = _find_empty_lists(local, job, fields)
+    typing = build_typer(local, job, fields, matching, skipped=empty_lists)
     if job.raw.rows > 4 * _SAMPLE or job.source.effective_formats().keys() & {"decimal_mark", "date_order"}:
         typing.detect_formats(_SAMPLE)
     checks = list(row_checks(job, fields))
@@ -44,11 +48,20 @@ def stage(local: DuckDBPyConnection, job: StagingJob) -> Staged:
     if missing and local.execute(f"SELECT 1 FROM {ROWS} WHERE NOT _deleted LIMIT 1").fetchall():
         return Staged(refusal=_join_messages(list(missing.values())), notes=matching.notes)
 
+    aliases = {field.alias for field in fields}
+    if (
+        DELETED in aliases
+        and counts.keys < counts.rows
+        and job.rules >= RULES
+        and not job.source.is_log
+        and job.source.files
+    ):
+        place_untimed_deletions(local, has_sequence=SEQUENCE in aliases)
     collect_row_errors(job, typing, checks if counts.flagged else [])
     errors, warnings = run_batch_checks(local, job, fields, counts.rows)
     staged = finalize_rows(local, job, fields, counts)
     refusal = _join_messages([*typing.refusals, *errors]) or None
-    return replace(staged, refusal=refusal, notes=(*matching.notes, *warnings))
+    return replace(staged, refusal=refusal, notes=(*matching.notes, *warnings), empty_lists=empty_lists)
 
 
 def typed_rows(local: DuckDBPyConnection, job: StagingJob, columns: Sequence[str]) -> str:
@@ -60,6 +73,32 @@ def typed_rows(local: DuckDBPyConnection, job: StagingJob, columns: Sequence[str
     typing = build_typer(local, job, [field for field in fields if field.alias in columns], matching)
     typing.detect_formats()
     return f"SELECT {names([LINE, *columns])} FROM ({typing.select()})"
+
+
+def _find_empty_lists(local: DuckDBPyConnection, job: StagingJob, fields: list[Field]) -> str | None:
+    """Return a table of the rows that only say that a parent has no member, if there are any.
+
+    They are not typed or checked as rows. One whose parent cannot be read is left among the rows, and is bad.
+    """
+    lines = select_empty_list_lines(local, job, fields)
+    if not lines or not local.execute(f"{lines} LIMIT 1").fetchall():
+        return None
+    controls = [field.alias for field in fields if field.alias in (AT, SEQUENCE)]
+    typed = typed_rows(local, job, [*job.source.link_columns, *controls])
+    select = select_empty_lists(job, fields, typed, lines)
+    definition = define_lists(local, job.source, job.raw)
+    readable = "".join(
+        f" AND {quote(column)} NOT NULL" for column in (definition["parent"] if definition else ())
+    )
+    erased = (
+        f" OR {LINE} IN (SELECT {LINE} FROM {job.raw.scan(local)} WHERE {ERASED} NOT NULL)"
+        if ERASED in job.raw.marks
+        else ""
+    )
+    local.execute(
+        f"CREATE OR REPLACE TEMP TABLE {EMPTY_LISTS} AS FROM ({select}) WHERE (true{readable}){erased}"
+    )
+    return EMPTY_LISTS
 
 
 def _missing_columns(job: StagingJob, matching: Matching) -> dict[str, str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from entrepot.ledger.loads import RULES
 from entrepot.project import Source
 from entrepot.project.sources import DeliveryKind
 
@@ -29,6 +30,8 @@ class StagingJob:
     """A local table of the `line`s to check. If given, other rows are already loaded and not checked."""
     checked: bool = True
     """False in a replay. Those lines are then bad, and other rows only if they cannot be typed."""
+    known_errors: str | None = None  # a local table of further row errors, which took the vault to find
+    rules: int = RULES  # of history; see `Load.rules`
 
 
 @dataclass(frozen=True)
@@ -59,3 +62,4 @@ class Staged:
     summary: str = ""  # the most common row errors; never quotes a value
     refusal: str | None = None  # why the batch as a whole cannot load; the tables may then be missing
     notes: tuple[str, ...] = ()  # other messages for the user; they never quote a value
+    empty_lists: str | None = None  # the parents that came with no member: see `lists.select_empty_lists`

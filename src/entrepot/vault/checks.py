@@ -3,10 +3,11 @@
 from entrepot.engines import Dialect
 from entrepot.project import Project, Source
 from entrepot.sql import anti_join, names, union
-from entrepot.vault.layout import hub_name, satellites
+from entrepot.vault.layout import IMPLIED_LINE, hub_name, satellites
 from entrepot.vault.statements import INSTANT, Statements
 
 Queries = dict[tuple[str, str], str]  # SQL, by the check's description and the relation that it checks
+UNIQUE = "no two live rows share"
 
 
 def build_checks(dialect: Dialect, project: Project) -> Queries:
@@ -55,7 +56,7 @@ def _build_source_checks(dialect: Dialect, source: Source) -> Queries:
     statements = Statements(dialect, source, "")
     recorded = union(
         [
-            f"SELECT _load, _line FROM {statements.main.table(dialect)} WHERE _line IS NOT NULL",
+            f"SELECT _load, _line FROM {statements.main.table(dialect)} WHERE _line > {IMPLIED_LINE}",
             f"SELECT _load, _line FROM {statements.tracking} WHERE _line IS NOT NULL",
         ]
     )
@@ -68,6 +69,11 @@ def _build_source_checks(dialect: Dialect, source: Source) -> Queries:
             AND (l.covers IS NULL
                 OR l."load" = (SELECT min(f."load") FROM {loads} AS f WHERE f.source = l.source))
             AND coalesce(n.stated, 0) <> b.good"""
+    for columns in (columns for columns, severity in source.unique_sets if severity == "error"):
+        filled = " AND ".join(f"{names([column])} IS NOT NULL" for column in columns)
+        queries[f"{UNIQUE} {', '.join(columns)}", f"latest.{source.name}"] = f"""
+            SELECT 1 AS offends FROM {dialect.table("latest", source.name)} WHERE {filled}
+            GROUP BY {names(columns)} HAVING count(*) > 1"""
     return queries
 
 

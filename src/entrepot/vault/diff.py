@@ -1,5 +1,6 @@
 """The comparison of a batch with the vault. The gates check its counts, and the writer reuses its rows."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,6 +15,7 @@ from entrepot.project import Project
 from entrepot.sql import anti_join, differ, names, quote, union
 from entrepot.vault.incoming import IncomingRows
 from entrepot.vault.layout import ERASED, satellites
+from entrepot.vault.lists import ListChange
 from entrepot.vault.periods import holds_at
 from entrepot.vault.statements import Statements
 from entrepot.vault.timeline import Timeline
@@ -36,11 +38,20 @@ class Diff:
     Each result is computed on first use, and must be read before the load is written.
     """
 
-    def __init__(self, engine: Engine, project: Project, load: Load, incoming: IncomingRows) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        project: Project,
+        load: Load,
+        incoming: IncomingRows,
+        list_parent: Sequence[str] = (),
+    ) -> None:
+        """`list_parent` has the columns that identify a parent, if the source states lists."""
         self.engine, self.load, self.incoming = engine, load, incoming
         self.source = project.sources[load.source]
         self.statements = Statements(engine.dialect, self.source, load.part)
         self.project = project
+        self.lists = ListChange(engine, self.statements, load, list_parent, incoming) if list_parent else None
         self.values = [*self.source.value_columns, ERASED]
         self.last_inscribed_at, self.last_snapshot_at = engine.rows(
             f"SELECT max({quote('until')}), max(CASE WHEN stands THEN covers END) "
@@ -76,6 +87,7 @@ class Diff:
             incoming.as_typed
             and incoming.one_per_key
             and not self.load.withdraws
+            and not self.lists
             and not self.has_later_snapshot
         )
         return (
@@ -188,6 +200,16 @@ class Diff:
         )
 
     @cached_property
+    def deleted_keys(self) -> str | None:
+        """A temporary table of the keys that are dropped or missing from their list, if there are any."""
+        if not (self.lists and self.lists.gaps):
+            return self.dropped_keys
+        versions = self.timeline(self.lists.gaps).versions(self.source.name, self.lists.parent)
+        selects = [self.lists.select_removed_members(versions)]
+        selects += [f"SELECT hash_key FROM {self.dropped_keys}"] if self.dropped_keys else []
+        return self.engine.temp_table_or_none("deleted", " UNION ".join(selects))
+
+    @cached_property
     def counts(self) -> Counts:
         if self.is_all_new:
             return Counts(new=self.incoming.size)
@@ -222,8 +244,8 @@ class Diff:
             counts["new"] += self.engine.value(
                 f"SELECT {counted} FROM ({self.select_new_key_rows(self.incoming.rows)}) AS c"
             )
-        if self.dropped_keys:
-            counts["deleted"] += self.engine.value(f"SELECT count(*) FROM {self.dropped_keys}")
+        if self.deleted_keys:
+            counts["deleted"] += self.engine.value(f"SELECT count(*) FROM {self.deleted_keys}")
         return Counts(**counts)
 
     def select_new_key_rows(self, rows: str) -> str:
@@ -304,8 +326,8 @@ class Diff:
             FROM {chosen} AS c JOIN ({before}) AS b
             ON b.hash_key = c.hash_key AND {holds_at(self.engine.dialect, "b", "c.inscribed_at")}""",
         ]
-        if self.dropped_keys:
-            gone = self.timeline(self.dropped_keys).live(self.source, self.source.value_columns)
+        if self.deleted_keys:
+            gone = self.timeline(self.deleted_keys).live(self.source, self.source.value_columns)
             parts.append(
                 f"SELECT * FROM (SELECT 'deleted', hash_key, {names(columns)} "
                 f"FROM ({gone}) AS g {order}) AS g"

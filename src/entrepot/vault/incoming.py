@@ -21,6 +21,8 @@ class IncomingRows:
     earliest: datetime  # the first inscription time
     quarantined_keys: str | None = None  # a warehouse relation with the `hash_key` of the batch's bad rows
     keyless: bool = False  # true if the key of some bad row cannot be read
+    lists: str | None = None  # a warehouse relation with the lists that it states, as rows of the list table
+    has_unclear_list_times: bool = False
     as_typed: bool = True  # false after `replace_rows`, when `rows` may differ from `typed`
 
     @property

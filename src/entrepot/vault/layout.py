@@ -28,6 +28,11 @@ ROW_COLUMNS = {
 }
 # `_stated` is false if a snapshot makes no statement about the key, because its row was quarantined.
 TRACKING_COLUMNS = {"hash_key": "hash", **STATEMENT_COLUMNS, "_stated": "boolean"}
+# A list table has these after its parent's columns. A list holds the statements of its load at its time, from
+# `_first_sequence` on; or, if it is the `_only` list of its parent in that load, all of them.
+LIST_COLUMNS = {"inscribed_at": "timestamp", "_sequence": "integer", "_first_sequence": "integer"}
+LIST_COLUMNS |= {"_only": "boolean", "_load": "int32"}
+IMPLIED_LINE = 0  # the `_line` of a deletion that is no statement, but follows from a list that lacks the key
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,10 @@ def tracking_table(dialect: Dialect, source: Source) -> str:
     return dialect.table("vault", tracking_name(source))
 
 
+def list_name(source: Source | str) -> str:
+    return f"list_{source if isinstance(source, str) else source.name}"
+
+
 def hub_name(source: Source) -> str:
     return f"hub_{source.hub}"
 
@@ -108,12 +117,13 @@ def describe_layout(source: Source) -> Layout:
         "satellites": {s.name: sorted(s.values) for s in satellites(source)},
         "tables": table_names(source),
         "statements": {
-            "absent": source.absent == "kept",
+            "absent": source.keeps_absent_keys,
             "delivery": source.files and source.delivery,
             "{part}": source.has_parts,
             "inscribed_at": source.inscribed_at,
             "sequence": source.sequence,
             "deleted": source.deleted and source.deleted.model_dump(mode="json"),
+            **source.model_dump(mode="json", include={"list_per", "list_time"}, exclude_none=True),
         },
     }
 

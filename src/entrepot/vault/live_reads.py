@@ -53,7 +53,7 @@ class LiveRead:
         """Return a SELECT of the instant and batch of each recorded statement of an active load."""
         return f"""
             SELECT {names(INSTANT, "n")}, l.batch
-            FROM ({self._statements.select_recorded(where)}) AS n
+            FROM ({self._statements.select_recorded(where, implied=True)}) AS n
             JOIN {self._statements.loads} AS l ON l."load" = n._load
             WHERE l.stands"""
 

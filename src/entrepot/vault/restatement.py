@@ -5,7 +5,7 @@ March and A again on 5 March, so there is one row. If a late batch says B on 3 M
 be added on 5 March, or B would seem to last beyond it.
 
 Every query here serves one rule. After a load, the satellite gives at each stated instant the values of the
-last batch to state that instant, and has no effective row at any other instant.
+winning statement there, and has no effective row at any other instant.
 """
 
 from entrepot.sql import differ, equal, names, quote
@@ -16,50 +16,49 @@ from entrepot.vault.timeline import select_effective_rows
 _KEY_IN_TIME_ORDER = "PARTITION BY hash_key ORDER BY inscribed_at, _sequence"
 
 
-def select_points(incoming: str, released: str, winners: str, load: int, batch: int) -> str:
+def select_points(incoming: str, released: str | None, winners: str, load: int) -> str:
     """Return a SELECT of the instants that may need a new row, each with its `_role`.
 
     - 'claim': the new batch states this instant, and wins.
-    - 'overruled': the new batch states it, but so does a batch that was received later.
-    - 'recall': a withdrawn load stated it, and another statement remains.
-    - 'void': a withdrawn load stated it, and no statement remains.
+    - 'overruled': the new batch states it, but so does a delivery with a higher precedence.
+    - 'recall': it is released, and some statement remains.
+    - 'void': it is released, and no statement remains.
     - 'guard': the next stated instant after a 'claim', 'recall' or 'void'.
 
-    `released` has the instants of withdrawn or restored loads. `winners` is from `Statements.select_winners`.
+    `released` has the instants whose winner may have changed for another reason than the new batch's rows,
+    such as an undo. `winners` is from `Statements.select_winners`.
     """
     at = names(INSTANT)
     return f"""
         WITH events AS (
-            SELECT {at}, 'claim' AS _event, _line FROM {incoming}
-            UNION ALL SELECT {at}, 'release', NULL FROM {released}
-            UNION ALL SELECT {at}, 'statement', NULL FROM {winners}
+            SELECT {at}, 1 AS _claimed, 0 AS _released, _line FROM {incoming}
+            {f"UNION ALL SELECT {at}, 0, 1, NULL FROM {released}" if released else ""}
+            UNION ALL SELECT {at}, 0, 0, NULL FROM {winners}
         ),
         instants AS (
-            SELECT {at}, min(_event) AS _event, max(_line) AS _line FROM events GROUP BY {at}
+            SELECT {at}, max(_claimed) = 1 AS _claimed, max(_released) = 1 AS _released, max(_line) AS _line
+            FROM events GROUP BY {at}
         ),
         roles AS (
-            SELECT {names(INSTANT, "i")}, w._known_at,
-                CASE WHEN i._event = 'claim' THEN {load} ELSE w._load END AS _load,
-                CASE WHEN i._event = 'claim' THEN i._line ELSE w._line END AS _line,
+            SELECT {names(INSTANT, "i")}, i._claimed, i._line, w._known_at,
+                w._load AS _winner, w._line AS _winner_line,
                 CASE
-                    WHEN i._event = 'claim' AND w._batch > {batch} THEN 'overruled'
-                    WHEN i._event = 'claim' THEN 'claim'
-                    WHEN i._event = 'release' AND w._load IS NULL THEN 'void'
-                    WHEN i._event = 'release' THEN 'recall'
+                    WHEN i._claimed AND w._outranks IS NOT TRUE THEN 'claim'
+                    WHEN i._released AND w._load IS NULL THEN 'void'
+                    WHEN i._released THEN 'recall'
                     ELSE 'guard'
-                END AS _role,
-                w._load AS _winner, w._line AS _winner_line
+                END AS _role
             FROM instants AS i LEFT JOIN {winners} AS w ON {equal(INSTANT, "w", "i")}
         ),
         followed AS (
             SELECT *, lag(_role) OVER ({_KEY_IN_TIME_ORDER}) AS _after FROM roles
         )
-        SELECT {at}, _role, _load, _line, _known_at FROM followed WHERE _role NOT IN ('guard', 'overruled')
+        SELECT {at}, CASE WHEN _role = 'claim' THEN _role ELSE 'overruled' END AS _role,
+            {load} AS _load, _line, _known_at
+        FROM followed WHERE _claimed
         UNION ALL
-        SELECT {at}, 'guard', _winner, _winner_line, _known_at FROM followed
-        WHERE _role IN ('guard', 'overruled') AND _after IN ('claim', 'recall', 'void')
-        UNION ALL
-        SELECT {at}, _role, _load, _line, _known_at FROM followed WHERE _role = 'overruled'"""
+        SELECT {at}, _role, _winner, _winner_line, _known_at FROM followed
+        WHERE _role IN ('recall', 'void') OR (_role = 'guard' AND _after <> 'guard')"""
 
 
 def select_rows_to_insert(

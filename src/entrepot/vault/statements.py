@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from entrepot.engines import Dialect
+from entrepot.ledger import Load
+from entrepot.ledger.loads import RULES
 from entrepot.project import Source
 from entrepot.sql import equal, names, quote, union
-from entrepot.vault.layout import Satellite, satellites, tracking_table
+from entrepot.vault.layout import IMPLIED_LINE, Satellite, satellites, tracking_table
 
 INSTANT = ("hash_key", "inscribed_at", "_sequence")
 
@@ -49,11 +51,15 @@ class Statements:
             conditions.append(f"hash_key IN (SELECT hash_key FROM {keys})")
         return f"(SELECT * FROM {satellite.table(self.dialect)} WHERE {' AND '.join(conditions)})"
 
-    def select_recorded(self, where: str) -> str:
-        """Return a SELECT of the instant, `_load` and `_line` of the matching recorded statements."""
+    def select_recorded(self, where: str, *, implied: bool = False) -> str:
+        """Return a SELECT of the instant, `_load` and `_line` of the matching recorded statements.
+
+        With `implied`, it includes the deletions that lists have implied.
+        """
+        explicit = "" if implied else f"AND _line IS DISTINCT FROM {IMPLIED_LINE}"
         return f"""
             SELECT {names(INSTANT)}, _load, _line FROM {self.rows(self.main)} AS s
-            WHERE _state <> 'void' AND {where}
+            WHERE _state <> 'void' {explicit} AND {where}
             UNION ALL
             SELECT {names(INSTANT)}, _load, _line FROM {self.tracking} WHERE _stated AND {where}"""
 
@@ -75,28 +81,55 @@ class Statements:
             WHERE l.stands AND l.covers IS NOT NULL AND {where}
             ORDER BY l.covers DESC"""
 
-    def select_winners(self, keys: str, snapshots: Sequence[int]) -> str:
-        """Return a SELECT of the winning statement at each instant of `keys`: that of the last batch.
+    def list_rank_columns(self, writing: Load) -> list[str]:
+        """Return the columns of `audit.loads` that rank two statements of one key and instant.
 
-        A covering snapshot states every key without recording them all, so the caller passes the load numbers
-        of the snapshots that can matter.
+        The greater wins. Files go by their delivery time. Reads and change logs are received in order, so
+        they go by their batch.
         """
+        by_time = self.source.files and not self.source.is_log and writing.rules >= RULES
+        return ["precedence", "batch"] if by_time else ["batch"]
+
+    def outranks(self, first: str, second: str, writing: Load) -> str:
+        """Return SQL that is true if the load with the alias `first` wins over `second`."""
+        return _is_greater([(f"{first}.{c}", f"{second}.{c}") for c in self.list_rank_columns(writing)])
+
+    def select_winners(
+        self, keys: str, snapshots: Sequence[int], writing: Load, implied: str | None = None
+    ) -> str:
+        """Return a SELECT of the winning statement at each instant of `keys`.
+
+        `_outranks` is true if it also wins over the load that is being written. A covering snapshot states
+        every key without recording them all, so the caller passes the load numbers of those that can matter.
+        `implied` has the deletions that lists imply.
+        """
+        rank = self.list_rank_columns(writing)
+        outranks = (
+            _is_greater([(f"l.{c}", self.dialect.literal(getattr(writing, c))) for c in rank])
+            if writing.batch
+            else "FALSE"
+        )
         stated = [self.select_recorded(f"hash_key IN (SELECT hash_key FROM {keys})")]
+        if implied:
+            stated.append(f"SELECT {names(INSTANT)}, _load, {IMPLIED_LINE} FROM {implied}")
         if snapshots:
             stated.append(f"""
                 SELECT k.hash_key, l.covers, 0, l."load", {self.dialect.null("integer")}
-                FROM {keys} AS k CROSS JOIN {self.loads} AS l
+                FROM (SELECT DISTINCT hash_key FROM {keys}) AS k CROSS JOIN {self.loads} AS l
                 WHERE l."load" IN ({", ".join(map(str, snapshots))})
                 AND NOT EXISTS (
                     SELECT 1 FROM {self.tracking} AS t
                     WHERE NOT t._stated AND t._load = l."load" AND t.hash_key = k.hash_key
                 )""")
         return f"""
-            SELECT {names(INSTANT)}, _load, _line, _batch, _known_at
+            SELECT {names(INSTANT)}, _load, _line, _outranks, _known_at
             FROM (
-                SELECT s.*, l.batch AS _batch, l.loaded_at AS _known_at, row_number() OVER (
-                    PARTITION BY {names(INSTANT, "s")} ORDER BY l.batch DESC, s._line NULLS LAST
-                ) AS _rank
+                SELECT s.*, {outranks} AS _outranks,
+                    CASE WHEN s._line IS DISTINCT FROM {IMPLIED_LINE} THEN l.loaded_at END AS _known_at,
+                    row_number() OVER (
+                        PARTITION BY {names(INSTANT, "s")}
+                        ORDER BY {", ".join(f"l.{c} DESC" for c in rank)}, s._line NULLS LAST
+                    ) AS _rank
                 FROM ({union(stated)}) AS s JOIN {self.loads} AS l ON l."load" = s._load
                 WHERE l.stands
             ) AS ranked
@@ -133,3 +166,11 @@ class Statements:
             )
             SELECT {names(INSTANT)}, 'live' AS _state{values}
             FROM ranked WHERE _from_end = 1 AND _state IN ('live', 'overruled')"""
+
+
+def _is_greater(pairs: Sequence[tuple[str, str]]) -> str:
+    """Return SQL that compares two tuples of values, which are never null."""
+    (left, right), *rest = pairs
+    return (
+        f"({left} > {right} OR ({left} = {right} AND {_is_greater(rest)}))" if rest else f"{left} > {right}"
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from entrepot.engines import Dialect
+from entrepot.ledger.loads import RULES
 from entrepot.project import Project, Source
 from entrepot.sql import alias_list, anti_join, equal, names, quote, union
 from entrepot.vault.layout import ERASED, NOT_OVERRULED, Satellite, satellites
@@ -222,24 +223,52 @@ class Timeline:
         )
 
     def _entity_versions(self, entity: str, values: Sequence[str], carried: Sequence[str]) -> str:
-        """Return a SELECT of an entity's versions. A value is the first non-NULL in order of precedence."""
+        """Return a SELECT of an entity's versions.
+
+        A value comes from the first source, by precedence, that has the key and has ever given it one. So a
+        value that the trusted source clears stays cleared, while one that it never knew comes from the next
+        source.
+        """
         shape = self.project.shapes[entity]
         selects, alias = [], {}
         for number, source in enumerate(shape.sources):
             own = [c for c in values if c == ERASED or c in source.value_columns]
             key = alias_list(source.key_columns, shape.key)
             rest = names([*own, *carried, "inscribed_from", "inscribed_to"])
+            for column in own:
+                if column != ERASED and source.name in self.project.precedence(entity, column)[:-1]:
+                    so_far = "OVER (PARTITION BY hash_key ORDER BY inscribed_from)"
+                    rest += f", count({quote(column)}) {so_far} > 0 AS {_had_value(column)}"
             selects.append(
                 f"SELECT hash_key, {key}, {rest} FROM ({self._source_versions(source, own, carried)}) AS v"
             )
             alias[source.name] = f"t{number}"
         chosen = {}
         for column in values:
-            order = list(alias) if column == ERASED else self.project.precedence(entity, column)
+            if column == ERASED:
+                chosen[column] = (
+                    f"coalesce({', '.join(f'{t}.{quote(column)}' for t in alias.values())}, NULL)"
+                )
+                continue
+            *trusted, last = (alias[name] for name in self.project.precedence(entity, column))
+            cases = (
+                f"WHEN {t}.{quote(column)} IS NOT NULL OR ({t}.{_had_value(column)} "
+                f"AND {self._keeps_cleared_values()}) "
+                f"THEN {t}.{quote(column)}"
+                for t in trusted
+            )
+            otherwise = f"{last}.{quote(column)}"
             chosen[column] = (
-                f"coalesce({', '.join(f'{alias[name]}.{quote(column)}' for name in order)}, NULL)"
+                f"CASE {' '.join(cases)} ELSE {otherwise} END" if trusted else f"coalesce({otherwise}, NULL)"
             )
         return self.overlay(selects, ["hash_key"], shape.key, chosen, carried)
+
+    def _keeps_cleared_values(self) -> str:
+        """Return SQL that is false as known under format 2, which let a cleared value fall back."""
+        if self.known_at is None:
+            return "TRUE"
+        loads, known_at = self.dialect.table("audit", "loads"), self.dialect.literal(self.known_at)
+        return f"(SELECT count(*) FROM {loads} WHERE rules >= {RULES} AND loaded_at <= {known_at}) > 0"
 
     def overlay(
         self,
@@ -317,3 +346,7 @@ def _find_satellites_with(source: Source, columns: Sequence[str]) -> list[Satell
     """
     every = satellites(source)
     return [s for s in every if s.values.keys() & set(columns)] or every[:1]
+
+
+def _had_value(column: str) -> str:
+    return quote(f"_had {column}")

@@ -128,6 +128,8 @@ class _Document:
                 else:
                     fields[key] = self._decode_value()[0]
             self.flattener.path_missing |= not found
+            if not found:
+                yield from self.flattener.mark_empty_list((parent, *parents), path)
         else:
             line = self._current_line()
             yield from (
@@ -141,10 +143,12 @@ class _Document:
             line = self._current_line()
             value, size = self._decode_value()
             if path:
-                yield from _with_size(self.flattener.items(value, path, parents, name), size)
+                yield from _with_size(self.flattener.items(value, path, parents, name, is_item=True), size)
             else:
                 yield Item(value, line, parents, position, size)
         self.flattener.path_found |= not path or not position
+        if not path and not position:
+            yield from self.flattener.mark_empty_list(parents, ())
 
     def _members(self, closing: str) -> Iterator[None]:
         """Yield at the start of each member of a list or an object. The caller consumes the member."""

@@ -15,16 +15,19 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from entrepot.errors import UnreadableDelivery
-from entrepot.extract.delivery import Rows
+from entrepot.extract.delivery import EMPTY_LIST, LIST, Rows
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import Number, ValueKinds, as_json, format_value
 from entrepot.extract.files.chunks import mark_problems, rows_from_columns
 from entrepot.extract.files.declared_columns import DeclaredColumns
+from entrepot.extract.files.nested_lists import Ancestor, NestedList, find_nested_list
+from entrepot.project import Source
 from entrepot.project.file_settings import FileSettings
 
 Steps = tuple[str, ...]
 Columns = dict[str, list[Any]]
 VALUE, POSITION = "value", "#"  # the headers for a list item that is not an object, and for its position
+_EMPTY_LISTS_TRIED = 10
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -33,6 +36,7 @@ class Parent(NamedTuple):
 
     name: str
     fields: Callable[[], Mapping[str, Any]]  # a callable, because some fields may come after the records
+    is_item: bool = False  # of a list
 
 
 class Item(NamedTuple):
@@ -41,7 +45,7 @@ class Item(NamedTuple):
     record: Any
     line: int = 0  # 0 if unknown; the record is then numbered after the previous one
     parents: tuple[Parent, ...] = ()  # innermost first
-    position: int = 1
+    position: int = 1  # 0 for no record: the item only stands for a parent whose list is empty
     size: int = 0
     problem: str | None = None  # if set, `record` is the original text
 
@@ -95,6 +99,10 @@ class Flattener:
         # The last item of the previous chunk, with the columns that it inherited from its parents.
         self._last: tuple[Item, Columns] | None = None
         self._line = 0
+        # A snapshot states every key, so it needs no lists. Nor does a sample, which has no declared columns.
+        self._source = source if isinstance(source, Source) and source.may_state_lists else None
+        self._list: NestedList | None = None
+        self._has_records = False
 
     def rows(self, documents: Iterable[Any]) -> Iterator[Rows]:
         """Flatten documents into chunks.
@@ -104,7 +112,7 @@ class Flattener:
         return self.chunks(chain.from_iterable(self.items(document, self.path) for document in documents))
 
     def items(
-        self, value: Any, path: Steps, parents: tuple[Parent, ...] = (), name: str = ""
+        self, value: Any, path: Steps, parents: tuple[Parent, ...] = (), name: str = "", is_item: bool = False
     ) -> Iterator[Item]:
         """Yield the records at `path` within `value`, each with its parents."""
         is_list = isinstance(value, list | tuple)
@@ -115,14 +123,26 @@ class Flattener:
                 value if is_list else () if value is None else [value], start=1
             ):
                 yield Item(record, 0, parents, position)
+            if value is None or (is_list and not value):
+                yield from self.mark_empty_list(parents, ())
             return
         self.path_found |= is_list and not value
         for container in value if is_list else [value]:
             if isinstance(container, Mapping) and path[0] in container:
-                parent = Parent(name, partial(_without_key, container, path[0]))
+                parent = Parent(name, partial(_without_key, container, path[0]), is_list or is_item)
                 yield from self.items(container[path[0]], path[1:], (parent, *parents), path[0])
             else:
                 self.path_missing = True
+                if isinstance(container, Mapping):
+                    parent = Parent(name, partial(dict, container), is_list or is_item)
+                    yield from self.mark_empty_list((parent, *parents), path)
+                elif container is None and not is_list:  # a wrapper around the list is null
+                    yield from self.mark_empty_list((Parent(name, dict), *parents), path)
+
+    def mark_empty_list(self, parents: tuple[Parent, ...], path: Steps) -> Iterator[Item]:
+        """Yield an item for a parent that has no records. `path` leads from it to where they would be."""
+        if self._source and parents:
+            yield Item({}, 0, (*(Parent(step, dict) for step in reversed(path[:-1])), *parents), position=0)
 
     def chunks(self, items: Iterable[Item]) -> Iterator[Rows]:
         """Flatten items into chunks of limited size."""
@@ -134,12 +154,11 @@ class Flattener:
             size += item.size
             if cells > limits.CHUNK_CELLS or size > limits.CHUNK_BYTES:
                 cut = _find_chunk_end(buffered)
-                yield self._build_chunk(buffered[:cut])
+                yield from self._build_chunks(buffered[:cut])
                 buffered, cells, size = buffered[cut:], 0, 0
         if self.path_missing and not self.path_found:
             raise UnreadableDelivery(f'It has nothing at "{".".join(self.path)}". Check the setting records.')
-        if buffered:
-            yield self._build_chunk(buffered)
+        yield from self._build_chunks(buffered)
         self._check_parents()
         if implied := self._implied_columns():
             yield rows_from_columns(implied, [], [])
@@ -150,10 +169,73 @@ class Flattener:
         These are all the columns if there were no records, and otherwise those inside an object that was
         always null or empty.
         """
-        if not self._headers:
-            return list(self.expected.in_order) or [VALUE]
+        if not self._has_records:
+            found = self.expected.columns_among(self._headers)
+            return [c for c in self.expected.in_order if c not in found] or ([] if found else [VALUE])
         inside = set().union(*map(self.expected.inside, self._headers.keys() - self._non_empty))
         return sorted(inside - self.expected.columns_among(self._headers))
+
+    def _build_chunks(self, items: list[Item]) -> Iterator[Rows]:
+        """Yield the items as a chunk.
+
+        Empty lists are kept only if the records turn out to be a parent's list.
+        """
+        if self._source and not self._has_records:
+            self._list = self._find_list(self._source, items) or self._list
+        self._has_records |= any(item.position for item in items)
+        items = [item for item in items if item.position or self._names_its_parent(item)]
+        if not items:
+            return
+        rows = self._build_chunk(items)
+        if self._list and self._source:
+            timed = self._list.fields.keys() >= {self._source.inscribed_at}
+            definition = json.dumps(
+                {"parent": self._list.parent, "certain": self._list.certain, "timed": timed}
+            )
+            marks = {LIST: pa.repeat(definition, len(items))}
+            if not all(item.position for item in items):
+                marks[EMPTY_LIST] = pa.array(
+                    [None if item.position else "true" for item in items], pa.string()
+                )
+            rows = Rows(rows.values, rows.lines, {**rows.marks, **marks})
+        yield rows
+
+    def _find_list(self, source: Source, items: list[Item]) -> NestedList | None:
+        """Look at the first record's parents; or, while there is no record, at those of the empty lists."""
+        first = next((item for item in items if item.position and not item.problem), None)
+        own = None
+        if first and isinstance(first.record, Mapping):
+            own = {
+                column: value
+                for key, value in first.record.items()
+                if (column := self.expected.column(str(key)))
+            }
+        for item in [first] if first else items[:_EMPTY_LISTS_TRIED]:
+            ancestors = [Ancestor(parent.name, parent.fields(), parent.is_item) for parent in item.parents]
+            if found := find_nested_list(source, self.expected, ancestors, (own or {}) if first else None):
+                return found
+        return None
+
+    def _names_its_parent(self, item: Item) -> bool:
+        return bool(self._list) and all(
+            self._read_parent(item, c) is not None for c in (self._list.parent if self._list else ())
+        )
+
+    def _read_parent(self, item: Item, column: str) -> Any:
+        assert self._list
+        level, name = self._list.fields[column]
+        return item.parents[level].fields().get(name) if level < len(item.parents) else None
+
+    def _fill_empty_lists(self, items: list[Item], columns: Columns) -> None:
+        """Give the rows of empty lists their parent's columns, also where records repeat those themselves."""
+        if not self._list or all(item.position for item in items):
+            return
+        headers = {self.expected.column(header): header for header in [*self._headers, *columns]}
+        for column in self._list.parent:
+            cells = columns.setdefault(headers.get(column, column), [None] * len(items))
+            for row, item in enumerate(items):
+                if not item.position:
+                    cells[row] = self._read_parent(item, column)
 
     def _build_chunk(self, items: list[Item]) -> Rows:
         problems = [item.problem for item in items]
@@ -167,8 +249,9 @@ class Flattener:
         if any(item.parents for item in items):
             columns |= self._parent_columns(items)
             self._last = items[-1], self._parent_columns(items[-1:])
+        self._fill_empty_lists(items, columns)
         if self.expected.column(POSITION):
-            columns.setdefault(POSITION, [item.position for item in items])
+            columns.setdefault(POSITION, [item.position or None for item in items])
         self._headers |= dict.fromkeys(columns)
         limits.check_columns(len(self._headers))
         lines = []

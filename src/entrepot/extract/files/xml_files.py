@@ -18,6 +18,7 @@ from entrepot.extract.files.record_paths import find_records
 from entrepot.extract.files.records import VALUE, Flattener, Item, Parent, Steps, split_path
 from entrepot.project.file_settings import FileSettings
 
+_MAX_CHILDLESS = 100_000
 _CUSTOM_ENTITY = re.compile(rb"&(?!#|(?:amp|lt|gt|quot|apos);)[\w.:-]+;")
 
 
@@ -55,6 +56,7 @@ class _OpenElement:
     element: Element
     parents: tuple[Parent, ...]  # of its children
     records: int = 0
+    has_items: bool = False  # a record, or an empty list, was found somewhere inside it
 
 
 class _Parser:
@@ -72,6 +74,10 @@ class _Parser:
         self.depth = 0  # within a record
         self.record_start = (0, 0)  # the line and byte of the record's start
         self.found: list[Item] = []
+        self.record_tags: Steps = ()  # from the root to the first record
+        self.childless: list[
+            tuple[Steps, _OpenElement]
+        ] = []  # met before it, and maybe parents with no record
         self.bytes_fed = self.bytes_done = 0  # bytes read; bytes up to the last tag outside a record
         self.has_doctype = False
         self.tree = TreeBuilder()
@@ -145,7 +151,7 @@ class _Parser:
         if self.depth == 1:
             self._emit(element)
         elif not self.depth:
-            self.ancestors.pop()
+            self._close(self.ancestors.pop())
         if not self.depth and self.flattener:
             # An empty element on the path to the records counts as an empty list of records.
             on_path = any(self._is_at(self.flattener.path[:n]) for n in range(1, len(self.flattener.path)))
@@ -159,8 +165,37 @@ class _Parser:
         self.depth = max(0, self.depth - 1)
         self.tags.pop()
 
+    def _close(self, closed: _OpenElement) -> None:
+        """Note an element on the way to the records that holds none: a parent whose list is empty."""
+        if not self.flattener:
+            return
+        tags, path = tuple(self.tags), self.flattener.path
+        if not closed.has_items:
+            rest = next((path[n:] for n in range(len(path) - 1, 0, -1) if self._is_at(path[:n])), None)
+            if self.record_tags[: len(tags)] == tags:
+                rest = self.record_tags[len(tags) :]
+            if rest:
+                self.found += self.flattener.mark_empty_list(closed.parents, rest)
+                closed.has_items = True
+            elif (
+                not self.record_tags
+                and len(self.childless) < _MAX_CHILDLESS
+                and (len(closed.element) or closed.element.attrib)
+            ):
+                self.childless.append((tags, closed))
+        if closed.has_items and self.ancestors:
+            self.ancestors[-1].has_items = True
+
     def _emit(self, element: Element) -> None:
         assert self.flattener
+        if not self.record_tags:
+            self.record_tags = tuple(self.tags)
+            for tags, closed in self.childless:
+                if self.record_tags[: len(tags)] == tags:
+                    self.found += self.flattener.mark_empty_list(
+                        closed.parents, self.record_tags[len(tags) :]
+                    )
+            self.childless = []
         self.flattener.path_found = True
         (line, start), self.bytes_done = self.record_start, self.parser.CurrentByteIndex
         parents, position = (), 1
@@ -168,6 +203,7 @@ class _Parser:
             container = self.ancestors[-1]
             del container.element[-1]
             container.records += 1
+            container.has_items = True
             parents, position = container.parents, container.records  # type: ignore[assignment]
         self.found.append(Item(_fields(element), line, parents, position, self.bytes_done - start))
 

@@ -1,0 +1,99 @@
+"""Handing the lists that a batch states to the vault, and the gate for lists that can be read in two ways."""
+
+from entrepot.engines.duckdb import DIALECT as LOCAL
+from entrepot.ledger import Batch, Load, state
+from entrepot.ledger.loads import RULES
+from entrepot.session import Session
+from entrepot.sql import equal, names
+from entrepot.staging.lists import define_lists, find_stated_lists
+from entrepot.staging.staged import Staged
+from entrepot.vault.diff import Diff
+from entrepot.vault.incoming import IncomingRows
+from entrepot.vault.layout import list_name
+from entrepot.vault.lists import create_list_table
+
+
+def get_list_parent(session: Session, source: str) -> list[str]:
+    """Return the columns that identify the parent of the source's lists; none if it has stated no list."""
+    definition = session.ledger.get(state.LISTS[source])
+    return definition["parent"] if definition else []
+
+
+def attach_lists(session: Session, batch: Batch, staged: Staged, load: Load, incoming: IncomingRows) -> None:
+    """Give `incoming` the lists that the batch states, if any.
+
+    The source's first list creates their table.
+    """
+    engine, source = session.engine, session.project.sources[batch.source]
+    if not source.may_state_lists or load.covers or (load.rules < RULES and not source.list_per):
+        return
+    note = state.LISTS[source.name]
+    saved, found = session.ledger.get(note), define_lists(engine.local, source, session.raw.open(batch))
+    if not (definition := saved or found):
+        return
+    if not saved:
+        create_list_table(engine, source, definition["parent"])
+        session.ledger.put(note, definition)
+        if session.ledger.loads(f"rules < {RULES} AND covers IS NULL", source=source.name, stands=True):
+            session.ledger.put(state.LISTS_TO_BACKFILL[source.name], True)
+    if staged.keyless:  # a row whose key cannot be read could be any member
+        return
+    at = LOCAL.literal(batch.delivered_at)
+    stated = find_stated_lists(engine.local, at, source, staged, definition)
+    lists = engine.upload("stated_lists", f"SELECT *, {load.load} AS _load FROM ({stated.select})")
+    incoming.lists = (
+        _retime_live_lists(session, batch, load, lists, definition["parent"]) if batch.live else lists
+    )
+    incoming.has_unclear_list_times = stated.has_unclear_times
+
+
+def check_lists(session: Session, diff: Diff) -> str | None:
+    """Hold a batch whose lists would delete members, if the project has to say what its lists mean."""
+    source, definition = diff.source, session.ledger.get(state.LISTS[diff.source.name])
+    if not (definition and diff.lists and diff.incoming.lists and diff.lists.gaps):
+        return None
+    parent = ", ".join(definition["parent"])
+    if not (definition["certain"] or source.list_per):
+        setting = ", ".join(f'"{column}"' for column in definition["parent"])
+        return (
+            f"Its records are nested in a parent with {parent}, and some that came before under the same "
+            f"{parent} "
+            "are missing. If each parent comes with its whole list, so that those are deleted, set "
+            "list_per = "
+            f"[{setting}]; if it comes with new records only, set list_per = false."
+        )
+    if diff.incoming.has_unclear_list_times:
+        return (
+            f"The rows of one {parent} differ in {source.inscribed_at}. If that is each row's own time, set "
+            'list_time = "delivery"; if they are versions of the whole list, set list_time = "inscribed_at".'
+        )
+    return None
+
+
+def _retime_live_lists(session: Session, batch: Batch, load: Load, lists: str, parent: list[str]) -> str:
+    """Return the lists of a live read, with the time of the read where their own time is not the newest.
+
+    The read shows the source as it is now, even if a member went without the parent's time moving.
+    """
+    engine, ledger, source = session.engine, session.ledger, session.project.sources[batch.source]
+    read = ledger.literal(batch.delivered_at)
+    active = f"""SELECT * FROM {ledger.table("loads")}
+        WHERE source = {ledger.literal(source.name)} AND stands AND "load" <> {load.withdraws or 0}"""
+    last_snapshot = ledger.literal(engine.value(f"SELECT max(covers) FROM ({active}) AS l"))
+    stale = "n.inscribed_at <= s._last" + (
+        "" if last_snapshot == "NULL" else f" OR n.inscribed_at <= {last_snapshot}"
+    )
+    return engine.temp_table(
+        "live_lists",
+        f"""
+        SELECT {names(parent, "n")}, n._sequence, n._first_sequence, n._only, n._load,
+            CASE WHEN n._only AND ({stale} OR n.inscribed_at > {read}) THEN {read} ELSE n.inscribed_at END
+                AS inscribed_at
+        FROM {lists} AS n LEFT JOIN (
+            SELECT {names(parent)}, max(inscribed_at) AS _last
+                FROM {engine.dialect.table("vault", list_name(source))}
+            WHERE _load IN (SELECT "load" FROM ({active}) AS l)
+                AND ({names(parent)}) IN (SELECT {names(parent)} FROM {lists})
+            GROUP BY {names(parent)}
+        ) AS s ON {equal(parent, "s", "n")}""",
+    )
