@@ -13,17 +13,13 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 from documents.document_kit import deliver, in_table, opened
-from flow.test_gates import test_a_held_batch_shows_what_it_would_change_and_leaves_the_warehouse_alone
+from flow import test_gates
 from kit import Site, utc
+from marts import test_rules
 from marts.star_kit import SOURCES, STAR
-from marts.test_rules import test_the_documented_functions_give_the_same_results_on_any_engine
 from privacy.conftest import Shop
 from scenario import FLAVOURS, Scenario
 
-__all__ = [
-    "test_a_held_batch_shows_what_it_would_change_and_leaves_the_warehouse_alone",
-    "test_the_documented_functions_give_the_same_results_on_any_engine",
-]
 EXAMPLE = Path(__file__).parents[2] / "examples" / "shop"
 ON_SPARK = ["snapshot with deltas"]
 SEED = 1
@@ -40,6 +36,17 @@ def last_step(ledger, *arguments, **options):
 setattr(Ledger, sys.argv[2], last_step)
 entrepot.open(sys.argv[1]).run()
 """
+on_servers = pytest.mark.parametrize("engine", ["postgres", pytest.param("spark", marks=pytest.mark.spark)])
+
+
+@on_servers
+def test_a_held_batch_is_shown_as_on_duckdb(site):
+    test_gates.test_a_held_batch_shows_what_it_would_change_and_leaves_the_warehouse_alone(site)
+
+
+@on_servers
+def test_the_documented_functions_give_the_results_that_they_give_on_duckdb(site):
+    test_rules.test_the_documented_functions_give_the_same_results_on_any_engine(site)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +91,7 @@ def contents(site):
     return found
 
 
+@on_servers
 def test_the_example_shop_has_the_tables_that_it_has_on_duckdb_after_late_files_and_an_undo(site, tmp_path):
     def play(shop):
         shop.now = utc("2026-10-05")
