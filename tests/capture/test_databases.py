@@ -184,6 +184,7 @@ def test_runs_killed_at_random_beside_a_writer_end_with_the_table_and_every_vers
                 assert process.returncode == 0, said
             except subprocess.TimeoutExpired:
                 process.kill()
+        return process.returncode
 
     writer.start()
     try:
@@ -191,11 +192,17 @@ def test_runs_killed_at_random_beside_a_writer_end_with_the_table_and_every_vers
         started = time.monotonic()
         run()
         whole, since = time.monotonic() - started, len(committed) + 3
+        kills = 0
         for _ in range(6):
-            run(chance.uniform(0.3, 1.1) * whole)
+            started = time.monotonic()
+            if run(chance.uniform(0.3, 1.1) * whole) == -9:
+                kills += 1
+            else:  # a busy machine may have slowed the run that was measured
+                whole = time.monotonic() - started
     finally:
         stop.set()
         writer.join()
+    assert kills
     site.run()
     assert latest(site) == database.execute("SELECT * FROM items ORDER BY id") != []
     names = [name for (name,) in site.rows("SELECT name FROM history.items")]

@@ -1,4 +1,4 @@
-import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -16,13 +16,13 @@ PROJECT = """
 def test_a_reader_never_finds_a_table_emptied_by_a_rebuild(site, postgres):
     site.preamble = f'warehouse = "{postgres.url}"\n'
     site.project(PROJECT).load("towns_2026-10-01.csv", "name\nMetz\n")
-    rebuild = threading.Thread(target=site.warehouse.rebuild, kwargs={"vault": True})
-    with open_for_read(site.warehouse.workspace) as session:
-        rebuild.start()
-        while rebuild.is_alive() and not postgres.execute("SELECT 1 FROM pg_locks WHERE NOT granted"):
-            rebuild.join(0.05)
+    with ThreadPoolExecutor() as pool, open_for_read(site.warehouse.workspace) as session:
+        rebuild = pool.submit(site.warehouse.rebuild, vault=True)
+        while not rebuild.done() and not postgres.execute("SELECT 1 FROM pg_locks WHERE NOT granted"):
+            wait([rebuild], 0.05)
+        assert not rebuild.done(), f"The rebuild did not wait for the reader: {rebuild.result()}"
         assert session.engine.value("SELECT count(*) FROM history.towns") == 1
-    rebuild.join()
+    assert not rebuild.result().failures
 
 
 @pytest.mark.parametrize("login", ["127.0.0.1:Sesame/open", "ann:open@127.0.0.1:1/Sesame"])

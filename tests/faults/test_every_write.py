@@ -110,12 +110,15 @@ def assert_whole(site):
 
 def test_a_real_kill_in_the_middle_of_the_engines_work_loses_nothing(site):
     large(site)
+    endings = []
     for pause in (0, 0.02, 0.06):  # after a batch's verdict, so within the next one's
         command = [sys.executable, "-m", "entrepot", "run"]
         with subprocess.Popen(command, cwd=site.folder, stdout=-1, stderr=-1) as run:
             run.stderr.readline()
             time.sleep(pause)
             run.send_signal(signal.SIGKILL)
+        endings.append(run.returncode)
+    assert -9 in endings and set(endings) <= {0, -9}
     assert_whole(site)
 
 

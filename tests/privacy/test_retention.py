@@ -1,6 +1,6 @@
 import pytest
 from kit import utc
-from traces import traces
+from traces import places, traces
 
 from entrepot.errors import UsageError, WarehouseError
 
@@ -66,6 +66,7 @@ def test_closed_versions_expire_and_the_version_that_held_then_stays_whole(shop,
     ]:
         shop.customers(f"2026-{day}", city, credit)
     site.run()
+    assert any(place.startswith("vault.") for place in places(traces(site, ["Oldtown"])))
     site.now = utc("2027-04-01")
     assert "would remove 2 rows of versions of customers" in str(site.run(dry_run=True).alterations)
     site.run()
