@@ -3,6 +3,7 @@
 
 python3 do example           load the example shop, and show the result
 python3 do test [ARGS...]    run the tests; ARGS go to pytest
+python3 do test --quick      run those that are fast and need no server, in about two minutes
 python3 do lint              run ruff, mypy and the import check
 python3 do bench NAME [...]  run benchmarks/NAME.py
 """
@@ -47,6 +48,9 @@ def main() -> None:
         call(set_up("--no-dev") / "python", ROOT / "examples" / "shop" / "tour.py", *rest)
     elif task == "test":
         shared = ["--numprocesses=auto", "--dist=loadgroup", "--no-loadscope-reorder"]
+        if "--quick" in rest:
+            rest.remove("--quick")
+            shared += ["-m", "quick", "--durations=10", "--durations-min=2"]  # shows what to mark as slow
         call(set_up("--all-extras") / "pytest", *shared, *rest)
     elif task == "lint":
         programs = set_up("--all-extras")

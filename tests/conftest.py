@@ -13,6 +13,25 @@ pytest_plugins = [f"servers.{file.stem}" for file in sorted(Path(__file__).paren
 
 os.environ["ENTREPOT_DEBUG"] = "1"  # a fault of the product's own fails a test with its traceback
 
+SERVERS = {"postgres", "mariadb", "kafka", "redis", "spark", "s3", "sftp", "browser"}  # their fixtures
+QUICK_SEEDS = 5
+
+
+def pytest_itemcollected(item):
+    """Derive the marks. A test is `quick` unless it is `server`, `spark` or `slow`.
+
+    A server is known by the name of its fixture, which may also be a parameter, as in engine="postgres".
+    A test that reaches one in another way must be marked by hand.
+    """
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    names = {*item.fixturenames, *(value for value in parameters.values() if isinstance(value, str))}
+    if {name.removesuffix("_server") for name in names} & SERVERS:
+        item.add_marker("server")
+    if "shared" in names or parameters.get("seed", 0) >= QUICK_SEEDS:
+        item.add_marker("slow")
+    if not any(item.get_closest_marker(mark) for mark in ("server", "spark", "slow")):
+        item.add_marker("quick")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):

@@ -27,6 +27,7 @@ def figures(result):
     return found
 
 
+@pytest.mark.slow
 def test_each_row_of_a_file_is_a_person_unless_a_column_tells_them_apart(risk):
     rows = figures(risk("-q", "zip,age", "--format", "json"))
     assert (rows["people"], rows["k"], rows["alone"], rows["average_risk"]) == (5, 2, 0, pytest.approx(0.4))

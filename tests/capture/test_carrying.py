@@ -4,6 +4,8 @@ import pytest
 from capture.logs import UNAVAILABLE, event, from_files, history, latest, lines, versions
 from kit import Site
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = (
     'id = "integer"\nname = { type = "text", max_length = 5 }\nbody = { type = "text", required = true }'
 )
@@ -23,6 +25,7 @@ def test_an_unsent_value_carries_over_and_satisfies_required(site, together):
     assert bodies(site) == [(1, name, "long", name == "d") for name in "abcd"]
 
 
+@pytest.mark.quick
 def test_a_real_null_stays_null_and_is_what_carries_over(site):
     from_files(site, 'id = "integer"\nname = "text"\nbody = "text"')
     sent = [("a", "long"), ("b", None), ("c", UNAVAILABLE)]

@@ -4,6 +4,8 @@ import pytest
 from capture.logs import captured, event, from_files, latest, lines
 from traces import traces
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = 'id = "text"\nname = { personal = true }'
 STAR = '[dimensions.item]\nfrom = "items"\noverwrite = ["name"]\n[sources.items]'
 

@@ -111,6 +111,7 @@ def test_json_logs_are_one_object_a_line(site):
     assert (line["level"], line["source"], line["batch"], line["status"]) == ("info", "things", 1, "loaded")
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(site):
     site.project(PROJECT).deliver("things_2026-01-01.csv", ROWS)
     screen, terminal = pty.openpty()
@@ -155,6 +156,7 @@ def test_history_can_be_asked_for_at_either_end_of_time(loaded, at, rows):
     assert loaded.cli("sql", "SELECT 'infinity'::DATE").code == 0
 
 
+@pytest.mark.slow
 def test_ctrl_c_within_a_query_is_no_fault(loaded, ctrl_c):
     tasks = (f"SELECT sum(hash(range + {n})) FROM range(50000000)" for n in range(200))  # heard between them
     ctrl_c(after=1)

@@ -86,6 +86,7 @@ def test_a_dry_run_logs_no_load(site):
     assert ("would load" in result.out, result.err) == (True, "")
 
 
+@pytest.mark.slow
 def test_a_file_that_cannot_be_dated_is_a_failure_until_it_can(loaded):
     loaded.deliver("things_03-01-2026.csv", "id,colour\n1,blue\n")
     loaded.deliver("things_2026-01-02.csv", "id,colour\n1,green\n")

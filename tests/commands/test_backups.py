@@ -9,6 +9,8 @@ import pytest
 from kit import Site
 from traces import traces
 
+pytestmark = pytest.mark.slow
+
 SHOP = Path(__file__).parents[2] / "examples" / "shop"
 RELATIONS = ["history.customers", "history.sales", "mart.dim_customer", "mart.fact_sales", "audit.errors"]
 
@@ -49,6 +51,7 @@ def test_a_restore_goes_back_whole_and_the_next_run_takes_the_later_files_again(
 
 
 @pytest.mark.parametrize("encrypted", [False, True])
+@pytest.mark.quick
 def test_a_backup_outlives_the_warehouse_and_brings_no_erased_person_back(
     shop, tmp_path, monkeypatch, encrypted
 ):

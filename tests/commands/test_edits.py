@@ -10,6 +10,8 @@ from kit import utc
 import entrepot
 from entrepot.errors import ProjectError
 
+pytestmark = pytest.mark.slow
+
 PROJECT = """
 [sources.people]
 files = "inbox/people_{date}.csv"
@@ -84,6 +86,7 @@ def test_an_edit_that_loses_history_or_changes_a_key_waits_for_confirmation(
     assert loaded.cli("verify").code == 0
 
 
+@pytest.mark.quick
 def test_an_edit_under_which_a_loaded_row_would_be_lost_changes_nothing(loaded):
     before = loaded.rows(HISTORY)
     loaded.edit('city = "text"', 'city = "integer"')

@@ -112,6 +112,7 @@ def test_a_rejection_stops_nothing_else_and_cannot_be_approved(site):
 
 
 @pytest.mark.parametrize("delivery", ["snapshot", "changes", "partition"])
+@pytest.mark.slow
 def test_a_relaxed_rule_releases_quarantined_rows_from_the_raw_copy(site, delivery):
     site.project(project(delivery, 'on_error = "quarantine"', "max_errors = 5"))
     site.deliver("things_2026-01-01.csv", table([1, 2], bad=1) + "3,three\n")
@@ -160,6 +161,7 @@ def test_sibling_parts_never_delete_or_replace_each_other(site, delivery):
     assert site.rows("SELECT id FROM latest.things ORDER BY id") == [(1,), (3,)]
 
 
+@pytest.mark.slow
 def test_numbered_deliveries_wait_for_a_gap_and_keep_their_order_in_history(site):
     site.project(project("changes", files="things_{seq}.csv"))
     for number in (8, 10, 11):

@@ -4,6 +4,8 @@ import openpyxl
 import pytest
 from kit import utc
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_held_batch_shows_its_changes_then_is_approved_and_undone(web, shop):
     shop.customers(1, *(f"Key-{n},Name-{n},Metz,1" for n in range(8)))
@@ -28,6 +30,7 @@ def test_a_held_batch_shows_its_changes_then_is_approved_and_undone(web, shop):
     ]
 
 
+@pytest.mark.quick
 def test_actions_are_logged_in_a_project_without_people_too(web, shop):
     shop.edit("subject = true", "")
     shop.edit(", personal = true", "")

@@ -13,6 +13,8 @@ from entrepot.console.app_state import AppState
 from entrepot.errors import BusyError
 from entrepot.ledger import state
 
+pytestmark = pytest.mark.slow
+
 WRITER = """
 import sys, entrepot
 from entrepot.commands.sessions import open_for_write

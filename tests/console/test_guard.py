@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import httpx
+import pytest
 
 from entrepot.console import batches, history, overview, people
 from entrepot.console.pages import MAX_UPLOAD_BYTES
@@ -49,6 +50,7 @@ def test_another_host_or_origin_is_refused_even_with_the_cookie(web, shop):
     assert not shop.warehouse.requests().num_rows
 
 
+@pytest.mark.slow
 def test_no_get_changes_a_file(web, shop):
     shop.customers(1, "K1,Ada,Metz,1")
     shop.customers(2)
@@ -95,6 +97,7 @@ def test_bad_addresses_get_a_message(web, shop):
         assert (answer.status_code, said in web.words(answer)) == (status, True), path
 
 
+@pytest.mark.slow
 def test_the_command_prints_its_address_logs_no_token_and_ends_on_an_interrupt(shop):
     command = [sys.executable, "-m", "entrepot", "console", "--port", "0"]
     with subprocess.Popen(

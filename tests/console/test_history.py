@@ -1,8 +1,12 @@
 import re
 
+import pytest
+
 from entrepot.commands import key_history
 from entrepot.console.app_state import Api
 from entrepot.console.timelines import draw
+
+pytestmark = pytest.mark.slow
 
 
 def test_each_frame_is_what_history_gives_as_known_then(shop):

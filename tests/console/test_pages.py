@@ -2,6 +2,8 @@ import re
 from dataclasses import replace
 from datetime import date
 
+import pytest
+
 from entrepot.commands.overview import Day
 from entrepot.commands.sessions import open_for_write
 from entrepot.console.charts import draw_volume
@@ -110,6 +112,7 @@ def test_quality_shows_the_profile_with_values_as_text(web, shop):
     assert "attachment" in web.get("/quality?source=customers&download=1").headers["content-disposition"]
 
 
+@pytest.mark.slow
 def test_a_person_is_shown_on_request_and_erased_only_once_their_key_is_typed(web, shop):
     shop.customers(1, "Key-one,Name-one,Metz,1", "Key-two,Name-two,Metz,1")
     shop.run()

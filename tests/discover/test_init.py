@@ -11,6 +11,8 @@ from traces import traces
 from entrepot.api.discovery import init
 from entrepot.errors import UsageError
 
+pytestmark = pytest.mark.slow
+
 
 def proposed(site, **files):
     """Propose from what is in the inbox, and see that all of it loads with no edit."""
@@ -67,6 +69,7 @@ def test_renamed_columns_are_followed(site, shared):
     assert source["columns"]["founded"]["optional"]
 
 
+@pytest.mark.quick
 def test_types_lose_nothing(site):
     table = """
         id;zip;ref;price;ratio;stock;active;since;seen;size;note;ean13

@@ -23,6 +23,7 @@ def problems(schema, text):
     return [error.message for error in Draft202012Validator(schema).iter_errors(as_an_editor_sees_it)]
 
 
+@pytest.mark.slow
 def test_the_command_prints_a_sound_schema(site, schema):
     assert json.loads(site.cli("schema").out) == schema
     Draft202012Validator.check_schema(schema)

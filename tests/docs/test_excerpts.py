@@ -91,6 +91,7 @@ def test_the_python_of_a_release_writes_it(site, shown, monkeypatch):
     assert pq.read_table("census.parquet")["age"].to_pylist() == ["30-39"] * 6
 
 
+@pytest.mark.slow
 def test_the_console_starts_with_the_words_shown(site, shown):
     _, said, address = shown("console.md", "$ entrepot console").splitlines()
     command = [sys.executable, "-m", "entrepot", "console", "--port", "0"]

@@ -28,11 +28,13 @@ def toured(tmp_path_factory):
     return folder, subprocess.run(tour, capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.slow
 def test_the_tour_of_the_example_ends_with_every_sale_in_its_city(toured):
     assert "(inferred)      1   108.00" in toured[1]
     assert "Nancy           4  198.00" in toured[1]
 
 
+@pytest.mark.slow
 def test_the_tour_of_the_bank_follows_a_change_of_plan_and_a_deletion():
     tour = [sys.executable, ROOT / "examples" / "bank" / "tour.py"]
     shown = subprocess.run(tour, capture_output=True, text=True, check=True).stdout
@@ -41,6 +43,7 @@ def test_the_tour_of_the_bank_follows_a_change_of_plan_and_a_deletion():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "console")])
+@pytest.mark.slow
 def test_the_commands_that_a_page_shows_work_on_the_example(page, toured, tmp_path):
     folder = shutil.copytree(toured[0], tmp_path / "shop")
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

@@ -5,6 +5,8 @@ from documents.document_kit import O1, O2, ORDERS, deliver, faults, in_redis, in
 from marts.star_kit import tamper
 from traces import traces
 
+pytestmark = pytest.mark.slow
+
 LABELLED = ORDERS + 'at = "placed_at"\nlabels = ["customer_id.name"]\n'
 VISITS = """
 [sources.visits]
@@ -72,6 +74,7 @@ def test_verify_catches_a_damaged_table_and_rebuild_mends_it(site):
     assert (in_table(site), faults(site)) == (sound, {})
 
 
+@pytest.mark.quick
 def test_a_load_writes_only_the_documents_that_it_touches(site):
     opened(site)
     tamper(site, "UPDATE document.orders SET document = '{}'")

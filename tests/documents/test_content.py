@@ -19,6 +19,7 @@ type = "text"
 """
 
 
+@pytest.mark.slow
 def test_an_order_has_its_columns_and_its_lines_in_the_order_of_their_key(site):
     opened(site)
     assert site.cli("document", "orders", "o1").out == (
@@ -39,6 +40,7 @@ def test_an_order_has_its_columns_and_its_lines_in_the_order_of_their_key(site):
         assert (result.code, result.out) == (2, "") and words in result.err
 
 
+@pytest.mark.slow
 def test_labels_and_their_rules_are_read_as_of_the_time_of_the_order_unless_current(site):
     opened(
         site,
@@ -144,6 +146,7 @@ def test_a_list_is_tied_by_the_chosen_reference_even_to_its_own_source_and_can_b
     assert "refers to staff by boss and by mentor. Choose one" in site.cli("run").err
 
 
+@pytest.mark.slow
 def test_an_entity_embeds_the_rows_that_refer_to_any_of_its_sources(site):
     site.project("""
         [sources.crm]

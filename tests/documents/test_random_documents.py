@@ -7,6 +7,8 @@ from decimal import Decimal
 import pytest
 from documents.document_kit import faults, in_redis, in_table
 
+pytestmark = pytest.mark.slow
+
 DAYS = range(1, 7)
 SOURCES = {  # columns after `id`: their declaration, and the values that they can take
     "brands": {"name": ('"text"', ["a", "b", "c"])},

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from commands import test_gates
 from documents.document_kit import deliver, in_table, opened
-from flow import test_gates
 from kit import Site, utc
 from marts import test_rules
 from marts.star_kit import SOURCES, STAR
@@ -56,6 +56,7 @@ def test_the_documented_functions_give_the_results_that_they_give_on_duckdb(site
         *(pytest.param("spark", flavour, marks=pytest.mark.spark) for flavour in ON_SPARK),
     ],
 )
+@pytest.mark.slow
 def test_history_is_what_the_standing_deliveries_state(site, flavour, monkeypatch):
     monkeypatch.setattr("entrepot.vault.incoming.LARGE", 2)  # so that some batches go the way of large ones
     scenario = Scenario(site, flavour, seed=SEED)

@@ -9,6 +9,8 @@ from marts.star_kit import SHOP, opened
 
 from entrepot.errors import BusyError, ProjectError, UsageError, WarehouseError
 
+pytestmark = pytest.mark.server
+
 
 @pytest.fixture
 def engine():

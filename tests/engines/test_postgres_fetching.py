@@ -10,6 +10,7 @@ from marts.star_kit import faults
 from entrepot.engines.postgres.engine import Postgres
 from entrepot.errors import WarehouseError
 
+pytestmark = pytest.mark.server
 PROJECT = """
 timezone = "Europe/Paris"
 

@@ -11,6 +11,7 @@ from marts.star_kit import SHOP, customers, faults, opened, pointed, sales
 
 from entrepot.engines import Index
 
+pytestmark = pytest.mark.server
 TABLE = '"vault"."a"'
 KILLED = """
 import os, sys, entrepot

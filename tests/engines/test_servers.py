@@ -80,6 +80,7 @@ def test_what_others_made_is_left_alone_and_a_prefix_keeps_projects_apart(site, 
         ("mysql://ann:${SECRET}@127.0.0.1:PORT/dw", None, 2, "is not an engine"),
     ],
 )
+@pytest.mark.slow
 def test_a_warehouse_out_of_reach_gives_one_line_with_no_secret(tmp_path, address, missing, code, words):
     Site(tmp_path).project(f'warehouse = "{address.replace("PORT", str(free_port()))}"')
     program = f"import sys; sys.modules[{missing!r}] = None; from entrepot.cli import main; main()"

@@ -14,6 +14,8 @@ from crashing import attempt
 from kit import Site, need, utc
 from traces import traces
 
+pytestmark = pytest.mark.slow
+
 SHOP = Path(__file__).parents[2] / "examples" / "shop"
 STRIDE = int(os.environ.get("ENTREPOT_STRIDE", "23"))
 QUERIES = [

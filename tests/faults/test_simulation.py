@@ -16,6 +16,8 @@ from crashing import attempt, struck
 from scenario import FLAVOURS, KEYS, Scenario, same
 from traces import traces
 
+pytestmark = pytest.mark.slow
+
 SEEDS = int(os.environ.get("ENTREPOT_SEEDS", "0"))
 SPLIT = 'satellites = { more = ["b"] }'
 STAR = """

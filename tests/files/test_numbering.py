@@ -3,6 +3,8 @@
 import pytest
 from kit import Site
 
+pytestmark = pytest.mark.slow
+
 PROJECT = """
     [sources.things]
     files = "inbox/{{date}}_{{seq}}.csv"

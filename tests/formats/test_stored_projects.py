@@ -30,7 +30,9 @@ def answers(site):
 
 
 @pytest.mark.parametrize("version", range(2, FORMAT + 1))
-@pytest.mark.parametrize("first", ["query", "rebuild", "restore"])
+@pytest.mark.parametrize(
+    "first", ["query", *(pytest.param(first, marks=pytest.mark.slow) for first in ("rebuild", "restore"))]
+)
 def test_a_stored_project_opens_whole_and_goes_on_loading(tmp_path, version, first):
     with tarfile.open(HERE / f"{version}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

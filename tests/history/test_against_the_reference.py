@@ -5,9 +5,13 @@ import os
 import pytest
 from scenario import FLAVOURS, Scenario
 
+QUICK = ("snapshot with deltas", "timed partition")
+
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ENTREPOT_SEEDS", "1"))))
-@pytest.mark.parametrize("flavour", FLAVOURS)
+@pytest.mark.parametrize(
+    "flavour", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in FLAVOURS]
+)
 def test_history_is_what_the_standing_deliveries_state(site, flavour, seed):
     scenario = Scenario(site, flavour, seed)
     for _ in range(14):

@@ -52,6 +52,7 @@ def test_equal_rows_count_once_and_rivals_are_both_bad_without_deleting_their_ke
     assert site.rows("SELECT * FROM latest.people ORDER BY id") == [("1", "a"), ("2", "old")]
 
 
+@pytest.mark.slow
 def test_a_key_that_leaves_and_returns_has_a_gap_and_one_hub_row(site):
     site.project(SNAPSHOTS)
     batches = [
@@ -94,6 +95,7 @@ def test_a_late_value_splits_a_compressed_run_and_the_past_answer_stays(site):
     assert before < set(site.rows("SELECT * FROM vault.sat_people"))
 
 
+@pytest.mark.slow
 def test_an_order_that_changes_hands_has_two_links_and_three_periods(site):
     site.project(
         CHANGES.replace('v = "text"', 'v = { type = "text", references = "owners" }')
@@ -173,6 +175,7 @@ def test_two_runs_started_together_load_each_file_once(site):
     assert [v for v, _, _ in versions(site)] == ["v1", "v2", "v3"]
 
 
+@pytest.mark.slow
 def test_undoing_a_corrected_snapshot_restores_the_first(site):
     site.project(SNAPSHOTS)
     snapshot(site, 1, "1,a", "2,b")
@@ -184,6 +187,7 @@ def test_undoing_a_corrected_snapshot_restores_the_first(site):
     assert site.run().batches == []  # the undone file is not taken again
 
 
+@pytest.mark.slow
 def test_a_redelivered_partition_withdraws_the_first_and_leaves_other_days(site):
     site.project(PARTITIONS)
     snapshot(site, 1, "1,a", "2,b", "3,c")
@@ -215,6 +219,7 @@ def test_load_times_increase_though_the_clock_goes_back(site):
     assert snapshot(site, 2, "1,b").loaded_at > first.loaded_at
 
 
+@pytest.mark.slow
 def test_history_tells_what_changed_and_where_each_version_came_from(site):
     site.project(SNAPSHOTS.replace('v = "text"', 'v = "text", w = "text"') + 'satellites = { more = ["w"] }')
     for number, rows in enumerate(["1,a,x", "2,z,z\n1,a,y", "1,b,z\n2,z,z"], 1):

@@ -28,6 +28,7 @@ columns = { client = "text", name = "text", email = "text", points = "integer" }
 """
 
 
+@pytest.mark.slow
 def test_two_sources_share_a_hub_and_each_attribute_follows_its_precedence(site):
     site.project(TWO_SOURCES)
     site.load("shop_2026-01-01.csv", "client,name,email,points\n7,ann,ann@shop,1\n8,bob,,2\n")
@@ -85,6 +86,7 @@ def test_a_strict_child_loads_after_its_parent_in_one_run_or_a_later_one(site):
     ]
 
 
+@pytest.mark.slow
 def test_a_price_can_be_asked_for_on_all_three_timelines(site):
     site.project("""
         [sources.prices]

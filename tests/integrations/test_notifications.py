@@ -1,4 +1,7 @@
+import pytest
 from kit import utc
+
+pytestmark = pytest.mark.slow
 
 SOURCE = """
 [sources.people]
@@ -43,6 +46,7 @@ def test_each_event_is_told_once_on_each_channel_with_no_value(site, endpoint, m
     assert events(endpoint)[3:] == [("stale", None)]
 
 
+@pytest.mark.quick
 def test_what_could_not_be_told_is_told_by_the_next_run(site, endpoint):
     site.project(f"""
         [notify]

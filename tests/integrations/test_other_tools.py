@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
 import yaml
 from openlineage.client import event_v2 as spec
 from openlineage.client.facet_v2 import column_lineage_dataset as columns
@@ -43,6 +44,7 @@ def through_the_reference_client(event):
     return json.loads(Serde.to_json(built))
 
 
+@pytest.mark.slow
 def test_a_run_emits_openlineage_events_with_column_lineage(site, endpoint, monkeypatch):
     monkeypatch.setenv("LINEAGE_TOKEN", "let-me-in")
     settings = f'[openlineage]\nurl = "{endpoint.url}"\ntoken = "${{LINEAGE_TOKEN}}"\nfile = "events.jsonl"\n'
@@ -61,6 +63,7 @@ def test_a_run_emits_openlineage_events_with_column_lineage(site, endpoint, monk
     assert (origin["name"], origin["field"]) == ("warehouse.history.sales", "amount")
 
 
+@pytest.mark.slow
 def test_dbt_sources_describe_the_marts_as_they_are(site):
     site.project((SHOP / "entrepot.toml").read_text().replace("The catalogue", "a: {{ b }} # c"))
     site.run()

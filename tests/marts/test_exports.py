@@ -14,6 +14,8 @@ from entrepot.commands.sessions import open_for_write
 from entrepot.exports.files import Exports
 from entrepot.ledger import state
 
+pytestmark = pytest.mark.slow
+
 TABLES = ["dim_customer", "dim_date", "fact_sales"]
 
 
@@ -44,6 +46,7 @@ def again(site):
         return {site.folder / name for name in session.ledger.all(state.EXPORTS)}
 
 
+@pytest.mark.quick
 def test_parquet_files_hold_the_marts_and_those_of_dropped_tables_go(site, tmp_path):
     result = opened(site).cli("export", tmp_path / "out", "--format", "csv")
     assert result.out == "table,rows\ndim_customer,6\ndim_date,366\nfact_sales,4\n"

@@ -11,6 +11,8 @@ from entrepot.engines.postgres.connection import open_connection
 from entrepot.marts import local_build
 from entrepot.marts.store import StoredFact
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(int(os.environ.get("ENTREPOT_SEEDS", "1")))
 WITH_NOTES = SOURCES + '[facts.notes]\nfrom = "sales"\ndegenerate = ["note"]\n'
 PROJECT = """

@@ -2,11 +2,14 @@
 
 from contextlib import contextmanager
 
+import pytest
 from marts.star_kit import SHOP, customers, faults, keys, opened, pointed, sales
 
 from entrepot.commands.sessions import open_for_write
 from entrepot.marts.star import Star
 from entrepot.outputs import runner
+
+pytestmark = pytest.mark.slow
 
 SHOWN = 'degenerate = ["customer_id", "note", "customer_id.name"]\n'
 FLAT = '[dimensions.buyer]\nfrom = "sales"\nkey = "customer_id"\n'
@@ -117,6 +120,7 @@ def test_a_fact_that_holds_the_code_without_declaring_a_reference_points_at_eras
     }
 
 
+@pytest.mark.quick
 def test_a_restricted_person_of_a_flat_export_leaves_its_dimension_even_as_part_of_the_key(site):
     site.project("""
         [sources.visits]

@@ -205,6 +205,7 @@ def assert_rebuild_changes_nothing(site):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_a_star_with_paths_equals_the_model_after_every_step(site, seed):
     waits = seed % 2 == 1
     site.project('timezone = "Europe/Paris"\n' + LINKED.replace("WAIT", "wait" if waits else "infer"))

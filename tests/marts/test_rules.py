@@ -52,6 +52,7 @@ examples = {examples}
 """
 
 
+@pytest.mark.slow
 def test_rules_compute_and_filter_and_follow_a_change_of_their_inputs_or_their_text(site):
     opened(site, RULED)
     assert site.rows(NET) == [("s1", Decimal("7.50")), ("s2", Decimal("15.00")), ("s3", Decimal("4.17"))]
@@ -79,6 +80,7 @@ def test_one_command_runs_the_examples_with_nothing_loaded(site):
     assert 'Did you mean "net"?' in site.cli("rules", "nett").err
 
 
+@pytest.mark.slow
 def test_no_mart_is_derived_through_a_rule_that_fails_its_examples(site):
     before = opened(site, RULED).rows(NET)
     site.edit("/ 1.2", "/ 12")
@@ -86,6 +88,7 @@ def test_no_mart_is_derived_through_a_rule_that_fails_its_examples(site):
     assert site.rows(NET) == before
 
 
+@pytest.mark.slow
 def test_a_rule_that_fails_on_a_row_leaves_the_vault_loaded_and_the_value_unsaid(site):
     site.project(SHOP + 'degenerate = ["tried"]' + rule("CAST(customer_id AS INTEGER)", "integer"))
     sales(site, "01-01", "s1,12,,1")

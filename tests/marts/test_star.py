@@ -3,6 +3,7 @@
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
+import pytest
 from marts.star_kit import SHOP, SOURCES, customers, faults, keys, opened, pointed, sales
 
 
@@ -54,6 +55,7 @@ def test_an_inferred_member_keeps_its_key_when_the_real_one_comes_and_when_that_
     assert (pointed(site, "member")["s3"], pointed(site, "customer_sk")["s3"]) == ("inferred", inferred)
 
 
+@pytest.mark.slow
 def test_an_inferred_member_goes_with_its_last_fact_and_its_key_is_never_used_again(site):
     before = keys(opened(site))
     sales(site, "02-10", "s1,ann,2026-01-15 10:00,10")
@@ -62,6 +64,7 @@ def test_an_inferred_member_goes_with_its_last_fact_and_its_key_is_never_used_ag
     assert keys(site)["di", None] not in before.values()
 
 
+@pytest.mark.slow
 def test_a_deletion_closes_a_row_that_keeps_its_last_name_and_a_return_opens_another(site):
     opened(site, SHOP + '[dimensions.card]\nfrom = "customers"\noverwrite = ["name"]')
     rows = (
@@ -124,6 +127,7 @@ def test_a_load_rewrites_only_the_marts_that_it_affects(site):
     assert site.run().derived == ["mart.dim_customer"]
 
 
+@pytest.mark.slow
 def test_a_fact_that_waits_for_its_parent_appears_when_the_parent_does(site):
     opened(site, SHOP.replace('references = "customers"', 'references = "customers", orphans = "wait"'))
     assert set(pointed(site)) == {"s1", "s2", "s4"}
@@ -134,6 +138,7 @@ def test_a_fact_that_waits_for_its_parent_appears_when_the_parent_does(site):
     assert ("cy", None) not in keys(site)
 
 
+@pytest.mark.slow
 def test_a_lookup_reads_the_version_of_the_time_and_a_reference_the_latest(site):
     opened(
         site,
@@ -152,6 +157,7 @@ at = "sold_at"
     assert site.rows(cities) == [("Nancy", "Toul")]
 
 
+@pytest.mark.slow
 def test_composite_keys_and_an_entity_of_two_sources_make_a_star(site):
     site.project("""
         [sources.till]

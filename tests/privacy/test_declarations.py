@@ -55,6 +55,7 @@ def _pseudonymise(site):
     site.edit('references = "customers"', 'references = "customers", pseudonymise = true')
 
 
+@pytest.mark.slow
 def test_pseudonymised_keys_still_meet_and_are_erased_by_their_real_value(shop, sound):
     site = shop.site
     _pseudonymise(site)
@@ -70,6 +71,7 @@ def test_pseudonymised_keys_still_meet_and_are_erased_by_their_real_value(shop, 
     sound(site)
 
 
+@pytest.mark.slow
 def test_minimising_later_reaches_what_is_stored_and_cannot_be_taken_back(shop, sound):
     site = shop.stock().site
     site.edit("subject = true", 'subject = true\ndrop = "email"')
@@ -87,6 +89,7 @@ def test_minimising_later_reaches_what_is_stored_and_cannot_be_taken_back(shop, 
     assert "cannot be turned back" in site.cli("migrate", "--yes").err
 
 
+@pytest.mark.slow
 def test_encrypted_raw_batches_are_loaded_erased_and_replayed_with_the_key_only(shop, sound, monkeypatch):
     site = shop.site
     shop.customers("2025-12-31")
@@ -127,6 +130,7 @@ def test_an_encrypted_backup_opens_only_whole_and_with_its_key(shop, monkeypatch
             decrypt(project, io.BytesIO(given), io.BytesIO())
 
 
+@pytest.mark.slow
 def test_subject_gives_all_that_is_held_on_them_with_its_origin_and_nothing_on_others(shop):
     site = shop.stock().site
     site.edit('key = "sale_id"', 'key = "sale_id"\npurpose = "Billing"')
@@ -155,6 +159,7 @@ def test_subject_gives_all_that_is_held_on_them_with_its_origin_and_nothing_on_o
     assert site.cli("subject", "customers", shop.key).out.splitlines()[1] == "Nothing is held on this person."
 
 
+@pytest.mark.slow
 def test_requests_and_looks_at_personal_values_are_logged_without_their_arguments(shop, monkeypatch):
     site = shop.stock().site
     site.cli("history", "customers", "--key", shop.key)

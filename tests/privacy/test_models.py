@@ -12,6 +12,8 @@ from traces import traces
 
 from entrepot.privacy.hashing import hmac_sql
 
+pytestmark = pytest.mark.slow
+
 PEOPLE = """
     [sources.people]
     files = "inbox/people_{date}.csv"

@@ -4,6 +4,8 @@ from traces import places, traces
 
 from entrepot.errors import UsageError, WarehouseError
 
+pytestmark = pytest.mark.slow
+
 
 def test_undeclared_columns_expire_by_default_and_status_says_when(shop, sound):
     site = shop.site
@@ -25,6 +27,7 @@ def test_undeclared_columns_expire_by_default_and_status_says_when(shop, sound):
     sound(site)
 
 
+@pytest.mark.quick
 def test_undeclared_columns_can_be_kept(shop):
     site = shop.site
     site.edit("subject = true", "subject = true\nretention.undeclared = false")

@@ -13,6 +13,8 @@ from entrepot.marts.refresh import Refresh
 from entrepot.privacy import erasure, raw_edits
 from entrepot.privacy.erasure_plan import ErasurePlan
 
+pytestmark = pytest.mark.slow
+
 
 class Crash(BaseException):
     pass

@@ -11,6 +11,8 @@ from entrepot.quality import missing_values
 from entrepot.quality.columns import describe_column
 from entrepot.quality.dataset import Dataset
 
+pytestmark = pytest.mark.slow
+
 PROJECT = """
 [sources.trips]
 files = "inbox/trips.csv"
@@ -52,6 +54,7 @@ def delay_of(site, rows, lost):
     return columns[-1]
 
 
+@pytest.mark.quick
 def test_a_terminal_that_loses_long_deliveries_is_traced_to_distance(site):
     rows, chance = list(trips(1)), random.Random(2)
     lost = {row["trip"] for row in rows if row["delay"] > 120 and chance.random() < 0.8}

@@ -7,6 +7,8 @@ from html.parser import HTMLParser
 import pytest
 from kit import Site, utc
 
+pytestmark = pytest.mark.slow
+
 PROJECT = """
 [sources.customers]
 files = "inbox/customers_{date}.csv"
@@ -86,6 +88,7 @@ def summary(measure):
 
 
 @pytest.mark.parametrize("engine", ["duckdb", "postgres"])
+@pytest.mark.quick
 def test_each_measure_has_its_verdict_and_its_trend(shop):
     found = measures(shop, "sales")
     assert summary(found["completeness"]) == (19 / 21, None, [11 / 12, 8 / 9])

@@ -10,6 +10,8 @@ from datetime import timedelta
 import pytest
 from kit import utc
 
+pytestmark = pytest.mark.slow
+
 PROJECT = """
     [sources.customers]
     database = "${SHOP_DB}"

@@ -3,6 +3,8 @@ import time
 import pytest
 from kit import utc
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def orders(site, api):
@@ -30,6 +32,7 @@ def asked_next(site, api):
     return api.requests[-1].query.get("updated_since")
 
 
+@pytest.mark.quick
 def test_the_first_read_asks_for_all_and_keeps_each_rows_own_time(site, api, orders):
     orders[1] = {"state": "new", "updated_at": "2026-03-01T10:00:00+01:00"}
     (batch,) = site.run().batches

@@ -6,6 +6,8 @@ from datetime import timedelta
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 PROJECT = """
     [sources.customers]
     database = "${SHOP_DB}"
