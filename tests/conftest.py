@@ -18,7 +18,7 @@ QUICK_SEEDS = 5
 
 
 def pytest_itemcollected(item):
-    """Derive the marks. A test is `quick` unless it is `server`, `spark` or `slow`.
+    """Derive the marks. A test is `quick` unless it is `server`, `spark`, or `slow` and no `sample`.
 
     A server is known by the name of its fixture, which may also be a parameter, as in engine="postgres".
     A test that reaches one in another way must be marked by hand.
@@ -29,7 +29,8 @@ def pytest_itemcollected(item):
         item.add_marker("server")
     if "shared" in names or parameters.get("seed", 0) >= QUICK_SEEDS:
         item.add_marker("slow")
-    if not any(item.get_closest_marker(mark) for mark in ("server", "spark", "slow")):
+    marks = {mark.name for mark in item.iter_markers()}
+    if not marks & {"server", "spark"} and ("slow" not in marks or "sample" in marks):
         item.add_marker("quick")
 
 

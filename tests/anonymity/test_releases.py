@@ -136,7 +136,7 @@ def test_only_listed_columns_are_released_and_suppressed_rows_are_left_out(clini
         ("score = { bands = [0.1, 1] }", ["[-0.1, 0)", "[0.3, 0.4)"]),
     ],
 )
-@pytest.mark.quick
+@pytest.mark.sample
 def test_built_in_hierarchies_need_no_file(clinic, quasi, labels):
     assert released(clinic, quasi, 'max_suppressed = "20%"')[1:] == sorted(labels * 2)
 

@@ -25,7 +25,7 @@ def test_an_unsent_value_carries_over_and_satisfies_required(site, together):
     assert bodies(site) == [(1, name, "long", name == "d") for name in "abcd"]
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_a_real_null_stays_null_and_is_what_carries_over(site):
     from_files(site, 'id = "integer"\nname = "text"\nbody = "text"')
     sent = [("a", "long"), ("b", None), ("c", UNAVAILABLE)]

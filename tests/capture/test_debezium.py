@@ -51,7 +51,7 @@ def test_the_public_row_of_every_type_reads_as_its_answer_key(site, shared, file
     ]
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_log_order_wins_over_times_that_tie_or_go_back(site):
     from_files(site)
     changes = event("c", 10, 500, id=1, name="a"), event("u", 11, 500, id=1, name="b")

@@ -51,7 +51,7 @@ def test_a_restore_goes_back_whole_and_the_next_run_takes_the_later_files_again(
 
 
 @pytest.mark.parametrize("encrypted", [False, True])
-@pytest.mark.quick
+@pytest.mark.sample
 def test_a_backup_outlives_the_warehouse_and_brings_no_erased_person_back(
     shop, tmp_path, monkeypatch, encrypted
 ):

@@ -86,7 +86,7 @@ def test_an_edit_that_loses_history_or_changes_a_key_waits_for_confirmation(
     assert loaded.cli("verify").code == 0
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_an_edit_under_which_a_loaded_row_would_be_lost_changes_nothing(loaded):
     before = loaded.rows(HISTORY)
     loaded.edit('city = "text"', 'city = "integer"')

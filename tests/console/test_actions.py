@@ -30,7 +30,7 @@ def test_a_held_batch_shows_its_changes_then_is_approved_and_undone(web, shop):
     ]
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_actions_are_logged_in_a_project_without_people_too(web, shop):
     shop.edit("subject = true", "")
     shop.edit(", personal = true", "")

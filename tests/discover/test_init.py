@@ -69,7 +69,7 @@ def test_renamed_columns_are_followed(site, shared):
     assert source["columns"]["founded"]["optional"]
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_types_lose_nothing(site):
     table = """
         id;zip;ref;price;ratio;stock;active;since;seen;size;note;ean13

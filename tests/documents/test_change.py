@@ -74,7 +74,7 @@ def test_verify_catches_a_damaged_table_and_rebuild_mends_it(site):
     assert (in_table(site), faults(site)) == (sound, {})
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_a_load_writes_only_the_documents_that_it_touches(site):
     opened(site)
     tamper(site, "UPDATE document.orders SET document = '{}'")

@@ -46,7 +46,7 @@ def test_each_event_is_told_once_on_each_channel_with_no_value(site, endpoint, m
     assert events(endpoint)[3:] == [("stale", None)]
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_what_could_not_be_told_is_told_by_the_next_run(site, endpoint):
     site.project(f"""
         [notify]

@@ -42,7 +42,7 @@ def test_a_dry_run_tells_what_an_edit_will_do_and_the_run_does_it_with_the_same_
     assert planned(site) == []
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_rows_that_merge_when_a_column_is_no_longer_tracked_keep_the_earliest_key(site):
     before = keys(opened(site))
     site.edit('track = ["city"]\noverwrite = ["name"]', 'overwrite = ["city", "name"]')

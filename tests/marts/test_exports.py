@@ -46,7 +46,7 @@ def again(site):
         return {site.folder / name for name in session.ledger.all(state.EXPORTS)}
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_parquet_files_hold_the_marts_and_those_of_dropped_tables_go(site, tmp_path):
     result = opened(site).cli("export", tmp_path / "out", "--format", "csv")
     assert result.out == "table,rows\ndim_customer,6\ndim_date,366\nfact_sales,4\n"

@@ -120,7 +120,7 @@ def test_a_fact_that_holds_the_code_without_declaring_a_reference_points_at_eras
     }
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_a_restricted_person_of_a_flat_export_leaves_its_dimension_even_as_part_of_the_key(site):
     site.project("""
         [sources.visits]

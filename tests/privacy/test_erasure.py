@@ -10,7 +10,7 @@ from entrepot.errors import UsageError
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_a_person_is_gone_from_every_kind_of_copy(shop, sound):
     site = shop.site
     site.edit("subject = true", 'subject = true\nsatellites = { money = "credit" }\nmax_change = "1%"')

@@ -27,7 +27,7 @@ def test_undeclared_columns_expire_by_default_and_status_says_when(shop, sound):
     sound(site)
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_undeclared_columns_can_be_kept(shop):
     site = shop.site
     site.edit("subject = true", "subject = true\nretention.undeclared = false")

@@ -54,7 +54,7 @@ def delay_of(site, rows, lost):
     return columns[-1]
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_a_terminal_that_loses_long_deliveries_is_traced_to_distance(site):
     rows, chance = list(trips(1)), random.Random(2)
     lost = {row["trip"] for row in rows if row["delay"] > 120 and chance.random() < 0.8}

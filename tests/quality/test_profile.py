@@ -88,7 +88,7 @@ def summary(measure):
 
 
 @pytest.mark.parametrize("engine", ["duckdb", "postgres"])
-@pytest.mark.quick
+@pytest.mark.sample
 def test_each_measure_has_its_verdict_and_its_trend(shop):
     found = measures(shop, "sales")
     assert summary(found["completeness"]) == (19 / 21, None, [11 / 12, 8 / 9])

@@ -32,7 +32,7 @@ def asked_next(site, api):
     return api.requests[-1].query.get("updated_since")
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_the_first_read_asks_for_all_and_keeps_each_rows_own_time(site, api, orders):
     orders[1] = {"state": "new", "updated_at": "2026-03-01T10:00:00+01:00"}
     (batch,) = site.run().batches

@@ -89,7 +89,7 @@ def test_any_type_that_holds_a_time_can_be_followed(site, request, monkeypatch, 
     assert customers.run().batches[0].rows == 2
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_times_kept_as_text_are_followed_as_instants(customers):
     customers.put(1, "a", "2026-03-01T10:00:00Z")
     customers.run()

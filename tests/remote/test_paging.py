@@ -119,7 +119,7 @@ def test_every_way_of_paging_gives_each_row_once_and_ends(site, api, answer, pag
     assert api.requests[0].query["shop"] == "7"
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_with_a_body_the_question_is_posted_and_the_token_goes_into_it(site, api):
     paging = 'paging = { token = "info.end", parameter = "variables.after", more = "info.more" }'
     declare(site, api, f'body = {{ query = "q", variables = {{ first = 2 }} }}\n{paging}')

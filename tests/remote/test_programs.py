@@ -62,7 +62,7 @@ def ids(site):
     return [id for (id,) in site.rows("SELECT id FROM latest.orders ORDER BY id")]
 
 
-@pytest.mark.quick
+@pytest.mark.sample
 def test_a_tap_gets_its_words_as_they_are_and_its_config_in_a_private_file(tap):
     tap.run([1])
     assert tap.call["config"] == {"token": 'tok"en-1', "start_date": "2026-01-01"}
