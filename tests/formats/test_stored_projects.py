@@ -1,6 +1,7 @@
 """Each archive is the example shop as a release left it: late files, an undo, an erasure and a held batch.
 
-When the format changes, keep the old archives and add one: `python tests/formats/test_stored_projects.py`.
+When a format is released, add its archive with `python tests/formats/test_stored_projects.py`, and its number
+to RELEASED.
 """
 
 import json
@@ -19,6 +20,7 @@ from kit import Site, utc
 from entrepot.ledger.ledger import FORMAT
 
 HERE = Path(__file__).parent
+RELEASED = [2]
 SHOP = HERE.parents[1] / "examples" / "shop"
 RELATIONS = ["history.customers", "history.products", "history.sales", "mart.dim_customer", "mart.fact_sales"]
 
@@ -29,7 +31,7 @@ def answers(site):
     return {" ".join(query): json.loads(site.cli(*query, "--format", "json").out) for query in queries}
 
 
-@pytest.mark.parametrize("version", range(2, FORMAT + 1))
+@pytest.mark.parametrize("version", RELEASED)
 @pytest.mark.parametrize(
     "first", ["query", *(pytest.param(first, marks=pytest.mark.slow) for first in ("rebuild", "restore"))]
 )

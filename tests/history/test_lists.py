@@ -1,0 +1,215 @@
+"""A delivery that states a parent states its whole list."""
+
+import json
+
+import pytest
+from kit import utc
+from traces import traces
+
+LINES = """
+    [sources.order_lines]
+    files = "inbox/orders_{date}.*"
+    records = "orders.lines"
+    delivery = "changes"
+    max_change = false
+    key = ["order_id", "sku"]
+    columns = { order_id = "integer", sku = "text", units = "integer" }
+"""
+LATEST = "SELECT order_id, sku FROM latest.order_lines ORDER BY 1, 2"
+
+
+def as_json(lines, **parent):
+    orders = [
+        {"order_id": n, **parent, "lines": [{"sku": s, "units": 1} for s in skus]}
+        for n, skus in lines.items()
+    ]
+    return json.dumps({"orders": orders})
+
+
+def as_xml(lines):
+    def order(n, skus):
+        listed = "".join(f'<line sku="{sku}" units="1"/>' for sku in skus)
+        return f'<order order_id="{n}"><lines>{listed}</lines></order>'
+
+    return f"<orders>{''.join(order(*pair) for pair in lines.items())}</orders>"
+
+
+def as_csv(lines):
+    rows = [f"{n},{sku},{'1' * len(sku)}" for n, skus in lines.items() for sku in skus or [""]]
+    return "\n".join(["order_id,sku,units", *rows, ""])
+
+
+def as_json_lines(lines):
+    """Children repeat their parent's id, and an empty list is left out."""
+    return "".join(
+        json.dumps(
+            {"order_id": n}
+            | ({"lines": [{"order_id": n, "sku": s, "units": 1} for s in skus]} if skus else {})
+        )
+        + "\n"
+        for n, skus in {**lines, 99: "X"}.items()
+    )
+
+
+FORMS = {
+    "json": ('records = "orders.lines"', as_json),
+    "xml": ('records = "line"', as_xml),
+    "jsonl": ('records = "lines"', as_json_lines),
+    "csv": ('list_per = "order_id"', as_csv),
+}
+
+
+def is_sound(site):
+    return not any(site.warehouse.verify(deep=True)["offending"].to_pylist())
+
+
+@pytest.mark.parametrize("days", [(1, 2, 3), (3, 2, 1)])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_member_that_a_later_list_lacks_is_deleted_at_its_time_in_any_order(site, form, days):
+    setting, write = FORMS[form]
+    site.project(LINES.replace('records = "orders.lines"', setting))
+    deliveries = {1: {7: "AB", 8: "C", 9: "D"}, 2: {8: "", 7: "B"}, 3: {7: "AB"}}
+    for day in days:
+        assert site.load(f"orders_2026-10-0{day}.{form}", write(deliveries[day])).status == "loaded"
+    periods = """SELECT order_id, sku, extract(day FROM inscribed_from), extract(day FROM inscribed_to)
+        FROM history.order_lines WHERE order_id < 99 ORDER BY 1, 2, 3"""
+    assert site.rows(periods) == [
+        (7, "A", 1, 2),
+        (7, "A", 3, None),
+        (7, "B", 1, None),
+        (8, "C", 1, 2),
+        (9, "D", 1, None),
+    ]
+    assert is_sound(site)
+
+
+def test_a_file_of_empty_lists_alone_empties_them_and_can_be_undone(site):
+    site.project(LINES).load("orders_2026-10-01.json", as_json({7: "AB", 8: "C"}))
+    emptied = site.load("orders_2026-10-02.json", as_json({7: ""}))
+    assert (emptied.deleted, site.rows(LATEST)) == (2, [(8, "C")])
+    site.warehouse.undo(emptied.batch)
+    assert site.rows(LATEST) == [(7, "A"), (7, "B"), (8, "C")]
+
+
+def test_what_lists_delete_passes_the_gates(site):
+    site.project(LINES.replace("max_change = false", "")).load(
+        "orders_2026-10-01.json", as_json({7: "ABCDEFG"})
+    )
+    held = site.load("orders_2026-10-02.json", as_json({7: "A"}))
+    assert (held.status, site.warehouse.preview(held.batch)["change"].to_pylist()) == (
+        "held",
+        ["deleted"] * 5,
+    )
+
+
+def test_members_with_ids_of_their_own_may_move_to_another_parent(site):
+    site.project("""
+        [sources.order_lines]
+        files = "inbox/orders_{date}.json"
+        records = "data.lines"
+        delivery = "changes"
+        max_change = false
+        key = "id"
+        columns.id = "text"
+        columns.order_id = { type = "integer", header = "parent.id", references = "orders" }
+
+        [sources.orders]
+        files = "inbox/orders_{date}.json"
+        records = "data"
+        delivery = "changes"
+        key = "id"
+        columns = { id = "integer" }
+    """)
+    for day, lists in enumerate([{7: "AB"}, {8: "B"}, {7: ""}], start=1):
+        data = [{"id": n, "lines": [{"id": line} for line in lines]} for n, lines in lists.items()]
+        site.deliver(f"orders_2026-10-0{day}.json", json.dumps({"data": data}))
+        assert site.run().exit_code == 0
+    assert site.rows("SELECT id, order_id FROM latest.order_lines") == [("B", 8)]
+
+
+@pytest.mark.parametrize(("setting", "left"), [("false", ["A", "B"]), ('["shop"]', ["B"])])
+def test_a_parent_that_may_only_be_an_envelope_is_held_until_the_project_says(site, setting, left):
+    site.project(LINES.replace("orders.lines", "sales").replace("order_id", "shop"))
+    for day, sku in ((1, "A"), (2, "B")):
+        batch = site.load(
+            f"orders_2026-10-0{day}.json", json.dumps({"shop": 1, "sales": [{"sku": sku, "units": 1}]})
+        )
+    assert (batch.status, 'list_per = ["shop"]' in batch.reason, "list_per = false" in batch.reason) == (
+        "held",
+        True,
+        True,
+    )
+    site.edit("max_change", f"list_per = {setting}\nmax_change")
+    assert site.run().exit_code == 0
+    assert (site.rows("SELECT sku FROM latest.order_lines ORDER BY 1"), is_sound(site)) == (
+        [(sku,) for sku in left],
+        True,
+    )
+
+
+def test_a_list_holds_at_its_parents_time_so_a_stale_one_deletes_nothing_newer(site):
+    site.project(
+        LINES.replace("units =", 'at = { type = "timestamp", header = "parent.at" }, units =')
+        + 'inscribed_at = "at"'
+    )
+    site.load("orders_2026-10-03.json", as_json({7: "AC"}, at="2026-10-02T15:00"))
+    site.load("orders_2026-10-05.json", as_json({7: "AB"}, at="2026-10-01T09:00"))
+    assert site.rows(LATEST) == [(7, "A"), (7, "C")]
+    assert site.value("SELECT inscribed_to FROM history.order_lines WHERE sku = 'B'") == utc(
+        "2026-10-02T15:00"
+    )
+
+
+def test_rows_with_times_of_their_own_are_held_until_the_project_says_when_their_list_holds(site):
+    site.project(LINES.replace('records = "orders.lines"', 'list_per = "order_id"\ninscribed_at = "at"'))
+    held = site.load(
+        "orders_2026-10-02.csv", "order_id,sku,units,at\n7,A,1,2026-10-01 10:00\n7,B,1,2026-10-01 11:00\n"
+    )
+    assert (held.status, 'list_time = "delivery"' in held.reason) == ("held", True)
+    site.edit("list_per", 'list_time = "delivery"\nlist_per')
+    site.run()
+    assert site.rows(LATEST) == [(7, "A"), (7, "B")]
+    site.load("orders_2026-10-03.csv", "order_id,sku,units,at\n7,A,1,2026-10-01 10:00\n")
+    assert site.rows(LATEST) == [(7, "A")]
+
+
+def test_declaring_lists_later_applies_them_to_past_files(site):
+    site.project(LINES.replace('records = "orders.lines"', ""))
+    for day, skus in ((1, "AB"), (2, "B")):
+        site.load(f"orders_2026-10-0{day}.csv", as_csv({7: skus}))
+    site.edit("max_change", 'list_per = "order_id"\nmax_change')
+    site.run()
+    assert (site.rows(LATEST), is_sound(site)) == ([(7, "B")], True)
+
+
+@pytest.mark.parametrize("key", ['"number"', '["customer_id", "number"]'])
+def test_an_erased_parent_leaves_no_trace_in_the_lists_and_no_member_comes_back(site, tmp_path, key):
+    site.project(f"""
+        [sources.customers]
+        files = "inbox/customers_{{date}}.json"
+        delivery = "changes"
+        key = "customer_id"
+        subject = true
+        columns = {{ customer_id = "text" }}
+
+        [sources.plans]
+        files = "inbox/customers_{{date}}.json"
+        records = "plans"
+        delivery = "changes"
+        max_change = false
+        key = {key}
+        columns = {{ customer_id = {{ type = "text", references = "customers" }}, number = "integer" }}
+        list_per = "customer_id"
+    """)
+    for day, lists in enumerate([{"ZK-4471": [1, 2], "A1": [3]}, {"ZK-4471": [2], "NB-9902": []}], start=1):
+        customers = [
+            {"customer_id": c, "plans": [{"number": n} for n in plans]} for c, plans in lists.items()
+        ]
+        site.deliver(f"customers_2026-10-0{day}.json", json.dumps(customers))
+    site.run()
+    site.warehouse.erase("customers", "ZK-4471", "NB-9902")
+    assert traces(site, [], ["ZK-4471", "NB-9902"]) == []
+    assert (site.rows("SELECT number FROM latest.plans ORDER BY 1"), is_sound(site)) == ([(2,), (3,)], True)
+    site.warehouse.restore(site.warehouse.backup(tmp_path), overwrite=True)
+    site.load("customers_2026-10-03.json", '[{"customer_id": "A1", "plans": []}]')
+    assert site.rows("SELECT number FROM latest.plans") == [(2,)]
