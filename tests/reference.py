@@ -18,9 +18,7 @@ class Delivery:
     covers: bool = False  # every other key did not exist at its time
     silent: frozenset = frozenset()  # the keys of its bad rows
     name: str = ""  # of its file
-    lists: frozenset = (
-        frozenset()
-    )  # (parent, time): its statements about that time are all the parent's members
+    lists: frozenset = frozenset()  # (parent, time): its statements of that time are all the members
 
     @property
     def precedence(self):
@@ -82,9 +80,7 @@ def _states(key, standing, parent_of=None):
                 and (last < (time, 0) or precedence < delivery.precedence)
             ):
                 states[time, 0] = GONE
-    return {
-        time: states[time, sequence] for time, sequence in sorted(states)
-    }  # an instant's last word counts
+    return {time: states[time, sequence] for time, sequence in sorted(states)}  # the last one counts
 
 
 def _is_listed(key, delivery, parent, time):

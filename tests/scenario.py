@@ -29,9 +29,13 @@ FLAVOURS = {
 
 
 class Scenario:
-    """The last days lie in the product's future, so their batches are held and load out of turn."""
+    """The last days lie in the product's future, so their batches are held and load out of turn.
 
-    def __init__(self, site, flavour, seed):
+    Each of the `groups` has keys and parents of its own, and so a history of its own in the same files.
+    """
+
+    def __init__(self, site, flavour, seed, groups=1):
+        self.groups = [KEYS, *([f"{key}-{group}" for key in KEYS] for group in range(1, groups))]
         self.site, self.flavour, self.random = site, flavour, random.Random(f"{flavour} {seed}")
         self.deliveries = {}  # by batch number
         self.standing = set()
@@ -106,14 +110,19 @@ columns = {{ id = "text", a = "text", b = {{ type = "integer", references = "par
             kind, day, part, name = earlier.kind, earlier.at, earlier.part, earlier.name
         whole = kind == "snapshot" and self.flavour != "window"
         delivery = Delivery(number, kind, day, part, whole=whole, covers=whole, name=name)
-        lines = self._fill_lists(delivery) if "lists" in self.flavour and not whole else self._fill(delivery)
+        fill = self._fill_lists if "lists" in self.flavour and not whole else self._fill
+        lines = [
+            line
+            for n, keys in enumerate(self.groups)
+            for line in fill(delivery, keys, [2 * n + 1, 2 * n + 2])
+        ]
         if self.random.random() < 0.08:  # a row with no key: it could be anyone's
             lines.append(f",x,1,{delivery.at.isoformat()},0,U")
-            delivery.covers, delivery.lists, delivery.silent = False, frozenset(), frozenset(KEYS)
+            delivery.covers, delivery.lists = False, frozenset()
+            delivery.silent = frozenset().union(*self.groups)
         self.random.shuffle(lines)
-        return delivery, "\n".join(
-            ["id,a,b,at,seq,op", *lines, "\n" * number]
-        )  # so that no two files are equal
+        padding = "\n" * number  # so that no two files are equal
+        return delivery, "\n".join(["id,a,b,at,seq,op", *lines, padding])
 
     def deliver(self):
         number = len(self.deliveries) + 1
@@ -141,7 +150,7 @@ columns = {{ id = "text", a = "text", b = {{ type = "integer", references = "par
     def _day(self):
         return FIRST_DAY + timedelta(days=self.random.randrange(DAYS))
 
-    def _fill(self, delivery):
+    def _fill(self, delivery, keys, parents):
         pick = self.random
         timed = delivery.kind != "snapshot" and "inscribed_at" in FLAVOURS[self.flavour]
         instants = {
@@ -151,12 +160,12 @@ columns = {{ id = "text", a = "text", b = {{ type = "integer", references = "par
                 pick.randint(0, 2) if "sequenced" in self.flavour else 0,
             )
             for key in (
-                pick.choices(KEYS, k=pick.randint(0, 5)) if timed else pick.sample(KEYS, pick.randint(1, 4))
+                pick.choices(keys, k=pick.randint(0, 5)) if timed else pick.sample(keys, pick.randint(1, 4))
             )
         }
         lines, silent = [], set()
         for key, time, sequence in sorted(instants):
-            values = (pick.choice(["x", "x", "y", None]), pick.choice([1, 1, 1, 2]))
+            values = (pick.choice(["x", "x", "y", None]), pick.choices(parents, [3, 1])[0])
             gone, bad = timed and pick.random() < 0.25, pick.random() < 0.08
             a, b = ("", "") if gone else (values[0] or "", "oops" if bad else values[1])
             lines += [f"{key},{a},{b},{time.isoformat()},{sequence},{'D' if gone else 'U'}"] * pick.choice(
@@ -166,24 +175,24 @@ columns = {{ id = "text", a = "text", b = {{ type = "integer", references = "par
                 silent.add(key)
             else:
                 delivery.statements[key, time, sequence] = GONE if gone else values
-        key = pick.choice(KEYS)
+        key = pick.choice(keys)
         is_plain = key not in silent and all(
             said is not GONE for (k, _, _), said in delivery.statements.items() if k == key
         )
         if timed and is_plain and "sequenced" not in self.flavour and pick.random() < 0.3:
             reference.place_untimed_deletion(delivery, key)
             lines.append(f"{key},,,,,D")
-        delivery.silent = frozenset(silent)
+        delivery.silent |= silent
         return lines
 
-    def _fill_lists(self, delivery):
+    def _fill_lists(self, delivery, keys, all_parents):
         """`b` is the parent. Members come, go, and move from one parent to the other."""
         pick, timed = self.random, "timed" in self.flavour
         times = sorted({self._day() for _ in range(pick.randint(1, 2))}) if timed else [delivery.at]
         lines, lists, silent = [], set(), set()
         for time in times:
-            parents = pick.sample([1, 2], pick.randint(1, 2))
-            for key in pick.sample(KEYS, pick.randint(0, 4)):
+            parents = pick.sample(all_parents, pick.randint(1, 2))
+            for key in pick.sample(keys, pick.randint(0, 4)):
                 a, b = pick.choice(["x", "x", "y"]), pick.choice(parents)
                 if timed and pick.random() < 0.1:
                     lines.append(f"{key},,,{time.isoformat()},0,D")
@@ -198,7 +207,8 @@ columns = {{ id = "text", a = "text", b = {{ type = "integer", references = "par
             for parent in (parent for parent in parents if (parent, time) not in lists):
                 lines.append(f",,{parent},{time.isoformat()},0,U")
                 lists.add((parent, time))
-        delivery.lists, delivery.silent = frozenset(lists), frozenset(silent)
+        delivery.lists |= lists
+        delivery.silent |= silent
         return lines
 
     def _same_date(self, number):

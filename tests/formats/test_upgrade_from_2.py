@@ -200,9 +200,7 @@ def store(folder, patch):
     with server.started() as database:
         patch.setenv("WAREHOUSE", database.url)
         play(Site(folder / "postgres"))
-        dump = subprocess.check_output(
-            ["pg_dump", "--no-owner", "--inserts", database.url], text=True
-        )
+        dump = subprocess.check_output(["pg_dump", "--no-owner", "--inserts", database.url], text=True)
     statements = [line for line in dump.splitlines() if not line.startswith(("\\", "--"))]
     (folder / "postgres" / "dump.sql").write_text("\n".join(statements))
     with tarfile.open(ARCHIVE, "x:xz") as archive:

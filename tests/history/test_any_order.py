@@ -1,6 +1,7 @@
 """The promise itself: any shuffle of a set of deliveries, split into any runs, gives the same warehouse.
 
-ENTREPOT_SEEDS=200 runs a long search; a failure's name holds the seed that replays it.
+ENTREPOT_SEEDS=200 runs a long search; a failure's name holds the seed that replays it. Each case draws fifty
+histories, with keys of their own, which share its files' dates and their order of arrival.
 """
 
 import os
@@ -9,6 +10,7 @@ import pytest
 from kit import Site
 from scenario import FLAVOURS, Scenario, same
 
+HISTORIES = 50
 STAR = """
 [dimensions.thing]
 from = "things"
@@ -21,14 +23,12 @@ dimensions = { thing = "id" }
 measures = ["b"]
 """
 MEMBERS = "SELECT id, a, b, valid_from, valid_to, member FROM mart.dim_thing"
-FACTS = (
-    "SELECT f.id, f.b, t.a, t.valid_from FROM mart.fact_holdings AS f JOIN mart.dim_thing "
-    "AS t USING (thing_sk)"
-)
+FACTS = """SELECT f.id, f.b, t.a, t.valid_from
+    FROM mart.fact_holdings AS f JOIN mart.dim_thing AS t USING (thing_sk)"""
 
 
 def prepare(site, flavour, seed):
-    scenario = Scenario(site, flavour, seed)
+    scenario = Scenario(site, flavour, seed, groups=HISTORIES)
     absent = 'absent = "deleted"\n' if scenario.kind == "snapshot" and flavour != "window" else ""
     site.edit('key = "id"', f'key = "id"\n{absent}allow_future = true')
     site.edit("\n[sources.parents]", STAR + "\n[sources.parents]")
@@ -62,6 +62,9 @@ def play(flavour, seed, shuffled, in_order):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ENTREPOT_SEEDS", "1"))))
-@pytest.mark.parametrize("flavour", FLAVOURS)
+@pytest.mark.parametrize(
+    "flavour",
+    [name if name == "timed lists" else pytest.param(name, marks=pytest.mark.slow) for name in FLAVOURS],
+)
 def test_any_shuffle_split_into_any_runs_gives_the_same_history_and_marts(site, tmp_path, flavour, seed):
     play(flavour, seed, site, Site(tmp_path / "in order"))

@@ -59,9 +59,8 @@ def finish_upgrade(session: Session) -> None:
             f"The new rules of history change {changes}. That is a new load: `history --known-at` with an "
             "earlier time answers as before."
         )
-    steps.refresh_outputs(
-        session, Report()
-    )  # `status` tells of an output that fails, and each run tries again
+    # `status` tells of an output that fails, and each run tries again.
+    steps.refresh_outputs(session, Report())
 
 
 def _fill_precedence(ledger: Ledger) -> None:

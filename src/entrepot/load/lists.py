@@ -57,10 +57,8 @@ def check_lists(session: Session, diff: Diff) -> str | None:
         setting = ", ".join(f'"{column}"' for column in definition["parent"])
         return (
             f"Its records are nested in a parent with {parent}, and some that came before under the same "
-            f"{parent} "
-            "are missing. If each parent comes with its whole list, so that those are deleted, set "
-            "list_per = "
-            f"[{setting}]; if it comes with new records only, set list_per = false."
+            f"{parent} are missing. If each parent comes with its whole list, so that those are deleted, "
+            f"set list_per = [{setting}]; if it comes with new records only, set list_per = false."
         )
     if diff.incoming.has_unclear_list_times:
         return (

@@ -24,11 +24,8 @@ def apply_todays_rules(session: Session) -> dict[str, int]:
     touched = {}
     for source in session.project.sources.values():
         if source.files and not source.is_log:
-            for part in (
-                {load.part for load in ledger.loads(source=source.name)}
-                if satellites(source)[0].by_part
-                else {""}
-            ):
+            parts = {load.part for load in ledger.loads(source=source.name)}
+            for part in sorted(parts) if satellites(source)[0].by_part else [""]:
                 writer.reorder(session, ledger.next_load(session.workspace.now(), source.name, part=part))
             _withdraw_corrected_files(session, source)
     for name, loads in time_zones.find_outdated_loads(session).items():
@@ -52,11 +49,8 @@ def apply_todays_rules(session: Session) -> dict[str, int]:
 def reload_old_loads(session: Session, source: Source) -> None:
     """Reload the active loads of format 2 that have lists, or may have a deletion with no time."""
     ledger, now = session.ledger, session.workspace.now()
-    loads = (
-        []
-        if source.is_log
-        else ledger.loads(f"rules < {RULES} AND covers IS NULL", source=source.name, stands=True)
-    )
+    of_format_2 = f"rules < {RULES} AND covers IS NULL"
+    loads = [] if source.is_log else ledger.loads(of_format_2, source=source.name, stands=True)
     if loads and not _has_lists(session, source, loads):
         loads = [load for load in loads if _has_untimed_deletion(session, source, load)]
     _require_raw(session, source.name, loads, "may lack deletions that today's rules would make")
@@ -72,9 +66,8 @@ def reload_old_loads(session: Session, source: Source) -> None:
             except NoLongerLoads as error:
                 session.workspace.progress.note(f"{error} It keeps the history that it had.")
                 continue
-            rows = (
-                session.raw.open(batch).rows + batch.erased
-            )  # its empty lists may have been extracted since
+            # Its empty lists may have been extracted since.
+            rows = session.raw.open(batch).rows + batch.erased
             ledger.update_batch(batch, rows=rows, good=staged.good, repeated=staged.repeated)
     ledger.put(state.LISTS_TO_BACKFILL[source.name], None)
 
@@ -120,8 +113,8 @@ def _withdraw_corrected_files(session: Session, source: Source) -> None:
         if dropped and (successor.errors or gates.check_resent(source, batch, dropped, keys)):
             session.workspace.progress.note(
                 f"{source.name}: {successor.label} came again without {dropped:,} of the {keys:,} keys of "
-                "batch "
-                f"{batch.batch}, so both stay loaded. If it corrects that one: `entrepot undo {batch.batch}`."
+                f"batch {batch.batch}, so both stay loaded. "
+                f"If it corrects that one: `entrepot undo {batch.batch}`."
             )
             continue
         load = ledger.next_load(session.workspace.now(), source.name, withdraws=old.load, part=old.part)
@@ -130,10 +123,7 @@ def _withdraw_corrected_files(session: Session, source: Source) -> None:
 
 
 def _require_raw(session: Session, source: str, loads: list[Load], problem: str) -> bool:
-    """Return True if all these loads' raw batches are kept.
-
-    Otherwise tell the user what that leaves undone.
-    """
+    """Return True if these loads' raw batches are all kept. If not, tell the user what stays undone."""
     expired = session.ledger.batches(batch=tuple(load.batch for load in loads), raw=None) if loads else []
     if expired:
         session.workspace.progress.note(

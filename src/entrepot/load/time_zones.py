@@ -15,19 +15,15 @@ from entrepot.words import count
 
 
 def apply_time_zones(session: Session) -> list[str]:
-    """Reload the batches that were parsed in another zone than today's.
-
-    Return what was done, in sentences.
-    """
+    """Reload the batches that were parsed in another zone than today's. Return what was done, in words."""
     done = []
     for name, loads in find_outdated_loads(session).items():
         zone = session.project.sources[name].timezone or "UTC"
         if expired := session.ledger.batches(batch=tuple(load.batch for load in loads), raw=None):
             raise ProjectError(
                 f"{name}: its time zone has changed, but the raw copy of {expired[0].label} has expired, "
-                "so its "
-                "history cannot follow. Take the edit back, or keep the former timezone on this source. "
-                "Nothing was changed."
+                "so its history cannot follow. Take the edit back, or keep the former timezone on this "
+                "source. Nothing was changed."
             )
         with session.transaction():
             reload_in_todays_zone(session, name, loads)

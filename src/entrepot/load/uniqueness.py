@@ -33,10 +33,8 @@ def stage_and_check(session: Session, batch: Batch, job: StagingJob, replaced: L
     local.execute(f"CREATE OR REPLACE TEMP TABLE {_ERRORS} AS FROM {staged.row_errors} LIMIT 0")
     # A key whose row is bad keeps its old value, which another row of the batch may have counted on getting.
     while not staged.refusal and staged.good:
-        found = (
-            "SELECT * "
-            f"FROM ({union(_select_errors(session, batch, source, staged, replaced))}) EXCEPT FROM {_ERRORS}"
-        )
+        errors = union(_select_errors(session, batch, source, staged, replaced))
+        found = f"FROM ({errors}) EXCEPT FROM {_ERRORS}"
         checked = f"WHERE line IN (FROM {job.lines_to_check})" if job.lines_to_check else ""
         if not local.execute(f"INSERT INTO {_ERRORS} FROM ({found}) {checked}").fetchall()[0][0]:
             break
@@ -82,10 +80,8 @@ def _select_errors(
             f"SELECT n._line FROM {newest} AS n JOIN ({holders}) AS h ON {equal(unique, 'h', 'n')} "
             "WHERE NOT n._deleted",
         )
-        problem, value = (
-            text("is not unique: another live row has it"),
-            display_value_sql(list(map(quote, unique))),
-        )
+        problem = text("is not unique: another live row has it")
+        value = display_value_sql(list(map(quote, unique)))
         selects.append(f"""
             SELECT _line AS line, {column_list_sql(unique)}, {value}, {problem}, '{severity}', hash_key
             FROM {staged.rows} WHERE _line IN (FROM {lines})""")
