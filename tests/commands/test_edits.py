@@ -253,7 +253,7 @@ def test_an_undone_file_can_be_read_again_under_a_better_setting(site):
 
 
 def test_files_of_one_date_do_not_become_two_standing_partitions(site):
-    site.project(source("changes", "{date}"))
+    site.project(source("changes", "{date}", 'resent = "adds"'))
     for rows in ("1,a", "2,b"):
         site.load("2026-10-01.csv", f"id,v\n{rows}\n")
     site.edit("changes", "partition")

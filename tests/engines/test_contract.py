@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from commands import test_gates
 from documents.document_kit import deliver, in_table, opened
+from history import test_any_order
 from kit import Site, utc
 from marts import test_rules
 from marts.star_kit import SOURCES, STAR
@@ -21,7 +22,7 @@ from privacy.conftest import Shop
 from scenario import FLAVOURS, Scenario
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "shop"
-ON_SPARK = ["snapshot with deltas"]
+ON_SPARK = ["snapshot with deltas", "timed lists"]
 SEED = 1
 KILLED = """
 import os, sys, entrepot
@@ -59,12 +60,18 @@ def test_the_documented_functions_give_the_results_that_they_give_on_duckdb(site
 @pytest.mark.slow
 def test_history_is_what_the_standing_deliveries_state(site, flavour, monkeypatch):
     monkeypatch.setattr("entrepot.vault.incoming.LARGE", 2)  # so that some batches go the way of large ones
-    scenario = Scenario(site, flavour, seed=SEED)
+    scenario = Scenario(site, flavour, seed=SEED, groups=5)
     for _ in range(5):
         scenario.step()
     scenario.check()
     scenario.check_links_and_pit()
     scenario.check_the_past()
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+@pytest.mark.parametrize("flavour", ["snapshot with lists", "sequenced changes", "window"])
+def test_any_shuffle_gives_the_history_and_marts_that_duckdb_has_in_order(site, tmp_path, flavour):
+    test_any_order.play(flavour, SEED, site, Site(tmp_path / "in order"))
 
 
 def contents(site):
@@ -116,11 +123,11 @@ def test_a_run_that_is_killed_between_steps_ends_on_the_next_as_if_it_had_not_be
     def killed_after(step):
         assert subprocess.run([sys.executable, "-c", KILLED, site.folder, step]).returncode == 9
 
-    killed_after("change")  # the vault is written, and the batch about to be marked
+    killed_after("update_batch")  # the vault is written, and the batch about to be marked
     assert site.rows("SELECT status, (SELECT count(*) FROM vault.sat_customers) FROM audit.batches") == [
         ("staged", 0)
     ]
-    killed_after("caught_up")  # the batch is loaded, and its dimension written
+    killed_after("save_checkpoint")  # the batch is loaded, and its dimension written
     site.run()
     assert site.rows("SELECT customer_id, city FROM mart.dim_customer WHERE customer_sk > 0 ORDER BY 1") == [
         ("ann", "Metz"),

@@ -110,8 +110,11 @@ def test_the_trend_of_a_snapshot_is_of_all_that_was_live(shop):
 
 
 def test_contradictions_and_values_that_come_back_in_a_later_delivery_count_against_uniqueness(shop):
+    shop.edit("unique = true", 'unique = true, warn = "unique"')
     shop.load("sales_2026-03-05.csv", SALES + "i,90417,1,r1\n")
-    assert summary(measures(shop, "sales")["uniqueness"]) == (6 / 8, False, [1, 4 / 5, 1])
+    assert summary(measures(shop, "sales")["uniqueness"]) == (0, False, [1, 4 / 5, 0])
+    assert "2 rows share their receipt" in measures(shop, "sales")["uniqueness"].detail
+    shop.edit(', warn = "unique"', "")
     shop.load("sales_2026-03-06.csv", SALES + "j,,1,s1\nj,,2,s2\nk,,1,s3\nl,,1,s3\nm,,1,s4\n")
     assert measures(shop, "sales")["uniqueness"].value == pytest.approx(1 / 5)
 

@@ -87,7 +87,7 @@ def measure_uniqueness(dataset: Dataset, checked: Sequence[CheckedBatch]) -> Mea
     share = trend[-1].value
     repeated = count(last.batch.repeated, "repeated row")
     detail = f"In batch {last.batch.batch}: {repeated}, {last.conflicting:,} in conflict."
-    # A load checks one batch at a time, so a unique value that repeats across batches shows only here.
+    # Live rows can share a unique value where the check only warns, or after an undo.
     for columns in [
         *((name,) for name, column in source.stored_columns.items() if column.unique),
         *source.unique,

@@ -166,20 +166,17 @@ class Flattener:
     def _implied_columns(self) -> list[str]:
         """Return the declared columns that are absent only because the data is empty.
 
-        These are all the columns if there were no records, and otherwise those inside an object that was
+        These are all the columns if no record had a field, and otherwise those inside an object that was
         always null or empty.
         """
-        if not self._has_records:
+        if not (self._has_records and self._headers):
             found = self.expected.columns_among(self._headers)
             return [c for c in self.expected.in_order if c not in found] or ([] if found else [VALUE])
         inside = set().union(*map(self.expected.inside, self._headers.keys() - self._non_empty))
         return sorted(inside - self.expected.columns_among(self._headers))
 
     def _build_chunks(self, items: list[Item]) -> Iterator[Rows]:
-        """Yield the items as a chunk.
-
-        Empty lists are kept only if the records turn out to be a parent's list.
-        """
+        """Yield the items as a chunk. Empty lists are kept only if the records are a parent's list."""
         if self._source and not self._has_records:
             self._list = self._find_list(self._source, items) or self._list
         self._has_records |= any(item.position for item in items)
