@@ -6,6 +6,7 @@ from datetime import timedelta
 from functools import cached_property
 
 from entrepot.errors import UsageError
+from entrepot.project.owners import OwnerModel, Owners
 from entrepot.project.privacy import ProjectPrivacy
 from entrepot.project.settings import suggest_choice
 from entrepot.project.shapes import Reference, Shapes
@@ -59,7 +60,8 @@ class ErasureScope:
     person: PersonKey | None  # set if each row is a person, and so is deleted when they are erased
     person_keys: tuple[PersonKey, ...]
     parents: tuple[ParentReference, ...]
-    personal_values: tuple[str, ...]  # value columns that are emptied in a row about an erased person
+    owners: Owners  # of the row as a whole. With no path, it belongs to those who hold its key in the hub.
+    personal_values: dict[str, Owners]  # the value columns that are emptied once all their owners are erased
     personal_key_columns: tuple[str, ...]  # personal key columns, which get a stand-in value instead
     join_columns: frozenset[str]  # columns that cannot be emptied: the key, and references to such keys
     # Erasure must track which keys belonged to an erased person: other rows or versions depend on it.
@@ -110,54 +112,51 @@ class People(Shapes, ProjectPrivacy):
         return period if isinstance(period, timedelta) else None
 
     @cached_property
+    def owner_model(self) -> OwnerModel:
+        return OwnerModel(self.shapes, self.subject_types)
+
+    @cached_property
     def erasure_scopes(self) -> dict[str, ErasureScope]:
         """The `ErasureScope` of each source whose rows are people or are linked to people, by source name."""
-        ties = {name: tuple(dict.fromkeys(self._find_ties(s, ()))) for name, s in self.sources.items()}
-        owned_hubs = {self.sources[n].hub for n in ties if any(tie.is_about_person for tie in ties[n])}
-        for _ in self.sources:  # each pass extends ownership by one more reference
-            owned_hubs |= {
-                s.hub
-                for s in self.sources.values()
-                if any(p.is_about_person for p in self._find_parents(s, owned_hubs))
-            }
-        parents = {name: tuple(self._find_parents(s, owned_hubs)) for name, s in self.sources.items()}
+        if not self.subject_types:
+            return {}
+        parents = {name: tuple(self._find_parents(s)) for name, s in self.sources.items()}
         referenced_hubs = {parent.hub for found in parents.values() for parent in found}
-        reaches = {}
+        model, scopes = self.owner_model, {}
         for name, source in self.sources.items():
-            if not (
-                source.hub in self.subject_types or source.hub in owned_hubs or ties[name] or parents[name]
-            ):
+            ties, is_person = (
+                tuple(dict.fromkeys(self._find_ties(source, ()))),
+                source.hub in self.subject_types,
+            )
+            if not (is_person or source.hub in model.owned_hubs or ties or parents[name]):
                 continue
-            tied = {column for tie in ties[name] for column in tie.columns}
+            tied = {column for tie in ties for column in tie.columns}
             linking = {*source.key_columns}
             for link in self.shapes[name].references.values():
                 linking |= set(() if self._target_hub(link) in self.subject_types else link.columns) & tied
-            linking |= (
-                self._find_list_columns(source) & tied
-            )  # if emptied, a replay would revive removed members
+            # If a list's parent were emptied, a replay would revive the members that were removed.
+            linking |= self._find_list_columns(source) & tied
             linking |= {column for parent in parents[name] for column in parent.personal_key_columns}
             members = self.shapes[source.hub].sources
-            has_personal_columns = any(
-                column.personal for s in members for column in s.stored_columns.values()
-            )
-            veiled = tuple(
+            has_personal_columns = any(c.personal for s in members for c in s.stored_columns.values())
+            personal_key = tuple(
                 source.key_columns[position] for position in self._find_personal_key_positions(source.hub, ())
             )
-            reaches[name] = ErasureScope(
-                PersonKey(source.hub, source.key, source.key, True)
-                if source.hub in self.subject_types
-                else None,
-                ties[name],
+            values = [
+                c for c in source.value_columns if source.columns[c].personal and c not in tied | linking
+            ]
+            scopes[name] = ErasureScope(
+                PersonKey(source.hub, source.key, source.key, True) if is_person else None,
+                ties,
                 parents[name],
-                tuple(
-                    c for c in source.value_columns if source.columns[c].personal and c not in tied | linking
-                ),
-                veiled,
+                model.find_row_owners(source),
+                {column: model.find_value_owners(source, column) for column in values},
+                personal_key,
                 frozenset(linking),
-                source.hub in owned_hubs
-                and (has_personal_columns or bool(veiled) or source.hub in referenced_hubs),
+                source.hub in model.owned_hubs
+                and (has_personal_columns or bool(personal_key) or source.hub in referenced_hubs),
             )
-        return reaches
+        return scopes
 
     def _find_list_columns(self, source: Source) -> set[str]:
         """Return the columns that may identify the parent of a source's lists."""
@@ -174,19 +173,21 @@ class People(Shapes, ProjectPrivacy):
     def _target_hub(self, link: Reference) -> str:
         return self.shapes[link.target].sources[0].hub
 
-    def _is_owned_through(self, source: Source, link: Reference) -> bool:
-        """True if a row of `source` is about whomever this reference leads to."""
-        return source.hub not in self.subject_types and all(source.columns[c].owner for c in link.columns)
+    def _is_owned_through(self, source: Source, name: str) -> bool:
+        """True if a row of `source`, or one of its values, belongs to whomever this reference leads to."""
+        named = (column.belongs_to for column in source.columns.values())
+        owners = {*self.owner_model.find_row_owners(source).names, *(n for names in named for n in names)}
+        return source.hub not in self.subject_types and name in owners
 
     def _find_ties(self, source: Source, visited: tuple[str, ...]) -> Iterator[PersonKey]:
         """Yield each set of the source's columns that holds a person's key."""
         for name, column in source.stored_columns.items():
             if column.subject:
                 yield PersonKey(
-                    f"{source.name}.{name}", (name,), (name,), source.hub not in self.subject_types
+                    f"{source.name}.{name}", (name,), (name,), self._is_owned_through(source, name)
                 )
         for link in self.shapes[source.name].references.values():
-            hub, owns = self._target_hub(link), self._is_owned_through(source, link)
+            hub, owns = self._target_hub(link), self._is_owned_through(source, link.name)
             if kind := self.subject_types.get(hub):
                 columns = link.columns[: len(kind.key)]
                 yield PersonKey(hub, columns, _choose_erased_columns(kind, source, columns), owns)
@@ -201,15 +202,14 @@ class People(Shapes, ProjectPrivacy):
                             )
                             yield PersonKey(tie.subject_type, columns, taken, owns and tie.is_about_person)
 
-    def _find_parents(self, source: Source, owned_hubs: set[str]) -> Iterator[ParentReference]:
-        """Yield the source's references to `owned_hubs`, the hubs whose rows are about people."""
+    def _find_parents(self, source: Source) -> Iterator[ParentReference]:
+        """Yield the source's references to rows that belong to people, where erasure depends on them."""
         for link in self.shapes[source.name].references.values():
-            if (hub := self._target_hub(link)) in owned_hubs:
-                veiled = tuple(
-                    link.columns[position] for position in self._find_personal_key_positions(hub, ())
-                )
-                if (owns := self._is_owned_through(source, link)) or veiled:
-                    yield ParentReference(hub, link.columns, veiled, owns)
+            if (hub := self._target_hub(link)) in self.owner_model.owned_hubs:
+                personal = tuple(link.columns[p] for p in self._find_personal_key_positions(hub, ()))
+                owns = self._is_owned_through(source, link.name)
+                if owns or personal or self.owner_model.is_link(source, link.columns):
+                    yield ParentReference(hub, link.columns, personal, owns)
 
     def _find_personal_key_positions(self, hub: str, visited: tuple[str, ...]) -> list[int]:
         """Return the positions in a hub's key that are personal, but are not the whole key of a person."""

@@ -40,13 +40,17 @@ class ColumnPrivacy(Settings):
     owner: bool = True
     """Set it to false if a row is not about the person that this reference leads to, such as a shop's
     manager. Erasing that person then empties the reference, and keeps the row's personal columns."""
+    belongs_to: Strings = ()
+    """Whose personal data the values are, if not the whole row's: a reference, a `subject` column or a link
+    table. With several, they are joint, and stay until the last owner is erased."""
     pseudonymise: bool = False
     """Store a keyed hash in place of each value, even in the raw batch."""
 
     @model_validator(mode="before")
     @classmethod
     def _infer_personal(cls, given: Any) -> Any:
-        implied = isinstance(given, dict) and any(map(given.get, ("special", "subject", "pseudonymise")))
+        settings = ("special", "subject", "belongs_to", "pseudonymise")
+        implied = isinstance(given, dict) and any(map(given.get, settings))
         return {**given, "personal": True} if implied else given
 
 
@@ -76,6 +80,9 @@ class SourcePrivacy(Settings):
 
     subject: bool = False
     """Each key is a person."""
+    belongs_to: Strings = ()
+    """Whose data the rows are: a reference, a `subject` column, or a link table that refers to them. With
+    several, they are joint, and stay until the last owner is erased."""
     purpose: Strings = ()
     """Why the personal data is processed."""
     basis: Basis | None = None

@@ -16,16 +16,11 @@ class PrivacyChecks(People):
 
     @model_validator(mode="after")
     def _check_personal_data(self) -> Self:
+        for source in self.sources.values():
+            self._check_owners(source)
         for name, source in self.sources.items():
             reach = self.erasure_scopes.get(name)
-            is_about_person = reach and (
-                reach.person
-                or reach.tracks_erased_keys
-                or any(tie.is_about_person for tie in reach.person_keys)
-            )
-            is_about_person = is_about_person or (
-                reach and any(parent.is_about_person for parent in reach.parents)
-            )
+            is_about_person = bool(reach and (reach.person or source.hub in self.owner_model.owned_hubs))
             tied = {column for tie in reach.person_keys for column in tie.erased_columns} if reach else set()
             for column, declared in source.columns.items():
                 place = ("sources", name, "columns", column)
@@ -34,7 +29,8 @@ class PrivacyChecks(People):
                         *place,
                         problem="It is personal, but no reference leads from its row to a person, so it "
                         "could never be erased. Set subject = true on the source if its keys are people, or "
-                        "on the column that identifies one; or add references to the column that names one.",
+                        "on the column that identifies one; or add references to the column that names one."
+                        + self._suggest_links(source),
                     )
                 needs_stand_in = (
                     reach
@@ -64,10 +60,8 @@ class PrivacyChecks(People):
                 place = ("sources", name, "retention", "inactive")
                 raise SettingError(*place, problem="It applies to people. Move it to their source.")
             if source.legal_hold:
-                if not (reach and (reach.person or reach.person_keys)):
-                    problem = (
-                        "Its rows name no person. Move it to the source whose rows do, such as the invoices."
-                    )
+                if not (is_about_person or (reach and reach.person_keys)):
+                    problem = "Its rows lead to no person. Move it to a source whose rows do."
                     raise SettingError("sources", name, "legal_hold", problem=problem)
                 if start := source.legal_hold.start:
                     time_columns = [
@@ -87,6 +81,40 @@ class PrivacyChecks(People):
             known = [name for kind in self.subject_types.values() for name in kind.names]
             require_choice(new, [*known, ""], "a source of people", "privacy", "renamed", old)
         return self
+
+    def _check_owners(self, source: Source) -> None:
+        """Require that each `belongs_to` names paths that lead to people."""
+        settings: dict[tuple[str, ...], tuple[str, ...]] = {(): source.belongs_to}
+        for name, column in source.columns.items():
+            settings["columns", name] = column.belongs_to
+        for place, named in settings.items():
+            if not named:
+                continue
+            where = ("sources", source.name, *place, "belongs_to")
+            if source.hub in self.subject_types:
+                raise SettingError(
+                    *where, problem="Each row is a person, and all of it is theirs. Remove it."
+                )
+            scope = self.erasure_scopes.get(source.name)
+            if place and scope and place[1] not in scope.personal_values:
+                problem = "A key, or a reference to one, has no owner of its own. Set it on the source."
+                raise SettingError(*where, problem=problem)
+            choices = [path.name for path in self.owner_model.list_paths(source)] + self._list_links(source)
+            for name in named:
+                require_choice(name, choices, "a reference or a link table that leads to people", *where)
+
+    def _list_links(self, source: Source) -> list[str]:
+        """Return the names of the sources that refer to this one, and whose rows have owners."""
+        model = self.owner_model
+        return [
+            link.name
+            for link in model.list_links(source)
+            if any(p.columns != link.columns for p in model.find_row_owners(self.sources[link.target]).paths)
+        ]
+
+    def _suggest_links(self, source: Source) -> str:
+        lines = " or ".join(f'belongs_to = "{name}"' for name in self._list_links(source))
+        return lines and f" If a link table names its owners, write under [sources.{source.name}]: {lines}."
 
     @staticmethod
     def _check_column(source: Source, name: str, place: tuple[str, ...]) -> None:
