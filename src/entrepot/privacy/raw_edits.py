@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from entrepot.extract.delivery import AT, ERASED, PROBLEM, TEXT, Rows
+from entrepot.extract.delivery import AT, ERASED, PROBLEM, ROW_ID, TEXT, Rows
 from entrepot.privacy.mentions import GetTraces, find_mentioning_lines, is_mentioned, is_named_after_person
 from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search, stand_in_name
@@ -179,8 +179,10 @@ def _edit_chunks(edits: RawEdits, table: pa.Table) -> Iterator[Rows]:
     file = edits.file
     declared = {name: column for column, name in file.matching.found.items()}
     lines = table[LINE].cast(pa.int64()).combine_chunks()
-    added = [m for m, c in ((ERASED, "_marked"), (PROBLEM, "_blank")) if table[c].null_count < len(table)]
     table = table.append_column("_listed", _join_names(table["_lost"]))
+    table = table.append_column(ROW_ID, _pick_row_id_stand_ins(table, file.source))
+    edited_by = {ERASED: "_marked", PROBLEM: "_blank", ROW_ID: ROW_ID}
+    added = [mark for mark, column in edited_by.items() if table[column].null_count < len(table)]
     for chunk in file.raw.chunks():
         nulls = pa.nulls(len(chunk.lines), pa.string())
         chunk = replace(chunk, marks={**dict.fromkeys(added, nulls), **chunk.marks})
@@ -192,6 +194,14 @@ def _edit_chunks(edits: RawEdits, table: pa.Table) -> Iterator[Rows]:
         if edits.erase_header:
             chunk = replace(chunk, values=chunk.values.rename_columns([""] * chunk.values.num_columns))
         yield chunk
+
+
+def _pick_row_id_stand_ins(edits: pa.Table, source: Source | None) -> pa.Array | pa.ChunkedArray:
+    """Return the stand-in of each row that loses its `row_id`. The emptied row could not give it again."""
+    name, nulls = source and source.row_id_column, pa.nulls(len(edits), pa.string())
+    if not name or f"_new {name}" not in edits.column_names:
+        return nulls
+    return pc.if_else(pc.match_substring(edits["_listed"], f",{name},"), edits[f"_new {name}"], nulls)
 
 
 def _join_names(lost: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -217,6 +227,8 @@ def _edit_chunk(chunk: Rows, edits: Mapping[str, pa.Array], columns: list[str | 
     marks = dict(chunk.marks)
     if ERASED in marks:
         marks[ERASED] = pc.coalesce(edits["_marked"], marks[ERASED])
+    if ROW_ID in marks:
+        marks[ROW_ID] = pc.coalesce(edits[ROW_ID], marks[ROW_ID])
     if PROBLEM in marks:
         marks[PROBLEM] = pc.coalesce(marks[PROBLEM], pc.if_else(blank, _BLANKED_MESSAGE, null))
     if TEXT in marks:

@@ -74,7 +74,8 @@ def open_raw_file(session: Session, path: Path, source_name: str, batch: Batch |
     source = session.project.sources.get(source_name)
     if source and batch and batch.loaded_at:
         # A batch with bad rows is checked again after each edit, so only its load shows how it was parsed.
-        loads = session.ledger.loads(batch=batch.batch) if batch.errors else []
+        # A `row_id` must follow a reload in another time zone, too.
+        loads = session.ledger.loads(batch=batch.batch) if batch.errors or source.row_id_column else []
         definition = loads[-1].definition if loads else batch.definition
         if definition != source.fingerprint and (
             past_settings := session.ledger.get(state.PARSE_SETTINGS[definition or ""])

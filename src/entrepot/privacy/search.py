@@ -304,6 +304,8 @@ class Search:
                 lost_when.setdefault(column, []).append(f"_parent{number}")
         for column in scope.personal_key_columns:
             lost_when.setdefault(column, []).append("_ever")
+        if source.row_id_column in lost_when:  # it is a hash of values that the row may lose
+            lost_when[source.row_id_column] += [w for c in source.row_id_inputs for w in lost_when.get(c, ())]
         lost = [
             f"CASE WHEN {' OR '.join(when)} THEN {text(column)} END" for column, when in lost_when.items()
         ]

@@ -24,6 +24,7 @@ _TYPES_BY_SETTING = {
     **dict.fromkeys(("date_format", "date_order", "century_from"), TIME_TYPES),
     "decimal_mark": NUMBER_TYPES,
     "line_number": ("integer",),
+    "row_id": ("text",),
     "allowed": ("text", "boolean", *NUMBER_TYPES, *TIME_TYPES),
     "round": ("integer", "decimal", "date"),
 }
@@ -70,6 +71,9 @@ class Column(ValueFormats, WarnSettings, ColumnPrivacy):
     """The column's position in deliveries, from 1. Use it if the header is repeated or empty."""
     line_number: bool = False
     """The column is not delivered, and holds the row's line number. It gives a key to rows that have none."""
+    row_id: bool | Strings = False
+    """The column is not delivered, and holds an id made from the row's values: those of the listed columns,
+    or with true of all that are not optional. As the key, it counts the rows that deliveries share once."""
     optional: bool = False
     """A delivery may lack the column; it is then null."""
     references: str | None = None
@@ -106,6 +110,11 @@ class Column(ValueFormats, WarnSettings, ColumnPrivacy):
     def kind(self) -> str:
         """The type without its precision and scale: "decimal" for "decimal(12,2)"."""
         return self.type.partition("(")[0]
+
+    @property
+    def is_derived(self) -> bool:
+        """True if Entrepot fills the column, so that no header is looked for."""
+        return self.line_number or bool(self.row_id)
 
     @property
     def scale(self) -> int:
@@ -147,6 +156,8 @@ class Column(ValueFormats, WarnSettings, ColumnPrivacy):
                 raise SettingError("min", problem="It is above max. Correct one of them.")
         if self.max_length is not None and (self.min_length or 0) > self.max_length:
             raise SettingError("min_length", problem="It is above max_length. Correct one of them.")
+        if self.row_id and (extra := self.model_fields_set - {"type", "row_id", "description", "personal"}):
+            raise SettingError(min(extra), problem="A row_id is not delivered. Remove this setting.")
         if (self.completeness or 0) > 1:
             raise SettingError("completeness", problem="It cannot be above 100%. Lower it.")
         return self

@@ -9,12 +9,14 @@ from entrepot.project.value_formats import ValueFormats
 
 Table = dict[str, Any]
 _NORMALISATION = ("case", "pad")
+_PERSONAL = ("personal", "special", "subject", "pseudonymise")
 
 
 def inherit(project: Table) -> Table:
     """Fill in inherited settings in place, and return the project.
 
-    Sources inherit the project's value formats. Columns that hold a key inherit its `case` and `pad`.
+    Sources inherit the project's value formats. Columns that hold a key inherit its `case` and `pad`. A
+    `row_id` is personal if a column that it is made from is.
     """
     sources = _select_tables(project.get("sources"))
     for name, source in sources.items():
@@ -22,12 +24,24 @@ def inherit(project: Table) -> Table:
         _copy_settings(project, source, tuple(ValueFormats.model_fields))
         if isinstance(columns := source.get("columns"), dict):
             columns.update({n: {"type": c} for n, c in columns.items() if isinstance(c, str)})
+            _mark_personal_row_id(_select_tables(columns))
     # A key must be normalised the same way in every column that holds it, or joins would miss rows.
     pairs = _pair_key_columns(sources)
     for _ in range(len(sources)):
         for origin, heir in pairs:
             _copy_settings(origin, heir, _NORMALISATION)
     return project
+
+
+def _mark_personal_row_id(columns: dict[str, Table]) -> None:
+    """Mark a hash of personal values as personal, since a guess at them can be checked against it."""
+    personal = [name for name, column in columns.items() if any(map(column.get, _PERSONAL))]
+    for column in columns.values():
+        given = column.get("row_id")
+        if given is True:
+            given = [name for name in columns if not columns[name].get("optional")]
+        if any(name in personal for name in (given if isinstance(given, list) else [given])):
+            column["personal"] = True
 
 
 def _pair_key_columns(sources: dict[str, Table]) -> list[tuple[Table, Table]]:

@@ -221,9 +221,13 @@ class People(Shapes, ProjectPrivacy):
                     link.columns[position]
                     for position in self._find_personal_key_positions(self._target_hub(link), (*visited, hub))
                 }
+            tied = set()
             for tie in self._find_ties(source, ()):
+                tied |= set(tie.erased_columns)
                 whole = set(tie.columns) <= set(source.key_columns)
                 personal = personal - set(tie.columns) if whole else personal | set(tie.erased_columns)
+            if source.row_id_column and (personal | tied) & set(source.row_id_inputs):
+                personal.add(source.row_id_column)
             positions |= {position for position, c in enumerate(source.key_columns) if c in personal}
         return sorted(positions)
 

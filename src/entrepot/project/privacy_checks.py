@@ -24,7 +24,7 @@ class PrivacyChecks(People):
             tied = {column for tie in reach.person_keys for column in tie.erased_columns} if reach else set()
             for column, declared in source.columns.items():
                 place = ("sources", name, "columns", column)
-                if declared.personal and not is_about_person and column not in tied:
+                if declared.personal and not (is_about_person or column in tied or declared.row_id):
                     raise SettingError(
                         *place,
                         problem="It is personal, but no reference leads from its row to a person, so it "
@@ -77,6 +77,7 @@ class PrivacyChecks(People):
                         "from",
                     )
             self._check_pseudonyms(source)
+            self._check_row_id_owner(source)
         for old, new in self.privacy.renamed.items():
             known = [name for kind in self.subject_types.values() for name in kind.names]
             require_choice(new, [*known, ""], "a source of people", "privacy", "renamed", old)
@@ -144,6 +145,23 @@ class PrivacyChecks(People):
                 "pseudonymise",
                 problem=f"Only the hash is stored, so the column must be text, with none of "
                 f"{', '.join(_VALUE_CHECKS)}.",
+            )
+
+    def _check_row_id_owner(self, source: Source) -> None:
+        """Require that rows with equal personal values in their `row_id` are about the same people.
+
+        Erasing one of them would otherwise renumber the others.
+        """
+        scope = self.erasure_scopes.get(source.name)
+        if not scope or source.row_id_column not in scope.personal_key_columns:
+            return
+        links = [*(tie.columns for tie in scope.person_keys), *(parent.columns for parent in scope.parents)]
+        if lacking := {column for link in links for column in link} - set(source.row_id_inputs):
+            listed = ", ".join(f'"{column}"' for column in [*source.row_id_inputs, *sorted(lacking)])
+            raise SettingError(
+                *("sources", source.name, "columns", str(source.row_id_column), "row_id"),
+                problem="It is made from personal values, so it needs the columns that say whose they are. "
+                f"Set row_id = [{listed}].",
             )
 
     def _check_pseudonyms(self, source: Source) -> None:

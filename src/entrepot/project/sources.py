@@ -138,6 +138,20 @@ class Source(CaptureSettings, CheckSettings, ValueFormats, SourcePrivacy, Source
         return tuple(name for name in self.stored_columns if name not in self.key_columns)
 
     @cached_property
+    def row_id_column(self) -> str | None:
+        """The name of the column that has `row_id`, if one has."""
+        return next((name for name, column in self.columns.items() if column.row_id), None)
+
+    @cached_property
+    def row_id_inputs(self) -> tuple[str, ...]:
+        """The columns that the `row_id` is made from. The key's other columns are always among them."""
+        if not self.row_id_column:
+            return ()
+        if isinstance(listed := self.columns[self.row_id_column].row_id, tuple):
+            return tuple(dict.fromkeys([*listed, *(n for n in self.key if not self.columns[n].is_derived)]))
+        return tuple(name for name, c in self.stored_columns.items() if not (c.optional or c.is_derived))
+
+    @cached_property
     def link_columns(self) -> tuple[str, ...]:
         """The key and the columns that refer to other rows: those that can identify a list's parent."""
         referring = [name for name, column in self.stored_columns.items() if column.references]
@@ -250,6 +264,32 @@ class Source(CaptureSettings, CheckSettings, ValueFormats, SourcePrivacy, Source
         for name in filter(None, (self.valid.start, self.valid.end) if self.valid else ()):
             if self.columns[name].kind not in ("date", "timestamp"):
                 raise SettingError("valid", problem=f"Declare {name} as a date or a timestamp.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_row_id(self) -> Self:
+        delivered = [name for name, column in self.stored_columns.items() if not column.is_derived]
+        for name in (name for name, column in self.columns.items() if column.row_id):
+            place = ("columns", name, "row_id")
+            if name != self.row_id_column or name not in self.key or not self.row_id_inputs:
+                raise SettingError(
+                    *place, problem="A source has one row_id, made from other columns. Name it in the key."
+                )
+            for column in self.row_id_inputs:
+                require_choice(column, delivered, "a delivered column", *place)
+            if self.has_parts and "part" not in self.key:
+                raise SettingError(
+                    "key",
+                    problem="Equal rows of two parts would count as one. "
+                    f'Declare part = "text", and set key = ["part", "{name}"].',
+                )
+            versioned = self.inscribed_at or self.sequence or self.deleted or self.has_cursor or self.is_log
+            if versioned or self.subject:
+                raise SettingError(
+                    *place,
+                    problem="It cannot be the key of people, or of rows that change, as with inscribed_at, "
+                    "sequence, deleted, a cursor or a change log. Use a delivered key.",
+                )
         return self
 
     @model_validator(mode="after")

@@ -6,7 +6,7 @@ Control columns give a row's inscription time, its sequence number and whether i
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
-from entrepot.extract.delivery import AT, DELETED, SEQUENCE
+from entrepot.extract.delivery import AT, DELETED, ROW_ID, SEQUENCE
 from entrepot.project import Source
 from entrepot.project.columns import Column
 from entrepot.sql import quote, text
@@ -56,6 +56,8 @@ def resolve_fields(job: StagingJob) -> tuple[list[Field], Matching]:
             return Field(
                 name, alias, with_source_formats(source, column), f"CAST({LINE} AS VARCHAR)", "number", needed
             )
+        if column.row_id:  # `RowIdTyper` fills it
+            return Field(name, alias, column, ROW_ID if ROW_ID in raw.marks else NULL_TEXT, tidy=True)
         if found := matching.found.get(name):
             cells = (raw.about.get("columns") or {}).get(raw.header[found])
             resolved = with_source_formats(source, column)

@@ -40,7 +40,7 @@ def match_headers(
 
     `spare` columns get a value elsewhere, such as the file's name, so they are never reported as missing.
     """
-    columns = {n: c for n, c in (columns or source.columns).items() if not c.line_number}
+    columns = {n: c for n, c in (columns or source.columns).items() if not c.is_derived}
     table = f"[sources.{source.name}.columns]"
     headers = {name: header.strip() for name, header in raw.header.items()}
     claimed = {wanted for name, column in columns.items() for wanted in column.header or [name]}

@@ -18,7 +18,7 @@ def hash_key(columns: Sequence[str], types: Sequence[str]) -> str:
 
     Each part but the last is prefixed with its length, so that ("ab", "c") and ("a", "bc") differ.
     """
-    *leading, last = (_canonical(column, kind) for column, kind in zip(columns, types, strict=True))
+    *leading, last = (canonical_text(column, kind) for column, kind in zip(columns, types, strict=True))
     encoded = " || ".join([*(f"strlen({part}) || ':' || {part}" for part in leading), last])
     return f"CAST(md5_number({encoded}) AS UUID)"
 
@@ -54,7 +54,7 @@ def parse_key(
     return UUID(hashed), tuple(typed)
 
 
-def _canonical(column: str, kind: str) -> str:
+def canonical_text(column: str, kind: str) -> str:
     """Return SQL for the text of one key part that goes into the hash."""
     if kind == "timestamp":
         column = f"epoch_us({column})"

@@ -34,6 +34,10 @@ def rewind_source(source: Source, then: ParseSettings, *, todays_formats: bool =
     for name, column in source.columns.items():
         before = then["columns"].get(name)
         settings: dict[str, Any] = {"optional": name not in source.key_columns}
+        if name in source.row_id_inputs:
+            settings["optional"] = column.optional
+        elif column.row_id:  # as the other columns become optional here
+            settings["row_id"] = source.row_id_inputs
         if before is not None:
             settings["header"] = tuple(dict.fromkeys([*before.get("header", ()), *column.header]))
             if before.get("type", "text").partition("(")[0] == column.kind:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.extract.delivery import AT, DELETED, EMPTY_LIST, ERASED, LIST, PROBLEM, SEQUENCE, TEXT
+from entrepot.extract.delivery import AT, DELETED, EMPTY_LIST, ERASED, LIST, PROBLEM, ROW_ID, SEQUENCE, TEXT
 from entrepot.project import Source
 from entrepot.sql import names, quote, text
 from entrepot.staging.checks import RowCheck
@@ -16,12 +16,14 @@ from entrepot.staging.keys import hash_key
 from entrepot.staging.numbers import Origin
 from entrepot.staging.parsers import NO, YES, is_one_of, text_of
 from entrepot.staging.raw import LINE
+from entrepot.staging.row_ids import RowIdTyper
 from entrepot.staging.staged import StagingJob
 from entrepot.staging.typed import RowTyper
 
 TYPED = "staged_typed"
 ROWS = "staged_rows"  # a view, which adds the columns that are the same in every row
 UNTIMED = "_untimed"  # in a batch that can have deletions: the row has no inscription time of its own
+_READ_ELSEWHERE = (LIST, EMPTY_LIST, ROW_ID)  # the marks that typed rows do not carry
 
 
 class Counts(NamedTuple):
@@ -48,10 +50,18 @@ def build_typer(
         same = " AND ".join(f"trim({name}, chr(65279) || ' \"') = {header}" for name, header in headers)
         prefilter = "contains({}, {})".format(*headers[0])
         rows = f"(SELECT * FROM {rows} WHERE CASE WHEN {prefilter} THEN ({same}) IS NOT TRUE ELSE true END)"
-    kept = [LINE, *(mark for mark in raw.marks if mark not in (AT, SEQUENCE, DELETED, LIST, EMPTY_LIST))]
+    kept = [LINE, *(mark for mark in raw.marks if mark not in (AT, SEQUENCE, DELETED, *_READ_ELSEWHERE))]
     well_formed = f"{PROBLEM} IS NULL" if PROBLEM in raw.marks else "true"
     origin: Origin = "continental" if raw.about.get("delimiter") == ";" else "unknown"
-    return RowTyper(local, rows, fields, kept, well_formed, origin if job.source.files else "program")
+    origin = origin if job.source.files else "program"
+    if not any(field.column.row_id for field in fields):
+        return RowTyper(local, rows, fields, kept, well_formed, origin)
+    inputs = [  # a date in the file's name differs between downloads, and {part} is in the key
+        field
+        for field in fields
+        if field.name in job.source.row_id_inputs and (field.name in matching.found or field.raw == NULL_TEXT)
+    ]
+    return RowIdTyper(local, rows, fields, kept, well_formed, origin, inputs)
 
 
 def preserve_staged_rows(local: DuckDBPyConnection, source: Source, at: datetime) -> str:
@@ -118,7 +128,7 @@ def type_rows(job: StagingJob, typing: RowTyper, checks: Sequence[RowCheck]) -> 
         )
         present.add(AT)
     at, sequence, is_deleted, erased = (mark if mark in present else sql for mark, sql in defaults.items())
-    other_marks = [mark for mark in job.raw.marks if mark not in (*defaults, PROBLEM, TEXT, LIST, EMPTY_LIST)]
+    other_marks = [mark for mark in job.raw.marks if mark not in (*defaults, PROBLEM, TEXT, *_READ_ELSEWHERE)]
     counted = typing.local.execute(f"""
         CREATE OR REPLACE TEMP TABLE {TYPED} AS
         SELECT {key_hash(job)} AS hash_key, {names(name for name in typing.kept if name != TEXT)}, {values},

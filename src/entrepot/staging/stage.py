@@ -70,7 +70,9 @@ def typed_rows(local: DuckDBPyConnection, job: StagingJob, columns: Sequence[str
     A value that cannot be parsed is null.
     """
     fields, matching = resolve_fields(job)
-    typing = build_typer(local, job, [field for field in fields if field.alias in columns], matching)
+    if job.source.row_id_column not in columns:
+        fields = [field for field in fields if field.alias in columns]
+    typing = build_typer(local, job, fields, matching)
     typing.detect_formats()
     return f"SELECT {names([LINE, *columns])} FROM ({typing.select()})"
 
@@ -109,7 +111,7 @@ def _missing_columns(job: StagingJob, matching: Matching) -> dict[str, str]:
     return {
         name: message
         for name, message in matching.missing.items()
-        if not loaded or name in job.source.key_columns
+        if not loaded or name in (*job.source.key_columns, *job.source.row_id_inputs)
     }
 
 

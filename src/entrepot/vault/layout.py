@@ -124,8 +124,14 @@ def describe_layout(source: Source) -> Layout:
             "sequence": source.sequence,
             "deleted": source.deleted and source.deleted.model_dump(mode="json"),
             **source.model_dump(mode="json", include={"list_per", "list_time"}, exclude_none=True),
+            **({"row_id": _describe_row_id(source)} if source.row_id_column else {}),
         },
     }
+
+
+def _describe_row_id(source: Source) -> dict[str, str]:
+    """Return what decides a row's id: the columns, each with its kind of value."""
+    return {name: source.columns[name].kind.replace("integer", "decimal") for name in source.row_id_inputs}
 
 
 def is_layout_current(ledger: Ledger, sources: Iterable[Source]) -> bool:

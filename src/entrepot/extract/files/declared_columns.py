@@ -21,7 +21,7 @@ class DeclaredColumns:
         if isinstance(source, Source):
             control_columns = (source.inscribed_at, source.sequence, source.deleted and source.deleted.column)
             undeclared = [name for name in control_columns if name and name not in source.columns]
-            declared = {name: column for name, column in source.columns.items() if not column.line_number}
+            declared = {name: column for name, column in source.columns.items() if not column.is_derived}
             declared |= {name: Column.model_construct(optional=True) for name in undeclared}
             key = set(source.key) & declared.keys()
             composite = {name for link in source.references.values() for name in link.columns}
