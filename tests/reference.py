@@ -78,6 +78,7 @@ def _states(key, standing, parent_of=None):
                 is_member
                 and not _is_listed(key, delivery, parent, time)
                 and (last < (time, 0) or precedence < delivery.precedence)
+                and not any(_repeats(other, (key, *last), parent, time) for other in standing)
             ):
                 states[time, 0] = GONE
     return {time: states[time, sequence] for time, sequence in sorted(states)}  # the last one counts
@@ -86,6 +87,14 @@ def _states(key, standing, parent_of=None):
 def _is_listed(key, delivery, parent, time):
     only = [p for p, _ in delivery.lists].count(parent) == 1
     return any(k == key and (only or t == time) for k, t, _ in delivery.statements)
+
+
+def _repeats(delivery, statement, parent, after):
+    """Whether its one list of the parent is later and has this older row, which therefore never left."""
+    if statement not in delivery.statements:
+        return False
+    times = [time for p, time in delivery.lists if p == parent]
+    return len(times) == 1 and times[0] > after
 
 
 def _periods(states):

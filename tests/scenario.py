@@ -22,6 +22,7 @@ FLAVOURS = {
     "timed partition": f'delivery = "partition"\nrows_move = true\n{STEERING}',
     "lists": 'delivery = "changes"\nlist_per = "b"\n',
     "timed lists": f'delivery = "changes"\nlist_per = "b"\nlist_time = "inscribed_at"\n{STEERING}',
+    "lists of timed rows": f'delivery = "changes"\nlist_per = "b"\nlist_time = "delivery"\n{STEERING}',
     "snapshot with lists": (
         'delivery = "snapshot"\nlist_per = "b"\ndelta_files = "inbox/delta_{date}_*.csv"\n'
     ),
@@ -187,7 +188,7 @@ columns = {{ id = "text", a = "text", b = {{ type = "integer", references = "par
 
     def _fill_lists(self, delivery, keys, all_parents):
         """`b` is the parent. Members come, go, and move from one parent to the other."""
-        pick, timed = self.random, "timed" in self.flavour
+        pick, timed = self.random, self.flavour == "timed lists"
         times = sorted({self._day() for _ in range(pick.randint(1, 2))}) if timed else [delivery.at]
         lines, lists, silent = [], set(), set()
         for time in times:
@@ -201,8 +202,9 @@ columns = {{ id = "text", a = "text", b = {{ type = "integer", references = "par
                     lines.append(f"{key},{a},oops,{time.isoformat()},0,U")
                     silent.add(key)
                 else:
-                    lines.append(f"{key},{a},{b},{time.isoformat()},0,U")
-                    delivery.statements[key, time, 0] = (a, b)
+                    own = min(time, self._day()) if "timed rows" in self.flavour else time
+                    lines.append(f"{key},{a},{b},{own.isoformat()},0,U")
+                    delivery.statements[key, own, 0] = (a, b)
                     lists.add((b, time))
             for parent in (parent for parent in parents if (parent, time) not in lists):
                 lines.append(f",,{parent},{time.isoformat()},0,U")

@@ -171,6 +171,10 @@ def test_rows_with_times_of_their_own_are_held_until_the_project_says_when_their
     assert site.rows(LATEST) == [(7, "A"), (7, "B")]
     site.load("orders_2026-10-03.csv", "order_id,sku,units,at\n7,A,1,2026-10-01 10:00\n")
     assert site.rows(LATEST) == [(7, "A")]
+    back = site.load("orders_2026-10-04.csv", "order_id,sku,units,at\n7,B,1,2026-10-01 11:00\n")
+    assert (site.rows(LATEST), is_sound(site)) == ([(7, "B")], True)
+    site.warehouse.undo(back.batch)
+    assert site.rows(LATEST) == [(7, "A")]
 
 
 def test_declaring_lists_later_applies_them_to_past_files(site):

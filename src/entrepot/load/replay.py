@@ -91,6 +91,6 @@ def _find_conflicts(source: Source, loads: list[Load], batches: dict[int, Batch]
         if rival is not batch or identify_period(replaced) != identify_period(batch):
             other = replaced if rival is batch else rival
             yield (
-                f"The edit changes whether {batch.label} replaces {other.label}. Take the edit back, undo one "
-                "of them, and edit again; `entrepot approve` then brings it back."
+                f"The edit changes whether {batch.label} replaces {other.label}. Take the edit back, undo "
+                "one of them, and edit again; `entrepot approve` then brings it back."
             )

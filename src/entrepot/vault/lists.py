@@ -4,7 +4,8 @@
 are not statements of their own. They follow from the lists and the statements that are active:
 
 A key is deleted at the time of a list if the list lacks it, and the key's last statement until then says that
-it is a member of that parent.
+it is a member of that parent. The exception is a row with a time of its own that a later list repeats: by that
+time it has not changed since, so it never left.
 
 So a late list, a late member and an undo can each add or remove such implied deletions. The writer works them
 out before and after a load, and restates the instants that differ.
@@ -159,10 +160,8 @@ class ListChange:
                     {"".join(f", {names([column])}" for column in variable)}
                 FROM ({winning}) AS n"""
         in_time = "OVER (PARTITION BY hash_key ORDER BY inscribed_at, _sequence)"
-        return engine.temp_table(
-            name,
-            f"""
-            SELECT {names(INSTANT, "g")}, g._load
+        deletions = f"""
+            SELECT g.*, s.inscribed_at AS _last_at, s._sequence AS _last_sequence
             FROM {self.gaps} AS g
             JOIN (
                 SELECT *, lead(inscribed_at) {in_time} AS _next_at, lead(_sequence) {in_time}
@@ -176,5 +175,22 @@ class ListChange:
                     s._sequence < g._sequence
                     OR (s._sequence = g._sequence AND {statements.outranks("list", "member", self.load)}))))
                 AND (s._next_at IS NULL OR g.inscribed_at < s._next_at
-                    OR (g.inscribed_at = s._next_at AND g._sequence < s._next_sequence))""",
-        )
+                    OR (g.inscribed_at = s._next_at AND g._sequence < s._next_sequence))"""
+        if statements.source.inscribed_at:
+            repeated = self._select_repeated_members(unwritten)
+            on = [*INSTANT, *self.parent, "_last_at", "_last_sequence"]
+            deletions = anti_join(f"({deletions})", f"({repeated})", on)
+        return engine.temp_table(name, f"SELECT {names(INSTANT)}, _load FROM ({deletions}) AS d")
+
+    def _select_repeated_members(self, unwritten: str | None) -> str:
+        """Return a SELECT of the gaps whose key a later list has, with the instant of its row there."""
+        stated = [self.statements.select_recorded(f"hash_key IN (SELECT hash_key FROM {self.gaps})")]
+        if unwritten:
+            stated.append(f"SELECT {names(INSTANT)}, {self.load.load}, _line FROM {unwritten}")
+        return f"""
+            SELECT g.*, s.inscribed_at AS _last_at, s._sequence AS _last_sequence
+            FROM {self.gaps} AS g
+            JOIN ({union(stated)}) AS s ON s.hash_key = g.hash_key AND s.inscribed_at <= g.inscribed_at
+            JOIN {self.table} AS later ON later._load = s._load AND {equal(self.parent, "later", "g")}
+            JOIN {self.statements.loads} AS l ON l."load" = s._load
+            WHERE l.stands AND later._only AND later.inscribed_at > g.inscribed_at"""
