@@ -58,6 +58,15 @@ def test_a_restriction_goes_along_to_a_new_key(log):
     assert log.warehouse.restrict("items", "key-new", lift=True) == 2
 
 
+def test_an_objection_goes_along_to_a_new_key(log):
+    log.edit("subject = true", 'subject = true\npurpose = "ads"')
+    log.edit("[sources.items]", '[marts.ads]\npurpose = "ads"\ndimensions = ["item"]\n[sources.items]')
+    log.warehouse.object("items", "key-old", purpose="ads")
+    log.load("2.jsonl", lines(*renamed(3, "key-old", "key-new")))
+    assert log.rows("SELECT name FROM mart_ads.dim_item WHERE member = 'known'") == [("Ann",)]
+    assert log.warehouse.object("items", "key-new", purpose="ads", lift=True).changed == 2
+
+
 def test_nobody_else_is_erased_for_having_had_the_same_key(log):
     log.load("2.jsonl", lines(*renamed(3, "key-old", "key-new"), *renamed(4, "ann", "key-old", "Ann")))
     assert "is not followed" in log.cli("erase", "items", "key-new", "--yes").err

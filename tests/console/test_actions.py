@@ -113,3 +113,21 @@ def test_an_undone_batch_can_be_brought_back(web, shop):
     assert "/batches/1/approve" in web.get("/batches/1").text
     web.act("/batches/1/approve")
     assert shop.statuses() == ["loaded"]
+
+
+def test_an_objection_is_recorded_and_lifted(shop, web):
+    shop.edit("subject = true", 'subject = true\npurpose = "<b>ads</b>"')
+    shop.edit(
+        "[facts.sales]", '[marts.ads]\npurpose = "<b>ads</b>"\ndimensions = ["customer"]\n[facts.sales]'
+    )
+    shop.customers(1, "c1,Ann,Metz,1", "c2,Bob,Lyon,2")
+    shop.run()
+    page = web.post("/people", data={"source": "customers", "key.id": "c1"}).headers["location"]
+    assert "Purpose that they object to <b>ads</b>" in web.read(page)
+    shown = "SELECT count(*) FROM mart_ads.dim_customer WHERE member = 'known'"
+    assert "left out of marts.ads" in web.act(f"{page}/object", data={"purpose": "<b>ads</b>"})
+    assert shop.value(shown) == 1
+    assert "<b>ads</b>: served by marts.ads; 1 objection." in web.read("/people")
+    assert "no such purpose" in web.act(f"{page}/object", data={"purpose": "other"})
+    assert "Lifted" in web.act(f"{page}/object", data={"purpose": "<b>ads</b>", "lift": "1"})
+    assert shop.value(shown) == 2

@@ -9,6 +9,7 @@ from entrepot.api.capture import Capture
 from entrepot.api.documents import Documents
 from entrepot.api.loading import Loading
 from entrepot.api.marts import Marts
+from entrepot.api.objection import Objections
 from entrepot.api.privacy import Privacy
 from entrepot.api.quality import Profiling
 from entrepot.api.queries import Queries
@@ -16,7 +17,7 @@ from entrepot.project import find_project, read_project
 from entrepot.workspace import Workspace
 
 
-class Warehouse(Loading, Queries, Marts, Documents, Capture, Privacy, Anonymity, Profiling):
+class Warehouse(Loading, Queries, Marts, Documents, Capture, Privacy, Objections, Anonymity, Profiling):
     """A project's warehouse, as `entrepot.open` returns it. Each base class adds a group of operations."""
 
     @classmethod

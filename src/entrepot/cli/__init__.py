@@ -20,6 +20,7 @@ for _topic in (
     "capture",
     "quality",
     "privacy",
+    "objection",
     "anonymity",
     "console",
 ):

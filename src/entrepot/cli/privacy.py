@@ -38,7 +38,7 @@ TextOrJson = Annotated[
 ]
 
 
-def _read_keys(arguments: list[str]) -> list[str]:
+def read_keys(arguments: list[str]) -> list[str]:
     """Return the keys given as arguments, or those on standard input if the only argument is `-`."""
     return [line.strip() for line in sys.stdin if line.strip()] if arguments == ["-"] else arguments
 
@@ -63,7 +63,7 @@ def erase(
             options.progress.close()
         return typer.confirm("Erase? It cannot be undone.", err=True) if interactive else yes
 
-    receipt = open_warehouse().erase(source, *_read_keys(keys), confirm=confirm)
+    receipt = open_warehouse().erase(source, *read_keys(keys), confirm=confirm)
     options.progress.close()
     if receipt.done_at or not interactive:
         lines = [*_format_receipt(receipt), *_format_out_of_reach(receipt)]
@@ -110,7 +110,7 @@ def _format_out_of_reach(receipt: Receipt) -> list[str]:
 @app.command()
 def readmit(source: PeopleSource, keys: Keys) -> None:
     """Let new deliveries carry erased people again. What was erased stays so."""
-    readmitted = open_warehouse().readmit(source, *_read_keys(keys))
+    readmitted = open_warehouse().readmit(source, *read_keys(keys))
     options.progress.close()
     print(f"Readmitted {_count_people(readmitted)}." if readmitted else "None of them was kept out.")
 
@@ -122,7 +122,7 @@ def restrict(
     lift: Annotated[bool, typer.Option("--lift", help="End the restriction.")] = False,
 ) -> None:
     """Keep people out of marts, documents and releases, without erasing them."""
-    changed = open_warehouse().restrict(source, *_read_keys(keys), lift=lift)
+    changed = open_warehouse().restrict(source, *read_keys(keys), lift=lift)
     options.progress.close()
     if lift:
         print(

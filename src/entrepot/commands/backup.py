@@ -18,7 +18,7 @@ from entrepot.ledger import Ledger, state
 from entrepot.ledger.ledger import FORMAT
 from entrepot.privacy import encryption
 from entrepot.privacy.log import log_request
-from entrepot.privacy.restriction import RESTRICTED
+from entrepot.privacy.restriction import OBJECTIONS, RESTRICTED
 from entrepot.privacy.search import EMPTIED
 from entrepot.project import FILE_NAME, Project
 from entrepot.report import Report
@@ -28,7 +28,7 @@ from entrepot.vault.layout import list_name
 from entrepot.workspace import Workspace
 
 MANIFEST = "manifest.json"
-_AUDIT_TABLES = ("state", "batches", "loads", "errors", EMPTIED, RESTRICTED)
+_AUDIT_TABLES = ("state", "batches", "loads", "errors", EMPTIED, RESTRICTED, OBJECTIONS)
 
 
 def backup(workspace: Workspace, path: Path) -> Path:

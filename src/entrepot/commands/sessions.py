@@ -17,7 +17,7 @@ from entrepot.errors import ProjectError, UsageError, WarehouseError
 from entrepot.ledger import Ledger, state
 from entrepot.ledger.ledger import FORMAT
 from entrepot.load.time_zones import apply_time_zones
-from entrepot.privacy import pending, storage
+from entrepot.privacy import pending, purposes, storage
 from entrepot.privacy.encryption import raw_key
 from entrepot.report import Report
 from entrepot.session import Session
@@ -86,6 +86,11 @@ def open_for_export(workspace: Workspace) -> Iterator[Session]:
             raise WarehouseError(
                 "An erasure or a restriction is not finished, so nothing was written. "
                 "`entrepot run` finishes it, or says what is in the way."
+            )
+        if purposes.have_purposes_changed(session):
+            raise UsageError(
+                "An edit of the project file changes whom to leave out, so nothing was written. "
+                "`entrepot run` applies it."
             )
         pending.list_newly_restricted_rows(session)
         yield session

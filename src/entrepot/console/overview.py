@@ -7,6 +7,7 @@ from entrepot.console import charts, diagram
 from entrepot.console.app_state import describe_error
 from entrepot.console.pages import PageRequest, make_route, send_file
 from entrepot.privacy.masking import masked_columns
+from entrepot.privacy.objection import Objection
 from entrepot.privacy.receipt import Receipt
 from entrepot.quality.page import render_page
 
@@ -63,6 +64,8 @@ def show_job(request: PageRequest) -> Response:
     if error := job.outcome.exception():
         return request.render("problem.html", message=describe_error(error), title=f"{job.title}: not done")
     outcome = job.outcome.result()
+    if isinstance(outcome, Objection):
+        return request.render("objection.html", job=job, objection=outcome)
     if isinstance(outcome, Receipt):
         lookup = request.state.lookups.get(job.lookup_token) if job.lookup_token else None
         return request.render("receipt.html", receipt=outcome, name=job.lookup_token, lookup=lookup)

@@ -81,6 +81,18 @@ def erase_person(request: PageRequest) -> Response:
     )
 
 
+def object_to_purpose(request: PageRequest) -> Response:
+    """Start a job that records the person's objection to a purpose, or lifts it."""
+    name, lift = request.get_text("name"), bool(request.get_text("lift"))
+    lookup, purpose = request.state.lookups.get(name), request.get_text("purpose")
+    return request.start_job(
+        "lift an objection in" if lift else "record an objection in",
+        lookup.source,
+        lambda api: api.object(lookup.source, lookup.key, purpose=purpose, lift=lift),
+        name,
+    )
+
+
 ROUTES = [
     make_route("/log", show_log),
     make_route("/people", show_register),
@@ -88,4 +100,5 @@ ROUTES = [
     make_route("/people/{name}", show_person, "GET", "POST"),
     make_route("/people/{name}/plan", plan_erasure, "POST"),
     make_route("/people/{name}/erase", erase_person, "POST"),
+    make_route("/people/{name}/object", object_to_purpose, "POST"),
 ]

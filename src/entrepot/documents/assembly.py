@@ -39,7 +39,8 @@ class Assembly:
 
     def __init__(self, ledger: Ledger, project: Project, documents: DocumentSet) -> None:
         self.ledger, self.engine, self.project, self.documents = ledger, ledger.engine, project, documents
-        self.reader = VaultReader.open(self.engine, project, self.engine.relations(), "document")
+        purposes = project.documents[documents.name].purpose
+        self.reader = VaultReader.open(self.engine, project, self.engine.relations(), "document", purposes)
         self.root = LevelRows(self.reader, documents.root)
         self.plans = [rows.plan for rows in self.root.walk_levels()]
         self.sources = sorted({source for plan in self.plans for source in plan.sources})

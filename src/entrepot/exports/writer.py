@@ -53,7 +53,8 @@ def write(
     engine, project = ledger.engine, workspace.project
     declared = layout.specify_tables(engine.dialect, project)
     tables = [declared[f"mart.{name}"] for name in project.mart_relations(mart)]
-    past_selects = build_in_temp_tables(ledger, project, known_at) if known_at else {}
+    star = project.stars.get(mart, project.stars[None])
+    past_selects = build_in_temp_tables(ledger, project, star, known_at) if known_at else {}
     targets, rows = list_files(path, (table.name for table in tables)), {}
     is_database = targets == [path]
     options = f"FORMAT parquet, USE_TMP_FILE false, KV_METADATA {{export: '{uuid4().hex}'}}"
@@ -66,9 +67,9 @@ def write(
                 copier.execute("CREATE SCHEMA copied.mart")
             for number, table in enumerate(tables):
                 stored = (
-                    f"({past_selects[table.label]})"
+                    f"({past_selects[f'{star.schema}.{table.name}']})"
                     if past_selects
-                    else engine.dialect.table("mart", table.name)
+                    else engine.dialect.table(star.schema, table.name)
                 )
                 copier.register(
                     "incoming", engine.stream(f"SELECT {names(table.columns)} FROM {stored} AS t")

@@ -143,7 +143,7 @@ OUTPUT_VERSION = Notes[str]("output version")  # by output: changes whenever its
 OUTPUT_FAILURES = Note[dict[str, str]]("behind")  # by output: why its last refresh failed
 MART_TABLES = Notes[OwnedTable]("mart")  # by "schema.name"
 LAST_SURROGATE_KEY = Notes[int]("surrogate")  # by dimension: the highest that it ever gave
-CALENDAR_EXTENT = Note[str]("calendar", "extent")
+CALENDAR_EXTENT = Notes[str]("calendar")  # by schema
 RULES_TESTED = Note[str]("rules", "tested")  # a fingerprint of the rules that passed their examples
 DOCUMENT_TABLES = Notes[OwnedTable]("document table")  # by "document.<name>"
 REDIS_PLACES = Notes[RedisPlace]("document place")  # each Redis and prefix that was written to
@@ -191,7 +191,9 @@ class ExpiredColumns(TypedDict):
 JOURNAL_APPLIED = Note[JournalSeal]("privacy", "journal")
 ERASURE_MODEL = Note[str]("privacy", "model")  # a fingerprint of the declarations that it was applied under
 UNFINISHED_ERASURE = Note[UnfinishedErasure]("privacy", "unfinished")  # outputs may still show someone
-ANYONE_RESTRICTED = Note[bool]("privacy", "restricted")
+ANYONE_RESTRICTED = Note[bool]("privacy", "restricted")  # or objects to a purpose
+# By the name that the journal has for a purpose, then by today's: the outputs that leave its objectors out.
+OBJECTED_PURPOSES = Note[dict[str, dict[str, list[str]]]]("privacy", "purposes")
 NEXT_HOLD_END = Note[Time]("privacy", "holds")  # when the first legal hold ends
 STORAGE_RULES = Notes[StorageRules]("minimised")  # by source: how its raw batches are stored
 EXPIRED_COLUMNS = Notes[ExpiredColumns]("undeclared")  # by source: whose undeclared columns have expired

@@ -4,6 +4,7 @@ from entrepot.ledger import Ledger, state
 from entrepot.marts import layout
 from entrepot.marts.dimensions import DimensionRows
 from entrepot.marts.facts import FactRows
+from entrepot.marts.keys import registry_name
 from entrepot.marts.refresh import Refresh
 from entrepot.outputs.output import Output
 from entrepot.outputs.tables import TableSpec, plan_tables
@@ -11,7 +12,7 @@ from entrepot.outputs.tables import TableSpec, plan_tables
 
 def describe_changes(ledger: Ledger, star: Output) -> list[str]:
     """Return a sentence for each table or view that the next run will create, rebuild, alter or drop."""
-    project, refresh = star.project, Refresh(ledger, star, {})
+    project = star.project
     if project.rules:
         from entrepot.outputs.rule_tests import require_examples
 
@@ -20,16 +21,11 @@ def describe_changes(ledger: Ledger, star: Output) -> list[str]:
     outcomes = {label: "will be dropped" for label in changes.dropped if not label.startswith("audit.")}
     for relation in changes.described:
         outcomes[relation.label] = "will get its new descriptions"
-    marts: list[DimensionRows | FactRows] = [d.rows for d in refresh.dimensions.values()]
-    rebuilt = set()
-    for mart in [*marts, *(fact.rows for fact in refresh.facts)]:
-        label = f"mart.{mart.table.relation}"
-        dimension_keys = mart.table.dimension_keys.values() if isinstance(mart, FactRows) else ()
-        if not ledger.checkpoint_definition(label).startswith(refresh.fingerprint_definition(mart)):
-            outcomes[label] = "will be derived again from the vault, as its definition changed"
-            rebuilt.add(label)
-        elif targets := sorted({f"mart.dim_{p.dimension}" for p in dimension_keys} & rebuilt):
-            outcomes[label] = f"will be pointed anew at {' and '.join(targets)}"
+    for tables in project.stars.values():
+        outcomes |= _describe_redefinitions(Refresh(ledger, project, tables, {}))
+    registries = {
+        f"audit.{registry_name(d)}": d.label for s in project.stars.values() for d in s.dimensions.values()
+    }
     for relation in changes.created:
         before = ledger.get(state.MART_TABLES[relation.label])
         if relation.schema != "audit":
@@ -39,10 +35,24 @@ def describe_changes(ledger: Ledger, star: Output) -> list[str]:
                 else "will be created"
             )
         elif before and before["columns"] != relation.note["columns"]:
-            outcomes[relation.label.replace("audit.keys_", "mart.dim_")] += (
-                "; with another key, it gets new surrogate keys"
-            )
+            outcomes[registries[relation.label]] += "; with another key, it gets new surrogate keys"
     return [f"{label} {change}." for label, change in outcomes.items()]
+
+
+def _describe_redefinitions(refresh: Refresh) -> dict[str, str]:
+    """Return, by label, what becomes of the tables whose definition, or whose dimension's, has changed."""
+    marts: list[DimensionRows | FactRows] = [d.rows for d in refresh.dimensions.values()]
+    outcomes: dict[str, str] = {}
+    for mart in [*marts, *(fact.rows for fact in refresh.facts)]:
+        label = mart.table.label
+        dimension_keys = mart.table.dimension_keys.values() if isinstance(mart, FactRows) else ()
+        if not refresh.ledger.checkpoint_definition(label).startswith(refresh.fingerprint_definition(mart)):
+            outcomes[label] = "will be derived again from the vault, as its definition changed"
+        elif targets := sorted(
+            {refresh.dimensions[p.dimension].table.label for p in dimension_keys} & outcomes.keys()
+        ):
+            outcomes[label] = f"will be pointed anew at {' and '.join(targets)}"
+    return outcomes
 
 
 def _describe_recreation(relation: TableSpec, before: dict[str, str]) -> str:

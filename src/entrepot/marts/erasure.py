@@ -17,8 +17,8 @@ def forget_members(ledger: Ledger, project: Project, shape: str, erased: str) ->
     hub = project.shapes[shape].sources[0].hub
     key_columns = [quote(path.name) for path in project.business_key(shape)]
     owned, complete = ledger.all(state.MART_TABLES), []
-    for table in project.dimension_tables.values():
-        stored, registry = wanted[f"mart.{table.relation}"], wanted[f"audit.{keys.registry_name(table)}"]
+    for table in (table for star in project.stars.values() for table in star.dimensions.values()):
+        stored, registry = wanted[table.label], wanted[f"audit.{keys.registry_name(table)}"]
         is_affected = not table.flat and project.shapes[table.origin].sources[0].hub == hub
         if is_affected and stored.fits(owned, present) and registry.fits(owned, present):
             natural_key, registry_table = (
@@ -32,14 +32,14 @@ def forget_members(ledger: Ledger, project: Project, shape: str, erased: str) ->
                 "forgotten",
                 f"SELECT r.*, _sk AS {quote(table.sk)} FROM {registry_table} AS r WHERE {is_erased}",
             )
-            engine.delete(dialect.table("mart", stored.name), entries, [table.sk])
+            engine.delete(dialect.table(stored.schema, stored.name), entries, [table.sk])
             engine.delete(registry_table, entries, keys.entry_key(natural_key))
             # Without joins or rules, no other member can show an erased person's values.
             if not any(path.steps or path.is_rule for path in table.paths):
                 complete.append(stored.label)
-            for fact in project.fact_tables.values():
+            for fact in project.stars[table.mart].facts.values():
                 if any(
                     dimension_key.dimension == table.name for dimension_key in fact.dimension_keys.values()
                 ):
-                    ledger.put(state.CHECKPOINT[f"mart.{fact.relation}"], None)  # forces a rebuild
+                    ledger.put(state.CHECKPOINT[fact.label], None)  # forces a rebuild
     return complete

@@ -5,6 +5,7 @@ the keys through rebuilds, and facts look up their keys in it.
 """
 
 from entrepot.engines import Dialect
+from entrepot.fingerprint import fingerprint
 from entrepot.outputs.periods import START_OF_TIME, NaturalKey, cover_all_time, extend_periods
 from entrepot.project.star import DimensionTable
 from entrepot.sql import names, quote
@@ -20,7 +21,8 @@ def make_natural_key(dialect: Dialect, table: DimensionTable) -> NaturalKey:
 
 
 def registry_name(table: DimensionTable) -> str:
-    return f"keys_{table.name}"
+    # No dimension's name starts with "_". Both names together could be too long for an identifier.
+    return f"keys__{fingerprint([table.mart, table.name])}" if table.mart else f"keys_{table.name}"
 
 
 def registry_columns(natural_key: NaturalKey) -> dict[str, str]:
@@ -121,6 +123,25 @@ def assign_durable_keys(
         SELECT {selected}, coalesce(
             _inherited, {last_key} + row_number() OVER (PARTITION BY _inherited ORDER BY {key}, _start)
         ) FROM others AS o"""
+
+
+def select_with_borrowed(natural_key: NaturalKey, own: str, star: str, members: str) -> str:
+    """Select the entries `own` of a data mart's registry, and those of the `star`'s that `members` may take.
+
+    Given to `assign_durable_keys`, they make a row get the surrogate key that it has in the star.
+    """
+    columns = [*natural_key.columns, *_ENTRY_COLUMNS]
+    start = natural_key.dialect.literal(START_OF_TIME)
+    same_start = (
+        f"{natural_key.match_tables('o', 's')} AND coalesce(o._from, {start}) = coalesce(s._from, {start})"
+    )
+    return f"""
+        SELECT {names(columns)} FROM {own} AS o
+        UNION ALL
+        SELECT {names(columns, "s")} FROM {star} AS s
+        LEFT JOIN {own} AS k ON k._sk = s._sk
+        LEFT JOIN {own} AS o ON {same_start}
+        WHERE k._sk IS NULL AND o._sk IS NULL AND {natural_key.is_in(natural_key.qualify("s"), members)}"""
 
 
 def select_moves(natural_key: NaturalKey, old: str, new: str) -> str:

@@ -1,6 +1,7 @@
 """The tables and views that the project's star needs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from entrepot.engines import Dialect, Index
 from entrepot.marts import calendar, keys
@@ -8,12 +9,27 @@ from entrepot.marts.facts import build_unresolved_test
 from entrepot.outputs.tables import TableSpec
 from entrepot.project import Project
 from entrepot.project.paths import ColumnPath
+from entrepot.project.star import StarTables
 
 
 def specify_tables(dialect: Dialect, project: Project) -> dict[str, TableSpec]:
     """Return the star's tables and views by label, with each view after its table."""
+    tables = {
+        spec.label: spec for star in project.stars.values() for spec in _specify_star(dialect, project, star)
+    }
+    for name, mart in project.marts.items():
+        for table in (tables[f"mart.{relation_name}"] for relation_name in project.mart_relations(name)):
+            view = TableSpec(
+                f"mart_{name}", table.name, table.columns, None, table.comments, view_of=table.label
+            )
+            comment = " ".join(filter(None, [table.comment, mart.description]))
+            tables[view.label] = replace(tables.get(view.label, view), comment=comment)
+    return tables
+
+
+def _specify_star(dialect: Dialect, project: Project, star: StarTables) -> list[TableSpec]:
     wanted = []
-    for dimension in project.dimension_tables.values():
+    for dimension in star.dimensions.values():
         comment = (
             dimension.description
             or project.shapes[dimension.origin].sources[0].description
@@ -21,7 +37,9 @@ def specify_tables(dialect: Dialect, project: Project) -> dict[str, TableSpec]:
         )
         comments = _collect_descriptions({**dimension.key, **dimension.attributes})
         indexes = [Index([dimension.sk]), Index(list(dimension.key))]
-        wanted.append(TableSpec("mart", dimension.relation, dimension.columns, comment, comments, indexes))
+        wanted.append(
+            TableSpec(star.schema, dimension.relation, dimension.columns, comment, comments, indexes)
+        )
         natural_key = keys.make_natural_key(dialect, dimension)
         indexes = [Index(keys.index_columns(natural_key)), Index(["_sk"], where="_member = 'inferred'")]
         wanted.append(
@@ -29,11 +47,13 @@ def specify_tables(dialect: Dialect, project: Project) -> dict[str, TableSpec]:
                 "audit", keys.registry_name(dimension), keys.registry_columns(natural_key), indexes=indexes
             )
         )
-    if project.facts:
+    if star.facts:
         wanted.append(
-            TableSpec("mart", calendar.RELATION, calendar.COLUMNS, "The calendar.", {}, [Index(["date_sk"])])
+            TableSpec(
+                star.schema, calendar.RELATION, calendar.COLUMNS, "The calendar.", {}, [Index(["date_sk"])]
+            )
         )
-    for fact in project.fact_tables.values():
+    for fact in star.facts.values():
         comment = (
             fact.description
             or project.shapes[fact.origin].sources[0].description
@@ -48,7 +68,7 @@ def specify_tables(dialect: Dialect, project: Project) -> dict[str, TableSpec]:
         )
         wanted.append(
             TableSpec(
-                "mart",
+                star.schema,
                 fact.relation,
                 fact.columns,
                 comment,
@@ -56,16 +76,7 @@ def specify_tables(dialect: Dialect, project: Project) -> dict[str, TableSpec]:
                 indexes,
             )
         )
-    tables = {relation.label: relation for relation in wanted}
-    for name, mart in project.marts.items():
-        for table in (tables[f"mart.{relation_name}"] for relation_name in project.mart_relations(name)):
-            comment = " ".join(filter(None, [table.comment, mart.description]))
-            wanted.append(
-                TableSpec(
-                    f"mart_{name}", table.name, table.columns, comment, table.comments, view_of=table.label
-                )
-            )
-    return {relation.label: relation for relation in wanted}
+    return wanted
 
 
 def _collect_descriptions(columns: Mapping[str, ColumnPath]) -> dict[str, str]:

@@ -14,24 +14,53 @@ from entrepot.outputs.joins import JoinPlan
 from entrepot.outputs.output import FEW, Output
 from entrepot.outputs.reader import VaultReader
 from entrepot.outputs.rule_errors import explain_rule_errors
-from entrepot.outputs.tables import sync_tables
+from entrepot.outputs.tables import TableChanges, sync_tables
+from entrepot.project import Project
+from entrepot.project.star import StarTables
 from entrepot.vault.new_rows import NewRows
 
 
-class Refresh:
-    """One refresh of the star. Each table is updated where a load affects it, or else rebuilt."""
+def refresh_marts(
+    ledger: Ledger, star: Output, new_rows: Mapping[str, NewRows], *, rebuild: bool
+) -> list[str]:
+    """Refresh the star and the data marts, in the caller's transaction. Return the tables written."""
+    project = star.project
+    _require_rule_examples(ledger, project)
+    changes = sync_tables(ledger, star, layout.specify_tables(ledger.engine.dialect, project).values())
+    return [
+        label
+        for tables in project.stars.values()
+        for label in Refresh(ledger, project, tables, new_rows).run(changes, rebuild=rebuild)
+    ]
 
-    def __init__(self, ledger: Ledger, star: Output, new_rows: Mapping[str, NewRows]) -> None:
-        project = star.project
-        self.ledger, self.engine, self.project, self.star = ledger, ledger.engine, project, star
-        self.reader = reader = VaultReader.open(self.engine, project, self.engine.relations())
+
+def _require_rule_examples(ledger: Ledger, project: Project) -> None:
+    """Raise if a rule fails its own examples. They are run only after the rules or time zone change."""
+    tested = fingerprint([project.rules, project.zone.key]) if project.rules else None
+    if tested and tested != ledger.get(state.RULES_TESTED):
+        from entrepot.outputs.rule_tests import require_examples
+
+        require_examples(ledger.engine, project)
+    ledger.put(state.RULES_TESTED, tested)
+
+
+class Refresh:
+    """One refresh of a star. Each table is updated where a load affects it, or else rebuilt."""
+
+    def __init__(
+        self, ledger: Ledger, project: Project, tables: StarTables, new_rows: Mapping[str, NewRows]
+    ) -> None:
+        self.ledger, self.engine, self.project, self.tables = ledger, ledger.engine, project, tables
+        self.reader = reader = VaultReader.open(
+            self.engine, project, self.engine.relations(), purposes=tables.purposes
+        )
         self.dimensions = {
             name: StoredDimension(ledger, DimensionRows(reader, table), new_rows.get(table.origin))
-            for name, table in project.dimension_tables.items()
+            for name, table in tables.dimensions.items()
         }
         self.facts = [
             StoredFact(FactRows(reader, table), self.dimensions, new_rows.get(table.origin))
-            for table in project.fact_tables.values()
+            for table in tables.facts.values()
         ]
         self.updated: set[str] = set()
         self.only_added = True  # no fact was deleted, so the calendar can only grow
@@ -42,16 +71,13 @@ class Refresh:
     def lag(self, mart: DimensionRows | FactRows) -> Lag | None:
         """Return how far a table is behind its sources, definition and restrictions; None if it is not."""
         definition = self.fingerprint_definition(mart) + mart.plan.fingerprint_restrictions(self.reader)
-        return self.ledger.lag(f"mart.{mart.table.relation}", definition, mart.plan.sources)
+        return self.ledger.lag(mart.table.label, definition, mart.plan.sources)
 
-    def run(self, *, rebuild: bool) -> list[str]:
-        """Refresh all tables, in the caller's transaction. Return those whose rows were written."""
-        self._require_rule_examples()
-        changes = sync_tables(
-            self.ledger, self.star, layout.specify_tables(self.engine.dialect, self.project).values()
-        )
+    def run(self, changes: TableChanges, *, rebuild: bool) -> list[str]:
+        """Refresh all tables, once `sync_tables` has made `changes`. Return those whose rows were written."""
+        schema = self.tables.schema
         self.only_added = not (changes.dropped or changes.created)
-        created = {relation.name for relation in changes.created if not relation.view_of}
+        created = {relation.name for relation in changes.created if relation.schema in (schema, "audit")}
         # For each changed dimension: the result of `StoredDimension.update`, or None if it was rebuilt.
         moved: dict[str, str | None] = {}
         for dimension in self.dimensions.values():
@@ -67,16 +93,11 @@ class Refresh:
             self._prune_inferred_members()
         if self.facts and (facts_changed or calendar.RELATION in created):
             self._refresh_calendar(rebuild=rebuild or calendar.RELATION in created)
-        return [f"mart.{name}" for name in self.project.mart_relations() if name in self.updated]
-
-    def _require_rule_examples(self) -> None:
-        """Raise if a rule fails its own examples. They are run only after the rules or time zone change."""
-        tested = fingerprint([self.project.rules, self.project.zone.key]) if self.project.rules else None
-        if tested and tested != self.ledger.get(state.RULES_TESTED):
-            from entrepot.outputs.rule_tests import require_examples
-
-            require_examples(self.engine, self.project)
-        self.ledger.put(state.RULES_TESTED, tested)
+        return [
+            f"{schema}.{name}"
+            for name in self.project.mart_relations(self.tables.mart)
+            if name in self.updated
+        ]
 
     def _refresh_dimension(
         self, stored: StoredDimension, moved: dict[str, str | None], rebuild: bool
@@ -142,7 +163,8 @@ class Refresh:
                 self.updated.add(dimension.table.relation)
 
     def _refresh_calendar(self, *, rebuild: bool) -> None:
-        table = self.engine.dialect.table("mart", calendar.RELATION)
+        table = self.engine.dialect.table(self.tables.schema, calendar.RELATION)
+        note = state.CALENDAR_EXTENT[self.tables.schema]
         date_columns = [(table, "date_sk")] if self.only_added else []
         for fact in self.facts:
             if not (self.only_added or fact.is_rebuilt):
@@ -153,17 +175,17 @@ class Refresh:
                 dates = fact.find_added_dates()
                 date_columns += [(dates, sk) for sk in fact.table.dates]
         extent = calendar.measure_extent(self.engine, date_columns)
-        if rebuild or fingerprint(extent) != self.ledger.get(state.CALENDAR_EXTENT):
+        if rebuild or fingerprint(extent) != self.ledger.get(note):
             self.engine.execute(f"DELETE FROM {table}")
             self.engine.append(
                 table,
                 list(calendar.COLUMNS),
                 f"SELECT * FROM {calendar.upload_days(self.engine, extent)} AS d",
             )
-            self.ledger.put(state.CALENDAR_EXTENT, fingerprint(extent))
+            self.ledger.put(note, fingerprint(extent))
             self.updated.add(calendar.RELATION)
 
 
 def guard_rules(mart: DimensionRows | FactRows) -> AbstractContextManager[None]:
     """Keep the values of a row on which one of the mart's rules fails out of the error message."""
-    return explain_rule_errors(f"mart.{mart.table.relation}", mart.plan.rules, "marts")
+    return explain_rule_errors(mart.table.label, mart.plan.rules, "marts")

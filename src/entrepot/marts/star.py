@@ -14,7 +14,7 @@ _SETTINGS = {"rules", "lookups", "dimensions", "facts", "marts", "entities", "ti
 
 
 class Star(Output):
-    """All dimensions and facts, the calendar, and the views of the data marts."""
+    """All dimensions and facts, the calendar, and the data marts."""
 
     name = "marts"
 
@@ -32,9 +32,9 @@ class Star(Output):
         return state.MART_TABLES
 
     def refresh(self, session: Session, scope: RefreshScope) -> list[str]:
-        from entrepot.marts.refresh import Refresh
+        from entrepot.marts.refresh import refresh_marts
 
-        return Refresh(session.ledger, self, scope.new_rows).run(rebuild=scope.rebuild)
+        return refresh_marts(session.ledger, self, scope.new_rows, rebuild=scope.rebuild)
 
     def plan(self, session: Session) -> Iterable[str]:
         if not self.lag(session.ledger):

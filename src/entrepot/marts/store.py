@@ -1,5 +1,6 @@
 """Writing the marts' tables: rebuilding them, or updating only the rows that a load affects."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from entrepot.engines.duckdb import DIALECT as LOCAL
@@ -19,7 +20,7 @@ class StoredDimension:
         self.first_load = new_rows if new_rows and new_rows.since is None else None
         self.ledger, self.engine, self.rows = ledger, ledger.engine, rows
         self.reader, self.table, self.natural_key = rows.reader, rows.table, rows.natural_key
-        self.relation = self.engine.dialect.table("mart", self.table.relation)
+        self.relation = self.engine.dialect.table(self.table.schema, self.table.relation)
         self.registry = self.engine.dialect.table("audit", keys.registry_name(self.table))
 
     @property
@@ -32,11 +33,12 @@ class StoredDimension:
         self.engine.execute(f"DELETE FROM {self.relation}")
         self._append(keys.select_special_members(self.engine.dialect, self.table))
         registered, new_rows = self.reader.count(self.registry), self.first_load
-        if new_rows and not registered and local_build.can_number(self.rows):
+        has_keys_to_keep = bool(registered or self.table.mart)
+        if new_rows and not has_keys_to_keep and local_build.can_number(self.rows):
             self._upload(local_build.number_members(self.rows, new_rows.select, self.last_key))
             return
         rows = self.rows.select(reader=self.reader.limit_to_new_keys(self.table.origin))
-        if registered or self.reader.restricted:
+        if has_keys_to_keep or self.reader.restricted:
             numbered = self._assign_keys(rows, self.registry)
             self.engine.execute(f"DELETE FROM {self.registry}")
             self._add(numbered)
@@ -88,7 +90,10 @@ class StoredDimension:
     def infer(self, referenced: str) -> bool:
         """Add an inferred member for each unknown natural key of a select. Return True if there were any."""
         unknown = keys.select_inferred(self.natural_key, self.table, f"({referenced})", self.registry)
-        numbered = self.reader.temp_table(keys.assign_new_keys(self.natural_key, unknown, self.last_key))
+        if self.table.mart:
+            numbered = self._assign_keys(unknown, f"(SELECT * FROM {self.registry} AS r WHERE FALSE)")
+        else:
+            numbered = self.reader.temp_table(keys.assign_new_keys(self.natural_key, unknown, self.last_key))
         if found := self.reader.count(numbered):
             self._add(numbered)
         return found > 0
@@ -123,6 +128,9 @@ class StoredDimension:
         known = self.reader.temp_table(rows)
         inferred = keys.select_inferred(self.natural_key, self.table, old, known)
         members = f"SELECT * FROM {known} AS k UNION ALL {inferred}"
+        if self.table.mart:
+            star = self.engine.dialect.table("audit", keys.registry_name(replace(self.table, mart=None)))
+            old = f"({keys.select_with_borrowed(self.natural_key, old, star, known)})"
         return self.reader.temp_table(
             keys.assign_durable_keys(self.natural_key, self.table, members, old, self.last_key)
         )
@@ -163,7 +171,7 @@ class StoredFact:
             p.dimension: dimensions[p.dimension].registry for p in rows.table.dimension_keys.values()
         }
         self.reader, self.engine, self.table = rows.reader, rows.reader.engine, rows.table
-        self.relation = self.engine.dialect.table("mart", self.table.relation)
+        self.relation = self.engine.dialect.table(self.table.schema, self.table.relation)
         self.is_rebuilt = False  # in this refresh
         self.added = ""  # a subquery of the rows that `extend` added, with natural keys
         self.local_rows = ""  # their source rows in the embedded DuckDB, if they were derived there

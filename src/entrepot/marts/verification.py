@@ -7,8 +7,7 @@ from entrepot.ledger import Ledger
 from entrepot.marts import calendar, layout
 from entrepot.marts.temp_build import build_in_temp_tables
 from entrepot.outputs.output import Finding, Output
-from entrepot.project import Project
-from entrepot.project.star import DimensionTable, FactTable
+from entrepot.project.star import DimensionTable, FactTable, StarTables
 from entrepot.sql import names, quote
 
 
@@ -27,15 +26,21 @@ def run_checks(ledger: Ledger, star: Output) -> Iterator[Finding]:
     def count(select: str) -> int:
         return int(engine.value(f"SELECT count(*) FROM ({select}) AS offending"))
 
-    for dimension in project.dimension_tables.values():
-        for check, select in _build_dimension_checks(dialect, dimension).items():
-            yield Finding(check, f"mart.{dimension.relation}", count(select))
-    for fact in project.fact_tables.values():
-        for check, select in _build_fact_checks(dialect, project, fact).items():
-            yield Finding(check, f"mart.{fact.relation}", count(select))
+    for tables in project.stars.values():
+        for dimension in tables.dimensions.values():
+            for check, select in _build_dimension_checks(dialect, dimension).items():
+                yield Finding(check, dimension.label, count(select))
+        for fact in tables.facts.values():
+            for check, select in _build_fact_checks(dialect, tables, fact).items():
+                yield Finding(check, fact.label, count(select))
     is_behind = star.lag(ledger) is not None
     yield Finding("has seen every load and edit", "mart", int(is_behind))
-    for label, select in () if is_behind else build_in_temp_tables(ledger, project).items():
+    rebuilt = (
+        built
+        for tables in project.stars.values()
+        for built in build_in_temp_tables(ledger, project, tables).items()
+    )
+    for label, select in () if is_behind else rebuilt:
         relation = wanted[label]
         columns = names(relation.columns)
         differences = f"""
@@ -49,7 +54,11 @@ def run_checks(ledger: Ledger, star: Output) -> Iterator[Finding]:
 
 def _build_dimension_checks(dialect: Dialect, dimension: DimensionTable) -> dict[str, str]:
     """Return a select of the offending rows for each check, by its name."""
-    table, key, sk = dialect.table("mart", dimension.relation), names(dimension.key), quote(dimension.sk)
+    table, key, sk = (
+        dialect.table(dimension.schema, dimension.relation),
+        names(dimension.key),
+        quote(dimension.sk),
+    )
     window = f"OVER (PARTITION BY {key} ORDER BY valid_from)"
     return {
         "no overlaps": f"""
@@ -69,18 +78,18 @@ def _build_dimension_checks(dialect: Dialect, dimension: DimensionTable) -> dict
     }
 
 
-def _build_fact_checks(dialect: Dialect, project: Project, fact: FactTable) -> dict[str, str]:
+def _build_fact_checks(dialect: Dialect, star: StarTables, fact: FactTable) -> dict[str, str]:
     """Return a select of the offending rows for each check, by its name."""
-    table = dialect.table("mart", fact.relation)
+    table = dialect.table(fact.schema, fact.relation)
     dimensions = {
-        sk: project.dimension_tables[dimension_key.dimension]
-        for sk, dimension_key in fact.dimension_keys.items()
+        sk: star.dimensions[dimension_key.dimension] for sk, dimension_key in fact.dimension_keys.items()
     }
     targets = {sk: (dimension.relation, dimension.sk) for sk, dimension in dimensions.items()}
     targets |= dict.fromkeys(fact.dates, (calendar.RELATION, "date_sk"))
     dangling = [
         f"SELECT 1 AS one FROM {table} AS f WHERE NOT EXISTS "
-        f"(SELECT 1 FROM {dialect.table('mart', relation)} AS d WHERE d.{quote(target_sk)} = f.{quote(sk)})"
+        f"(SELECT 1 FROM {dialect.table(fact.schema, relation)} AS d "
+        f"WHERE d.{quote(target_sk)} = f.{quote(sk)})"
         for sk, (relation, target_sk) in targets.items()
     ]
     nulls = " OR ".join(f"{quote(sk)} IS NULL" for sk in targets)

@@ -18,26 +18,40 @@ class VaultReader:
     """Builds selects on the vault that hide restricted people.
 
     `audit.restricted` lists rows by source and hash key. A subject's own row is left out. Any other listed
-    row, and any row that refers to such rows, is read as if erasure had emptied it.
+    row, and any row that refers to such rows, is read as if erasure had emptied it. For an output that serves
+    a purpose, the rows that `audit.objections` lists under that purpose count as restricted too.
     """
 
     engine: Engine
     project: Project
     restricted: frozenset[str] = frozenset()  # the sources that have rows listed
     known_at: datetime | None = None
-    purpose: str = "mart"  # prefix of its temporary tables, so that two readers do not clash
+    prefix: str = "mart"  # of its temporary tables, so that two readers do not clash
+    listed: str = ""  # a subquery of the listed rows
     first_rows: FirstRows | None = None  # read only these rows of their source, unless keys are given
     _table_numbers: Iterator[int] = field(default_factory=count)
     _restricted_tables: dict[str, str | None] = field(default_factory=dict)
 
     @classmethod
     def open(
-        cls, engine: Engine, project: Project, relations: Collection[tuple[str, str]], purpose: str = "mart"
+        cls,
+        engine: Engine,
+        project: Project,
+        relations: Collection[tuple[str, str]],
+        prefix: str = "mart",
+        purposes: Sequence[str] = (),
     ) -> "VaultReader":
         """Return a reader that applies the current restrictions. `relations` are the warehouse's tables."""
-        listed = f"SELECT DISTINCT source FROM {engine.dialect.table('audit', 'restricted')}"
-        found = engine.rows(listed) if ("audit", "restricted") in relations else []
-        return cls(engine, project, frozenset(source for (source,) in found), purpose=purpose)
+        dialect, filters = engine.dialect, {"restricted": "TRUE"}
+        if purposes:
+            filters["objections"] = f"purpose IN ({', '.join(map(dialect.literal, purposes))})"
+        listed = union(
+            f"SELECT source, hash_key FROM {dialect.table('audit', table)} WHERE {where}"
+            for table, where in filters.items()
+            if ("audit", table) in relations
+        )
+        found = engine.rows(f"SELECT DISTINCT source FROM ({listed}) AS l") if listed else []
+        return cls(engine, project, frozenset(s for (s,) in found), prefix=prefix, listed=f"({listed})")
 
     @property
     def dialect(self) -> Dialect:
@@ -67,7 +81,7 @@ class VaultReader:
 
     def temp_table(self, select: str) -> str:
         """Store a select in a new temporary table, and return the table's name."""
-        return self.engine.temp_table(f"{self.purpose}_{next(self._table_numbers)}", select)
+        return self.engine.temp_table(f"{self.prefix}_{next(self._table_numbers)}", select)
 
     def count(self, relation: str, where: str = "TRUE") -> int:
         return int(self.engine.value(f"SELECT count(*) FROM {relation} AS counted WHERE {where}"))
@@ -199,8 +213,7 @@ class VaultReader:
             ]
         ):
             return None
-        table = self.dialect.table("audit", "restricted")
-        keys = f"(SELECT hash_key FROM {table} WHERE source IN ({', '.join(sources)})) AS listed"
+        keys = f"(SELECT hash_key FROM {self.listed} AS l WHERE source IN ({', '.join(sources)})) AS listed"
         return Timeline(self.dialect, self.project, keys)
 
     def _find_restricted_orphans(self, name: str, reference: Reference) -> str | None:

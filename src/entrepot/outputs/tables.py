@@ -31,9 +31,12 @@ class TableSpec:
         return {"columns": columns, "comment": self.comment, "comments": dict(self.comments)}
 
     def fits(self, owned: Mapping[str, state.OwnedTable], present: Relations) -> bool:
-        """True if it exists, and was made with these columns."""
+        """True if it exists as this kind of relation, and was made with these columns."""
         made = owned.get(self.label)
-        return (self.schema, self.name) in present and bool(made and made["columns"] == self.note["columns"])
+        kind = "view" if self.view_of else "table"
+        return present.get((self.schema, self.name)) == kind and bool(
+            made and made["columns"] == self.note["columns"]
+        )
 
 
 @dataclass(frozen=True)

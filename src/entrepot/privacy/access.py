@@ -9,6 +9,7 @@ from entrepot.extract.delivery import TEXT
 from entrepot.ledger import Batch, Ledger
 from entrepot.privacy import vault_edits
 from entrepot.privacy.erasure_plan import ErasurePlan
+from entrepot.privacy.purposes import describe_objections
 from entrepot.privacy.raw_edits import RawEdits
 from entrepot.privacy.register import Activity, list_activities
 from entrepot.privacy.search import Search
@@ -92,6 +93,7 @@ def _describe_status(search: Search, kind: SubjectType) -> Iterator[str]:
             yield "They asked to be erased, and are restricted until a legal hold ends."
         if status.restricted:
             yield "Restricted: kept out of marts, documents and releases."
+        yield from describe_objections(search.project, status)
 
 
 def _read_vault_records(search: Search, vault: VaultMatches, loads: dict[int, Batch]) -> Iterator[Record]:

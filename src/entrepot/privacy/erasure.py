@@ -10,7 +10,7 @@ from datetime import datetime
 
 from entrepot.ledger import state
 from entrepot.outputs.output import Output
-from entrepot.privacy import pending
+from entrepot.privacy import pending, purposes
 from entrepot.privacy.erasure_plan import ErasurePlan
 from entrepot.privacy.holds import end_expired_holds
 from entrepot.privacy.journal import Journal
@@ -54,7 +54,7 @@ def mark_applied(session: Session, journal: Journal) -> None:
     Call it in the transaction that did so.
     """
     ledger, statuses = session.ledger, journal.statuses.values()
-    restricted = any(status.restricted or status.hold for status in statuses)
+    restricted = any(status.restricted or status.hold or status.objections for status in statuses)
     if restricted or ledger.get(state.ANYONE_RESTRICTED):
         list_restricted_rows(session, journal, None)
         pending.mark_unfinished(ledger, scrub=False)
@@ -62,6 +62,7 @@ def mark_applied(session: Session, journal: Journal) -> None:
             ledger.invalidate(source)
         if lag := ledger.lag(pending.RESTRICTED_CHECKPOINT, "", session.project.erasure_scopes):
             ledger.save_checkpoint(lag)
+    purposes.save_objected_purposes(session, journal)
     ends = [datetime.fromisoformat(status.hold["until"]) for status in statuses if status.hold]
     ledger.put(state.NEXT_HOLD_END, min(ends).isoformat() if ends else None)
     ledger.put(state.ANYONE_RESTRICTED, restricted or None)

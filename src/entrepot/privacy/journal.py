@@ -12,7 +12,7 @@ import hmac
 import json
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +25,7 @@ from entrepot.project.people import SubjectType
 from entrepot.secrets import expand_variables
 from entrepot.workspace import Workspace
 
-Action = Literal["erase", "expire", "readmit", "hold", "restrict", "lift"]
+Action = Literal["erase", "expire", "readmit", "hold", "restrict", "lift", "object", "withdraw"]
 Entry = dict[str, Any]
 _REQUIRED_FIELDS = {"action", "at", "of", "spelling", "people"}
 
@@ -39,6 +39,7 @@ class SubjectStatus:
     # The time of the latest delivery when they were erased. Readmission makes it their `erased_until`.
     last_delivery_at: datetime | None = None
     restricted: bool = False
+    objections: dict[str, datetime] = field(default_factory=dict)  # by purpose, as it was called then
     hold: Entry | None = None  # set while their erasure waits for a legal hold to end
     requested_at: datetime | None = None  # the time of the last erasure, hold or restriction
     parts: tuple[str, ...] = ()  # the tokens of the parts of a composite key
@@ -233,6 +234,7 @@ class Journal:
             "erased": sum(status.erased for status in people),
             "may_return": sum(bool(status.erased_until) and not status.erased for status in people),
             "restricted": sum(status.restricted for status in people),
+            "objecting": sum(bool(status.objections) for status in people),
             "under_legal_hold": sum(bool(status.hold) for status in people),
         }
 
@@ -279,6 +281,11 @@ def _apply_entry(status: SubjectStatus, entry: Entry, parts: tuple[str, ...]) ->
             status.erased, status.hold = False, None
         case "hold":
             status.hold = entry
+        case "object":
+            status.objections.setdefault(entry["purpose"], datetime.fromisoformat(entry["at"]))
+            status.requested_at = status.requested_at or datetime.fromisoformat(entry["at"])
+        case "withdraw":
+            status.objections.pop(entry["purpose"], None)
         case action:
             status.restricted = action == "restrict"
 

@@ -3,12 +3,15 @@
 A change log shows a change of key as a deletion of the old key, and then a row that is marked as moved.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 
 from entrepot.extract.delivery import DELETED, MOVED, SEQUENCE
 from entrepot.privacy.journal import Action, Journal, SubjectStatus
 from entrepot.privacy.log import log_request
+from entrepot.privacy.purposes import list_objections, objects_to
 from entrepot.privacy.raw_edits import select_typed_rows
 from entrepot.privacy.raw_files import RawBatchFile, list_raw_files
 from entrepot.privacy.search import Search, hash_sql, open_search
@@ -50,13 +53,15 @@ def extend_journal_to_new_keys(
 ) -> None:
     """If these files change the key of an erased or restricted person, give the other key the same status."""
     with open_search(session, journal, by_token=True) as search:
-        search.add_from_journal(lambda status: status.erased or status.restricted or status.hold)
+        search.add_from_journal(
+            lambda status: status.erased or status.restricted or status.hold or status.objections
+        )
         if not (others := _find_other_keys(search, kind, files)):
             return
         if search.count_rows(f"{others} WHERE _shared"):
             session.workspace.progress.note(
-                f"{kind.name}: the key of someone who is erased or restricted has changed. It is not "
-                "followed, as it was someone else's too. Repeat their request with the new key."
+                f"{kind.name}: the key of someone who is erased, is restricted or objects has changed. "
+                "It is not followed, as it was someone else's too. Repeat their request with the new key."
             )
         found = f"SELECT DISTINCT _sought, _since FROM {others} WHERE NOT _shared ORDER BY 1"
         for token, since in search.local.execute(found).fetchall():
@@ -76,15 +81,18 @@ def _copy_status(
     people: dict[str, list[str]],
 ) -> None:
     """Add the journal entries that give `people` the status `original`, where they lack it."""
-    due: list[tuple[Action, str, dict[str, object]]] = [
-        ("erase", "erased", {"before": session.ledger.last_delivery_time(session.workspace.now())}),
-        ("hold", "hold", {"until": original.hold and original.hold["until"]}),
-        ("restrict", "restricted", {}),
+    before = session.ledger.last_delivery_time(session.workspace.now())
+    due: list[tuple[Action, Callable[[SubjectStatus], object], dict[str, object]]] = [
+        ("erase", attrgetter("erased"), {"before": before}),
+        ("hold", attrgetter("hold"), {"until": original.hold and original.hold["until"]}),
+        ("restrict", attrgetter("restricted"), {}),
     ]
-    for action, flag, facts in due:
+    for purpose in list_objections(session.project, original):
+        due.append(("object", partial(objects_to, session.project, purpose), {"purpose": purpose}))
+    for action, has, facts in due:
         statuses = {token: journal.statuses.get((kind.name, token), SubjectStatus()) for token in people}
-        new = {token: people[token] for token, s in statuses.items() if not (s.erased or getattr(s, flag))}
-        if not (new and getattr(original, flag)):
+        new = {token: people[token] for token, s in statuses.items() if not (s.erased or has(s))}
+        if not (new and has(original)):
             continue
         if session.dry_run:  # in memory only: a dry run must not write the journal
             journal.statuses.update(

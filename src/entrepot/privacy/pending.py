@@ -9,6 +9,7 @@ from entrepot.errors import UsageError
 from entrepot.fingerprint import fingerprint
 from entrepot.ledger import Ledger, state
 from entrepot.privacy.journal import Journal
+from entrepot.privacy.purposes import have_purposes_changed
 from entrepot.project import Project
 from entrepot.session import Session
 from entrepot.workspace import Workspace
@@ -48,6 +49,7 @@ def is_work_due(session: Session) -> bool:
     """True if a writer has an erasure to apply or to finish, or a legal hold has ended."""
     ledger, journal = session.ledger, open_journal(session.workspace, session.ledger)
     if session.dry_run:
+        have_purposes_changed(session)  # which refuses an edit that would lose objections
         return False
     hold_ends = ledger.get(state.NEXT_HOLD_END)
     if hold_ends and datetime.fromisoformat(hold_ends) <= session.workspace.now():
@@ -60,7 +62,7 @@ def needs_search(session: Session, journal: Journal) -> bool:
     edited = not journal.is_blank and session.ledger.get(state.ERASURE_MODEL) != fingerprint_model(
         session.project
     )
-    return edited or is_behind(session.ledger, journal)
+    return have_purposes_changed(session) or edited or is_behind(session.ledger, journal)
 
 
 def is_behind(ledger: Ledger, journal: Journal) -> bool:

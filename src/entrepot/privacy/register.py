@@ -10,6 +10,7 @@ from typing import get_args
 
 from entrepot.marts.lineage import trace_lineage
 from entrepot.privacy.journal import Journal
+from entrepot.privacy.purposes import Purpose, find_outputs_without_purpose, list_purposes
 from entrepot.project import Project, Source
 from entrepot.project.privacy import Basis, Exemption
 from entrepot.project.sources import ORIGINS
@@ -82,6 +83,7 @@ class Register:
     measures: list[str]
     gaps: list[str]
     assessment: list[str]  # signs that an impact assessment (Article 35) is due
+    purposes: list[Purpose]
 
 
 def build_register(workspace: Workspace, people: int = 0) -> Register:
@@ -96,6 +98,7 @@ def build_register(workspace: Workspace, people: int = 0) -> Register:
         [*_list_measures(project), *project.privacy.measures],
         list(_find_gaps(workspace, found)),
         list(_find_assessment_signs(project, people)),
+        list_purposes(project, Journal(workspace)),
     )
 
 
@@ -176,6 +179,11 @@ def _find_copies(project: Project) -> dict[tuple[str, str], list[str]]:
         ]
         if any(kept.in_redis and kept.label == traced.relation for kept in project.document_sets.values()):
             places[0] += " (in Redis)"
+        places += [
+            f"{star.schema}.{relation}.{traced.column}"
+            for mart, star in project.stars.items()
+            if mart and relation in project.mart_relations(mart)
+        ]
         for mart, paths in [(None, project.export), *((n, m.export) for n, m in project.marts.items())]:
             places += [f"export {path}" for path in paths if relation in project.mart_relations(mart)]
         places += _list_releases(project, traced.relation, traced.column)
@@ -254,6 +262,7 @@ def _find_gaps(workspace: Workspace, found: list[Activity]) -> Iterator[str]:
             yield f"{source.name} keeps raw batches longer than past versions, which they hold too."
         if source.subject and not any(column.nature != "identifier" for column in activity.data):
             yield f"{source.name} marks no column as personal, though its keys are people."
+    yield from find_outputs_without_purpose(project)
     for kind in project.subject_types.values():
         if not project.inactive_period(kind):
             yield f"The people of {kind.name} are kept for ever: set retention.inactive there."

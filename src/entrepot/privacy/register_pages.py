@@ -39,6 +39,9 @@ def _build_blocks(register: Register) -> Iterator[Block]:
         ]
         if rows:
             yield "table", [["Column", "Nature", "Meaning", "Copied to"], *rows]
+    if register.purposes:
+        yield "h2", "Purposes and objections (Article 21)"
+        yield "ul", [purpose.describe() for purpose in register.purposes]
     yield "h2", "Security measures"
     yield "ul", register.measures
     yield "h2", "Gaps in the declarations"

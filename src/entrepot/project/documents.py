@@ -58,6 +58,8 @@ class Embed(Content):
 class Document(Content):
     description: str | None = None
     """Becomes the table's comment."""
+    purpose: Strings = ()
+    """The purposes that it serves, among those of the sources. People who object to one are left out."""
     store: str = "warehouse"
     """Where the documents are kept: "warehouse", or a URL such as redis://localhost:6379/0."""
     prefix: str | None = Field(default=None, min_length=1)

@@ -6,17 +6,15 @@ from zoneinfo import ZoneInfo
 
 from pydantic import model_validator
 
-from entrepot.project.documents import Documents
 from entrepot.project.inheritance import inherit
 from entrepot.project.integrations import Integrations
 from entrepot.project.privacy_checks import PrivacyChecks
-from entrepot.project.releases import Releases
-from entrepot.project.star import Star
+from entrepot.project.purposes import Purposes
 from entrepot.project.storage import Storage
 from entrepot.project.value_formats import ValueFormats
 
 
-class Project(Star, Documents, Releases, PrivacyChecks, Integrations, ValueFormats, Storage):
+class Project(Purposes, PrivacyChecks, Integrations, ValueFormats, Storage):
     """All the settings of an `entrepot.toml` file."""
 
     @property

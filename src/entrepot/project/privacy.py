@@ -84,7 +84,7 @@ class SourcePrivacy(Settings):
     """Whose data the rows are: a reference, a `subject` column, or a link table that refers to them. With
     several, they are joint, and stay until the last owner is erased."""
     purpose: Strings = ()
-    """Why the personal data is processed."""
+    """Why the personal data is processed. A person can object to each purpose."""
     basis: Basis | None = None
     """The legal basis (Article 6)."""
     exception: Exemption | None = None
@@ -119,6 +119,9 @@ class Privacy(Settings):
     renamed: dict[str, str] = {}
     """Maps the old name of each renamed source of people to its present name, or to "" if it was removed, so
     that the journal's entries still apply."""
+    renamed_purposes: dict[str, Strings] = {}
+    """Maps the old name of each purpose that people have objected to, to its present name; to several if it
+    was split, or to [] if nothing serves it any longer."""
     encryption_key: Annotated[str, AfterValidator(_require_variable)] | None = None
     """The environment variable whose value encrypts raw batches and backups, such as "${ENTREPOT_KEY}"."""
     undeclared: Literal[False] | Duration = timedelta(days=30)

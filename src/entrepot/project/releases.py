@@ -56,6 +56,8 @@ class Steps(Settings):
 
 class Release(Settings):
     description: str | None = None
+    purpose: Strings = ()
+    """The purposes that it serves, among those of the sources. People who object to one are left out."""
     relation: str = Field(alias="from")
     """What to release: latest.<source>, history.<source> or mart.<table>."""
     quasi_identifiers: dict[str, str | Steps] = Field(min_length=1)

@@ -1,7 +1,7 @@
 """The star schema: dimensions and facts with their paths resolved, and the checks on them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -15,7 +15,31 @@ DIMENSION_COLUMNS = ("valid_from", "valid_to", "is_current", "member")
 
 
 @dataclass(frozen=True)
-class DimensionTable:
+class StarTable:
+    """A table of the star, or its copy in a data mart that serves a purpose."""
+
+    mart: str | None = field(default=None, repr=False, kw_only=True)  # the data mart, for a copy
+
+    @property
+    def relation(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def schema(self) -> str:
+        return name_schema(self.mart)
+
+    @property
+    def label(self) -> str:
+        return f"{self.schema}.{self.relation}"
+
+
+def name_schema(mart: str | None) -> str:
+    """Return the schema of a data mart, or that of the whole star."""
+    return f"mart_{mart}" if mart else "mart"
+
+
+@dataclass(frozen=True)
+class DimensionTable(StarTable):
     """A dimension with its paths resolved.
 
     Its repr is hashed to detect a changed definition, so it must hold everything that affects the rows.
@@ -66,7 +90,7 @@ class DimensionKey:
 
 
 @dataclass(frozen=True)
-class FactTable:
+class FactTable(StarTable):
     """A fact with its paths resolved.
 
     Its repr is hashed to detect a changed definition, so it must hold everything that affects the rows.
@@ -103,6 +127,23 @@ class FactTable:
         }
 
 
+@dataclass(frozen=True)
+class StarTables:
+    """Tables that are derived together: the whole star, or a data mart's own copies.
+
+    A data mart that serves a purpose cannot be views on the star, as it leaves out those who object.
+    """
+
+    mart: str | None
+    purposes: tuple[str, ...]
+    dimensions: Mapping[str, DimensionTable]
+    facts: Mapping[str, FactTable]
+
+    @property
+    def schema(self) -> str:
+        return name_schema(self.mart)
+
+
 class Star(Paths):
     """The part of `Project` that declares and resolves the star schema."""
 
@@ -111,7 +152,7 @@ class Star(Paths):
     facts: dict[Name, Fact] = {}
     """Each becomes `mart.fact_<name>`."""
     marts: dict[Name, DataMart] = {}
-    """Each becomes a schema of views, `mart_<name>`."""
+    """Each becomes a schema, `mart_<name>`."""
     export: Strings = ()
     """Copies of the marts that `run` keeps current: a .duckdb file, or a folder of Parquet files."""
 
@@ -122,6 +163,27 @@ class Star(Paths):
     @cached_property
     def fact_tables(self) -> dict[str, FactTable]:
         return {name: self._resolve_fact(name, declared) for name, declared in self.facts.items()}
+
+    @cached_property
+    def stars(self) -> dict[str | None, StarTables]:
+        """The whole star, under None, and then each data mart that has tables of its own."""
+        found: dict[str | None, StarTables] = {
+            None: StarTables(None, (), self.dimension_tables, self.fact_tables)
+        }
+        for name, mart in self.marts.items():
+            if mart.purpose:
+                shown = self.mart_relations(name)
+                found[name] = StarTables(
+                    name,
+                    mart.purpose,
+                    {
+                        n: replace(t, mart=name)
+                        for n, t in self.dimension_tables.items()
+                        if t.relation in shown
+                    },
+                    {n: replace(t, mart=name) for n, t in self.fact_tables.items() if t.relation in shown},
+                )
+        return found
 
     def mart_relations(self, mart: str | None = None) -> list[str]:
         """Return the names of the star's tables, or of those that `mart` shows. Dimensions come first."""

@@ -91,6 +91,8 @@ class Fact(Settings):
 class DataMart(Settings):
     description: str | None = None
     """Who the data mart is for."""
+    purpose: Strings = ()
+    """The purposes that it serves, among those of the sources. People who object to one are left out."""
     facts: Strings = ()
     """The facts to show. Their dimensions and the calendar are included."""
     dimensions: Strings = ()

@@ -62,7 +62,15 @@ def anonymize(workspace: Workspace, engine: Engine, name: str, output: Path) -> 
     relation = describe_relation(project, release.relation)
     _require_safe_columns(name, release, relation)
     workspace.progress.step(f"Reading {relation}")
-    rows = download_rows(engine, project, relation, release.columns, release.person, include_restricted=False)
+    rows = download_rows(
+        engine,
+        project,
+        relation,
+        release.columns,
+        release.person,
+        include_restricted=False,
+        purposes=release.purpose,
+    )
     definitions = {
         column: workspace.folder / setting if isinstance(setting, str) else setting
         for column, setting in release.quasi_identifiers.items()

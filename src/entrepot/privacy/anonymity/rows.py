@@ -1,7 +1,7 @@
 """Copies the rows of a relation or a file into the embedded DuckDB, each with the person it is about."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,6 +11,8 @@ from entrepot.engines import Engine
 from entrepot.errors import SourceError, UnreadableDelivery, UsageError
 from entrepot.extract.delivery import PROBLEM
 from entrepot.extract.files import read_local_file
+from entrepot.ledger import Ledger
+from entrepot.marts.temp_build import build_in_temp_tables
 from entrepot.outputs.reader import VaultReader
 from entrepot.privacy.anonymity.people import Relation, Route
 from entrepot.privacy.minimiser import Minimiser
@@ -60,12 +62,13 @@ def download_rows(
     person: Sequence[str],
     *,
     include_restricted: bool,
+    purposes: Sequence[str] = (),
 ) -> Rows:
     """Download a relation's columns to a local table, and number the person that each row is about.
 
     `person` names the columns that identify a person. If it is empty, references are followed to a subject,
     or else the relation's key is used. Without `include_restricted`, the rows of restricted people are not
-    downloaded.
+    downloaded, nor those of people who object to one of `purposes`.
     """
     known = relation_columns(engine, relation)
     require_columns([*columns, *person], known, relation)
@@ -76,7 +79,7 @@ def download_rows(
 
     conditions = ["member = 'known'"] if relation.table.startswith("dim_") and "member" in known else []
     if relation.shape and not include_restricted:
-        reader = VaultReader.open(engine, project, engine.relations(), "release")
+        reader = VaultReader.open(engine, project, engine.relations(), "release", purposes)
         if restricted_keys := reader.find_restricted(relation.shape):
             key_columns = (
                 column for column in project.shapes[relation.shape].key if column in relation.column_names
@@ -88,7 +91,7 @@ def download_rows(
     downloaded = engine.download(
         "anonymity",
         f"""SELECT {names(dict.fromkeys([*columns, *first_key]))}
-        FROM {engine.dialect.table(relation.schema, relation.table)} AS r
+        FROM {_select_without_objectors(engine, project, relation, purposes)} AS r
         WHERE {" AND ".join(conditions) or "TRUE"}""",
     )
 
@@ -109,6 +112,26 @@ def download_rows(
         engine.local, [names(columns, "r")], current_key, f"{downloaded} AS r {' '.join(label_joins)}"
     )
     return Rows(_TABLE, ".".join(link.name for link in route) if route else ", ".join(person) or None)
+
+
+def _select_without_objectors(
+    engine: Engine, project: Project, relation: Relation, purposes: Sequence[str]
+) -> str:
+    """Return the relation; for a table of the star, as a data mart with these purposes would show it.
+
+    Leaving out their own rows is not enough there, as a path may show their values in the rows of others.
+    """
+    stored = engine.dialect.table(relation.schema, relation.table)
+    if not purposes or relation.schema != "mart":
+        return stored
+    star = replace(project.stars[None], purposes=tuple(purposes))
+    select = build_in_temp_tables(Ledger(engine), project, star).get(str(relation))
+    if not select:
+        raise UsageError(
+            f"{relation} is no dimension or fact, so those who object cannot be left out of it. "
+            "Release one of those, or a source."
+        )
+    return f"({select})"
 
 
 def read_file(
