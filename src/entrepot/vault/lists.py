@@ -4,8 +4,8 @@
 are not statements of their own. They follow from the lists and the statements that are active:
 
 A key is deleted at the time of a list if the list lacks it, and the key's last statement until then says that
-it is a member of that parent. The exception is a row with a time of its own that a later list repeats: by that
-time it has not changed since, so it never left.
+it is a member of that parent. The exception is a row with a time of its own that a later list repeats: by
+that time it has not changed since, so it never left.
 
 So a late list, a late member and an undo can each add or remove such implied deletions. The writer works them
 out before and after a load, and restates the instants that differ.
