@@ -12,6 +12,7 @@ from kit import Site  # noqa: E402
 pytest_plugins = [f"servers.{file.stem}" for file in sorted(Path(__file__).parent.glob("servers/[a-z]*.py"))]
 
 os.environ["ENTREPOT_DEBUG"] = "1"  # a fault of the product's own fails a test with its traceback
+os.environ["TZ"] = "UTC"  # `init` proposes the machine's zone
 
 SERVERS = {"postgres", "mariadb", "kafka", "redis", "spark", "s3", "sftp", "browser"}  # their fixtures
 QUICK_SEEDS = 5

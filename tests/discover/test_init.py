@@ -334,7 +334,7 @@ def test_a_file_that_is_overwritten_each_night_loses_no_day(site, numbered):
 
 
 def test_a_file_that_replaces_all_earlier_facts_is_pointed_out(site):
-    proposed(site, statement="day,label,amount\n2026-10-14,rent,5.50\n2026-10-15,rent,5.50")
+    proposed(site, readings="updated,label,weight\n2026-10-14,a,5.5\n2026-10-14,a,5.5")
     assert "replaces all the rows of the one before" in site.proposal.doubts[-1]
 
 

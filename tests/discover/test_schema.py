@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from entrepot.discover.project_text import STARTER
+from entrepot.discover.project_text import render_starter
 
 ROOT = Path(__file__).parents[2]
 PROJECTS = [file for folder in ("examples", "benchmarks") for file in (ROOT / folder).rglob("entrepot.toml")]
@@ -30,7 +30,7 @@ def test_the_command_prints_a_sound_schema(site, schema):
 
 
 def test_real_projects_fit_it(schema):
-    for text in [STARTER, *(file.read_text(encoding="utf-8") for file in PROJECTS)]:
+    for text in [render_starter(), *(file.read_text(encoding="utf-8") for file in PROJECTS)]:
         assert problems(schema, text) == []
 
 
@@ -44,7 +44,7 @@ def test_real_projects_fit_it(schema):
     ],
 )
 def test_mistakes_do_not(schema, right, wrong):
-    assert problems(schema, STARTER.replace(right, wrong))
+    assert problems(schema, render_starter().replace(right, wrong))
 
 
 def test_settings_are_described_wherever_they_are_inherited(schema):

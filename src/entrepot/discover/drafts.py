@@ -16,6 +16,7 @@ class DraftColumn:
     sql: str  # the expression for its text in the sample table; "NULL" if the files have no such column
     settings: dict[str, Any] = field(default_factory=dict)  # all but the type
     type: str = "text"
+    header: str = ""  # as in the latest file that has it
     cell_type: str | None = None  # the type that the file itself gives it, as Parquet or a workbook does
     comment: str = ""  # written beside it in the project file
     ambiguous_type: str | None = None  # a type that fits, but would parse the values in two ways
@@ -53,6 +54,7 @@ class Draft:
     rows: int = 0
     columns: dict[str, DraftColumn] = field(default_factory=dict)
     key: list[str] = field(default_factory=list)
+    row_id: DraftColumn | None = None  # the key, if the rows are known by their values
     delivery: str = "snapshot"
     settings: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # what the user should check
@@ -66,6 +68,17 @@ class Draft:
     @property
     def has_money(self) -> bool:
         return any(name in keywords.MONEY for name in self.columns)
+
+    @property
+    def is_of_events(self) -> bool:
+        """True if its name suggests events, or if it has dated amounts of either sign, as a statement has."""
+        amounts = [c for c in self.columns.values() if c.is_number and c.name in keywords.AMOUNT]
+        is_signed = any(value.startswith("-") for column in amounts for value in column.examples)
+        is_statement = is_signed or (bool(amounts) and self.name in keywords.STATEMENT)
+        is_dated = any(c.is_temporal and c.name not in keywords.CHANGE_TIME for c in self.columns.values())
+        return self.name in keywords.EVENTS or (
+            is_statement and is_dated and not keywords.names_a_list(self.name)
+        )
 
     @property
     def references(self) -> list[DraftColumn]:

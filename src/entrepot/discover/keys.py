@@ -8,6 +8,7 @@ from duckdb import DuckDBPyConnection
 
 from entrepot.discover import keywords
 from entrepot.discover.drafts import Draft, DraftColumn
+from entrepot.discover.overlaps import day_sql, find_period_export, key_by_row_id, measure_rows_of_file_date
 from entrepot.staging.headers import column_name
 
 _MAX_CANDIDATES = 300
@@ -17,11 +18,13 @@ _OPERATIONS = _DELETIONS | {"i", "c", "r", "u", "insert", "create", "update", "u
 
 def propose_key(local: DuckDBPyConnection, draft: Draft, sources: Sequence[str]) -> None:
     """Set the draft's key and kind of delivery, and for changes its inscription time and deletion flag."""
+    export = find_period_export(local, draft)
     usable = [
         column
         for column in draft.columns.values()
         if column.filled == draft.rows and column.kind in ("text", "integer", "date", "timestamp")
         if not {"missing", "optional"} & column.settings.keys()
+        if not (export and draft.is_of_events and column in export.unstable)
     ]
     change_time = next((c for c in usable if c.is_temporal and c.name in keywords.CHANGE_TIME), None)
     operation = next((c for c in usable if _is_operation(c)), None)
@@ -34,7 +37,9 @@ def propose_key(local: DuckDBPyConnection, draft: Draft, sources: Sequence[str])
             draft.delivery = "changes" if operation or not unique else _choose_delivery(local, draft, key)
             break
     draft.key = [column.name for column in key]
-    if not key:
+    if not key and export and not operation:
+        key_by_row_id(draft, export)
+    elif not key:
         _key_by_line_number(draft)
     elif draft.delivery == "partition" and _key_overlap(local, draft, key):  # numbers that restart every day
         draft.key.insert(0, _ensure_file_name_column(draft, "date", "date"))
@@ -45,7 +50,7 @@ def propose_key(local: DuckDBPyConnection, draft: Draft, sources: Sequence[str])
             "Its rows are all of one day, so each new file is taken to add a day. "
             "With the date in the files' names, a corrected file would also replace its day."
         )
-    if draft.delivery == "changes" and change_time:
+    if draft.delivery == "changes" and change_time and key:
         draft.settings["inscribed_at"] = change_time.name
     if draft.delivery == "changes" and operation:
         marks = sorted({value for value in operation.examples if value.lower() in _DELETIONS}) or ["D"]
@@ -67,7 +72,7 @@ def _is_own_code(draft: Draft, column: DraftColumn) -> bool:
 
     In a source of events, a bare `sku` or `reference` does not count: it is more likely the product's.
     """
-    bare = column.name in keywords.IDENTIFIER or draft.name not in keywords.EVENTS
+    bare = column.name in keywords.IDENTIFIER or not draft.is_of_events
     stems = [keywords.singular(draft.name), *([""] if bare else [])]
     return keywords.is_code(column.name) and keywords.stem(column.name) in stems
 
@@ -100,7 +105,7 @@ def _candidate_keys(
     singles = [*own_codes, *(c for c in leading if c in codes and keywords.stem(c.name))]
     yield from ([column] for column in sorted(singles, key=lambda c: c.name not in keywords.IDENTIFIER))
     yield from ([code, ordinal] for code in codes[:1] for ordinal in ordinals if code is not ordinal)
-    unlike_a_fact = draft.name not in keywords.EVENTS and not any(c.is_temporal for c in first)
+    unlike_a_fact = not draft.is_of_events and not any(c.is_temporal for c in first)
     if unlike_a_fact:
         yield from (
             [c] for c in [*leading, *(c for c in codes if keywords.stem(c.name) not in other_entities)]
@@ -136,7 +141,14 @@ def _is_unique(
 def _choose_delivery(local: DuckDBPyConnection, draft: Draft, key: Sequence[DraftColumn]) -> str:
     """Return the kind of delivery, from the files' dates and from how many keys successive files share."""
     dated, overlap = "{date}" in draft.pattern, _key_overlap(local, draft, key)
-    if dated and _rows_match_file_date(local, draft):
+    # An order with its lines comes again on a later day if they change, which a partition does not allow.
+    is_document = any(column.kind == "json" for column in draft.columns.values())
+    is_of_one_day = (
+        _rows_match_file_date(local, draft) if dated else _single_day_column(local, draft, keyed=True)
+    )
+    if is_document and (is_of_one_day or overlap == 0) and (overlap or 0) <= 0.6:
+        return "changes"
+    if dated and is_of_one_day:
         return "partition"
     if overlap is None:
         return "changes" if "*" in draft.pattern else "snapshot"
@@ -158,19 +170,12 @@ def _key_overlap(local: DuckDBPyConnection, draft: Draft, key: Sequence[DraftCol
 
 
 def _rows_match_file_date(local: DuckDBPyConnection, draft: Draft) -> bool:
-    """True if the rows are events dated on their file's day or the day before, in any usual date format."""
-    for column in draft.columns.values():
-        if (column.is_temporal or column.name in keywords.DAY) and column.name not in keywords.CHANGE_TIME:
-            formats = ("%Y-%m-%d", "%Y%m%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d/%m/%y", "%d.%m.%y")
-            days = [
-                f"starts_with({column.sql}, strftime(_day - {n}, '{s}'))" for s in formats for n in (0, 1)
-            ]
-            share = local.execute(f"SELECT avg(if({' OR '.join(days)}, 1, 0)) FROM {draft.table}").fetchall()[
-                0
-            ][0]
-            if share > 0.9:
-                return draft.name in keywords.EVENTS or draft.has_money
-    return False
+    """True if the rows are events dated on their file's day or the day before."""
+    return (draft.name in keywords.EVENTS or draft.has_money) and any(
+        measure_rows_of_file_date(local, draft, column) > 0.9
+        for column in draft.columns.values()
+        if (column.is_temporal or column.name in keywords.DAY) and column.name not in keywords.CHANGE_TIME
+    )
 
 
 def _single_day_column(local: DuckDBPyConnection, draft: Draft, keyed: bool) -> DraftColumn | None:
@@ -182,7 +187,7 @@ def _single_day_column(local: DuckDBPyConnection, draft: Draft, keyed: bool) -> 
     time = next((c for c in draft.columns.values() if c.is_temporal and c.filled == draft.rows), None)
     if time is None or time.name in keywords.CHANGE_TIME:
         return None
-    days = rf"SELECT count(DISTINCT regexp_replace({time.sql}, '[ T]\d+:\d\d.*', '')) FROM {draft.table}"
+    days = f"SELECT count(DISTINCT {day_sql(time)}) FROM {draft.table}"
     return time if local.execute(days).fetchall() == [(1,)] else None
 
 

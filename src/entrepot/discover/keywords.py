@@ -29,6 +29,9 @@ ORDINAL = Keywords("line ligne zeile position pos seq sequence rank year annee j
 MONEY = Keywords(
     "price prix preis precio prezzo prijs amount montant betrag importe bedrag cost total revenue fee tax"
 )
+AMOUNT = Keywords("amount montant betrag importe importo bedrag umsatz debit credit")
+BALANCE = Keywords("balance saldo solde kontostand")
+ROW_NUMBER = Keywords("^(?:no|nr|n|num|number|row|line|ligne|zeile|pos|index|lfd)(?:_no|_nr|_number)?$")
 QUANTITY = Keywords(
     "quantity qty quantite qte menge anzahl cantidad quantita aantal unit count nb weight duration"
 )
@@ -64,6 +67,7 @@ EVENTS = Keywords(
     "sale order invoice ticket receipt payment transaction purchase booking shipment visit event movement "
     "return vente commande facture verkauf bestellung rechnung venta pedido factura"
 )
+STATEMENT = Keywords("bank statement ledger releve kontoauszug umsae?tze extracto movimenti afschrift")
 LISTS = Keywords("stock inventory inventaire catalog catalogue bestand voorraad price_?list")
 THINGS = Keywords(
     "customer client kunde product produit produkt article artikel item shop store magasin filiale branch "
@@ -74,6 +78,13 @@ THINGS = Keywords(
 def is_code(name: str) -> bool:
     """True if the name suggests an identifier or a code, such as `customer_id` or `sku`."""
     return name in IDENTIFIER or name in CODE
+
+
+def names_a_list(name: str) -> bool:
+    """True if a source's name suggests things or people, such as `stock`, and not events."""
+    return (
+        name not in EVENTS and name not in STATEMENT and (name in LISTS or name in THINGS or name in PEOPLE)
+    )
 
 
 def stem(name: str) -> str:

@@ -3,8 +3,12 @@
 import json
 import re
 import textwrap
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+from zoneinfo import available_timezones
+
+import tzlocal
 
 from entrepot.discover.drafts import Draft
 
@@ -17,6 +21,7 @@ _DELIVERY_COMMENTS = {
 _SETTING_COMMENTS = {
     "absent": 'what becomes of the rows that a later file lacks: "kept" or "deleted"',
     "footer_rows": "left out at the end of every file, whatever they hold",
+    "ignore": "not loaded, as they differ between downloads of one row",
     "subject": "each key is a person",
     "inscribed_at": "when the source recorded each row",
     "track": "a change starts a new row",
@@ -27,12 +32,10 @@ _PREAMBLE = """\
 # `entrepot schema` prints a JSON Schema of this file, with which an editor can explain and check it.
 
 warehouse = "warehouse.duckdb"
-timezone = "UTC"  # for times with no offset, and for calendar days; such as "Europe/Paris"
+timezone = {zone}  # for times with no offset, and for calendar days
 """
 
-STARTER = f"""\
-# A project to start from: rename its sources and columns after your own files.
-{_PREAMBLE}
+_STARTER = f"""\
 [sources.customers]
 files = "inbox/customers_{{date}}.csv"  # {{date}} matches 2026-10-01 and 20261001
 delivery = "snapshot"  # {_DELIVERY_COMMENTS["snapshot"]}
@@ -71,12 +74,18 @@ measures = ["amount"]
 Tables = Mapping[str, Mapping[str, Any]]
 
 
+def render_starter() -> str:
+    """Return the text of a project file for a user who has no samples."""
+    title = "# A project to start from: rename its sources and columns after your own files."
+    return f"{title}\n{_render_preamble()}\n{_STARTER}"
+
+
 def render_project(drafts: Iterable[Draft], dimensions: Tables, facts: Tables) -> str:
     """Return the text of a project file, with each draft's warnings as comments above its settings."""
     lines = [
         "# Proposed from sample files. Read it through: the key and the delivery of each source matter most."
     ]
-    lines += _PREAMBLE.splitlines()
+    lines += _render_preamble().splitlines()
     explained: set[str] = set()
     for draft in drafts:
         lines += ["", f"[sources.{_format_key(draft.name)}]"]
@@ -98,6 +107,21 @@ def render_project(drafts: Iterable[Draft], dimensions: Tables, facts: Tables) -
         for name, table in tables.items():
             lines += ["", f"[{kind}.{_format_key(name)}]", *_format_settings(table, explained)]
     return "\n".join(lines) + "\n"
+
+
+def _render_preamble() -> str:
+    return _PREAMBLE.format(zone=_format_value(_find_machine_zone()))
+
+
+def _find_machine_zone() -> str:
+    """Return the name of this machine's time zone, or "UTC" if it has none, as with TZ=CET-1."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tzlocal.reload_localzone()
+            name = tzlocal.get_localzone_name()
+    except (LookupError, ValueError, OSError):
+        return "UTC"
+    return name.replace("Etc/UTC", "UTC") if name in available_timezones() else "UTC"
 
 
 def _format_settings(table: Mapping[str, Any], explained: set[str]) -> Iterator[str]:

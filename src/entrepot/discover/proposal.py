@@ -10,7 +10,9 @@ from entrepot.discover.column_types import propose_types
 from entrepot.discover.drafts import Draft
 from entrepot.discover.file_patterns import apply_file_name_hints, group_files
 from entrepot.discover.keys import propose_key
-from entrepot.discover.project_text import STARTER, render_project
+from entrepot.discover.nested_lists import propose_list_columns
+from entrepot.discover.overlaps import complete_row_id
+from entrepot.discover.project_text import render_project, render_starter
 from entrepot.discover.relationships import propose_privacy, propose_references
 from entrepot.discover.samples import Sample, build_sample_table, read_sample
 from entrepot.discover.star import StarDraft
@@ -37,7 +39,7 @@ class Proposal:
 def propose(paths: Sequence[Path], folder: Path) -> Proposal:
     """Propose a project in `folder` from sample files or folders. With none, return the starter project."""
     if not paths:
-        return Proposal(STARTER)
+        return Proposal(render_starter())
     with TemporaryDirectory() as scratch, open_embedded(Project(), Path(scratch)) as local:
         sheets, skipped = _read_samples(paths, Path(scratch))
         drafts: dict[str, Draft] = {}
@@ -50,12 +52,15 @@ def propose(paths: Sequence[Path], folder: Path) -> Proposal:
                 build_sample_table(local, draft, samples, folder)
                 semicolons = any(samples[file].raw.about["delimiter"] == ";" for file in draft.files)
                 propose_types(local, draft, "continental" if semicolons else "unknown")
+                propose_list_columns(draft)
         sources = list(drafts.values())
         for draft in sources:
             propose_key(local, draft, list(drafts))
             apply_file_name_hints(draft)
         propose_references(local, drafts)
         propose_privacy(drafts)
+        for draft in sources:
+            complete_row_id(local, draft)
         star = StarDraft(local, drafts)
     summary = [f"{d.name}: {d.delivery}, known by {', '.join(d.key)}, from {d.pattern}" for d in sources]
     tables = [*(f"fact_{name}" for name in star.facts), *(f"dim_{name}" for name in star.dimensions)]

@@ -51,6 +51,7 @@ def propose_privacy(drafts: Mapping[str, Draft]) -> None:
             draft.name not in keywords.EVENTS
             and (named_as_people or looks_like_people)
             and len(draft.key) == 1
+            and not draft.row_id
         ):
             draft.settings["subject"] = True
     for draft in drafts.values():

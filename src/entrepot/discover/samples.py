@@ -166,7 +166,7 @@ def build_sample_table(
 def _add_column(draft: Draft, header: str, position: int, unique_header: bool) -> DraftColumn:
     """Add a column to the draft. It is matched by position if its header is empty or repeated."""
     name = column_name(header or f"column {position}", draft.columns)
-    column = draft.columns[name] = DraftColumn(name, f"c{len(draft.columns)}")
+    column = draft.columns[name] = DraftColumn(name, f"c{len(draft.columns)}", header=header)
     if header and (normalise_header(name) != normalise_header(header) or not unique_header):
         column.settings["header"] = header
     if not unique_header:

@@ -220,7 +220,7 @@ def _is_event(draft: Draft, referred: bool) -> bool:
     """True if the source's rows look like events, such as sales, and so should become a fact."""
     if "subject" in draft.settings or not _time_columns(draft):
         return False
-    if draft.name in keywords.EVENTS or draft.delivery == "partition":
+    if draft.name in keywords.EVENTS or draft.delivery == "partition" or draft.row_id:
         return True
     has_measures = any(
         _is_measure(c) and (c.kind != "integer" or c.name in keywords.QUANTITY) for c in draft.value_columns
