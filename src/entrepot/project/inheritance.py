@@ -9,7 +9,7 @@ from entrepot.project.value_formats import ValueFormats
 
 Table = dict[str, Any]
 _NORMALISATION = ("case", "pad")
-_PERSONAL = ("personal", "special", "subject", "pseudonymise")
+_PERSONAL = ("personal", "special", "subject", "belongs_to", "pseudonymise")
 
 
 def inherit(project: Table) -> Table:
