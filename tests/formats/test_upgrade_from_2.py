@@ -140,6 +140,10 @@ def test_past_answers_stay_and_new_loads_bring_todays_history(tmp_path, monkeypa
     )
     assert (first.code, changes + "customer (1 key)" in first.err) == (0, True), first.err
     assert "If it corrects that one: `entrepot undo" in first.err
+    assert changes in site.warehouse.status().notes[0]
+    site.now = datetime.now(UTC) + timedelta(days=31)
+    assert not any(changes in note for note in site.warehouse.status().notes)
+    site.now = None
     assert latest(site) == TODAY
     assert answers(site, then["times"]) == then["answers"]
     assert site.rows("SELECT sum(amount) FROM mart.fact_invoices") == [(63,)]

@@ -279,14 +279,6 @@ def test_a_full_read_brings_back_a_cursor_that_is_past_every_row(site, customers
     assert customers.latest() == {1: "first", 2: "second"}
 
 
-def test_status_says_that_deletions_were_never_looked_for(site, customers):
-    customers.put(1, "a", "10:00:00")
-    customers.run()
-    assert "never been looked for" in site.cli("status").err
-    customers.run(full=True)
-    assert "deletions_checked" in site.cli("status").out
-
-
 def test_a_cursor_on_peoples_keys_keeps_none_of_them(site, customers):
     site.edit('{ column = "updated_at" }', '{ column = "id", overlap = 0 }\nsubject = true')
     customers.put(74_918_263, "Zelda", "09:00:00")

@@ -34,6 +34,7 @@ _BATCH_COLUMNS = [
     "reason",
 ]
 _LEGEND = {
+    "deletions_checked": "when the keys of a source with a cursor were last compared with those loaded.",
     "quarantined": "bad rows that were left out of loaded batches. `entrepot batches` shows of which.",
     "incomplete": "rows that refer to a key that has not come. They complete by themselves when it does.",
 }

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from entrepot.commands.status import count_deliveries, is_stale
+from entrepot.commands.status import count_deliveries, list_lateness
 from entrepot.errors import EntrepotError
 from entrepot.integrations import channels
 from entrepot.ledger import state
@@ -64,11 +64,12 @@ def _list_problems(session: Session, report: Report) -> Iterator[tuple[str, Even
             f"failed {name}",
             {"event": "failed", "source": name, "text": f"{name}: the last run failed on it."},
         )
-    totals = count_deliveries(session)
-    for name, source in session.project.sources.items():
-        if is_stale(session, source, totals[name].last):
-            text = f"{name}: nothing has come within its declared freshness."
-            yield f"stale {name}", {"event": "stale", "source": name, "text": text}
+    for late in list_lateness(session, count_deliveries(session)):
+        event = {"event": "stale", "source": late.source, "text": f"{late.source}: {late.notice}"}
+        if since := late.missing_from:
+            yield f"missing {late.source} {since}", event | {"event": "missing", "day": str(since)}
+        else:
+            yield f"stale {late.source}", event
 
 
 def _notify_new_problems(session: Session, settings: Notify, events: dict[str, Event]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 
 from entrepot.commands import schema_changes
-from entrepot.commands.status import count_deliveries, get_last_failure, is_stale
+from entrepot.commands.status import count_deliveries, get_last_failure, list_lateness
 from entrepot.ledger import Batch, Ledger, state
 from entrepot.ledger.batches import NEEDS_A_PERSON, STOPPED
 from entrepot.session import Session
@@ -36,6 +36,7 @@ class SourceSummary:
     stopped: int = 0
     failure: str | None = None
     days: list[Day] = field(default_factory=list)  # the latest days that had a delivery
+    missing: list[str] = field(default_factory=list)  # a sentence on each recent gap in its rhythm
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,15 @@ def summarise_project(session: Session) -> ProjectSummary:
     )
     counts = f"SELECT source, count(*) FROM {ledger.table('batches')} WHERE {NEEDS_A_PERSON} GROUP BY source"
     stopped = dict(session.engine.rows(counts))
-    for name, source in session.project.sources.items():
+    lateness = list_lateness(session, totals)
+    for name in session.project.sources:
         last, failure = totals[name].last, get_last_failure(session, name)
-        stale = is_stale(session, source, last)
-        summaries.append(SourceSummary(name, last, stale, stopped.get(name, 0), failure, days.get(name, [])))
+        own = [late for late in lateness if late.source == name]
+        stale = any(not late.missing_from for late in own)
+        missing = [f"{name} {late.text}" for late in own if late.missing_from]
+        summaries.append(
+            SourceSummary(name, last, stale, stopped.get(name, 0), failure, days.get(name, []), missing)
+        )
     latest = _find_latest_batches(ledger, NEEDS_A_PERSON, _MAX_STOPPED)
     return ProjectSummary(
         summaries,

@@ -1,10 +1,11 @@
 """The `status` command: what needs a person's attention, and the state of each source."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from entrepot.commands import schema_changes
+from entrepot.commands.lateness import Lateness, find_lateness
 from entrepot.ledger import Batch, state
 from entrepot.ledger.batches import NEEDS_A_PERSON
 from entrepot.privacy import retention
@@ -12,6 +13,8 @@ from entrepot.project import Source
 from entrepot.session import Session
 from entrepot.vault import links
 from entrepot.vault.layout import is_layout_current
+
+_UPGRADE_SHOWN_FOR = timedelta(days=30)
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class SourceStatus:
     stopped: int = 0  # batches that need a person
     quarantined: int = 0  # rows
     incomplete: int = 0  # live rows whose parent has not been loaded
-    deletions_checked: datetime | None = None  # a cursor source's last full read
+    deletions_checked: datetime | None = None  # when a cursor source's keys were last compared
     retained_bytes: int | None = None  # the size of the log that a captured database keeps for this source
     failure: str | None = None  # why the last run failed on it
 
@@ -68,9 +71,9 @@ def get_last_failure(session: Session, source: str) -> str | None:
     return contact["failure"] if contact else None
 
 
-def is_stale(session: Session, source: Source, last: datetime | None) -> bool:
-    """True if the source declares a `freshness`, and has no loaded delivery that recent."""
-    return bool(source.freshness and (last is None or session.workspace.now() - last > source.freshness))
+def list_lateness(session: Session, totals: dict[str, DeliveryTotals]) -> list[Lateness]:
+    """Return the deliveries that are late or missing. `totals` is the result of `count_deliveries`."""
+    return list(find_lateness(session, {name: own.last for name, own in totals.items()}))
 
 
 def read_status(session: Session) -> Status:
@@ -78,7 +81,7 @@ def read_status(session: Session) -> Status:
         return time and time.astimezone(session.project.zone)
 
     stopped, totals = session.ledger.batches(NEEDS_A_PERSON), count_deliveries(session)
-    sources, notes, problems = [], [], []
+    sources, notes, problems, lateness = [], _describe_upgrade(session), [], list_lateness(session, totals)
     edited = [change.source for change in schema_changes.find_changes(session, read_raw=False)]
     if edited and (losses := schema_changes.list_losses(session)):
         problems.append(
@@ -97,20 +100,8 @@ def read_status(session: Session) -> Status:
             )
             retained = log.size
             notes += [f"{name}: {log.note}"] if log.note else []
-        if source.cursor and deliveries.last and not deliveries.last_snapshot:
-            notes.append(
-                f"{name}: deletions have never been looked for. Use `run --full`, or set full_every."
-            )
-        stale = is_stale(session, source, deliveries.last)
-        if stale:
-            since = (
-                f"its latest loaded delivery is of {local(deliveries.last):%Y-%m-%d %H:%M}"
-                if deliveries.last
-                else ""
-            )
-            (problems if source.severity("freshness") == "error" else notes).append(
-                f"{name} is past its freshness: {since or 'no delivery is loaded'}."
-            )
+        for late in (late for late in lateness if late.source == name):
+            (problems if late.is_problem else notes).append(f"{name} {late.text}")
         if failure := get_last_failure(session, name):
             problems.append(f"{name} failed in the last run. {failure}")
         sources.append(
@@ -119,11 +110,11 @@ def read_status(session: Session) -> Status:
                 deliveries.batches,
                 local(deliveries.last),
                 local(session.ledger.last_load([name])),
-                stale,
+                stale=any(late.source == name and not late.missing_from for late in lateness),
                 stopped=sum(batch.source == name for batch in stopped),
                 quarantined=int(deliveries.quarantined),
                 incomplete=_count_orphans(session, source),
-                deletions_checked=local(deliveries.last_snapshot) if source.has_cursor else None,
+                deletions_checked=local(_find_last_key_check(session, source, deliveries)),
                 retained_bytes=retained,
                 failure=failure,
             )
@@ -131,6 +122,25 @@ def read_status(session: Session) -> Status:
     output_failures = session.ledger.get(state.OUTPUT_FAILURES) or {}
     problems += [f"The {name} are out of date. {why}" for name, why in output_failures.items()]
     return Status(stopped, sources, notes + retention.describe_retention(session), problems)
+
+
+def _describe_upgrade(session: Session) -> list[str]:
+    """Return a note on the history that a recent upgrade changed, if it changed any."""
+    changes = session.ledger.get(state.UPGRADE_CHANGES)
+    if (
+        not changes
+        or session.workspace.now() - (at := datetime.fromisoformat(changes["at"])) > _UPGRADE_SHOWN_FOR
+    ):
+        return []
+    day = at.astimezone(session.project.zone).date()
+    return [f"The upgrade of {day} changed the history of {changes['text']}, as a new load."]
+
+
+def _find_last_key_check(session: Session, source: Source, deliveries: DeliveryTotals) -> datetime | None:
+    """Return when a cursor source's keys were last compared with the vault's, as a full read also does."""
+    check = session.ledger.get(state.KEY_CHECK[source.name])
+    times = [deliveries.last_snapshot, datetime.fromisoformat(check["at"]) if check else None]
+    return max(filter(None, times), default=None) if source.has_cursor else None
 
 
 def _count_orphans(session: Session, source: Source) -> int:

@@ -56,6 +56,6 @@ class Integrations(Settings):
     """The part of `Project` that configures notifications and lineage events."""
 
     notify: Notify | None = None
-    """Who is notified of a stopped batch, a failed source or a stale one."""
+    """Who is notified of a stopped batch, a failed or stale source, or a missing delivery."""
     openlineage: OpenLineage | None = None
     """Where OpenLineage events go."""
