@@ -1,6 +1,6 @@
 import re
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 
 import pytest
 
@@ -29,6 +29,13 @@ def test_the_overview_puts_what_needs_a_person_before_the_sources(web, shop):
         assert said in first
     for said in ("1 Mar 2026: 2 rows loaded", "2 Mar 2026: 0 rows loaded, 4 stopped", "up to 25%"):
         assert said in sources
+
+
+def test_the_overview_names_a_missing_day(web, shop):
+    for back in (0, 1, 2, 4, 5, 6, 7, 8, 9, 10, 11, 12):
+        shop.deliver(f"customers_{date.today() - timedelta(days=back)}.csv", "id,name,city,visits\nK1,A,M,1")
+    shop.warehouse.run()
+    assert f"customers is missing its delivery of {date.today() - timedelta(days=3)}." in web.read("/")
 
 
 def test_a_missed_delivery_leaves_a_gap_in_the_chart():

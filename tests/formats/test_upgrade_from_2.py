@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest

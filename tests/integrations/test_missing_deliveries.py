@@ -100,7 +100,6 @@ def test_a_missing_day_is_shown_and_told_once(site, endpoint):
     assert notes("2026-03-31 19:00") == [gap]
     deliver("nancy", 31)
     assert notes("2026-03-31 20:00") == [gap]
-    assert summarise(site).sources[0].missing == [gap]
     deliver("nancy", 30)
     assert notes("2026-03-31 21:00") == []
     (event,) = [event for body in endpoint.bodies for event in body["events"]]

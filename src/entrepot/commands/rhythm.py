@@ -16,6 +16,7 @@ _MIN_INTERVALS = 3  # of a weekly or monthly feed
 _ONE_IN = 10  # a rhythm allows one exception for so many deliveries
 _GRACE = timedelta(hours=12)  # beyond the usual lag
 _REPORTED_FOR = timedelta(days=14)  # or two periods, if that is longer; twice as long while nothing comes
+_WEEKENDS = (set(), {5, 6}, {6}, {6, 0}, {4, 5})  # the usual days off, where Monday is 0
 _PERIODS = (("weekly", 7, 1), ("monthly", 30, 4))  # the days between deliveries, give or take some
 
 
@@ -47,7 +48,10 @@ def find_gaps(arrivals: Mapping[date, datetime], now: datetime) -> Iterator[Gap]
     """
     days = sorted(day for day in arrivals if day <= now.date() + DAY)
     for last, following in pairwise([*days, date.max]):
-        if following - last == DAY or not (rhythm := _learn_period(days, last) or _learn_week(days, last)):
+        is_long_past = days[-1] - following > 2 * max(_REPORTED_FOR, following - last)
+        if following - last == DAY or is_long_past:
+            continue
+        if not (rhythm := _learn_period(days, last) or _learn_week(days, last)):
             continue
         is_open, lag = following == date.max, _measure_lag(days, arrivals, rhythm)
         if lag is None and is_open:  # old files were loaded, and nothing shows that the feed still runs
@@ -87,7 +91,10 @@ def _learn_week(days: Sequence[date], gap_after: date) -> Rhythm | None:
     due |= {w for w in range(5) if not lacked[w] and (w not in (0, 4) or {5, 6} <= due)}
     exceptions = sum(not due.isdisjoint(weekdays) for weekdays in breaks)
     exceptions += sum(number for weekday, number in came.items() if weekday not in due)
-    if len(due) < 5 or exceptions > len(days) // _ONE_IN:
+    is_young = len(days) < 2 * _ONE_IN  # it may lack any weekday by chance
+    if len(due) < 5 or (is_young and set(range(7)) - due not in _WEEKENDS):
+        return None
+    if exceptions > (len(days) - 2) // _ONE_IN:
         return None
     return Rhythm("daily" if len(due) == 7 else f"on {len(due)} days of the week", weekdays=frozenset(due))
 
