@@ -16,7 +16,7 @@ _MIN_INTERVALS = 3  # of a weekly or monthly feed
 _ONE_IN = 10  # a rhythm allows one exception for so many deliveries
 _GRACE = timedelta(hours=12)  # beyond the usual lag
 _REPORTED_FOR = timedelta(days=14)  # or two periods, if that is longer; twice as long while nothing comes
-_WEEKENDS = (set(), {5, 6}, {6}, {6, 0}, {4, 5})  # the usual days off, where Monday is 0
+_WEEKENDS = (set[int](), {5, 6}, {6}, {6, 0}, {4, 5})  # the usual days off, where Monday is 0
 _PERIODS = (("weekly", 7, 1), ("monthly", 30, 4))  # the days between deliveries, give or take some
 
 
