@@ -27,7 +27,7 @@ ROWS = "SELECT id, name FROM {} ORDER BY id"
 
 def test_runs_are_killed_at_random_while_a_writer_goes_on(site, postgres, monkeypatch):
     monkeypatch.setenv("SHOP_DB", postgres.url)
-    site.project(PROJECT)
+    site.project(PROJECT).edit('key = "id"', 'key = "id"\nabsent = "deleted"')
     postgres.execute("CREATE TABLE customers (id int PRIMARY KEY, name text, updated_at timestamptz)")
     dice, done = random.Random(5), threading.Event()
 
@@ -68,7 +68,7 @@ def test_runs_are_killed_at_random_while_a_writer_goes_on(site, postgres, monkey
 
     table = postgres.execute(ROWS.format("customers"))
     site.run()
-    assert table and set(table) <= set(site.rows(ROWS.format("latest.customers")))
+    assert table and site.rows(ROWS.format("latest.customers")) == table
     site.run(full=True)
     assert site.rows(ROWS.format("latest.customers")) == table
     assert set(site.statuses()) == {"loaded"}

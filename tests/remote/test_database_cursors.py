@@ -65,13 +65,13 @@ def test_ties_and_late_commits_are_loaded_once_and_old_rows_are_not_read_again(s
 def test_an_id_is_a_cursor_too_with_an_overlap_of_its_own(site, shop):
     customers = Shop(site, shop)
     site.edit('column = "updated_at"', 'column = "id"')
-    for id in (999, 10_000):
+    for id in (999, *range(9_991, 10_001)):
         customers.put(id, "first", "10:00:00")
     customers.run()
     for id in (9_500, 100_000):
         customers.put(id, "second", "08:00:00")
-    assert customers.run().batches[0].rows == 3
-    assert sorted(customers.latest()) == [999, 9_500, 10_000, 100_000]
+    assert customers.run().batches[0].rows == 12
+    assert sorted(customers.latest()) == [999, 9_500, *range(9_991, 10_001), 100_000]
 
 
 @pytest.mark.parametrize(

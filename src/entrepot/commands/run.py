@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from entrepot.commands import steps
+from entrepot.commands import key_check, steps
 from entrepot.commands.registry import list_outputs
 from entrepot.commands.sessions import open_dry_run, open_for_write
 from entrepot.load import extraction, registration
@@ -41,6 +41,7 @@ def run(
         queue.load_due()  # type, compare, gate, write to the vault
         steps.backfill_lists(session)
         extraction.acknowledge(session, extracted, report)
+        key_check.check_keys(queue, extracted)  # what a cursor cannot see: rows that are gone, or skipped
 
         steps.apply_retention(session, report)
         steps.refresh_outputs(session, report, new_rows=queue.new_rows)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -66,6 +66,7 @@ class Delivery:
     "number", "date", "timestamp" or "boolean", or to "mixed" if it had several kinds of value.
     """
     delimiter: Callable[[], str | None] = lambda: None  # of a CSV file; it hints at the decimal mark
+    total: int | None = None  # the rows that the whole table had during this read; see `Request.count_rows`
 
 
 class ExtractedFile(NamedTuple):
@@ -73,6 +74,13 @@ class ExtractedFile(NamedTuple):
 
     digest: str
     stamp: str
+
+
+class KeyRequest(NamedTuple):
+    """Asks a source that reads only changes for all its keys. The delivery is for comparing, not loading."""
+
+    columns: Collection[str]  # the declared columns to read; the others come empty
+    after: Position  # empty for the start; else the position of the last such delivery, to read on from
 
 
 @dataclass(frozen=True)
@@ -92,3 +100,6 @@ class Request:
     last_snapshot: datetime | None = None
     full: bool = False
     dry_run: bool = False  # leave the source unchanged: create no slot, acknowledge nothing
+    count_rows: bool = False  # of a table that is read by cursor
+    keys: KeyRequest | None = None
+    reread: Position | None = None  # read the changes from this earlier position; empty for the start

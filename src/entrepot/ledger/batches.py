@@ -9,6 +9,7 @@ from entrepot.project.sources import DeliveryKind
 Status = Literal["staged", "loaded", "rejected", "held", "waiting", "replaced", "discarded", "undone"]
 STOPPED: tuple[Status, ...] = ("rejected", "held", "waiting")
 VANISHED = "vanished"  # the `stamp` of a batch of deletions, for the keys that a cursor source no longer has
+KEYS_KEPT = 'The keys stay, as absent = "kept".'  # the `reason` of such a batch that no person discarded
 
 
 @dataclass(frozen=True, kw_only=True)

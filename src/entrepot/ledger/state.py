@@ -81,6 +81,9 @@ class KeyCheck(TypedDict):
     """The last time that a cursor source's keys were compared with the vault's."""
 
     at: Time
+    rows: int  # that the source had
+    surplus: int | None  # a table's rows, less the keys that its loaded batches have left live
+    unread: int  # keys that the vault still lacked after their rows were asked for again
 
 
 class UpgradeChanges(TypedDict):

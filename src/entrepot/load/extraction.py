@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 RawWriter = Callable[[Request, Path, Iterable[Rows], Callable[[], Mapping[str, Any]]], "RawFile"]
 """Stores a delivery's rows at a path. Its last argument gives the file's metadata once the rows are read."""
 _PARALLEL_SOURCES = 8
+_MOST_COUNTED = 5_000_000  # rows; counting more on every run is not cheap
 
 
 @dataclass
@@ -38,6 +39,7 @@ class ExtractResult:
     batches: list[Batch] = field(default_factory=list)  # not numbered yet
     touched: dict[str, str | None] = field(default_factory=dict)  # by file: its new stamp, if it is unchanged
     position: Position | None = None  # reached after the last batch, with no further rows
+    total: int | None = None  # the rows of its table, if they were counted
     failure: str | None = None
     project_at_fault: bool = False
 
@@ -60,6 +62,14 @@ def extract_sources(
             return results + [future.result() for future in running]
 
 
+def extract_source(session: Session, source: Source, write_raw: RawWriter, **options: Any) -> ExtractResult:
+    """Read one source to raw files, with the warehouse open to readers. `options` are those of `Request`."""
+    with session.workspace.scratch() as scratch:
+        request = replace(_build_request(session, source, scratch), **options)
+        with session.engine.release_for_readers():
+            return _extract_source(request, session.raw.incoming(), write_raw)
+
+
 def reextract(session: Session, batch: Batch, write_raw: RawWriter) -> tuple[Batch, list[Batch]] | None:
     """Read a stopped batch's file again with today's settings. Return None if it is gone or has changed.
 
@@ -77,11 +87,11 @@ def reextract(session: Session, batch: Batch, write_raw: RawWriter) -> tuple[Bat
             delivery = next(d for d in found if d.name == batch.delivery and d.digest() == batch.digest)
         except (StopIteration, SourceError):  # the run reports the source's failure; the raw copy will do
             return None
-        fresh = _store_delivery(request, delivery, incoming, write_raw)
+        fresh = store_delivery(request, delivery, incoming, write_raw)
         truncations = (
             takewhile(lambda d: not d.digest(), found) if source.is_debezium and not batch.raw else ()
         )
-        return fresh, [_store_delivery(request, d, incoming, write_raw) for d in truncations]
+        return fresh, [store_delivery(request, d, incoming, write_raw) for d in truncations]
 
 
 def acknowledge(session: Session, results: Sequence[ExtractResult], report: Report) -> None:
@@ -125,7 +135,12 @@ def _build_request(session: Session, source: Source, scratch: Path, *, full: boo
         snapshots = f"{own} AND kind = 'snapshot' AND status IN ('loaded', 'held')"
         last_snapshot = session.engine.value(f"SELECT max(delivered_at) FROM {batches} WHERE {snapshots}")
     position = session.ledger.get(state.POSITION[source.name])
-    return Request(session.workspace, source, scratch, taken, position, last_snapshot, full, session.dry_run)
+    check = session.ledger.get(state.KEY_CHECK[source.name])
+    is_cheap = source.table and source.cursor and (not check or check["rows"] <= _MOST_COUNTED)
+    count_rows = bool(is_cheap) and source.absent != "kept"
+    return Request(
+        session.workspace, source, scratch, taken, position, last_snapshot, full, session.dry_run, count_rows
+    )
 
 
 def _extract_source(request: Request, incoming: Path, write_raw: RawWriter) -> ExtractResult:
@@ -141,8 +156,9 @@ def _extract_source(request: Request, incoming: Path, write_raw: RawWriter) -> E
                 result.touched[delivery.name] = delivery.stamp
                 continue
             request.workspace.progress.step(f"Reading {delivery.name}")
+            result.total = result.total if delivery.total is None else delivery.total
             try:
-                batch = _store_delivery(request, delivery, incoming, write_raw)
+                batch = store_delivery(request, delivery, incoming, write_raw)
             except StillGrowing as error:
                 request.workspace.progress.note(str(error))
                 continue
@@ -161,7 +177,7 @@ def _extract_source(request: Request, incoming: Path, write_raw: RawWriter) -> E
     return result
 
 
-def _store_delivery(request: Request, delivery: Delivery, incoming: Path, write_raw: RawWriter) -> Batch:
+def store_delivery(request: Request, delivery: Delivery, incoming: Path, write_raw: RawWriter) -> Batch:
     """Write a delivery to a raw file, and return its batch.
 
     One that cannot be read becomes a rejected batch.

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from entrepot.ledger import Batch, state
-from entrepot.ledger.batches import VANISHED
+from entrepot.ledger.batches import KEYS_KEPT, VANISHED
 from entrepot.load import quarantine, sequence, writer
 from entrepot.load.pending import PendingLoad
 from entrepot.load.restaging import NoLongerLoads, stage_as_loaded
@@ -57,10 +57,13 @@ def load(
 def _load_or_stop(session: Session, batch: Batch, approved: bool, keep_rows: bool) -> LoadResult:
     if batch.raw is None:  # it could not be read, and stays rejected
         return _record_verdict(session, batch)
-    if batch.stamp == VANISHED and session.project.sources[batch.source].absent == "kept":
-        return _record_verdict(
-            session, batch, status="discarded", reason='The keys stay, as absent = "kept".'
-        )
+    source = session.project.sources[batch.source]
+    if (
+        source.has_cursor
+        and source.absent == "kept"
+        and (batch.stamp == VANISHED or batch.kind == "snapshot")
+    ):
+        return _record_verdict(session, batch, status="discarded", reason=KEYS_KEPT)
     if batch.number is not None and batch.status in ("staged", "waiting"):
         batch, reason = sequence.assign_time(session, batch)
         if reason:

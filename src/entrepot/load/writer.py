@@ -34,7 +34,7 @@ def compare(session: Session, batch: Batch, staged: Staged, load: Load) -> Diff:
         keys = f"SELECT DISTINCT hash_key FROM {errors} AND hash_key IS NOT NULL"
         incoming.quarantined_keys = engine.upload("quarantined_keys", keys)
     if batch.live:
-        LiveRead(engine, session.project, batch).adjust(incoming)
+        LiveRead(engine, session.project, batch, get_list_parent(session, source.name)).adjust(incoming)
     latest = batch.delivered_at
     if (
         batch.kind != "snapshot"

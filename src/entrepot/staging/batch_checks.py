@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.extract.delivery import PROBLEM
+from entrepot.extract.delivery import DELETED, PROBLEM
 from entrepot.project.checks import Severity
 from entrepot.sql import equal, names, quote, text
 from entrepot.staging.checks import display_value_sql
@@ -32,7 +32,8 @@ def run_batch_checks(
         return [], []
     source, size = job.source, f"It has {rows:,} {'row' if rows == 1 else 'rows'}"
     messages: dict[Severity, list[str]] = {"error": [], "warning": []}
-    if job.kind == source.delivery:  # the row limits do not apply to a delta file between snapshots
+    # The row limits apply neither to a delta file between snapshots, nor to the keys that have vanished.
+    if job.kind == source.delivery and (source.is_log or DELETED not in job.raw.marks):
         if source.min_rows is not None and rows + job.raw.about.get("erased", 0) < source.min_rows:
             messages[source.severity("min_rows")].append(f"{size}; min_rows asks for {source.min_rows:,}.")
         if source.max_rows is not None and rows > source.max_rows:

@@ -5,15 +5,16 @@ always agree: a transaction may commit late, and a change may leave `updated_at`
 only on the batch and on the vault before its load, so a replay gets the same result.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from entrepot.engines import Engine
 from entrepot.ledger import Batch
 from entrepot.project import Project
-from entrepot.sql import differ, names, union
+from entrepot.sql import differ, equal, names, union
 from entrepot.vault.incoming import IncomingRows
-from entrepot.vault.layout import ERASED
+from entrepot.vault.layout import ERASED, list_name
 from entrepot.vault.periods import holds_at
 from entrepot.vault.statements import INSTANT, Statements
 from entrepot.vault.timeline import Timeline
@@ -26,6 +27,7 @@ class LiveRead:
     engine: Engine
     project: Project
     batch: Batch
+    list_parent: Sequence[str] = ()  # the columns that identify a parent, if the source states lists
 
     def adjust(self, incoming: IncomingRows) -> None:
         """Change the incoming rows where they would contradict the order of the reads."""
@@ -107,6 +109,17 @@ class LiveRead:
             )"""
             for load, covers in self._find_earlier_snapshots()
         ]
+        # An earlier list that lacks a member would delete it, if the member were inscribed before that list.
+        by_lists = (
+            [
+                f"""SELECT r.hash_key, s.inscribed_at, s._sequence FROM last_rows AS r
+            JOIN {dialect.table("vault", list_name(source))} AS s ON {equal(self.list_parent, "s", "r")}
+            JOIN {self._statements.loads} AS l ON l."load" = s._load
+            WHERE l.stands AND l.batch < {number}"""
+            ]
+            if self.list_parent
+            else []
+        )
         # A row cannot be inscribed after it was read. A future time would hide every change until then.
         in_future = "FALSE" if source.allow_future else f"r.inscribed_at > {read}"
         agrees = f"r._deleted = (b.hash_key IS NULL) AND NOT {differ(values, 'r', 'b')}"
@@ -114,7 +127,8 @@ class LiveRead:
             WITH last_rows AS ({_select_last_rows(rows, "hash_key")}),
             noted AS ({self._select_active_statements(f"hash_key IN (SELECT hash_key FROM {rows})")}),
             earlier AS (
-                {union([f"SELECT {names(INSTANT)} FROM noted WHERE batch < {number}", *by_snapshots])}
+                SELECT {names(INSTANT)} FROM noted WHERE batch < {number}
+                {"".join(f" UNION ALL {select}" for select in [*by_snapshots, *by_lists])}
             ),
             later AS (SELECT * FROM noted WHERE batch > {number}),
             floors AS ({_select_last_rows("earlier", "hash_key")}),

@@ -24,7 +24,9 @@ def deliveries(request: Request) -> Iterator[Delivery]:
         from entrepot.extract.remote.database import read
     # Use the URL before `${NAME}` is expanded, so that no secret gets into the delivery's name.
     name = re.sub(r"(?<=://)[^/]*@|[?#].*", "", source.url or "") or source.table or "query"
-    if source.cursor:
+    if source.cursor and request.keys:
+        yield from cursors.read_keys(request, request.keys, source.cursor, name, read)
+    elif source.cursor:
         yield from cursors.deliveries(request, source.cursor, name, read)
     else:
         yield from full_reads.deliveries(request, name, read(request, None))

@@ -5,7 +5,7 @@ The result keeps the source's own format, because it is sent back to the source 
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from math import ceil
@@ -24,7 +24,7 @@ ISO = rf"[1-9]\d{{3}}-\d\d-\d\d(?:[T ]{_CLOCK})?"
 PER_SECOND = {"unix": 1, "unix_ms": 10**3, "unix_us": 10**6, "unix_ns": 10**9}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_TIME_OVERLAP, _NUMBER_OVERLAP = timedelta(minutes=5), 1000
+_TIME_OVERLAP, NUMBER_OVERLAP = timedelta(minutes=5), 1000
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class CursorFormat:
         if overlap is not None and not overlap:
             return Bound(value, time)
         if time is None:
-            return Bound(_subtract(value, overlap if isinstance(overlap, int) else _NUMBER_OVERLAP))
+            return Bound(_subtract(value, overlap if isinstance(overlap, int) else NUMBER_OVERLAP))
         seconds = ceil((overlap if isinstance(overlap, timedelta) else _TIME_OVERLAP).total_seconds())
         earlier = time - timedelta(seconds=seconds)
         if time.tzinfo is None:  # when the clocks go back, a later row may have an earlier time
@@ -106,6 +106,11 @@ class CursorFormat:
             return Bound(earlier.strftime(self.notation), earlier)
         prefix_length = 19 if value[16:17] == ":" else min(16, len(value))
         return Bound(earlier.isoformat(value[10:11] or "T")[:prefix_length] + value[prefix_length:], earlier)
+
+    def step_back(self, value: str) -> str:
+        """Return a slightly earlier value, so that even a filter that leaves its bound out finds this one."""
+        usual = replace(self, cursor=self.cursor.model_copy(update={"overlap": None}))
+        return usual.subtract_overlap(value).text
 
     def _measure_clock_change(self, local_time: datetime) -> timedelta:
         """Return how far the clocks jump at this local time, which is zero except at a change of offset."""

@@ -1,7 +1,7 @@
 """A consistent, read-only read of a table or query in a source database."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from decimal import Decimal
@@ -21,13 +21,17 @@ _OFFSET_MARGIN = timedelta(days=2)  # more than the difference between any two U
 def read(request: Request, bound: Bound | None) -> ReadResult:
     """Return the rows from the bound on, or all rows. The database is opened when they are first iterated."""
     columns: dict[str, str] = {}
+    total: int | None = None
 
-    def read_rows() -> Iterator[Rows]:
+    def read_rows() -> Generator[Rows, None, None]:
+        nonlocal total
         with _open_table(request) as table:
+            if request.count_rows:  # in the read's transaction, so that the two agree on a busy table
+                total = int(table.fetch_value(f"SELECT count(*) FROM {table.relation}"))
             yield from table.read_rows(_make_filter(table, bound) if bound else None)
             columns.update(table.column_kinds())
 
-    return ReadResult(read_rows(), columns.copy)
+    return ReadResult(read_rows(), columns.copy, lambda: total)
 
 
 def _open_table(request: Request) -> AbstractContextManager[Table]:

@@ -1,6 +1,7 @@
 """Sources with no cursor or state, which are read in full each time."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from datetime import datetime
 
 from entrepot.extract.delivery import Delivery, Position, Request
@@ -11,8 +12,8 @@ def deliveries(request: Request, name: str, result: ReadResult) -> Iterator[Deli
     """Yield the read as one delivery, or nothing if it only repeats the last read."""
     source, at, previous = request.source, request.workspace.now(), request.position or {}
     with open_spool(request) as spool:
-        for chunk in result.rows:
-            spool.add(chunk)
+        with closing(result.rows):
+            spool.extend(result.rows)
         content = short_digest(source.fingerprint, spool.content_digest())
         if previous.get("content") == content and _is_last_batch_enough(request, previous, at):
             return

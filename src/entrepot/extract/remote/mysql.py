@@ -105,6 +105,11 @@ class MySQLTable(Table):
     def format_literal(self, bound: FilterValue) -> str:
         return super().format_literal(bound.replace(tzinfo=None) if isinstance(bound, datetime) else bound)
 
+    def fetch_value(self, select: str) -> Any:
+        with self.connection.cursor() as cursor:
+            cursor.execute(select)
+            return cursor.fetchone()[0]
+
     def fetch(self, since: CursorFilter | None) -> Iterator[Sequence[pa.Array]]:
         floats = [(name, _FLOAT) in self._types for name in self.selected]
         with self.connection.cursor(import_driver("mysql", "pymysql.cursors").SSCursor) as cursor:

@@ -78,8 +78,10 @@ class SQLiteTable(Table):
 
     def find_comparison_kind(self, column: str) -> str | None:
         # SQLite sorts text after numbers, so the maximum is a number only if no value is text.
-        select = f"SELECT max({self.quote(column)}) FROM {self.relation}"
-        return _infer_kind(self.connection.execute(select).fetchone()[0])
+        return _infer_kind(self.fetch_value(f"SELECT max({self.quote(column)}) FROM {self.relation}"))
+
+    def fetch_value(self, select: str) -> Any:
+        return self.connection.execute(select).fetchone()[0]
 
     def fetch(self, since: CursorFilter | None) -> Iterator[Sequence[pa.Array]]:
         return self.fetch_in_chunks(self.connection.execute(self.build_select(since)).fetchmany)
@@ -101,7 +103,10 @@ class AlchemyTable(Table):
             return [(name, None) for name in list(result.keys())]
 
     def find_comparison_kind(self, column: str) -> str | None:
-        return _infer_kind(self._execute(f"SELECT max({self.quote(column)}) FROM {self.relation}").scalar())
+        return _infer_kind(self.fetch_value(f"SELECT max({self.quote(column)}) FROM {self.relation}"))
+
+    def fetch_value(self, select: str) -> Any:
+        return self._execute(select).scalar()
 
     def fetch(self, since: CursorFilter | None) -> Iterator[Sequence[pa.Array]]:
         return self.fetch_in_chunks(self._execute(self.build_select(since), since and since.bound).fetchmany)

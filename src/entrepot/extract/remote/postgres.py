@@ -97,6 +97,9 @@ class PostgresTable(Table):
     def value_sql(self, column: str) -> str:
         return self.quote(column) + ("::numeric" if (column, _MONEY) in self._types else "")
 
+    def fetch_value(self, select: str) -> Any:
+        return self.connection.execute(select).fetchall()[0][0]
+
     def fetch(self, since: CursorFilter | None) -> Iterator[Sequence[pa.Array]]:
         block = bytearray()
         with self.connection.cursor().copy(

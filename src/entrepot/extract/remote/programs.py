@@ -4,14 +4,16 @@ import json
 import os
 import re
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any
 
-from entrepot.extract.delivery import Delivery, Position, Request, Rows
+from entrepot.extract.delivery import Delivery, KeyRequest, Position, Request, Rows
 from entrepot.extract.files.records import Flattener
 from entrepot.extract.remote import full_reads, generators, singer
 from entrepot.extract.remote.reads import ReadResult, is_snapshot_due, open_spool, short_digest
+from entrepot.extract.remote.selection import keep_columns
 from entrepot.project import Source
 
 Program = Callable[[Request, str | None], Generator[Any, None, str | None]]
@@ -30,10 +32,11 @@ class _ProgramRun:
     def __post_init__(self) -> None:
         self.flattener = Flattener(self.request.source)
 
-    def read_rows(self) -> Iterator[Rows]:
-        return self.flattener.rows(self._read_records())
+    def read_rows(self) -> Generator[Rows, None, None]:
+        with closing(self._read_records()) as records:
+            yield from self.flattener.rows(records)
 
-    def _read_records(self) -> Iterator[Any]:
+    def _read_records(self) -> Generator[Any, None, None]:
         program: Program = singer.read_records if self.request.source.singer else generators.read_records
         self.state = (yield from program(self.request, self.state)) or self.state
 
@@ -51,11 +54,17 @@ def deliveries(request: Request) -> Iterator[Delivery]:
             request, name, ReadResult(from_start.read_rows(), from_start.flattener.columns)
         )
         return
+    if request.keys:
+        yield from _read_keys(request, request.keys, name)
+        return
+    if request.reread is not None:
+        yield from _read_again(request, request.reread, name, previous)
+        return
     scope = short_digest(source.python, source.stream)
     run = _ProgramRun(request, _restore_state(source, previous) if previous.get("scope") == scope else None)
     with open_spool(request) as spool:
-        for chunk in run.read_rows():
-            spool.add(chunk)
+        with closing(run.read_rows()) as chunks:
+            spool.extend(chunks)
         seen = spool.fingerprint(spool)
         position = {"scope": scope, "began": previous.get("began", now().isoformat()), "seen": seen}
         position |= _store_state(source, run.state)
@@ -65,7 +74,11 @@ def deliveries(request: Request) -> Iterator[Delivery]:
         )
     # Without state there is no snapshot: a second run would return the same rows, which may not be all of
     # them.
-    if run.state and is_snapshot_due(request):
+    if not (run.state and is_snapshot_due(request)):
+        return
+    if source.absent == "kept":
+        yield from _read_again(request, {}, name, position | {"began": now().isoformat()})
+    else:
         after = position | {"seen": None}
         yield Delivery(
             name,
@@ -75,6 +88,28 @@ def deliveries(request: Request) -> Iterator[Delivery]:
             live=True,
             position=after.copy,
             columns=from_start.flattener.columns,
+        )
+
+
+def _read_again(request: Request, since: Position, name: str, position: Position) -> Iterator[Delivery]:
+    """Yield the changes since an earlier state, or all rows as changes. The state in `position` is kept."""
+    run, after = _ProgramRun(request, since.get("state")), position | {"seen": None}
+    with closing(run.read_rows()) as rows:
+        at, columns = request.workspace.now(), run.flattener.columns
+        yield Delivery(name, at, "changes", rows, live=True, position=after.copy, columns=columns)
+
+
+def _read_keys(request: Request, keys: KeyRequest, name: str) -> Iterator[Delivery]:
+    """Yield one delivery of the keys. It is a dry run to the program, since no row of it is loaded."""
+    run = _ProgramRun(replace(request, dry_run=True), keys.after.get("state"))
+    with closing(run.read_rows()) as rows:
+        yield Delivery(
+            name,
+            request.workspace.now(),
+            "changes",
+            keep_columns(request.source, keys.columns, rows),
+            position=lambda: {"state": run.state},
+            columns=run.flattener.columns,
         )
 
 

@@ -4,16 +4,17 @@ The copy (a spool) lets a reader check whether the read brought anything new bef
 """
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from hashlib import file_digest, sha256
+from hashlib import sha256
 from io import BufferedRandom
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
 from entrepot.engines.embedded import open_embedded
@@ -24,10 +25,15 @@ from entrepot.sql import text
 
 
 class ReadResult(NamedTuple):
-    """The rows of one read of a source, and a function for `Delivery.columns`."""
+    """The rows of one read of a source, and what is known about them afterwards."""
 
-    rows: Iterable[Rows]  # lazy: the source is not contacted until they are iterated
+    rows: Generator[Rows, None, None]
+    """Lazy: the source is not contacted until they are iterated.
+
+    Close them, or else the garbage collector ends the connection, on whichever thread it runs.
+    """
     columns: Callable[[], Mapping[str, str]]
+    total: Callable[[], int | None] = lambda: None  # for `Delivery.total`; call it after the rows are read
 
 
 def short_digest(*parts: object) -> str:
@@ -35,16 +41,22 @@ def short_digest(*parts: object) -> str:
     return sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Spool:
     """The chunks of one read in a temporary file, which can be iterated more than once."""
 
     source: Source
     file: BufferedRandom  # anonymous, so that not even a crash leaves it behind
     local: DuckDBPyConnection
+    last_line: int = 0
 
-    def add(self, chunk: Rows) -> None:
-        pickle.dump(chunk, self.file, pickle.HIGHEST_PROTOCOL)
+    def extend(self, chunks: Iterable[Rows]) -> None:
+        """Add the chunks of one read. Their lines are numbered on from those that are there already."""
+        offset = self.last_line
+        for chunk in chunks:
+            chunk = Rows(chunk.values, pc.add(chunk.lines, offset), chunk.marks) if offset else chunk
+            self.last_line = chunk.lines[-1].as_py() if len(chunk.lines) else self.last_line
+            pickle.dump(chunk, self.file, pickle.HIGHEST_PROTOCOL)
 
     def __iter__(self) -> Iterator[Rows]:
         end = self.file.seek(0, 2)
@@ -54,8 +66,12 @@ class Spool:
 
     def content_digest(self) -> bytes:
         """Return a digest of everything that was read, in order. This is much faster than `fingerprint`."""
-        self.file.seek(0)
-        return file_digest(self.file, "sha256").digest()
+        digest = sha256()
+        for chunk in self:
+            digest.update(repr([*chunk.values.schema.names, *chunk.marks, len(chunk.lines)]).encode())
+            for texts in (*chunk.values.columns, *chunk.marks.values()):
+                _hash_texts(digest.update, texts)
+        return digest.digest()
 
     def fingerprint(self, chunks: Iterable[Rows]) -> str:
         """Return a digest of the declared columns' values that ignores the order of rows and fields.
@@ -79,6 +95,14 @@ class Spool:
         return short_digest(total)
 
 
+def _hash_texts(update: Callable[[memoryview], None], texts: pa.Array) -> None:
+    """Hash the length of each text, or -1 for a null, and then their bytes. Arrow's padding is left out."""
+    lengths, filled = pc.fill_null(pc.binary_length(texts), -1), pc.fill_null(texts, "")
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(filled)], filled), "")[0].as_buffer()
+    update(memoryview(lengths.buffers()[1])[: lengths.type.byte_width * len(lengths)])
+    update(memoryview(joined))
+
+
 @contextmanager
 def open_spool(request: Request) -> Iterator[Spool]:
     """Yield an empty spool, with an embedded DuckDB for computing on its chunks."""
@@ -93,9 +117,9 @@ def open_spool(request: Request) -> Iterator[Spool]:
 def is_snapshot_due(request: Request) -> bool:
     """True if `--full` was given or `full_every` has passed.
 
-    The period counts from the last snapshot or, if there is none yet, from the source's first read.
+    The period counts from the last read of all rows, as a snapshot or as changes.
     """
     began = (request.position or {}).get("began")
-    last = request.last_snapshot or (began and datetime.fromisoformat(began))
+    last = max(filter(None, [request.last_snapshot, began and datetime.fromisoformat(began)]), default=None)
     period = request.source.full_every
     return request.full or bool(period is not None and last and request.workspace.now() - last >= period)

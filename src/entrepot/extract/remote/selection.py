@@ -1,7 +1,10 @@
 """The choice of which fields to read from a table or a record."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
+import pyarrow as pa
+
+from entrepot.extract.delivery import EMPTY_LIST, Rows
 from entrepot.extract.files.headers import normalise_header
 from entrepot.project import Source
 
@@ -37,3 +40,22 @@ def select_headers(source: Source, headers: Sequence[str]) -> list[str]:
         header for name in list_required_columns(source) for header in find_headers(source, name, headers)
     }
     return [header for header in headers if header in wanted]
+
+
+def narrow_source(source: Source, columns: Collection[str]) -> Source:
+    """Return the source for a read of only these declared columns, and of its control columns."""
+    kept = {name: column for name, column in source.columns.items() if name in columns}
+    return source.model_copy(update={"columns": kept})
+
+
+def keep_columns(source: Source, columns: Collection[str], chunks: Iterable[Rows]) -> Iterator[Rows]:
+    """Yield the chunks with only these columns and the control columns. Other declared columns are empty."""
+    narrow = narrow_source(source, columns)
+    emptied = [name for name in source.columns if name not in list_required_columns(narrow)]
+    for chunk in chunks:
+        headers = chunk.values.schema.names
+        kept = select_headers(narrow, headers)
+        arrays = [chunk.values.column(headers.index(header)) for header in kept]
+        arrays += [pa.nulls(len(chunk.lines), pa.string())] * len(emptied)
+        marks = {name: mark for name, mark in chunk.marks.items() if name == EMPTY_LIST}
+        yield Rows(pa.record_batch(arrays, [*kept, *emptied]), chunk.lines, marks)

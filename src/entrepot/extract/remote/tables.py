@@ -54,6 +54,10 @@ class Table(ABC):
     def fetch(self, since: CursorFilter | None) -> Iterator[Sequence[pa.Array]]:
         """Yield the selected columns as text, in chunks of bounded size."""
 
+    @abstractmethod
+    def fetch_value(self, select: str) -> Any:
+        """Return the one value of a SELECT."""
+
     def quote(self, name: str) -> str:
         return quote(name)
 

@@ -1,7 +1,7 @@
 """One read of an API. An incomplete read fails, because a partial snapshot would delete the missing rows."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -24,7 +24,7 @@ def read(request: Request, bound: Bound | None) -> ReadResult:
     """Return the records from the bound on, or all records. The API is called as they are iterated."""
     source, kinds = request.source, ValueKinds()
 
-    def read_rows() -> Iterator[Rows]:
+    def read_rows() -> Generator[Rows, None, None]:
         with open_session(source) as session:
             pager = Pager(source, session, _apply_cursor(session.first, source, bound))
             flattener = Flattener(source, kinds=kinds)
