@@ -5,6 +5,7 @@ import textwrap
 from decimal import Decimal
 
 import pytest
+from kit import utc
 
 pytestmark = pytest.mark.slow
 
@@ -68,6 +69,15 @@ def test_a_tap_gets_its_words_as_they_are_and_its_config_in_a_private_file(tap):
     assert tap.call["config"] == {"token": 'tok"en-1', "start_date": "2026-01-01"}
     assert (tap.call["mode"], tap.call["given"]["word"]) == (0o600, "$HOME; a b")
     assert not os.path.lexists(tap.call["given"]["config"])
+
+
+def test_a_taps_keys_are_checked_daily_and_its_state_stays(site, tap):
+    site.now = utc("2026-03-01T12:00")
+    tap.run([1, 2, 3])
+    site.now = utc("2026-03-02T12:00")
+    assert [(batch.status, batch.deleted) for batch in tap.run([2, 3]).stopped] == [("held", 1)]
+    tap.run([2, 3])
+    assert tap.call["state"] == {"id": 3, "login": 'tok"en-1'}
 
 
 def test_a_tap_resumes_from_its_last_state_and_an_idle_one_makes_no_batch(site, tap):
