@@ -51,9 +51,9 @@ with TemporaryDirectory() as folder:
     entrepot("run")
     entrepot("sql", BY_PLAN)
     at_the_bank(
-        "A2 is deleted. No cursor can see that, but a full read does.",
+        "A2 is deleted. The count of rows no longer agrees, so the next run finds the missing key.",
         "DELETE FROM accounts WHERE account_id = 'A2'",
     )
-    entrepot("run", "accounts", "--full")
+    entrepot("run", "accounts")
     entrepot("history", "accounts")
     entrepot("verify")
