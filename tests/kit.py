@@ -60,7 +60,7 @@ class Site:
         path.write_bytes(
             content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode()
         )
-        moment = at.timestamp() if at else time.time() - 3600 + next(self._ticks) / 100
+        moment = at.timestamp() if at else time.time() - 3600 + next(self._ticks)
         os.utime(path, (moment, moment))
         return path
 

@@ -48,7 +48,6 @@ def test_a_redelivered_partition_is_measured_against_the_one_it_replaces(site):
 @pytest.mark.parametrize(
     ("delivery", "second", "rows", "setting"),
     [
-        ("changes", "things_2026-01-02.csv", table(range(100)), "allow_repeats"),
         ("snapshot", "things_20260101.csv", table(range(101)), "allow_renamed"),
         ("partition", "things_2026-01-02.csv", table([5]), "rows_move"),
         ("snapshot", "things_2099-01-01.csv", table(range(100)), "allow_future"),

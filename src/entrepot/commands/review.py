@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 from entrepot.commands import steps
 from entrepot.commands.sessions import open_dry_run, open_for_write
 from entrepot.errors import UsageError
-from entrepot.ledger import Batch, Load
+from entrepot.ledger import Batch
 from entrepot.ledger.batches import STOPPED
-from entrepot.load import pipeline, quarantine, writer
+from entrepot.load import pipeline, quarantine
 from entrepot.load.pending import PendingLoad
-from entrepot.load.time_zones import apply_time_zones
+from entrepot.load.recall import recall_files
+from entrepot.load.withdrawal import withdraw_batch
 from entrepot.privacy import retention
 from entrepot.report import Report
 from entrepot.session import Session
@@ -78,47 +79,12 @@ def undo(workspace: Workspace, number: int) -> Report:
             hint = f" To set it aside: `entrepot discard {number}`." if batch.status in STOPPED else ""
             raise UsageError(f"Batch {number} is {batch.status}. Only a loaded batch can be undone.{hint}")
         retention.require_undoable(session, batch)
-        restored = []
         with session.transaction():
-            ledger = session.ledger
-            loads = ledger.loads(batch=number)
-            last, replaced = loads[-1], _find_replaced_load(session, loads)
-            load = ledger.next_load(
-                workspace.now(),
-                batch.source,
-                withdraws=last.load,
-                restores=replaced,
-                part=last.part,
-            )
-            writer.withdraw(session, load)
-            if session.project.sources[batch.source].is_log:
-                writer.reload_dependents(session, number)
-            for earlier in ledger.loads(load=load.restores) if load.restores else []:
-                restored.append(
-                    ledger.update_batch(ledger.batch(earlier.batch or 0), status="loaded", reason=None)
-                )
-            batch = ledger.update_batch(batch, status="undone", pending=0, reason=None)
-            if restored:  # it may be from before an edit of the time zone, or from before the upgrade
-                from entrepot.load.old_loads import reload_old_loads
-
-                apply_time_zones(session)
-                reload_old_loads(session, session.project.sources[batch.source])
+            batch, restored = withdraw_batch(session, batch, status="undone", pending=0, reason=None)
+            recall_files(session, batch)
         report = _finish(session, batch)
         report.alterations += [f"{earlier.source}: {earlier.label} stands again." for earlier in restored]
         return report
-
-
-def _find_replaced_load(session: Session, loads: list[Load]) -> int | None:
-    """Return the load of another batch that these loads of one batch withdrew, if it is still replaced."""
-    for load in reversed(loads):  # the later ones may only reload the batch itself
-        for withdrawn in session.ledger.loads(load=load.withdraws) if load.withdraws else []:
-            if withdrawn.batch != load.batch:
-                return (
-                    withdrawn.load
-                    if session.ledger.batch(withdrawn.batch or 0).status == "replaced"
-                    else None
-                )
-    return None
 
 
 def preview(workspace: Workspace, number: int) -> pa.Table:

@@ -15,15 +15,22 @@ from entrepot.session import Session
 from entrepot.words import count
 
 _OBSOLETE_NOTES = [state.Note[str]("marts", "edition"), state.Note[str]("documents", "edition")]
-_NEW_LOAD_COLUMNS = {"precedence": "timestamp", "rules": "int32"}
+_NEW_COLUMNS = {
+    "loads": {"precedence": "timestamp", "rules": "int32"},
+    "batches": {"modified_at": "timestamp", "rows_digest": "text"},
+}
 
 
 def upgrade_tables(session: Session) -> None:
     """Take the first step, in the caller's transaction: make what is stored readable by this release."""
     ledger, engine = session.ledger, session.engine
-    present = engine.arrow(f"SELECT * FROM {ledger.table('loads')} WHERE FALSE").column_names
-    for column in _NEW_LOAD_COLUMNS.keys() - set(present):  # a restore puts old rows into today's tables
-        engine.add_column("audit", "loads", column, _NEW_LOAD_COLUMNS[column])
+    for table, columns in _NEW_COLUMNS.items():
+        present = engine.arrow(f"SELECT * FROM {ledger.table(table)} WHERE FALSE").column_names
+        for column, kind in columns.items():
+            if column not in present:  # a restore puts old rows into today's tables
+                engine.add_column("audit", table, column, kind)
+    # Format 2 did not record approvals, so none of its loads goes through the gates again.
+    engine.execute(f"UPDATE {ledger.table('batches')} SET waived = TRUE WHERE loaded_at IS NOT NULL")
     engine.execute(f"UPDATE {ledger.table('loads')} SET rules = 2")
     _fill_precedence(ledger)
     migration.replace_entity_views(session)

@@ -13,6 +13,8 @@ from entrepot.commands.sessions import NothingLoaded, open_for_read
 from entrepot.errors import UsageError
 from entrepot.extract.files import inbox_path
 from entrepot.extract.files.marked_workbooks import check_marked_workbook
+from entrepot.load.file_order import is_undated
+from entrepot.load.file_times import CORRECTIONS
 from entrepot.project import Source
 from entrepot.workspace import Workspace
 
@@ -29,6 +31,8 @@ def correct(workspace: Workspace, number: int, content: IO[bytes]) -> str:
     with open_for_read(workspace) as session:
         batch = session.ledger.batch(number)
     source = workspace.project.source(batch.source)
+    if is_undated(source, batch):
+        (workspace.make_folder(CORRECTIONS) / str(number)).touch()
     upload(
         workspace,
         source,

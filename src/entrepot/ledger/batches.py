@@ -44,6 +44,8 @@ class Batch:
     definition: str | None = None  # the fingerprint of the source when the batch last went through the gates
     judged_after: int = 0  # the last load that could have changed that verdict
     waived: bool = False  # a person has approved it, or let it pass a gap in the numbering
+    modified_at: datetime | None = None  # of a file with no {date} or {seq}, when it was taken
+    rows_digest: str | None = None  # of a file's typed rows, in any order
 
     @property
     def needs_a_person(self) -> bool:
@@ -72,6 +74,7 @@ COLUMNS = {
         "judged_after": "int32",
         "waived": "boolean",
     },
+    **{"modified_at": "timestamp", "rows_digest": "text"},
 }
 ERROR_COLUMNS = {
     "batch": "int32",

@@ -218,6 +218,7 @@ class Ledger:
         self.put(state.POSITION[source], None)
         self.put(state.LAST_CONTACT[source], None)
         self.put(state.KEY_CHECK[source], None)
+        self.put(state.FILE_ORDER[source], None)
         self.invalidate(source)
 
     # Checkpoints: how far each output has read the vault

@@ -102,6 +102,7 @@ POSITION = Notes[dict[str, Any]]("position")  # by source: its cursor, or its pl
 LAST_CONTACT = Notes[LastContact]("contact")  # by source
 GENERATION = Notes[str]("generation")  # by source: changes when its vault is rewritten, not by a load
 FORMER_TIMES = Notes[list[tuple[int, Time]]]("pushed")  # by batch: each time it had, after its last load then
+FILE_ORDER = Notes[str]("file order")  # by source: the `order` under which its files got their times
 LISTS = Notes[ListDefinition]("lists")  # by source; it then has the table `vault.list_<source>`
 KEY_CHECK = Notes[KeyCheck]("key check")  # by source
 UPGRADE_CHANGES = Note[UpgradeChanges]("upgrade changes")

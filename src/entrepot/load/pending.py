@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from entrepot.ledger import Batch, Load
 from entrepot.ledger.batches import VANISHED
-from entrepot.load import lists, quarantine, writer
+from entrepot.load import lists, quarantine, repeats, writer
+from entrepot.load.clashes import Clash, find_clashes
 from entrepot.load.uniqueness import stage_and_check
 from entrepot.project import Source
 from entrepot.session import Session
@@ -94,15 +95,21 @@ class PendingLoad:
         )
         return writer.compare(self.session, batch, self.staged, load)
 
+    @cached_property
+    def rows_digest(self) -> str | None:
+        return repeats.digest_rows(self.session, self.batch, self.staged)
+
+    @cached_property
+    def clashes(self) -> list[Clash]:
+        return find_clashes(self.session, replace(self.batch, rows_digest=self.rows_digest), self.diff)
+
     def find_hold_reason(self) -> str | None:
         """Run the gates. Return why the batch must wait for a person, or None if it may load."""
         source, batch, diff = self.source, self.batch, self.diff
         counts, load = diff.counts, diff.load
-        same_bytes = []
-        if batch.digest and batch.kind != "snapshot" and batch.rows >= gates.LARGE:
-            same_bytes = self.session.ledger.batches(
-                f"batch < {batch.batch}", source=batch.source, digest=batch.digest, status=("loaded", "held")
-            )
+        repeated = repeats.find_repeated(self.session, replace(batch, rows_digest=self.rows_digest))
+        repeat = gates.check_repeat(repeated, new=counts.new, altered=counts.changed + counts.deleted)
+        list_received = partial(self.session.ledger.batches, source=batch.source, status=gates.RECEIVED)
         altered = counts.changed + counts.deleted + (counts.new if batch.kind == "snapshot" else 0)
 
         def count_baseline(enough: int) -> int:
@@ -119,7 +126,8 @@ class PendingLoad:
         reasons = [
             gates.check_vanished(source, counts.deleted) if batch.stamp == VANISHED else None,
             lists.check_lists(self.session, diff),
-            gates.check_repeat(source, batch, same_bytes),
+            repeat or next((clash.reason for clash in self.clashes if not clash.other_yields), None),
+            gates.check_new_keys(source, batch, counts.new, list_received),
             gates.check_renamed(source, batch, self.same_date),
             gates.check_future(source, load.until or batch.delivered_at, self.session.workspace.now()),
             gates.check_moved_rows(source, batch, diff.count_keys_in_other_loads),

@@ -14,6 +14,7 @@ from entrepot.ledger import Batch, state
 from entrepot.ledger.batches import KEYS_KEPT, VANISHED
 from entrepot.load import quarantine, sequence, writer
 from entrepot.load.pending import PendingLoad
+from entrepot.load.recall import recall_files
 from entrepot.load.restaging import NoLongerLoads, stage_as_loaded
 from entrepot.session import Session
 from entrepot.sql import names
@@ -31,6 +32,7 @@ class LoadResult:
     batch: Batch  # with its new status
     sample: pa.Table | None = None  # some of what it would change, if it is held or this is a dry run
     new_rows: NewRows | None = None
+    recalled: Sequence[Batch] = ()  # the loaded files that must go through the gates again because of it
 
 
 def load(
@@ -81,22 +83,25 @@ def _load_or_stop(session: Session, batch: Batch, approved: bool, keep_rows: boo
     if reason := gates.check_errors(pending.source, staged, batch.rows):
         return _record_verdict(session, batch, **counts, status="rejected", reason=reason)
 
-    counts |= vars(pending.diff.counts)
+    counts |= {**vars(pending.diff.counts), "rows_digest": pending.rows_digest}
     reason = None if approved else pending.find_hold_reason()
     sample = pending.sample_changes() if reason or session.dry_run else None
     if reason:
         return replace(_record_verdict(session, batch, **counts, status="held", reason=reason), sample=sample)
 
+    clashing = [clash.other for clash in pending.clashes if clash.other_yields]
     if replaces:
         session.ledger.update_batch(replaces, status="replaced", reason=f"Replaced by batch {batch.batch}.")
     previous_load, loaded_at = session.ledger.last_load([batch.source]), pending.diff.load.loaded_at
     outcome = _write(pending)
-    result = _record_verdict(session, batch, **counts, **outcome, status="loaded", loaded_at=loaded_at)
+    result = _record_verdict(
+        session, batch, **counts, **outcome, status="loaded", loaded_at=loaded_at, waived=approved
+    )
     if keep_rows and _is_worth_keeping(pending):
         rows = preserve_staged_rows(session.engine.local, pending.source, batch.delivered_at)
         generation = session.ledger.get(state.GENERATION[batch.source])
         result = replace(result, new_rows=NewRows(rows, staged.good, previous_load, loaded_at, generation))
-    return replace(result, sample=sample)
+    return replace(result, sample=sample, recalled=recall_files(session, result.batch, clashing))
 
 
 def _retry_quarantined_rows(session: Session, batch: Batch) -> LoadResult:

@@ -3,6 +3,7 @@
 Only the ledger says what is due, so the run after a crash is an ordinary run.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,12 +14,16 @@ from entrepot.engines.embedded import describe_error
 from entrepot.errors import BusyError, EntrepotError
 from entrepot.ledger import Batch
 from entrepot.ledger.batches import STOPPED
+from entrepot.load.file_times import follow_order_setting
 from entrepot.report import Report
 from entrepot.secrets import redact
 from entrepot.session import Session
 from entrepot.vault.new_rows import NewRows
 
 _UNFINISHED = f"(status IN {('staged', *STOPPED)} OR (status = 'loaded' AND errors > 0))"
+_MOST_RECALLS = (
+    5  # of one batch in one command; files that clash in a circle would recall each other for ever
+)
 
 
 @dataclass
@@ -31,9 +36,12 @@ class LoadQueue:
     keep_rows_of: Collection[str] = ()  # see `pipeline.load`
     new_rows: dict[str, NewRows] = field(default_factory=dict)  # by source
     _failed: set[int] = field(default_factory=set)  # batches that this command does not try again
+    _recalls: Counter[int] = field(default_factory=Counter)  # by batch
 
     def load_due(self, *, only_staged: bool = False) -> None:
         """Load batches until none is due. One that fails is kept for the next run, and the others go on."""
+        for name in self.sources:
+            follow_order_setting(self.session, self.session.project.sources[name])
         progressed = True
         while progressed:
             progressed = False
@@ -95,6 +103,8 @@ class LoadQueue:
         after = result.batch
         if result.sample is not None:
             report.samples[after.batch] = result.sample
+        report.handled |= {other.batch: other for other in result.recalled}
+        self._recalls.update(other.batch for other in result.recalled)
         if result.new_rows:
             self.new_rows[after.source] = result.new_rows
         changed = (after.status, after.errors) != (batch.status, batch.errors)
@@ -111,7 +121,7 @@ class LoadQueue:
         project = self.session.project
         if batch.status in ("staged", "waiting"):
             return True
-        if batch.raw is None and batch.status != "rejected":
+        if (batch.raw is None and batch.status != "rejected") or self._recalls[batch.batch] > _MOST_RECALLS:
             return False
         # Another load may explain what a gate found, or free a value that must be unique.
         depends_on_own = batch.status == "held" or project.sources[batch.source].unique_sets

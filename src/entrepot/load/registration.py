@@ -6,6 +6,7 @@ from dataclasses import replace
 from entrepot.ledger import Batch
 from entrepot.ledger.batches import STOPPED, VANISHED, ScreenedBatches
 from entrepot.load.extraction import ExtractResult
+from entrepot.load.file_times import place_new_files
 from entrepot.session import Session
 
 
@@ -34,7 +35,7 @@ def register(
     if not arrived and not any(result.touched for result in results):
         return []
     with session.transaction():
-        matched = _reuse_known_times(session, _reuse_known_parts(session, arrived))
+        matched = place_new_files(session, _reuse_known_times(session, _reuse_known_parts(session, arrived)))
         first = ledger.last_batch() + 1
         batches = [
             session.raw.assign_number(batch, number) for number, batch in enumerate(matched, start=first)

@@ -52,7 +52,7 @@ def _make_room(session: Session, at: datetime, successors: list[Batch]) -> None:
         at = times.setdefault(batch.number, max(batch.delivered_at, at + _STEP))
     for batch in sorted(successors, key=lambda b: -(b.number or 0)):
         if batch.delivered_at != times[batch.number]:
-            _move_batch(session, batch, times[batch.number])
+            move_batch(session, batch, times[batch.number])
 
 
 def change_time(session: Session, batch: Batch, at: datetime) -> Batch:
@@ -65,7 +65,8 @@ def change_time(session: Session, batch: Batch, at: datetime) -> Batch:
     return ledger.update_batch(batch, delivered_at=at)
 
 
-def _move_batch(session: Session, batch: Batch, at: datetime) -> None:
+def move_batch(session: Session, batch: Batch, at: datetime) -> None:
+    """Give a batch another delivery time. If it is loaded, load it again at that time."""
     ledger, now = session.ledger, session.workspace.now
     batch = change_time(session, batch, at)
     for old in ledger.loads(batch=batch.batch, stands=True):

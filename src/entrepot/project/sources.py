@@ -90,7 +90,7 @@ class Source(CaptureSettings, CheckSettings, ValueFormats, SourcePrivacy, Source
     resent: Literal["corrects", "adds"] = "corrects"
     """Whether a file that comes again under its name and date replaces the earlier one, or adds to it."""
     order: Literal["name", "modified"] | None = None
-    """What orders files with no {date} or {seq}: the numbers in their names, or their modification times."""
+    """What orders files with no {date} or {seq}: their names, or their modification times."""
     entity: Name | None = None
     """The hub that this source shares with others."""
     satellites: dict[Name, Strings] = {}
@@ -108,14 +108,14 @@ class Source(CaptureSettings, CheckSettings, ValueFormats, SourcePrivacy, Source
     max_new: Literal[False] | Annotated[int, Field(strict=True, ge=0)] | None = None
     """How many new keys a file of changes may bring without a person's approval.
 
-    By default, ten times as many as any other has.
+    By default, ten times as many as any earlier one has, the initial load aside.
     """
     first_part: str | None = None
     """The {part} to assume for files that were loaded before their names had one."""
     rows_move: bool = False
     """A key may move from one partition to another."""
     allow_repeats: bool = False
-    """A file may repeat another byte for byte."""
+    """A file may have the same rows as another, and they count again."""
     allow_renamed: bool = False
     """A date that is already loaded may be delivered again under another file name."""
     allow_future: bool = False

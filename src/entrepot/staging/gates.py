@@ -15,6 +15,15 @@ from entrepot.words import count
 
 LARGE = 100  # from this many keys or rows, percentages are meaningful and a repeat is not a coincidence
 FEW = 5
+RECEIVED = (
+    "loaded",
+    "replaced",
+    "held",
+    "rejected",
+)  # the statuses of the batches that show a source's habits
+_NEW_KEYS_FACTOR = 10
+_LEAST_HABIT = 3  # batches after the initial load; until then, a source is too young to have habits
+_INITIAL_LOAD = timedelta(minutes=1)  # it may come as several files
 
 
 def check_errors(source: Source, staged: Staged, rows: int) -> str | None:
@@ -47,14 +56,79 @@ def check_gap(batch: Batch, numbered: Sequence[Batch]) -> str | None:
     return f"Delivery number {missing} has not come. This one loads when it does, or once approved."
 
 
-def check_repeat(source: Source, batch: Batch, identical: Sequence[Batch]) -> str | None:
-    """Hold a large batch that repeats another. `identical` are the earlier batches with the same bytes."""
-    if source.allow_repeats or batch.kind == "snapshot" or batch.rows < LARGE:
+def check_repeat(repeated: Sequence[Batch], *, new: int, altered: int) -> str | None:
+    """Hold a file that has the rows of the `repeated` ones, unless loading it changes nothing."""
+    if not repeated or not (new or altered):
         return None
-    for earlier in identical:
-        if (earlier.delivery, earlier.delivered_at) != (batch.delivery, batch.delivered_at):
-            return f"It repeats {earlier.label} byte for byte. If that is usual, set allow_repeats = true."
-    return None
+    effect = f"bring back old values of {count(altered, 'key')}" if altered else "add them again"
+    return _describe_repeat(min(repeated, key=lambda batch: batch.delivered_at), effect)
+
+
+def describe_overlap(batch: Batch, other: Batch, rows: int) -> str:
+    """Return why a file is held whose rows are known by their line, and which shares `rows` with another."""
+    if rows == batch.rows == other.rows:
+        return _describe_repeat(other, "count them twice")
+    return (
+        f"It shares a run of {count(rows, 'row')} with {other.label}, which would count twice. If the "
+        "exports overlap, give the source a key that the rows themselves have; if equal rows are separate "
+        "events, set allow_repeats = true."
+    )
+
+
+def _describe_repeat(other: Batch, effect: str) -> str:
+    return (
+        f"It repeats the rows of {other.label}, and would {effect}. If it was sent twice, discard it; if "
+        "equal files are usual, set allow_repeats = true."
+    )
+
+
+def describe_unknown_order(batch: Batch, other: Batch, *, written_together: bool) -> str:
+    """Return why a file is held whose order with another matters, and cannot be told."""
+    why = (
+        "they were written together, as by a copy, and their names do not tell"
+        if written_together
+        else "their names and their modification times disagree"
+    )
+    return (
+        f"It matters whether it comes before or after {other.label}, but {why}. If the names give the order, "
+        'set order = "name"; if the modification times do, set order = "modified". Approving it puts it '
+        f"{'before' if batch.delivered_at < other.delivered_at else 'after'}."
+    )
+
+
+def check_new_keys(
+    source: Source, batch: Batch, new: int, list_received: Callable[[], Sequence[Batch]]
+) -> str | None:
+    """Hold a file of changes that brings far more `new` keys than those before it did.
+
+    `list_received` returns the source's batches with a status in `RECEIVED`.
+    """
+    limit = source.max_new
+    if limit is False or batch.kind != "changes" or not batch.digest or source.is_log:
+        return None
+    if new < LARGE if limit is None else new <= limit:
+        return None
+    earlier = [b for b in list_received() if b.part == batch.part and b.delivered_at < batch.delivered_at]
+    loaded = [b for b in earlier if b.loaded_at and b.status in ("loaded", "replaced")]
+    start = min((b.delivered_at for b in loaded), default=batch.delivered_at)
+    if batch.delivered_at - start <= _INITIAL_LOAD:
+        return None
+    if limit is not None:
+        return (
+            f"It brings {count(new, 'new key')}, and max_new is {limit:,}. If that is usual, raise max_new."
+        )
+    usual = [b for b in loaded if b.delivered_at - start > _INITIAL_LOAD]
+    if len({b.delivered_at for b in usual}) < _LEAST_HABIT:
+        return None
+    times = sorted({b.delivered_at for b in earlier})
+    intervals = (batch.delivered_at - times[-1]) / ((times[-1] - times[0]) / (len(times) - 1))
+    most = max(b.new for b in usual)
+    if new <= most * max(_NEW_KEYS_FACTOR, 2 * intervals):  # after a gap, it catches up
+        return None
+    return (
+        f"It brings {count(new, 'new key')}, and the most since the initial load was {most:,}. "
+        "If its keys are wrong, discard it; if such growth is usual, set max_new to a number, or to false."
+    )
 
 
 def check_renamed(source: Source, batch: Batch, same_date: Sequence[Batch]) -> str | None:

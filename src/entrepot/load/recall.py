@@ -1,0 +1,94 @@
+"""Putting loaded files to the gates again, when a late file would have changed their verdict.
+
+A recalled file is withdrawn and held. The queue then judges it like any held batch, and may load it again.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from entrepot.ledger import Batch, state
+from entrepot.load import repeats
+from entrepot.load.pending import PendingLoad
+from entrepot.load.withdrawal import can_recall, withdraw_batch
+from entrepot.project import Source
+from entrepot.session import Session
+from entrepot.staging import gates
+from entrepot.vault.statements import Statements
+
+
+def recall_files(session: Session, cause: Batch, clashing: Iterable[Batch] = ()) -> list[Batch]:
+    """Recall the `clashing` files, and the later ones that `cause` casts doubt on. Return them, now held.
+
+    `cause` has just been loaded or undone, in this transaction.
+    """
+    source, ledger = session.project.sources[cause.source], session.ledger
+    if not cause.digest or source.is_log:
+        return []
+    due = {batch.batch: batch for batch in clashing}
+    later = ledger.batches(
+        f"delivered_at >= {ledger.literal(cause.delivered_at)} AND batch <> {cause.batch} AND NOT waived",
+        source=source.name,
+        status="loaded",
+    )
+    if later:
+        known = ledger.batches(source=source.name, status=gates.RECEIVED)
+        suspects = [batch for batch in later if gates.check_new_keys(source, batch, batch.new, lambda: known)]
+        suspects += _find_affected_repeats(session, source, cause, later, known)
+        due |= {b.batch: b for b in suspects if can_recall(session, b) and _passes_checks(session, source, b)}
+    held = {"status": "held", "reason": f"It is to be judged again, after {cause.label}.", "judged_after": 0}
+    return [
+        withdraw_batch(session, batch, **held, definition=source.fingerprint)[0]
+        for batch in sorted(due.values(), key=lambda batch: batch.delivered_at, reverse=True)
+    ]
+
+
+def _find_affected_repeats(
+    session: Session, source: Source, cause: Batch, later: Sequence[Batch], known: Sequence[Batch]
+) -> list[Batch]:
+    """Return the `later` files that repeat another, and that may no longer be harmless because of `cause`."""
+    if source.allow_repeats:
+        return []
+    loaded = [batch for batch in known if batch.status == "loaded"]
+    alike: dict[str | None, list[Batch]] = {}
+    for batch in loaded:
+        for digest in filter(None, (batch.digest, batch.rows_digest)):
+            alike.setdefault(digest, []).append(batch)
+    found, exposed = [], []
+    for batch in later:
+        candidates = [*alike.get(batch.digest, []), *alike.get(batch.rows_digest, [])]
+        twins = {other.batch for other in candidates if repeats.is_repeat(source, batch, other)}
+        if cause.batch in twins:  # it has only now become a repeat, or follows one that has
+            between = (b for b in loaded if cause.delivered_at < b.delivered_at < batch.delivered_at)
+            if len(twins) == 1 or any(b.batch not in twins for b in between):
+                found.append(batch)
+        elif twins:
+            exposed.append(batch)
+    return found + (_find_sharing_keys(session, source, cause, exposed) if exposed else [])
+
+
+def _find_sharing_keys(session: Session, source: Source, cause: Batch, batches: list[Batch]) -> list[Batch]:
+    """Return the `batches` that state a key that `cause`, or the file that it replaced, also states."""
+    ledger = session.ledger
+    last = ledger.loads(batch=cause.batch)[-1]
+    if cause.status == "loaded" and not (cause.new or cause.changed or cause.deleted or last.withdraws):
+        return []
+    if last.covers or ledger.get(state.LISTS[source.name]):  # these also speak of keys that they lack
+        return batches
+    statements = Statements(session.engine.dialect, source, last.part)
+    loads = {
+        load.load: load.batch for load in ledger.loads(batch=tuple(b.batch for b in batches), stands=True)
+    }
+    keys = statements.select_recorded(f"_load IN ({last.load}, {last.withdraws or 0})")
+    shared = statements.select_recorded(
+        f"_load IN ({', '.join(map(str, loads))}) AND hash_key IN (SELECT hash_key FROM ({keys}) AS k)"
+    )
+    sharing = {loads[load] for (load,) in session.engine.rows(f"SELECT DISTINCT _load FROM ({shared}) AS s")}
+    return [batch for batch in batches if batch.batch in sharing]
+
+
+def _passes_checks(session: Session, source: Source, batch: Batch) -> bool:
+    """False if a rule that was added since the batch loaded would now keep some of its rows out."""
+    if batch.definition == source.fingerprint:
+        return True
+    staged = PendingLoad(session, replace(batch, status="held")).staged
+    return not staged.refusal and staged.bad <= batch.errors
