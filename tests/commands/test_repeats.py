@@ -113,6 +113,18 @@ def test_exports_that_overlap_are_held_if_rows_are_known_by_their_line(site, sec
     assert found == ([name(2)] if overlaps else [])
 
 
+def test_the_key_that_the_hold_names_counts_shared_rows_once(site):
+    arrive(site.project(BY_LINE), {1: table(range(10)), 2: table(range(6, 15))})
+    column = 'row_id = { type = "text", row_id = true }'
+    assert column in site.warehouse.status().stopped[0].reason
+    site.edit('line = { type = "integer", line_number = true }', column)
+    site.edit('["date", "line"]', '"row_id"')
+    site.edit('"partition"', '"changes"\nmax_change = false')
+    assert site.cli("migrate", "--yes").code in (0, 3)
+    assert site.run().exit_code == 0
+    assert site.value("SELECT count(*) FROM latest.s") == 15
+
+
 def test_common_rows_that_line_up_are_no_overlap(site):
     assert arrive(site.project(BY_LINE), {1: table([1, 2, 3] * 4), 2: table([1, 2, 3] * 5)}) == []
 

@@ -26,7 +26,8 @@ def find_clashes(session: Session, batch: Batch, diff: Diff) -> list[Clash]:
     known = session.ledger.batches(source=source.name, status=ACTIVE) if is_undated(source, batch) else []
     order = FileOrder(source, known)
     found = [
-        (other, gates.describe_overlap(batch, other, rows)) for other, rows in repeats.find_overlaps(session, batch)
+        (other, gates.describe_overlap(batch, other, rows))
+        for other, rows in repeats.find_overlaps(session, batch)
     ]
     doubts = {other: together for other, together in order.find_doubts(batch) if other.status == "loaded"}
     found += [

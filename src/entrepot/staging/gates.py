@@ -70,8 +70,9 @@ def describe_overlap(batch: Batch, other: Batch, rows: int) -> str:
         return _describe_repeat(other, "count them twice")
     return (
         f"It shares a run of {count(rows, 'row')} with {other.label}, which would count twice. If the "
-        "exports overlap, give the source a key that the rows themselves have; if equal rows are separate "
-        "events, set allow_repeats = true."
+        'exports overlap, make the key a new column row_id = { type = "text", '
+        'row_id = true }, and set delivery = "changes"; if equal rows are separate events, set '
+        "allow_repeats = true."
     )
 
 
