@@ -149,7 +149,7 @@ def test_a_full_read_finds_deletions_and_a_late_commit_still_wins_over_it(site, 
     for id in (1, 2, 3):
         customers.put(id, "a", "10:00:00")
     customers.run()
-    assert site.warehouse.status().sources[0].deletions_checked is None
+    assert site.warehouse.status().sources[0].deletions_checked == site.now  # by the first read
     customers.execute("DELETE FROM customers WHERE id = 3")
     customers.put(2, "b", "10:01:00")
     assert [batch.kind for batch in customers.run(full=True).batches] == ["changes", "snapshot"]
