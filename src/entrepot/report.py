@@ -12,6 +12,16 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+@dataclass(frozen=True)
+class FailedTest:
+    """A data test that finds wrong rows."""
+
+    name: str
+    rows: int  # those that nobody has accepted
+    blocks: bool  # it keeps the marts as they were; otherwise it only warns
+    sample: pa.Table | None = None  # some of the rows, as text. Only `status` has it, with people masked.
+
+
 @dataclass
 class Report:
     dry_run: bool = False
@@ -23,6 +33,7 @@ class Report:
     project_at_fault: bool = False  # one of the failures is a mistake in the project file
     alterations: list[str] = field(default_factory=list)  # what migrations and retention did, in sentences
     derived: list[str] = field(default_factory=list)  # the tables, documents and exports that were refreshed
+    failed_tests: list[FailedTest] = field(default_factory=list)  # from any run
 
     @property
     def batches(self) -> list[Batch]:
@@ -30,4 +41,5 @@ class Report:
 
     @property
     def exit_code(self) -> int:
-        return 2 if self.project_at_fault else 1 if self.failures else 3 if self.stopped else 0
+        needs_a_person = self.stopped or any(test.blocks for test in self.failed_tests)
+        return 2 if self.project_at_fault else 1 if self.failures else 3 if needs_a_person else 0

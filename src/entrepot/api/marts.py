@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from entrepot.api.operations import Operations
-from entrepot.commands.sessions import open_for_export
+from entrepot.commands.sessions import open_for_export, open_for_read
+from entrepot.privacy.log import log_request
+from entrepot.report import Report
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,6 +29,20 @@ class Marts(Operations):
             {"rule": pa.string(), "case": pa.string(), "passed": pa.bool_(), "problem": pa.string()}
         )
         return pa.Table.from_pylist([{**vars(test), "passed": not test.problem} for test in results], schema)
+
+    def failing_rows(self, test: str) -> pa.Table:
+        """Return up to 20 of the rows that a data test last found, as text, with no value masked."""
+        from entrepot.commands.data_tests import read_failing_rows
+
+        with open_for_read(self.workspace) as session:
+            log_request(self.workspace, "failing-rows")
+            return read_failing_rows(session, test)
+
+    def accept(self, *tests: str) -> Report:
+        """Let the rows that these data tests last found pass, and refresh the marts."""
+        from entrepot.commands.review import accept
+
+        return accept(self.workspace, tests)
 
     def export(
         self, path: str | PathLike[str], *, mart: str | None = None, known_at: Instant | None = None
@@ -50,10 +66,11 @@ class Marts(Operations):
         import pyarrow as pa
 
         from entrepot.marts.lineage import trace_lineage
+        from entrepot.models.plan import make_plan
 
         rows = [
             (traced.relation, traced.column, *origin, use, ", ".join(traced.rules) or None)
-            for traced in trace_lineage(self.project)
+            for traced in trace_lineage(self.project, make_plan(self.project).require_valid())
             for use, origins in (
                 ("value" if traced.copied else "key", traced.sources),
                 ("path", traced.through),

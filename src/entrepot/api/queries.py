@@ -154,6 +154,9 @@ class Queries(Operations):
             for name, table in tables.items():
                 holds[f"mart.{kind}_{name}"] = table.description or f"The {what} drawn from {table.origin}"
         holds |= {"mart.dim_date": "The calendar"} if project.facts else {}
+        holds |= {
+            f"mart.{name}": model.description or "A SQL model" for name, model in project.models.items()
+        }
         holds |= {"audit.batches": "Each delivery", "audit.errors": "Each bad value"}
         return pa.table({"relation": list(holds), "holds": list(holds.values())})
 

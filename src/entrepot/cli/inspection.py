@@ -14,7 +14,7 @@ from entrepot.cli.app import app, fail, notify, open_warehouse, options
 from entrepot.cli.loading import BatchNumber
 from entrepot.cli.output import Format, FormatOption, format_table, show
 from entrepot.cli.progress import escape_controls
-from entrepot.cli.summary import format_stopped_batches
+from entrepot.cli.summary import format_failed_tests, format_stopped_batches
 from entrepot.words import count
 
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ def status(format: FormatOption = Format.table) -> None:
         show(pa.Table.from_pylist([vars(source) for source in current.sources]), format)
     for note in current.notes if format is Format.table else current.problems + current.notes:
         notify(note)
+    for test in () if format is Format.table else current.failed_tests:
+        notify(f"The test {test.name} finds wrong rows: {test.rows:,}.")
     raise typer.Exit(current.exit_code)
 
 
@@ -59,6 +61,7 @@ def _format_status(current: Status) -> Iterator[str]:
     """Yield the lines of `entrepot status`. Columns that are empty for every source are left out."""
     yield from current.problems
     yield from format_stopped_batches(current.stopped)
+    yield from format_failed_tests(current.failed_tests)
     if not current.exit_code:
         yield "Nothing needs you."
     rows = [

@@ -86,6 +86,14 @@ def undo(batch: BatchNumber) -> None:
 
 
 @app.command()
+def accept(
+    tests: Annotated[list[str], typer.Argument(metavar="TEST", help="Its name, from `entrepot status`.")],
+) -> None:
+    """Let the rows that a data test has found pass. Any others still stop the marts."""
+    _print_report_and_exit(open_warehouse().accept(*tests))
+
+
+@app.command()
 def migrate(
     yes: Annotated[bool, typer.Option("--yes", help="Accept the losses that it names.")] = False,
 ) -> None:

@@ -23,6 +23,16 @@ def rules(
 
 
 @app.command()
+def failing_rows(
+    test: Annotated[str, typer.Argument(help="Its name, from `entrepot status`.")],
+    format: FormatOption = Format.table,
+) -> None:
+    """Show rows that a data test has found, personal values included."""
+    rows = open_warehouse().failing_rows(test)
+    show(rows, format) if rows.num_rows else notify(f"The test {test} has found no rows.")
+
+
+@app.command()
 def export(
     path: Annotated[Path, typer.Argument(help="A .duckdb file, or a folder for Parquet files.")],
     mart: Annotated[str | None, typer.Option(metavar="NAME", help="Only this data mart.")] = None,

@@ -11,7 +11,7 @@ from entrepot.words import count
 
 if TYPE_CHECKING:
     from entrepot.ledger import Batch
-    from entrepot.report import Report
+    from entrepot.report import FailedTest, Report
 
 _MAX_LISTED = 10
 
@@ -49,6 +49,7 @@ def format_summary(report: Report) -> Iterator[str]:
     if not (report.handled or report.derived or report.alterations or report.failures):
         yield "Nothing new."
     yield from format_stopped_batches(report.stopped, report)
+    yield from format_failed_tests(report.failed_tests)
     if report.dry_run:
         yield "This was a dry run: nothing was written."
 
@@ -88,6 +89,19 @@ def format_stopped_batches(stopped: Sequence[Batch], report: Report | None = Non
             yield f"    {hint}{remedy}, {'then' if undated else 'or'} `entrepot discard {number}`."
     if report and len(stopped) > _MAX_LISTED:
         yield f"  and {len(stopped) - _MAX_LISTED:,} more: see `entrepot status`."
+
+
+def format_failed_tests(tests: Sequence[FailedTest]) -> Iterator[str]:
+    """Yield lines that say what each data test has found, and the ways on."""
+    for test in tests:
+        outcome = "The marts stay as they were." if test.blocks else "It only warns."
+        yield from ("", f"The test {test.name} finds {count(test.rows, 'wrong row')}. {outcome}")
+        if test.sample:
+            yield format_table(test.sample.column_names, list(iter_rows(test.sample)), indent="    ")
+        yield (
+            f"  See `entrepot failing-rows {test.name}`. Then deliver a correction, `entrepot undo` the "
+            f"batch, or `entrepot accept {test.name}`."
+        )
 
 
 def _format_changes(batches: Sequence[Batch]) -> str:

@@ -22,7 +22,7 @@ def save_project_file(workspace: Workspace) -> None:
         if not saved.exists() or saved.read_bytes() != content:
             new_copy = saved.with_suffix(".new")
             new_copy.write_bytes(content)
-            if read_project(new_copy) == workspace.project:
+            if read_project(new_copy, workspace.folder) == workspace.project:
                 new_copy.replace(saved)
 
 
@@ -30,7 +30,7 @@ def rewind_workspace(workspace: Workspace) -> Workspace:
     """Return a copy of the workspace that uses the last applied project file, if one was saved."""
     rewound, saved = copy(workspace), workspace.home(_FILE)
     if saved.exists():
-        rewound.project = adopt_storage(workspace.project, read_project(saved))
+        rewound.project = adopt_storage(workspace.project, read_project(saved, workspace.folder))
         rewound.file_name = str(saved.relative_to(workspace.folder))
     return rewound
 

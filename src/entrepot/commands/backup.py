@@ -16,6 +16,7 @@ from entrepot.engines.engine import Relations
 from entrepot.errors import UsageError, WarehouseError
 from entrepot.ledger import Ledger, state
 from entrepot.ledger.ledger import FORMAT
+from entrepot.models.test_results import TEST_ROWS
 from entrepot.privacy import encryption
 from entrepot.privacy.log import log_request
 from entrepot.privacy.restriction import OBJECTIONS, RESTRICTED
@@ -28,7 +29,8 @@ from entrepot.vault.layout import list_name
 from entrepot.workspace import Workspace
 
 MANIFEST = "manifest.json"
-_AUDIT_TABLES = ("state", "batches", "loads", "errors", EMPTIED, RESTRICTED, OBJECTIONS)
+SQL_FOLDER = "project"  # in the archive: the SQL files that the project file names
+_AUDIT_TABLES = ("state", "batches", "loads", "errors", EMPTIED, RESTRICTED, OBJECTIONS, TEST_ROWS)
 
 
 def backup(workspace: Workspace, path: Path) -> Path:
@@ -78,6 +80,9 @@ def _write_archive(session: Session, scratch: Path, archive_path: Path) -> None:
             archive.add(file, name)
 
         add(workspace.folder / workspace.file_name, FILE_NAME)
+        for file, sql in {q.file: q.text for q in session.project.queries if q.file and q.text}.items():
+            (scratch / "query").write_text(sql, encoding="utf-8")
+            add(scratch / "query", f"{SQL_FOLDER}/{file}")
         for number, table in enumerate(tables):
             workspace.progress.step(f"Copying {'.'.join(table)}", number, len(tables))
             with session.transaction():

@@ -58,6 +58,11 @@ def _list_problems(session: Session, report: Report) -> Iterator[tuple[str, Even
             f"{status} {batch.batch}",
             {"event": status, **facts, "text": f"{batch.source}: batch {batch.batch}, of {day}, {what}."},
         )
+    for test in report.failed_tests:
+        outcome = "so the marts stay as they were" if test.blocks else "and only warns"
+        text = f"The test {test.name} finds {count(test.rows, 'wrong row')}, {outcome}."
+        facts = {"test": test.name, "rows": test.rows, "blocks": test.blocks}
+        yield f"test {test.name}", {"event": "test", **facts, "text": text}
     failed = [name for name, contact in session.ledger.all(state.LAST_CONTACT).items() if contact["failure"]]
     for name in dict.fromkeys([*failed, *report.failures]):
         yield (

@@ -46,6 +46,7 @@ class ProjectSummary:
     last_load: datetime | None = None
     output_failures: dict[str, str] = field(default_factory=dict)  # why each output failed to refresh
     losses: list[str] = field(default_factory=list)  # what an unconfirmed edit would lose; it blocks runs
+    failed_tests: dict[str, int] = field(default_factory=dict)  # those that stop the marts, with their rows
 
     @property
     def stopped_count(self) -> int:
@@ -78,6 +79,7 @@ def summarise_project(session: Session) -> ProjectSummary:
         ledger.last_load(),
         ledger.get(state.OUTPUT_FAILURES) or {},
         schema_changes.list_losses(session),
+        {name: test["rows"] for name, test in ledger.all(state.FAILED_TESTS).items() if test["blocks"]},
     )
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from entrepot.commands import applied_project, migration, schema_changes, steps
-from entrepot.commands.backup import MANIFEST, digest_file, list_owned_relations
+from entrepot.commands.backup import MANIFEST, SQL_FOLDER, digest_file, list_owned_relations
 from entrepot.commands.privacy import give_up_journal
 from entrepot.commands.registry import list_outputs
 from entrepot.commands.sessions import open_for_restore, open_for_write
@@ -39,7 +39,7 @@ def restore(
     with workspace.lock(), workspace.scratch() as scratch:
         manifest = _unpack(workspace, path, scratch)
         if from_nothing := not workspace.project.sources:
-            workspace.project = _adopt_project(workspace.project, read_project(scratch / FILE_NAME))
+            workspace.project = _adopt_project(workspace.project, _read_project(scratch))
         made_at = datetime.fromisoformat(manifest["made_at"]).astimezone(workspace.project.zone)
         named, journal = f"the backup of {made_at.isoformat(' ', 'seconds')}", Journal(workspace)
         seal = manifest["journal"]
@@ -59,6 +59,7 @@ def restore(
                 )
             if from_nothing:
                 shutil.copyfile(scratch / FILE_NAME, workspace.folder / workspace.file_name)
+                _restore_sql_files(workspace, scratch)
             _restore_tables(workspace, engine, scratch, manifest)
             for file in (scratch / "raw").glob("*/*"):
                 file.replace(workspace.make_folder("raw", file.parent.name) / file.name)
@@ -72,6 +73,18 @@ def restore(
         stale = steps.refresh_outputs(session, report)
         runner.purge_all(session, list_outputs(session.project, session.ledger), report, stale)
     return report
+
+
+def _read_project(scratch: Path) -> Project:
+    return read_project(scratch / FILE_NAME, scratch / SQL_FOLDER)
+
+
+def _restore_sql_files(workspace: Workspace, scratch: Path) -> None:
+    """Put back the SQL files of the backup's project. One that exists is kept."""
+    for name in {query.file for query in workspace.project.queries if query.file and query.text}:
+        if not (file := workspace.folder / name).exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(scratch / SQL_FOLDER / name, file)
 
 
 def _adopt_project(given: Project, then: Project) -> Project:
@@ -113,7 +126,7 @@ def _unpack(workspace: Workspace, path: Path, scratch: Path) -> dict[str, Any]:
 
 def _restore_tables(workspace: Workspace, engine: Engine, scratch: Path, manifest: dict[str, Any]) -> None:
     """Create the tables of the backup's project, with this engine's types and indexes, and fill them."""
-    project = applied_project.adopt_storage(workspace.project, read_project(scratch / FILE_NAME))
+    project = applied_project.adopt_storage(workspace.project, _read_project(scratch))
     then = replace(workspace, project=project)
     with engine.transaction():
         surviving = {}

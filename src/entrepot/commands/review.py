@@ -1,18 +1,21 @@
-"""What a person decides about a batch: `approve`, `discard`, `undo`, and `preview` beforehand."""
+"""What a person decides about a batch or a test: `approve`, `discard`, `undo`, `accept`, and `preview`."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from entrepot.commands import steps
+from entrepot.commands.data_tests import require_test
 from entrepot.commands.sessions import open_dry_run, open_for_write
 from entrepot.errors import UsageError
-from entrepot.ledger import Batch
+from entrepot.ledger import Batch, state
 from entrepot.ledger.batches import STOPPED
 from entrepot.load import pipeline, quarantine
 from entrepot.load.pending import PendingLoad
 from entrepot.load.recall import recall_files
 from entrepot.load.withdrawal import withdraw_batch
+from entrepot.models import test_results
 from entrepot.privacy import retention
 from entrepot.report import Report
 from entrepot.session import Session
@@ -85,6 +88,23 @@ def undo(workspace: Workspace, number: int) -> Report:
         report = _finish(session, batch)
         report.alterations += [f"{earlier.source}: {earlier.label} stands again." for earlier in restored]
         return report
+
+
+def accept(workspace: Workspace, names: Sequence[str]) -> Report:
+    """Let the rows that these tests last found pass, and refresh the outputs. Repeating it does no harm."""
+    report = Report()
+    for name in names:
+        require_test(workspace.project, name)
+    with open_for_write(workspace, report) as session:
+        failed = session.ledger.all(state.FAILED_TESTS)
+        with session.transaction():
+            test_results.accept(session.ledger, (name for name in names if name in failed))
+        for name in names:
+            rows = failed[name]["rows"] if name in failed else 0
+            report.alterations.append(f"Accepted {rows:,} of the rows that the test {name} finds.")
+        steps.refresh_outputs(session, report)
+        steps.publish_report(session, report)
+    return report
 
 
 def preview(workspace: Workspace, number: int) -> pa.Table:

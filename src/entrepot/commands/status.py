@@ -5,11 +5,13 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from entrepot.commands import schema_changes
+from entrepot.commands.data_tests import list_failed_tests
 from entrepot.commands.lateness import Lateness, find_lateness
 from entrepot.ledger import Batch, state
 from entrepot.ledger.batches import NEEDS_A_PERSON
 from entrepot.privacy import retention
 from entrepot.project import Source
+from entrepot.report import FailedTest
 from entrepot.session import Session
 from entrepot.vault import links
 from entrepot.vault.layout import is_layout_current
@@ -38,10 +40,11 @@ class Status:
     sources: list[SourceStatus] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # what needs a person, besides the stopped batches
+    failed_tests: list[FailedTest] = field(default_factory=list)
 
     @property
     def exit_code(self) -> int:
-        return 3 if self.stopped or self.problems else 0
+        return 3 if self.stopped or self.problems or any(t.blocks for t in self.failed_tests) else 0
 
 
 class DeliveryTotals(NamedTuple):
@@ -121,7 +124,11 @@ def read_status(session: Session) -> Status:
         )
     output_failures = session.ledger.get(state.OUTPUT_FAILURES) or {}
     problems += [f"The {name} are out of date. {why}" for name, why in output_failures.items()]
-    return Status(stopped, sources, notes + retention.describe_retention(session), problems)
+    if emptied := session.ledger.get(state.EMPTIED_MODELS):
+        problems.append(f"An erasure could not rebuild {', '.join(emptied)}, and left no rows there.")
+    return Status(
+        stopped, sources, notes + retention.describe_retention(session), problems, list_failed_tests(session)
+    )
 
 
 def _describe_upgrade(session: Session) -> list[str]:

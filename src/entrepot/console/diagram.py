@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from entrepot.marts.diagram import name_inputs, name_origin
+from entrepot.models.query import Query
 from entrepot.project import Project
 
 BOX_WIDTH, HEADING_HEIGHT, LINE_HEIGHT = 264, 48, 21  # a box has one line of text for each column
@@ -50,7 +52,7 @@ class Diagram:
     sizes: tuple[int, int, int] = (BOX_WIDTH, HEADING_HEIGHT, LINE_HEIGHT)
 
 
-def draw(project: Project) -> Diagram:
+def draw(project: Project, models: Mapping[str, Query]) -> Diagram:
     """Place a box for each part of the project's model, and connect the boxes with lines."""
     boxes: dict[str, Box] = {}
 
@@ -75,17 +77,30 @@ def draw(project: Project) -> Diagram:
     for documents in project.document_sets.values():
         fields = {name: path.type for name, _, path in documents.fields()}
         marts.append((documents.root.origin, documents.label, "documents", fields, list(documents.root.key)))
-    for origin, relation, kind, columns, key in sorted(marts, key=lambda mart: boxes[mart[0]].y):
+    from_sources = [mart for mart in marts if not project.is_model(mart[0])]
+    for origin, relation, kind, columns, key in sorted(from_sources, key=lambda mart: boxes[mart[0]].y):
         place(relation, kind, columns, key, _RIGHT, boxes[origin].y)
     if project.facts:
         place("mart.dim_date", "calendar", {"date_sk": "integer", "date": "date"}, ["date_sk"], _RIGHT, 2)
-    lines = [_connect_across(boxes[origin], boxes[relation]) for origin, relation, *_ in marts]
+    for label, model in models.items():
+        place(label, "model", model.columns, project.models[model.name].key_columns, _RIGHT, 2)
+    for origin, relation, kind, columns, key in marts:
+        if project.is_model(origin):
+            place(relation, kind, columns, key, _RIGHT, 2)
+    gives = [(name_origin(project, origin), relation) for origin, relation, *_ in marts]
+    gives += [(read, label) for label, model in models.items() for read in name_inputs(model)]
+    lines = [
+        _connect_across(start, end) if start.x != end.x else _connect_around(start, None, end, "gives")
+        for start, end in ((boxes[first], boxes[second]) for first, second in gives)
+    ]
     lines += [
         _connect_around(boxes[start], column, boxes[end], kind)
         for start, column, end, kind in _list_links(project)
     ]
     height = max((box.y + box.height for box in boxes.values()), default=0) + 2
-    return Diagram(list(boxes.values()), lines, (_RIGHT if marts else _LEFT) + BOX_WIDTH + _MARGIN, height)
+    return Diagram(
+        list(boxes.values()), lines, (_RIGHT if marts or models else _LEFT) + BOX_WIDTH + _MARGIN, height
+    )
 
 
 def _list_links(project: Project) -> Iterator[tuple[str, str | None, str, str]]:
@@ -96,7 +111,7 @@ def _list_links(project: Project) -> Iterator[tuple[str, str | None, str, str]]:
         if source.entity:
             yield name, None, source.entity, "gives"
     for lookup in project.lookups.values():
-        yield lookup.origin, lookup.key[0], lookup.to, "refers"
+        yield name_origin(project, lookup.origin), lookup.key[0], name_origin(project, lookup.to), "refers"
     for fact in project.fact_tables.values():
         targets = {sk: pointer.dimension for sk, pointer in fact.dimension_keys.items()}
         for sk, dimension in (targets | dict.fromkeys(fact.dates, "date")).items():

@@ -6,6 +6,8 @@ from starlette.responses import Response
 from entrepot.console import charts, diagram
 from entrepot.console.app_state import describe_error
 from entrepot.console.pages import PageRequest, make_route, send_file
+from entrepot.marts.lineage import trace_lineage
+from entrepot.models.plan import make_plan
 from entrepot.privacy.masking import masked_columns
 from entrepot.privacy.objection import Objection
 from entrepot.privacy.receipt import Receipt
@@ -27,12 +29,18 @@ def show_details(request: PageRequest) -> Response:
 def show_model(request: PageRequest) -> Response:
     project = request.api.project
     origins: dict[str, dict[str, list[str]]] = {}
-    for row in request.api.lineage().to_pylist():
-        if row["use"] != "path":
-            source_columns = origins.setdefault(row["relation"], {}).setdefault(row["column"], [])
-            source_columns.append(f"{row['source']}.{row['source_column']}")
+    plan = make_plan(project)
+    plan.list_mistaken()  # the page shows each mistake beside its model
+    for traced in trace_lineage(project, plan):
+        origins.setdefault(traced.relation, {})[traced.column] = list(map(".".join, traced.sources))
     personal = {name: masked_columns(project, name) for name in project.shapes}
-    return request.render("model.html", diagram=diagram.draw(project), origins=origins, personal=personal)
+    return request.render(
+        "model.html",
+        diagram=diagram.draw(project, plan.models),
+        models=plan.models,
+        origins=origins,
+        personal=personal,
+    )
 
 
 def show_quality(request: PageRequest) -> Response:

@@ -11,7 +11,7 @@ from entrepot.documents.rows import LevelRows
 from entrepot.engines.embedded import describe_error
 from entrepot.errors import WarehouseError
 from entrepot.fingerprint import fingerprint
-from entrepot.ledger import Lag, Ledger
+from entrepot.ledger import Lag, Ledger, state
 from entrepot.outputs.output import FEW
 from entrepot.outputs.reader import VaultReader
 from entrepot.outputs.rule_errors import explain_rule_errors
@@ -53,7 +53,10 @@ class Assembly:
     def lag(self, place: str = "") -> Lag | None:
         """Return how far the stored documents are behind, or None. `place` is the id of a place in Redis."""
         restriction = "".join(plan.fingerprint_restrictions(self.reader) for plan in self.plans)
-        return self.ledger.lag(self.documents.label, self.definition + place + restriction, self.sources)
+        models = (state.OUTPUT_VERSION[f"mart.{name}"] for plan in self.plans for name in plan.models)
+        versions = "".join(self.ledger.get(version) or "" for version in models)
+        definition = self.definition + place + restriction + versions
+        return self.ledger.lag(self.documents.label, definition, self.sources)
 
     def require_rule_examples(self) -> None:
         if any(plan.rules for plan in self.plans):

@@ -19,4 +19,5 @@ def fingerprint_definitions(project: Project) -> str:
 def fingerprint_state(ledger: Ledger, project: Project) -> str:
     """Return a fingerprint that also changes with every load, and with every rewrite of the vault."""
     generations = [ledger.get(state.GENERATION[name]) for name in project.sources]
+    generations += [ledger.get(state.OUTPUT_VERSION[f"mart.{n}"]) for n, m in project.models.items() if m.key]
     return fingerprint([fingerprint_definitions(project), generations, ledger.last_load()])

@@ -12,7 +12,7 @@ from entrepot.staging.keys import parse_key
 
 def read_document(ledger: Ledger, project: Project, documents: DocumentSet, parts: Sequence[str]) -> str:
     """Return a document's JSON text. `parts` is its key as a user typed it."""
-    shape = project.shapes[documents.root.origin]
+    shape = project.origins[documents.root.origin]
     if len(parts) == 1 and len(shape.key) > 1:
         parts = parts[0].split(",")
     if len(parts) != len(shape.key):

@@ -78,6 +78,8 @@ class LevelRows:
         key_may_be_personal = not level.parent_step and self._has_people(level.origin)
         is_restricted = plan.build_erased_test(level.key.values()) if key_may_be_personal else "FALSE"
         self.row_filter = f"{plan.build_filter(level.where)} AND NOT {is_restricted}"
+        if reader.project.is_model(level.origin) and not level.parent_step:  # its key may be empty
+            self.row_filter += "".join(f" AND {part} IS NOT NULL" for part in groups["key"])
         self.embeds = {name: LevelRows(reader, embed) for name, embed in level.embeds.items()}
 
     def walk_levels(self) -> Iterator["LevelRows"]:
@@ -126,10 +128,10 @@ class LevelRows:
 
     def _mask_key_part(self, path: ColumnPath, value: str) -> str:
         """Return `value`, made null if it is a restricted key column. The reader masks only other columns."""
-        if path.name in self.reader.project.shapes[path.shape].key and self._has_people(path.shape):
+        if path.name in self.reader.project.origins[path.shape].key and self._has_people(path.shape):
             return f"CASE WHEN {self.plan.build_erased_test([path])} THEN NULL ELSE {value} END"
         return value
 
     def _has_people(self, shape: str) -> bool:
         project = self.reader.project
-        return any(source.name in project.erasure_scopes for source in project.shapes[shape].sources)
+        return any(source.name in project.erasure_scopes for source in project.origins[shape].sources)

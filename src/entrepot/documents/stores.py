@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from entrepot.documents.fingerprints import fingerprint_definitions
 from entrepot.ledger import Ledger, state
-from entrepot.outputs.output import Finding, Output, RefreshScope
+from entrepot.outputs.output import MARTS, Finding, Output, RefreshScope
 from entrepot.project import Project
 from entrepot.project.documents import DocumentSet
 from entrepot.session import Session
@@ -21,6 +21,10 @@ class DocumentTables(Output):
     """All the tables `document.<name>`."""
 
     name = "documents"
+
+    def __init__(self, project: Project) -> None:
+        super().__init__(project)
+        self.inputs = _list_inputs(project, (d for d in project.document_sets.values() if not d.in_redis))
 
     @classmethod
     def find(cls, project: Project, ledger: Ledger) -> list[Self]:
@@ -60,6 +64,7 @@ class RedisDocuments(Output):
     def __init__(self, project: Project, documents: DocumentSet) -> None:
         super().__init__(project)
         self.documents, self.name = documents, f"{documents.name} documents in Redis"
+        self.inputs = _list_inputs(project, [documents])
 
     @classmethod
     def find(cls, project: Project, ledger: Ledger) -> list[Self]:
@@ -125,6 +130,10 @@ class FormerRedisDocuments(Output):
     def describe_out_of_reach(self, ledger: Ledger) -> Iterable[str]:
         left = f"Documents that were left {self.description}, unless they were deleted since."
         return [_REDIS_FILES if self.place else left]
+
+
+def _list_inputs(project: Project, sets: Iterable[DocumentSet]) -> list[str]:
+    return [MARTS] if project.models and any(map(project.documents_read_models, sets)) else []
 
 
 _REDIS_FILES = (

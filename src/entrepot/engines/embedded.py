@@ -35,6 +35,8 @@ def describe_error(error: duckdb.Error) -> str:
         return "There is no space left on the disk. Free some, and run again: nothing is half loaded."
     if isinstance(error, duckdb.OutOfMemoryException):
         return f"{line} Raise `memory` in the project file, or free some disk space."
+    if isinstance(error, duckdb.OutOfRangeException):  # it gives numbers without quotes
+        return re.sub(r"""['"].*| \(.*|(?<![\w(])-?\d.*""", "...", line)
     if isinstance(error, duckdb.DataError | duckdb.InvalidInputException | duckdb.IntegrityError):
         return re.sub(r"""['"].*""", "...", line)
     return line

@@ -202,7 +202,11 @@ class Engine(ABC):
 
     def delete(self, table: str, using: str, on: Sequence[str]) -> None:
         """Delete the rows that match a row of the temporary table `using`."""
-        self.execute(f"DELETE FROM {table} AS t USING {using} AS u WHERE {equal(on, 't', 'u')}")
+        self.delete_where(table, using, equal(on, "t", "u"))
+
+    def delete_where(self, table: str, using: str, condition: str) -> None:
+        """Delete each row `t` that meets a condition with a row `u` of the temporary table `using`."""
+        self.execute(f"DELETE FROM {table} AS t USING {using} AS u WHERE {condition}")
 
     def update(self, table: str, using: str, on: Sequence[str], columns: Sequence[str]) -> None:
         """Set `columns` from the one matching row of the temporary table `using`."""

@@ -9,6 +9,7 @@ from typing import Self
 from entrepot.errors import ProjectError, UsageError
 from entrepot.ledger import Ledger, state
 from entrepot.marts.star import Star
+from entrepot.models.query import QueryError
 from entrepot.outputs.output import Output, RefreshScope
 from entrepot.project import Project
 from entrepot.project.settings import suggest_choice
@@ -44,7 +45,7 @@ class Exports(Output):
                     and (saved["mart"], saved["known_at"], saved.get("edition")) == (mart, None, version)
                     and saved.get("stamps") == _read_stamps(path, saved["files"])
                 ):
-                    export(session, path, mart)
+                    _write_safely(session, path, mart, None)
                     written.append(str(path))
         return written
 
@@ -65,8 +66,9 @@ class Exports(Output):
             wanted = declared and bool(present or saved.get("deleted"))
             if wanted and (not stale or not Star(project).lag(ledger)):
                 known_at = datetime.fromisoformat(saved["known_at"]) if saved["known_at"] else None
-                _write(session, path.resolve(), mart, known_at)
-                continue
+                with suppress(QueryError):  # a model can fail on a past state alone
+                    _write(session, path.resolve(), mart, known_at)
+                    continue
             if wanted:  # recorded first, so that it comes back even after a crash
                 saved["deleted"] = True
                 with session.transaction():
@@ -90,8 +92,6 @@ def export(
 
     Call it outside any transaction: an export is recorded before it is written.
     """
-    from entrepot.exports import writer
-
     project = session.project
     if mart and mart not in project.marts:
         raise UsageError(f'There is no data mart "{mart}". {suggest_choice(mart, project.marts)}')
@@ -99,8 +99,15 @@ def export(
         raise UsageError("There is nothing to export. Declare a dimension or a fact in the project file.")
     if Star(project).lag(session.ledger):
         raise UsageError("The marts are not up to date. Run `entrepot run`, then export them.")
-    path = path.resolve()
-    _require_safe_path(session.workspace, path, writer.list_files(path, project.mart_relations(mart)))
+    return _write_safely(session, path.resolve(), mart, known_at)
+
+
+def _write_safely(
+    session: Session, path: Path, mart: str | None, known_at: datetime | None
+) -> dict[str, int]:
+    from entrepot.exports import writer
+
+    _require_safe_path(session.workspace, path, writer.list_files(path, session.project.mart_relations(mart)))
     return _write(session, path, mart, known_at)
 
 

@@ -16,6 +16,8 @@ from entrepot.exports.folder_swap import remove_substitute, swap_out
 from entrepot.ledger import Ledger
 from entrepot.marts import layout
 from entrepot.marts.temp_build import build_in_temp_tables
+from entrepot.models.plan import load_plan
+from entrepot.models.store import specify_models
 from entrepot.outputs.tables import TableSpec
 from entrepot.sql import names, quote, text
 from entrepot.workspace import Workspace
@@ -51,10 +53,11 @@ def write(
     `stale` are files of the previous export whose tables no longer exist. They are deleted.
     """
     engine, project = ledger.engine, workspace.project
-    declared = layout.specify_tables(engine.dialect, project)
-    tables = [declared[f"mart.{name}"] for name in project.mart_relations(mart)]
+    plan = load_plan(ledger, project)
+    declared = layout.specify_tables(engine.dialect, project, specify_models(ledger, plan))
+    tables = [declared[f"mart.{name}"] for name in project.mart_relations(mart) if f"mart.{name}" in declared]
     star = project.stars.get(mart, project.stars[None])
-    past_selects = build_in_temp_tables(ledger, project, star, known_at) if known_at else {}
+    past_selects = build_in_temp_tables(ledger, plan, star, known_at) if known_at else {}
     targets, rows = list_files(path, (table.name for table in tables)), {}
     is_database = targets == [path]
     options = f"FORMAT parquet, USE_TMP_FILE false, KV_METADATA {{export: '{uuid4().hex}'}}"

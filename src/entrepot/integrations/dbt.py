@@ -6,6 +6,8 @@ from typing import Any
 
 from entrepot.engines.duckdb import DIALECT
 from entrepot.marts.layout import specify_tables
+from entrepot.models.plan import make_plan
+from entrepot.models.store import specify_models
 from entrepot.project import Project
 
 
@@ -31,7 +33,9 @@ def render_sources_yml(project: Project) -> str:
             "description": _escape_jinja(table.comment),
             "columns": [column(table.name, name, table.comments.get(name)) for name in table.columns],
         }
-        for table in specify_tables(DIALECT, project).values()
+        for table in specify_tables(
+            DIALECT, project, specify_models(None, make_plan(project).require_valid())
+        ).values()
         if table.schema == "mart"
     ]
     source = {

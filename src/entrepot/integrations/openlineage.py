@@ -1,4 +1,4 @@
-"""Builds OpenLineage events with column lineage: a job for each source, dimension, fact and document set."""
+"""Builds OpenLineage events with column lineage: a job for each source, mart table and document set."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from uuid import uuid4
 
 from entrepot.marts.lineage import Origin, trace_lineage
+from entrepot.models.plan import make_plan
 from entrepot.project import Source
 from entrepot.project.documents import DocumentSet
 from entrepot.secrets import expand_variables
@@ -36,14 +37,16 @@ class EventBuilder:
         return self._run_events(f"load.{source.name}", [delivered], output, start, end, failed)
 
     def build_output_events(self, relations: Iterable[str], start: datetime, end: datetime) -> Iterator[Json]:
-        """Yield the start and end events of each dimension, fact and document set among `relations`."""
+        """Yield the start and end events of each mart table and document set among `relations`."""
         tables = {f"mart.{t.relation}": t.columns for t in self.project.dimension_tables.values()}
         tables |= {f"mart.{t.relation}": t.columns for t in self.project.fact_tables.values()}
+        plan = make_plan(self.project)
+        tables |= {label: model.columns for label, model in plan.models.items()}
         datasets = {relation: self._dataset(relation) for relation in tables}
         for documents in self.project.document_sets.values():
             tables[documents.label] = {name: path.type for name, _, path in documents.fields()}
             datasets[documents.label] = self._documents_dataset(documents)
-        all_lineage = trace_lineage(self.project)
+        all_lineage = trace_lineage(self.project, plan)
         for relation in filter(tables.__contains__, relations):
             own_lineage = [entry for entry in all_lineage if entry.relation == relation]
             fields = {
@@ -52,7 +55,7 @@ class EventBuilder:
                         self._input_field(
                             origin,
                             "DIRECT",
-                            "IDENTITY" if entry.copied and not entry.rules else "TRANSFORMATION",
+                            "IDENTITY" if entry.copied and not entry.computed else "TRANSFORMATION",
                         )
                         for origin in entry.sources
                     ),
@@ -64,6 +67,12 @@ class EventBuilder:
                 source for entry in own_lineage for source, _ in (*entry.sources, *entry.through)
             )
             inputs = [self._dataset(f"history.{source}") for source in sources_read]
+            if model := plan.models.get(relation):
+                inputs += [self._dataset(read) for read in model.reads if read.startswith("mart.")]
+            else:
+                inputs += [
+                    self._dataset(read) for read in plan.inputs.get(relation, ()) if read in plan.models
+                ]
             output = self._output_dataset(datasets[relation], tables[relation], fields)
             yield from self._run_events(f"derive.{relation}", inputs, output, start, end, failed=False)
 

@@ -137,6 +137,20 @@ class Export(TypedDict):
     deleted: NotRequired[bool]  # by an erasure that could not rewrite it; it is written again when it can be
 
 
+class CompiledQueries(TypedDict):
+    """The analysis of the models and tests. It is kept because making it takes longer than a small load."""
+
+    fingerprint: str
+    queries: str  # JSON, as text because the order of its keys matters
+
+
+class FailedTest(TypedDict):
+    rows: int  # those that were not accepted
+    blocks: bool  # false if it only warns
+    columns: list[str]
+    sample: list[list[str | None]]  # personal data: each erasure replaces or removes it
+
+
 class RedisPlace(TypedDict):
     place: dict[str, str]  # the fields of `documents.places.Place`
     edition: str | None  # a fingerprint of the loads and definitions that it has seen
@@ -149,6 +163,10 @@ MART_TABLES = Notes[OwnedTable]("mart")  # by "schema.name"
 LAST_SURROGATE_KEY = Notes[int]("surrogate")  # by dimension: the highest that it ever gave
 CALENDAR_EXTENT = Notes[str]("calendar")  # by schema
 RULES_TESTED = Note[str]("rules", "tested")  # a fingerprint of the rules that passed their examples
+COMPILED_QUERIES = Note[CompiledQueries]("models", "compiled")
+EMPTIED_MODELS = Note[list[str]]("models", "emptied")  # by an erasure that could not rebuild them
+FAILED_TESTS = Notes[FailedTest]("failed test")  # by test
+STOPPED_STATE = Note[str]("models", "stopped")  # a fingerprint of the state that the tests last stopped
 DOCUMENT_TABLES = Notes[OwnedTable]("document table")  # by "document.<name>"
 REDIS_PLACES = Notes[RedisPlace]("document place")  # each Redis and prefix that was written to
 REDIS_LEFTOVERS = Notes[bool]("documents left")  # by description: the places that could not be cleared

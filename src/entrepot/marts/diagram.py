@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Mapping
 
-from entrepot.marts import calendar
 from entrepot.marts.lineage import trace_lineage
+from entrepot.models.plan import make_plan
+from entrepot.models.query import Query
+from entrepot.outputs import calendar
 from entrepot.project import Project
 
 
@@ -22,12 +24,13 @@ def render_model(project: Project) -> str:
         else:
             lines += [f'  "{source.name}" |o..|| "{name}" : "feeds"' for source in shape.sources]
     lines += [
-        f'  "{lookup.origin}" }}o--o| "{lookup.to}" : "{name}"' for name, lookup in project.lookups.items()
+        f'  "{name_origin(project, lookup.origin)}" }}o--o| "{name_origin(project, lookup.to)}" : "{name}"'
+        for name, lookup in project.lookups.items()
     ]
     for dimension in project.dimension_tables.values():
         label = f"mart.{dimension.relation}"
         lines += _render_entity(label, dimension.columns, [dimension.sk])
-        lines.append(f'  "{dimension.origin}" }}o..o{{ "{label}" : "gives"')
+        lines.append(f'  "{name_origin(project, dimension.origin)}" }}o..o{{ "{label}" : "gives"')
     if project.facts:
         lines += _render_entity(f"mart.{calendar.RELATION}", calendar.COLUMNS, ["date_sk"])
     for fact in project.fact_tables.values():
@@ -36,14 +39,28 @@ def render_model(project: Project) -> str:
             sk: dimension_key.dimension for sk, dimension_key in fact.dimension_keys.items()
         } | dict.fromkeys(fact.dates, "date")
         lines += _render_entity(label, fact.columns, fact.key, targets)
-        lines.append(f'  "{fact.origin}" ||..o| "{label}" : "gives"')
+        lines.append(f'  "{name_origin(project, fact.origin)}" ||..o| "{label}" : "gives"')
         lines += [f'  "{label}" }}o--|| "mart.dim_{name}" : "{sk}"' for sk, name in targets.items()]
     for documents in project.document_sets.values():
         label, root = documents.label, documents.root
         lines += _render_entity(label, documents.columns, root.key)
-        lines.append(f'  "{root.origin}" ||..o| "{label}" : "gives"')
-        lines += [f'  "{e.origin}" }}o..o| "{label}" : "{at[:-1]}"' for at, e in root.levels() if at]
+        lines.append(f'  "{name_origin(project, root.origin)}" ||..o| "{label}" : "gives"')
+        embeds = {at[:-1]: name_origin(project, level.origin) for at, level in root.levels() if at}
+        lines += [f'  "{origin}" }}o..o| "{label}" : "{at}"' for at, origin in embeds.items()]
+    for label, model in make_plan(project).require_valid().models.items():
+        lines += _render_entity(label, model.columns, project.models[model.name].key_columns)
+        lines += [f'  "{read}" }}o..o{{ "{label}" : "gives"' for read in name_inputs(model)]
     return "\n".join(lines) + "\n"
+
+
+def name_origin(project: Project, origin: str) -> str:
+    """Return what a diagram calls a source, an entity or a model."""
+    return f"mart.{origin}" if project.is_model(origin) else origin
+
+
+def name_inputs(model: Query) -> list[str]:
+    """Return what a diagram calls the relations that a model reads."""
+    return list(dict.fromkeys(r if r.startswith("mart.") else r.partition(".")[2] for r in model.reads))
 
 
 def _render_entity(
@@ -66,7 +83,7 @@ def render_lineage(project: Project) -> str:
         return box.setdefault(column, f"c{list(boxes).index(relation)}_{len(box)}")
 
     arrows = []
-    for traced in trace_lineage(project):
+    for traced in trace_lineage(project, make_plan(project).require_valid()):
         target = node(traced.relation, traced.column)
         arrow = f'-- "{", ".join(traced.rules)}" -->' if traced.rules else "-->"
         arrows += [f"  {node(*origin)} {arrow} {target}" for origin in traced.sources]

@@ -27,6 +27,8 @@ class DimensionRows:
         if table.flat:
             erased = plan.build_erased_test(table.key.values())
             has_key = f"{self.natural_key.is_given(self.key_parts)} AND NOT {erased}"
+        elif reader.project.is_model(table.origin):  # unlike a source's, its key may be empty
+            has_key = self.natural_key.is_given(self.key_parts)
         self.row_filter = f"{has_key} AND {plan.build_filter(table.where)}"
         self.by_validity = bool(reader.project.validity(table.origin)) and not table.flat
 
@@ -109,7 +111,7 @@ class DimensionRows:
     def _select_flat_periods(self, reader: VaultReader, scope: str | None) -> str:
         """Select the periods from a flat export, where a row describes its member from its time on."""
         natural_key, key, joined = self.natural_key, names(self.natural_key.columns), self._join(reader, None)
-        origin = reader.project.shapes[self.table.origin]
+        origin = reader.project.origins[self.table.origin]
         row_key = {f"_own{number}": column for number, column in enumerate(origin.key)}
         time = f"coalesce({self.at}, {joined.start})" if self.at else joined.start
         observations = f"""

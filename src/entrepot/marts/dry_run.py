@@ -6,23 +6,30 @@ from entrepot.marts.dimensions import DimensionRows
 from entrepot.marts.facts import FactRows
 from entrepot.marts.keys import registry_name
 from entrepot.marts.refresh import Refresh
-from entrepot.outputs.output import Output
+from entrepot.models.plan import load_plan
+from entrepot.models.scope import fingerprint_definition
+from entrepot.models.store import specify_models
+from entrepot.outputs.output import Output, RefreshScope
 from entrepot.outputs.tables import TableSpec, plan_tables
 
 
 def describe_changes(ledger: Ledger, star: Output) -> list[str]:
     """Return a sentence for each table or view that the next run will create, rebuild, alter or drop."""
-    project = star.project
+    project, plan = star.project, load_plan(ledger, star.project).require_valid()
     if project.rules:
         from entrepot.outputs.rule_tests import require_examples
 
         require_examples(ledger.engine, project)
-    changes = plan_tables(ledger, star, layout.specify_tables(ledger.engine.dialect, project).values())
+    wanted = layout.specify_tables(ledger.engine.dialect, project, specify_models(ledger, plan))
+    changes = plan_tables(ledger, star, wanted.values())
     outcomes = {label: "will be dropped" for label in changes.dropped if not label.startswith("audit.")}
     for relation in changes.described:
         outcomes[relation.label] = "will get its new descriptions"
     for tables in project.stars.values():
-        outcomes |= _describe_redefinitions(Refresh(ledger, project, tables, {}))
+        outcomes |= _describe_redefinitions(Refresh(ledger, plan, tables, RefreshScope()))
+    for label, model in plan.models.items():
+        if not ledger.checkpoint_definition(label).startswith(fingerprint_definition(project, model)):
+            outcomes[label] = "will be rebuilt, as its definition changed"
     registries = {
         f"audit.{registry_name(d)}": d.label for s in project.stars.values() for d in s.dimensions.values()
     }
@@ -36,7 +43,8 @@ def describe_changes(ledger: Ledger, star: Output) -> list[str]:
             )
         elif before and before["columns"] != relation.note["columns"]:
             outcomes[registries[relation.label]] += "; with another key, it gets new surrogate keys"
-    return [f"{label} {change}." for label, change in outcomes.items()]
+    ways = [model.describe_way() for model in plan.models.values()]
+    return [*(f"{label} {change}." for label, change in outcomes.items()), *ways]
 
 
 def _describe_redefinitions(refresh: Refresh) -> dict[str, str]:

@@ -14,12 +14,12 @@ def forget_members(ledger: Ledger, project: Project, shape: str, erased: str) ->
     """
     engine, dialect = ledger.engine, ledger.engine.dialect
     present, wanted = engine.relations(), layout.specify_tables(dialect, project)
-    hub = project.shapes[shape].sources[0].hub
+    hub = project.origins[shape].sources[0].hub
     key_columns = [quote(path.name) for path in project.business_key(shape)]
     owned, complete = ledger.all(state.MART_TABLES), []
     for table in (table for star in project.stars.values() for table in star.dimensions.values()):
         stored, registry = wanted[table.label], wanted[f"audit.{keys.registry_name(table)}"]
-        is_affected = not table.flat and project.shapes[table.origin].sources[0].hub == hub
+        is_affected = not table.flat and project.origins[table.origin].sources[0].hub == hub
         if is_affected and stored.fits(owned, present) and registry.fits(owned, present):
             natural_key, registry_table = (
                 keys.make_natural_key(dialect, table),

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from entrepot.engines import Dialect
 from entrepot.marts import keys
-from entrepot.marts.calendar import build_date_key
+from entrepot.outputs.calendar import build_date_key
 from entrepot.outputs.joins import JoinPlan
 from entrepot.outputs.periods import LATEST_TIME, START_OF_TIME, to_bounded_instant
 from entrepot.outputs.reader import VaultReader

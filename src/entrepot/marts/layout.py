@@ -1,24 +1,28 @@
 """The tables and views that the project's star needs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from entrepot.engines import Dialect, Index
-from entrepot.marts import calendar, keys
+from entrepot.marts import keys
 from entrepot.marts.facts import build_unresolved_test
+from entrepot.outputs import calendar
 from entrepot.outputs.tables import TableSpec
 from entrepot.project import Project
 from entrepot.project.paths import ColumnPath
 from entrepot.project.star import StarTables
 
 
-def specify_tables(dialect: Dialect, project: Project) -> dict[str, TableSpec]:
-    """Return the star's tables and views by label, with each view after its table."""
+def specify_tables(
+    dialect: Dialect, project: Project, models: Iterable[TableSpec] = ()
+) -> dict[str, TableSpec]:
+    """Return the star's tables, `models` and the views by label, with each view after its table."""
     tables = {
         spec.label: spec for star in project.stars.values() for spec in _specify_star(dialect, project, star)
     }
+    tables |= {spec.label: spec for spec in models}
     for name, mart in project.marts.items():
-        for table in (tables[f"mart.{relation_name}"] for relation_name in project.mart_relations(name)):
+        for table in filter(None, [tables.get(f"mart.{shown}") for shown in project.mart_relations(name)]):
             view = TableSpec(
                 f"mart_{name}", table.name, table.columns, None, table.comments, view_of=table.label
             )
@@ -32,7 +36,7 @@ def _specify_star(dialect: Dialect, project: Project, star: StarTables) -> list[
     for dimension in star.dimensions.values():
         comment = (
             dimension.description
-            or project.shapes[dimension.origin].sources[0].description
+            or project.origins[dimension.origin].sources[0].description
             or f"Derived from {dimension.origin}."
         )
         comments = _collect_descriptions({**dimension.key, **dimension.attributes})
@@ -56,7 +60,7 @@ def _specify_star(dialect: Dialect, project: Project, star: StarTables) -> list[
     for fact in star.facts.values():
         comment = (
             fact.description
-            or project.shapes[fact.origin].sources[0].description
+            or project.origins[fact.origin].sources[0].description
             or f"Derived from {fact.origin}."
         )
         # These two indexes cost next to nothing. `StoredFact.ensure_index` adds others when needed.

@@ -1,37 +1,51 @@
-"""Bringing the marts up to date: dimensions, then facts, then the calendar."""
+"""Bringing the marts up to date: dimensions, facts and models in the order of their needs, then the tests."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from datetime import datetime
 
 from entrepot.fingerprint import fingerprint
 from entrepot.ledger import Lag, Ledger, state
-from entrepot.marts import calendar, keys, layout
+from entrepot.marts import keys, layout
 from entrepot.marts.dimensions import DimensionRows
 from entrepot.marts.facts import FactRows
 from entrepot.marts.store import StoredDimension, StoredFact
+from entrepot.models.data_tests import run_tests
+from entrepot.models.plan import Plan, load_plan
+from entrepot.models.query import Query
+from entrepot.models.store import StoredModel, empty_model, specify_models
+from entrepot.models.test_results import has_rows
+from entrepot.outputs import calendar
+from entrepot.outputs.changes import ADDED, REMOVED, Changes
 from entrepot.outputs.joins import JoinPlan
-from entrepot.outputs.output import FEW, Output
+from entrepot.outputs.output import FEW, Output, RefreshScope
+from entrepot.outputs.periods import START_OF_TIME
 from entrepot.outputs.reader import VaultReader
 from entrepot.outputs.rule_errors import explain_rule_errors
 from entrepot.outputs.tables import TableChanges, sync_tables
 from entrepot.project import Project
-from entrepot.project.star import StarTables
-from entrepot.vault.new_rows import NewRows
+from entrepot.project.star import FactTable, StarTables
 
 
-def refresh_marts(
-    ledger: Ledger, star: Output, new_rows: Mapping[str, NewRows], *, rebuild: bool
-) -> list[str]:
-    """Refresh the star and the data marts, in the caller's transaction. Return the tables written."""
-    project = star.project
-    _require_rule_examples(ledger, project)
-    changes = sync_tables(ledger, star, layout.specify_tables(ledger.engine.dialect, project).values())
-    return [
-        label
-        for tables in project.stars.values()
-        for label in Refresh(ledger, project, tables, new_rows).run(changes, rebuild=rebuild)
-    ]
+def refresh_marts(ledger: Ledger, star: Output, scope: RefreshScope) -> list[str]:
+    """Refresh all tables and run the tests, in the caller's transaction. Return the tables written."""
+    plan = load_plan(ledger, star.project, save=True).require_valid()
+    changes = prepare_tables(ledger, star, plan)
+    whole, *copies = (Refresh(ledger, plan, tables, scope) for tables in star.project.stars.values())
+    written = whole.run(changes)
+    if plan.tests or ledger.all(state.FAILED_TESTS) or has_rows(ledger):
+        run_tests(ledger, whole.reader, plan, scope)
+    ledger.put(state.EMPTIED_MODELS, None)
+    ledger.put(state.STOPPED_STATE, None)
+    return written + [label for refresh in copies for label in refresh.run(changes)]
+
+
+def prepare_tables(ledger: Ledger, star: Output, plan: Plan) -> TableChanges:
+    """Create, alter and drop tables and views, so that they are as the project declares."""
+    _require_rule_examples(ledger, star.project)
+    wanted = layout.specify_tables(ledger.engine.dialect, star.project, specify_models(ledger, plan))
+    return sync_tables(ledger, star, wanted.values())
 
 
 def _require_rule_examples(ledger: Ledger, project: Project) -> None:
@@ -45,21 +59,31 @@ def _require_rule_examples(ledger: Ledger, project: Project) -> None:
 
 
 class Refresh:
-    """One refresh of a star. Each table is updated where a load affects it, or else rebuilt."""
+    """One refresh of a star and its models. A table is updated where a load affects it, or else rebuilt."""
 
     def __init__(
-        self, ledger: Ledger, project: Project, tables: StarTables, new_rows: Mapping[str, NewRows]
+        self,
+        ledger: Ledger,
+        plan: Plan,
+        tables: StarTables,
+        scope: RefreshScope,
+        known_at: datetime | None = None,
     ) -> None:
-        self.ledger, self.engine, self.project, self.tables = ledger, ledger.engine, project, tables
-        self.reader = reader = VaultReader.open(
-            self.engine, project, self.engine.relations(), purposes=tables.purposes
+        self.ledger, self.engine, self.project, self.tables = ledger, ledger.engine, plan.project, tables
+        self.plan, self.scope, self.changes = plan, scope, Changes(ledger.engine, plan.watched)
+        self.stand_ins: dict[str, str] = {}
+        reader = VaultReader.open(
+            self.engine, self.project, self.engine.relations(), purposes=tables.purposes
+        )
+        self.reader = reader = replace(
+            reader, known_at=known_at, changes=self.changes, stand_ins=self.stand_ins
         )
         self.dimensions = {
-            name: StoredDimension(ledger, DimensionRows(reader, table), new_rows.get(table.origin))
+            name: StoredDimension(ledger, DimensionRows(reader, table), scope.new_rows.get(table.origin))
             for name, table in tables.dimensions.items()
         }
         self.facts = [
-            StoredFact(FactRows(reader, table), self.dimensions, new_rows.get(table.origin))
+            StoredFact(FactRows(reader, table), self.dimensions, scope.new_rows.get(table.origin))
             for table in tables.facts.values()
         ]
         self.updated: set[str] = set()
@@ -73,40 +97,55 @@ class Refresh:
         definition = self.fingerprint_definition(mart) + mart.plan.fingerprint_restrictions(self.reader)
         return self.ledger.lag(mart.table.label, definition, mart.plan.sources)
 
-    def run(self, changes: TableChanges, *, rebuild: bool) -> list[str]:
-        """Refresh all tables, once `sync_tables` has made `changes`. Return those whose rows were written."""
-        schema = self.tables.schema
+    def run(self, changes: TableChanges, emptied: Collection[str] = ()) -> list[str]:
+        """Refresh all tables, once `prepare_tables` has made `changes`. Return those whose rows were written.
+
+        The models in `emptied` get no rows.
+        """
+        schema, rebuild = self.tables.schema, self.scope.rebuild
         self.only_added = not (changes.dropped or changes.created)
         created = {relation.name for relation in changes.created if relation.schema in (schema, "audit")}
         # For each changed dimension: the result of `StoredDimension.update`, or None if it was rebuilt.
         moved: dict[str, str | None] = {}
-        for dimension in self.dimensions.values():
-            with guard_rules(dimension.rows):
-                self._refresh_dimension(
-                    dimension, moved, rebuild or keys.registry_name(dimension.table) in created
-                )
-        for fact in self.facts:
-            with guard_rules(fact.rows):
-                self._refresh_fact(fact, moved, rebuild)
+        for step in self.plan.list_steps(self.tables):
+            if isinstance(step, Query):
+                self._refresh_model(step, emptied)
+            elif isinstance(step, FactTable):
+                fact = next(stored for stored in self.facts if stored.label == step.label)
+                with guard_rules(fact.rows):
+                    self._refresh_fact(fact, moved, rebuild)
+            else:
+                dimension = self.dimensions[step.name]
+                with guard_rules(dimension.rows):
+                    self._refresh_dimension(dimension, moved, rebuild or keys.registry_name(step) in created)
         facts_changed = bool(changes.dropped) or any(f.table.relation in self.updated for f in self.facts)
         if facts_changed or moved or rebuild:
             self._prune_inferred_members()
         if self.facts and (facts_changed or calendar.RELATION in created):
             self._refresh_calendar(rebuild=rebuild or calendar.RELATION in created)
-        return [
-            f"{schema}.{name}"
-            for name in self.project.mart_relations(self.tables.mart)
-            if name in self.updated
-        ]
+        for model in () if self.tables.mart else self.plan.later_models:
+            self._refresh_model(model, emptied)
+        shown = self.project.mart_relations(self.tables.mart)
+        return [f"{schema}.{name}" for name in shown if name in self.updated]
+
+    def _refresh_model(self, model: Query, emptied: Collection[str]) -> None:
+        if model.label in emptied:
+            empty_model(self.ledger, model.name)
+            self.changes.mark_rewritten(model.label)
+            if types := self.project.models[model.name].types:  # its table may lack them, or not exist
+                self.stand_ins[model.label] = f"({self.engine.dialect.empty_select(types)})"
+            self.updated.add(model.name)
+        elif StoredModel(self.ledger, self.reader, self.plan, model).refresh(self.scope):
+            self.updated.add(model.name)
 
     def _refresh_dimension(
         self, stored: StoredDimension, moved: dict[str, str | None], rebuild: bool
     ) -> None:
         rows, lag = stored.rows, self.lag(stored.rows)
-        rebuild = rebuild or (lag is not None and lag.since is None)
+        rebuild = rebuild or self._needs_rebuild(rows.plan, lag)
         scope, size = "", 0
-        if lag and lag.since and not rebuild:
-            scope = rows.find_affected(lag.since, self._list_loaded_sources(rows.plan, lag.since))
+        if not rebuild and (news := self._find_news(rows.plan, lag)):
+            scope = rows.find_affected(*news)
             size = self.reader.count(scope)
         if rebuild or self._is_most(size, stored.relation):
             stored.rebuild()
@@ -123,18 +162,19 @@ class Refresh:
         roles = {
             sk: moved[p.dimension] for sk, p in stored.table.dimension_keys.items() if p.dimension in moved
         }
-        rebuild = rebuild or None in roles.values() or (lag is not None and lag.since is None)
+        rebuild = rebuild or None in roles.values() or self._needs_rebuild(plan, lag)
         scope, size, new_keys = "", 0, None
-        if lag and lag.since and not rebuild:
-            loaded = self._list_loaded_sources(plan, lag.since)
+        if not rebuild and (news := self._find_news(plan, lag)):
+            since, loaded = news
             if not plan.joins_any(loaded):
-                new_keys = stored.make_new_keys_reader(lag.since)
-            affected = plan.select_affected(self.reader, lag.since, loaded)
+                new_keys = stored.make_new_keys_reader(since)
+            affected = plan.select_affected(self.reader, since, loaded)
             scope = f"({affected})" if new_keys else self.reader.temp_table(affected)
             size = self.reader.count(scope)
         if rebuild or (not new_keys and self._is_most(size, stored.relation)):
             changed, grown, self.only_added = True, stored.rebuild(), False
         else:
+            self.changes.expect(stored.label, size, stored.relation)
             repointed = [stored.repoint(sk, rows) for sk, rows in roles.items() if rows]
             changed, grown = any(repointed) or size > 0, set()
             if size and new_keys:
@@ -147,8 +187,16 @@ class Refresh:
         if lag:
             self.ledger.save_checkpoint(lag)
 
-    def _list_loaded_sources(self, plan: JoinPlan, since: datetime) -> list[str]:
-        return [source for source in plan.sources if (self.ledger.last_load([source]) or since) > since]
+    def _needs_rebuild(self, plan: JoinPlan, lag: Lag | None) -> bool:
+        rewritten = any(self.changes.is_rewritten(f"mart.{model}") for model in plan.models)
+        return rewritten or (lag is not None and lag.since is None)
+
+    def _find_news(self, plan: JoinPlan, lag: Lag | None) -> tuple[datetime, list[str]] | None:
+        """Return the last load that a table has seen, and its sources and models that changed since."""
+        since = (lag.since if lag else self.ledger.last_load(plan.sources)) or START_OF_TIME
+        changed = [source for source in plan.sources if (self.ledger.last_load([source]) or since) > since]
+        changed += [model for model in plan.models if model in self.updated]
+        return (since, changed) if changed else None
 
     def _is_most(self, size: int, relation: str) -> bool:
         """True if `size` affected rows are so much of the table that a rebuild is quicker."""
@@ -176,12 +224,14 @@ class Refresh:
                 date_columns += [(dates, sk) for sk in fact.table.dates]
         extent = calendar.measure_extent(self.engine, date_columns)
         if rebuild or fingerprint(extent) != self.ledger.get(note):
-            self.engine.execute(f"DELETE FROM {table}")
-            self.engine.append(
-                table,
-                list(calendar.COLUMNS),
-                f"SELECT * FROM {calendar.upload_days(self.engine, extent)} AS d",
+            label, days = (
+                f"{self.tables.schema}.{calendar.RELATION}",
+                calendar.upload_days(self.engine, extent),
             )
+            self.changes.record(label, f"SELECT * FROM {table}", REMOVED)
+            self.engine.execute(f"DELETE FROM {table}")
+            added = self.changes.record(label, f"SELECT * FROM {days} AS d", ADDED)
+            self.engine.append(table, list(calendar.COLUMNS), added)
             self.ledger.put(note, fingerprint(extent))
             self.updated.add(calendar.RELATION)
 

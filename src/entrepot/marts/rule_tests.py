@@ -21,6 +21,10 @@ def run_row_tests(engine: Engine, project: Project, chosen: Collection[str]) -> 
     for table in tables:
         for path in dict.fromkeys(table.paths):
             plan = JoinPlan(engine.dialect, project, table.origin)
+            if any(
+                ("mart", name) not in engine.relations() for name in {table.origin} - project.shapes.keys()
+            ):
+                continue  # its model has not been built
             where = () if path in table.where else table.where
             history = isinstance(table, DimensionTable) and not table.at
             label = f"mart.{table.relation}"

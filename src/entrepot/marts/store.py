@@ -8,6 +8,8 @@ from entrepot.ledger import Ledger, state
 from entrepot.marts import keys, local_build
 from entrepot.marts.dimensions import DimensionRows
 from entrepot.marts.facts import FactRows, build_unresolved_test
+from entrepot.outputs.changes import ADDED, REMOVED, Changes
+from entrepot.outputs.key_match import KeyMatch
 from entrepot.outputs.reader import VaultReader
 from entrepot.sql import names, quote
 from entrepot.vault.new_rows import NewRows
@@ -21,6 +23,7 @@ class StoredDimension:
         self.ledger, self.engine, self.rows = ledger, ledger.engine, rows
         self.reader, self.table, self.natural_key = rows.reader, rows.table, rows.natural_key
         self.relation = self.engine.dialect.table(self.table.schema, self.table.relation)
+        self.label, self.changes = self.table.label, self.reader.changes or Changes(self.engine)
         self.registry = self.engine.dialect.table("audit", keys.registry_name(self.table))
 
     @property
@@ -30,6 +33,7 @@ class StoredDimension:
 
     def rebuild(self) -> None:
         """Write every row again, with the surrogate keys that the registry remembers."""
+        self.changes.mark_rewritten(self.label)
         self.engine.execute(f"DELETE FROM {self.relation}")
         self._append(keys.select_special_members(self.engine.dialect, self.table))
         registered, new_rows = self.reader.count(self.registry), self.first_load
@@ -136,11 +140,15 @@ class StoredDimension:
         )
 
     def _remove(self, entries: str) -> None:
+        sk = quote(self.table.sk)
+        old = f"SELECT * FROM {self.relation} WHERE {sk} IN (SELECT e.{sk} FROM {entries} AS e)"
+        self.changes.record(self.label, old, REMOVED)
         self.engine.delete(self.relation, entries, [self.table.sk])
         self.engine.delete(self.registry, entries, keys.entry_key(self.natural_key))
 
     def _append(self, select: str) -> None:
-        self.engine.append(self.relation, list(self.table.columns), select)
+        added = self.changes.record(self.label, select, ADDED)
+        self.engine.append(self.relation, list(self.table.columns), added)
 
     def _add(self, numbered: str) -> str:
         """Add members to the table and the registry. Return a temporary table of the new entries."""
@@ -172,12 +180,17 @@ class StoredFact:
         }
         self.reader, self.engine, self.table = rows.reader, rows.reader.engine, rows.table
         self.relation = self.engine.dialect.table(self.table.schema, self.table.relation)
+        self.label, self.changes = self.table.label, self.reader.changes or Changes(self.engine)
+        key_types = {name: path.type for name, path in self.table.key.items()}
+        from_model = self.reader.project.is_model(self.table.origin)  # then a key may have empty parts
+        self.key = KeyMatch(self.engine.dialect, key_types, nullable=key_types if from_model else ())
         self.is_rebuilt = False  # in this refresh
         self.added = ""  # a subquery of the rows that `extend` added, with natural keys
         self.local_rows = ""  # their source rows in the embedded DuckDB, if they were derived there
 
     def rebuild(self) -> set[str]:
         self.engine.execute(f"DELETE FROM {self.relation}")
+        self.changes.mark_rewritten(self.label)
         self.is_rebuilt = True
         return self.extend(self.make_new_keys_reader(None) or self.reader, many=True)
 
@@ -196,7 +209,8 @@ class StoredFact:
         self.added = f"({rows})"
         new_rows = reader.first_rows and self._get_new_rows(reader.first_rows.since)
         member_count = sum(self.dimensions[name].last_key for name in self.registries)
-        if new_rows and new_rows.size >= member_count and local_build.can_resolve(self.rows, new_rows.select):
+        is_bulk = new_rows and new_rows.size >= member_count and not self.changes.is_recording(self.label)
+        if new_rows and is_bulk and local_build.can_resolve(self.rows, new_rows.select):
             self.local_rows, select = (
                 new_rows.select,
                 local_build.select_resolved(self.rows, new_rows.select, self.registries),
@@ -221,7 +235,8 @@ class StoredFact:
     def update(self, scope: str) -> set[str]:
         """Rewrite the facts whose keys are in `scope`."""
         self.ensure_index(*self.table.key)
-        self.engine.delete(self.relation, scope, list(self.table.key))
+        self.changes.record(self.label, self._select_stored(scope), REMOVED)
+        self.engine.delete_where(self.relation, scope, self.key.match("t", "u"))
         rows = self.rows.select(scope)
         self._append(f"({rows})")
         return self._infer_missing_members(rows)
@@ -238,8 +253,21 @@ class StoredFact:
         if found := self.reader.count(moved):
             self.ensure_index(sk)
             self.ensure_index(*self.table.key)
+            self.changes.expect(self.label, found, self.relation)
+            if self.key.nullable:  # rows with such a key cannot be told apart, so all are written again
+                self.update(self.reader.temp_table(self._select_scope(moved)))
+                return True
+            self.changes.record(self.label, self._select_stored(moved), REMOVED)
             self.engine.update(self.relation, moved, list(self.table.key), [sk])
+            self.changes.record(self.label, self._select_stored(moved), ADDED)
         return found > 0
+
+    def _select_stored(self, keys: str) -> str:
+        return f"SELECT * FROM {self.relation} AS f WHERE {self.key.is_in('f', keys)}"
+
+    def _select_scope(self, keys: str) -> str:
+        rows = self.reader.select_latest(self.table.origin, [])
+        return f"SELECT * FROM ({rows}) AS r WHERE {self.key.is_in('r', keys)}"
 
     def ensure_index(self, *columns: str) -> None:
         """Index these columns on first need. Many fact tables are only appended to, and never pay for it."""
@@ -247,7 +275,8 @@ class StoredFact:
 
     def _append(self, rows: str, *, many: bool = False) -> None:
         resolved = self.rows.select_resolved(rows, self.registries, many=many)
-        self.engine.append(self.relation, list(self.table.columns), resolved)
+        added = self.changes.record(self.label, resolved, ADDED)
+        self.engine.append(self.relation, list(self.table.columns), added)
 
     def _infer_missing_members(self, rows: str) -> set[str]:
         """Infer members for the facts that found none, and write those facts again.
@@ -258,15 +287,19 @@ class StoredFact:
         table, unknown = self.table, build_unresolved_test(self.table)
         if not unknown or not self.reader.count(self.relation, unknown):
             return set()
-        key = names(table.key)
-        orphans = self.reader.temp_table(f"""
-            SELECT * FROM ({rows}) AS r
-            WHERE ({key}) IN (SELECT {key} FROM {self.relation} WHERE {unknown})""")
+        keys = self.reader.temp_table(f"SELECT {names(table.key)} FROM {self.relation} WHERE {unknown}")
+        orphans = self.reader.temp_table(f"SELECT * FROM ({rows}) AS r WHERE {self.key.is_in('r', keys)}")
+        if self.key.nullable:  # other rows may share such a key, and are written again too
+            unknown = self.key.is_in("", keys)
         grown = {
             dimension_key.dimension
             for sk, dimension_key in table.dimension_keys.items()
             if self.dimensions[dimension_key.dimension].infer(self.rows.select_referenced_keys(orphans, sk))
         }
-        self.engine.execute(f"DELETE FROM {self.relation} WHERE {unknown}")
+        self.changes.record(self.label, f"SELECT * FROM {self.relation} WHERE {unknown}", REMOVED)
+        if self.key.nullable:
+            self.engine.delete_where(self.relation, keys, self.key.match("t", "u"))
+        else:
+            self.engine.execute(f"DELETE FROM {self.relation} WHERE {unknown}")
         self._append(orphans)
         return grown

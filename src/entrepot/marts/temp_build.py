@@ -1,64 +1,121 @@
 """Building the marts in temporary tables: to verify the stored ones, or to export them as of a past load."""
 
+from dataclasses import replace
 from datetime import datetime
 
-from entrepot.ledger import Ledger
-from entrepot.marts import calendar, keys
+from entrepot.ledger import Ledger, state
+from entrepot.marts import keys
 from entrepot.marts.dimensions import DimensionRows
 from entrepot.marts.facts import FactRows
 from entrepot.marts.refresh import guard_rules
 from entrepot.marts.store import StoredDimension
+from entrepot.models.inputs import Inputs
+from entrepot.models.plan import Plan
+from entrepot.models.query import Query
+from entrepot.models.scope import explain_errors
+from entrepot.models.store import specify_models
+from entrepot.outputs import calendar
 from entrepot.outputs.reader import VaultReader
-from entrepot.project import Project
-from entrepot.project.star import StarTables
+from entrepot.project.star import DimensionTable, FactTable, StarTables
 from entrepot.sql import union
 
 
 def build_in_temp_tables(
-    ledger: Ledger, project: Project, star: StarTables, known_at: datetime | None = None
+    ledger: Ledger,
+    plan: Plan,
+    star: StarTables,
+    known_at: datetime | None = None,
+    *,
+    stored_models: bool = False,
 ) -> dict[str, str]:
     """Return a select for each table and registry, by label. They are valid until the next call.
 
-    Rows take their surrogate keys from the stored registries, which are not changed.
+    Rows take their surrogate keys from the stored registries, which are not changed. With `stored_models`,
+    the models are read as they are stored, and not built.
     """
-    engine = ledger.engine
-    reader = VaultReader.open(engine, project, engine.relations(), "rebuilt", star.purposes).as_known_at(
-        known_at
-    )
-    facts = []
-    for fact in (FactRows(reader, table) for table in star.facts.values()):
-        with guard_rules(fact):
-            facts.append(
-                (fact, reader.temp_table(fact.select()) if fact.plan.rules else f"({fact.select()})")
-            )
-    selects, registries = {}, {}
-    for name, table in star.dimensions.items():
-        stored = StoredDimension(ledger, DimensionRows(reader, table))
+    build = _TempBuild(ledger, plan, star, known_at)
+    for step in plan.list_steps(star):
+        if isinstance(step, DimensionTable):
+            build.add_dimension(step)
+        elif isinstance(step, FactTable):
+            build.add_fact(step)
+        elif not stored_models:
+            build.add_model(step)
+    build.add_calendar(star.schema)
+    for model in () if stored_models or star.mart else plan.later_models:
+        build.add_model(model)
+    return {label: f"SELECT * FROM {relation} AS t" for label, relation in build.relations.items()}
+
+
+class _TempBuild:
+    def __init__(self, ledger: Ledger, plan: Plan, star: StarTables, known_at: datetime | None) -> None:
+        self.ledger, self.engine, self.plan = ledger, ledger.engine, plan
+        self.relations: dict[str, str] = {}  # by label
+        reader = VaultReader.open(
+            self.engine, plan.project, self.engine.relations(), "rebuilt", star.purposes
+        )
+        self.reader = replace(reader, known_at=known_at, stand_ins=self.relations)
+        self.dimensions: dict[str, StoredDimension] = {}
+        self.members: dict[str, str] = {}  # by dimension: its members so far, with their surrogate keys
+        self.date_columns: list[tuple[str, str]] = []
+
+    def add_dimension(self, table: DimensionTable) -> None:
+        stored = self.dimensions[table.name] = StoredDimension(self.ledger, DimensionRows(self.reader, table))
         with guard_rules(stored.rows):
-            natural_key, known = stored.natural_key, reader.temp_table(stored.rows.select())
-        members = [f"SELECT * FROM {known} AS k"]
-        if referenced := [
-            fact.select_referenced_keys(rows, sk)
-            for fact, rows in facts
-            for sk, dimension_key in fact.table.dimension_keys.items()
-            if dimension_key.dimension == name
-        ]:
-            members.append(keys.select_inferred(natural_key, table, f"({union(referenced)})", known))
-        numbered = reader.temp_table(
-            keys.assign_durable_keys(natural_key, table, union(members), stored.registry, stored.last_key)
+            self._add_members(stored, stored.rows.select())
+
+    def _add_members(self, stored: StoredDimension, rows: str) -> None:
+        """Number the rows of natural keys that a dimension lacks so far, and add them to it."""
+        table, natural_key, reader = stored.table, stored.natural_key, self.reader
+        earlier, last_key = self.members.get(table.name), stored.last_key
+        new = reader.temp_table(rows)
+        if earlier and not reader.count(new):
+            return
+        if earlier:
+            last_key = max(last_key, self.engine.value(f"SELECT max(_sk) FROM {earlier} AS m") or 0)
+        numbered = keys.assign_durable_keys(
+            natural_key, table, f"SELECT * FROM {new} AS k", stored.registry, last_key
         )
-        registries[name] = reader.temp_table(keys.select_entries(natural_key, numbered))
-        selects[f"audit.{keys.registry_name(table)}"] = f"SELECT * FROM {registries[name]} AS r"
-        special = keys.select_special_members(engine.dialect, table)
-        selects[table.label] = union([special, keys.select_dimension_rows(natural_key, table, numbered)])
-    date_columns = []
-    for fact, rows in facts:
-        selects[fact.table.label] = fact.select_resolved(rows, registries, many=True)
-        days = reader.temp_table(fact.select_date_keys(rows))
-        date_columns += [(days, sk) for sk in fact.table.dates]
-    if date_columns:
-        extent = calendar.measure_extent(engine, date_columns)
-        selects[f"{star.schema}.{calendar.RELATION}"] = (
-            f"SELECT * FROM {calendar.upload_days(engine, extent)} AS d"
+        selects = [f"SELECT * FROM {relation} AS m" for relation in (earlier, f"({numbered})") if relation]
+        members = self.members[table.name] = reader.temp_table(union(selects))
+        registry = reader.temp_table(keys.select_entries(natural_key, members))
+        self.relations[f"audit.{keys.registry_name(table)}"] = registry
+        special = keys.select_special_members(self.engine.dialect, table)
+        self.relations[stored.label] = (
+            f"({union([special, keys.select_dimension_rows(natural_key, table, members)])})"
         )
-    return selects
+
+    def add_fact(self, table: FactTable) -> None:
+        fact, registries = FactRows(self.reader, table), {}
+        with guard_rules(fact):
+            rows = self.reader.temp_table(fact.select()) if fact.plan.rules else f"({fact.select()})"
+        for sk, pointer in table.dimension_keys.items():
+            stored, referenced = (
+                self.dimensions[pointer.dimension],
+                f"({fact.select_referenced_keys(rows, sk)})",
+            )
+            members = self.members[pointer.dimension]
+            self._add_members(
+                stored, keys.select_inferred(stored.natural_key, stored.table, referenced, members)
+            )
+            registries[pointer.dimension] = self.relations[f"audit.{keys.registry_name(stored.table)}"]
+        self.relations[table.label] = f"({fact.select_resolved(rows, registries, many=True)})"
+        days = self.reader.temp_table(fact.select_date_keys(rows))
+        self.date_columns += [(days, sk) for sk in table.dates]
+
+    def add_calendar(self, schema: str) -> None:
+        if self.date_columns:
+            extent = calendar.measure_extent(self.engine, self.date_columns)
+            self.relations[f"{schema}.{calendar.RELATION}"] = calendar.upload_days(self.engine, extent)
+
+    def add_model(self, model: Query) -> None:
+        if model.label in (self.ledger.get(state.EMPTIED_MODELS) or ()):
+            made = [
+                table.columns for table in specify_models(self.ledger, self.plan) if table.name == model.name
+            ]
+            if columns := {**(made[0] if made else {}), **self.plan.project.models[model.name].types}:
+                self.relations[model.label] = f"({self.engine.dialect.empty_select(columns)})"
+            return
+        with explain_errors(self.plan.project, model):
+            select = Inputs(self.reader, self.plan, model).select_all()
+            self.relations[model.label] = self.reader.temp_table(select)

@@ -4,8 +4,12 @@ from collections.abc import Iterator
 
 from entrepot.engines import Dialect
 from entrepot.ledger import Ledger
-from entrepot.marts import calendar, layout
+from entrepot.marts import layout
 from entrepot.marts.temp_build import build_in_temp_tables
+from entrepot.models.plan import load_plan
+from entrepot.models.store import specify_models
+from entrepot.models.verification import check_models
+from entrepot.outputs import calendar
 from entrepot.outputs.output import Finding, Output
 from entrepot.project.star import DimensionTable, FactTable, StarTables
 from entrepot.sql import names, quote
@@ -14,8 +18,11 @@ from entrepot.sql import names, quote
 def run_checks(ledger: Ledger, star: Output) -> Iterator[Finding]:
     project, owned = star.project, ledger.all(star.table_notes)
     engine, dialect = ledger.engine, ledger.engine.dialect
-    present, wanted = engine.relations(), layout.specify_tables(dialect, project)
-    if not wanted:
+    plan, present = load_plan(ledger, project), engine.relations()
+    wanted = layout.specify_tables(dialect, project, specify_models(ledger, plan))
+    if mistaken := plan.list_mistaken():
+        yield from (Finding("has valid SQL", query.label, 1) for query in mistaken)
+    if mistaken or not wanted:
         return
     fitting = {label: relation.fits(owned, present) for label, relation in wanted.items()}
     for label, fits in fitting.items():
@@ -35,12 +42,16 @@ def run_checks(ledger: Ledger, star: Output) -> Iterator[Finding]:
                 yield Finding(check, fact.label, count(select))
     is_behind = star.lag(ledger) is not None
     yield Finding("has seen every load and edit", "mart", int(is_behind))
+    if is_behind:
+        return
+    # Each table is compared with what the stored models give, so that one wrong table is one finding.
+    yield from check_models(ledger, plan)
     rebuilt = (
         built
         for tables in project.stars.values()
-        for built in build_in_temp_tables(ledger, project, tables).items()
+        for built in build_in_temp_tables(ledger, plan, tables, stored_models=True).items()
     )
-    for label, select in () if is_behind else rebuilt:
+    for label, select in rebuilt:
         relation = wanted[label]
         columns = names(relation.columns)
         differences = f"""
@@ -94,7 +105,9 @@ def _build_fact_checks(dialect: Dialect, star: StarTables, fact: FactTable) -> d
     ]
     nulls = " OR ".join(f"{quote(sk)} IS NULL" for sk in targets)
     return {
-        "one row per key": f"SELECT 1 AS one FROM {table} GROUP BY {names(fact.key)} HAVING count(*) > 1",
+        "one row per key": f"""
+            SELECT 1 AS one FROM {table} WHERE {" AND ".join(f"{quote(c)} IS NOT NULL" for c in fact.key)}
+            GROUP BY {names(fact.key)} HAVING count(*) > 1""",
         "no null surrogate key": f"SELECT 1 AS one FROM {table} WHERE {nulls}",
         "every fact resolves": " UNION ALL ".join(dangling),
     }

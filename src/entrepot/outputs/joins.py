@@ -131,7 +131,7 @@ class JoinPlan:
         tests = [self.build_value(path) for path in filters]
         required_parents = []
         for join_path, table in self.tables.items():
-            for name, reference in self.project.shapes[table.shape].references.items():
+            for name, reference in self.project.origins[table.shape].references.items():
                 if reference.orphans == "wait" and (
                     not join_path or set(reference.columns) <= table.columns.keys()
                 ):
@@ -147,12 +147,17 @@ class JoinPlan:
     @property
     def sources(self) -> list[str]:
         return sorted(
-            {s.name for table in self.tables.values() for s in self.project.shapes[table.shape].sources}
+            {s.name for table in self.tables.values() for s in self.project.origins[table.shape].sources}
         )
+
+    @property
+    def models(self) -> list[str]:
+        """The models that it reads. They are among its `sources` too."""
+        return [name for name in self.sources if self.project.is_model(name)]
 
     def joins_any(self, sources: Iterable[str]) -> bool:
         """True if one of these sources is read through a join, and not only as the root."""
-        shapes = [self.project.shapes[table.shape] for join_path, table in self.tables.items() if join_path]
+        shapes = [self.project.origins[table.shape] for join_path, table in self.tables.items() if join_path]
         return not {source.name for shape in shapes for source in shape.sources}.isdisjoint(sources)
 
     @property
@@ -163,7 +168,8 @@ class JoinPlan:
             project.precedence(table.shape, column)
             for table in self.tables.values()
             for column in table.columns
-            if table.shape not in project.sources and column in project.shapes[table.shape].values
+            if table.shape in project.shapes.keys() - project.sources.keys()
+            and column in project.shapes[table.shape].values
         ]
         validity = [project.validity(table.shape) for table in self.tables.values()]
         rules = [(project.rules[name].sql, project.rules[name].type) for name in self.rules]
@@ -184,10 +190,10 @@ class JoinPlan:
         `changed` names the sources that have such loads.
         """
         changed = set(changed)
-        root = self.project.shapes[self.root.shape]
+        root = self.project.origins[self.root.shape]
         selects = [reader.select_touched(root.name, since, self._list_columns(self.root))]
         for join_path, table in self.tables.items():
-            if join_path and changed & {source.name for source in self.project.shapes[table.shape].sources}:
+            if join_path and changed & {source.name for source in self.project.origins[table.shape].sources}:
                 # Today's joins suffice: the rows before the first changed row on a path still lead to it.
                 prefix_plan = JoinPlan(self.dialect, self.project, root.name)
                 key = [prefix_plan.build_value(path, join_path[:-1]) for path in join_path[-1].key]
@@ -271,7 +277,7 @@ class JoinPlan:
     def _select_versions(self, reader: VaultReader, table: JoinedTable, keys: str | None) -> str:
         natural_key, key_columns = self._get_join_key(table)
         columns = self._list_columns(table)
-        root_key = ["hash_key", *self.project.shapes[table.shape].key] if table is self.root else []
+        root_key = ["hash_key", *self.project.origins[table.shape].key] if table is self.root else []
         selected = [natural_key.alias_parts(key_columns), *map(quote, dict.fromkeys([*root_key, *columns]))]
         return f"""
             SELECT {", ".join(selected)},
@@ -279,7 +285,7 @@ class JoinPlan:
             FROM ({reader.select_versions(table.shape, columns, keys)}) AS v"""
 
     def _select_validity_periods(self, reader: VaultReader, table: JoinedTable, keys: str | None) -> str:
-        shape, valid = self.project.shapes[table.shape], self.project.validity(table.shape)
+        shape, valid = self.project.origins[table.shape], self.project.validity(table.shape)
         assert valid
         key = self.project.business_key(table.shape)
         natural_key = NaturalKey(self.dialect, tuple(path.type for path in key))
@@ -296,6 +302,6 @@ class JoinPlan:
 
     def _get_join_key(self, table: JoinedTable) -> tuple[NaturalKey, list[str]]:
         """Return the key that a table is joined on, and the table's quoted columns that hold it."""
-        shape = self.project.shapes[table.shape]
+        shape = self.project.origins[table.shape]
         key = [path.name for path in self.project.business_key(table.shape)] if table.at else shape.key
         return NaturalKey(self.dialect, tuple(shape.columns[c].type for c in key)), [quote(c) for c in key]

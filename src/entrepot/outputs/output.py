@@ -9,12 +9,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, Self
+from uuid import uuid4
 
 from entrepot.ledger import Lag, Ledger, state
 from entrepot.project import Project
 from entrepot.session import Session
 from entrepot.vault.new_rows import NewRows
 
+MARTS = "marts"  # the name of the output that holds the star and the models
 FEW = 100_000  # affected rows; with more than this and over half of its table, a rebuild is quicker
 
 
@@ -39,6 +41,12 @@ class RefreshScope:
     """The user asked for a rebuild, so it must not trust what it has stored."""
     new_rows: Mapping[str, NewRows] = field(default_factory=dict)
     """By source: its last load's rows, if all are new keys and still in memory. They are only a shortcut."""
+    whole: Collection[str] = ()
+    """The labels of the models and tests that must not go group by group."""
+
+
+class StoppedByTests(Exception):
+    """An output stays as it was, because a data test has found wrong rows. The ledger says which."""
 
 
 class Output(ABC):
@@ -82,6 +90,16 @@ class Output(ABC):
     @abstractmethod
     def refresh(self, session: Session, scope: RefreshScope) -> list[str]:
         """Bring it up to date. Return the tables or files whose rows were written."""
+
+    def publish(self, session: Session, scope: RefreshScope, lag: Lag | None) -> list[str]:
+        """Call `refresh` in one transaction with the checkpoint, for an output in the warehouse."""
+        with session.transaction():
+            written = self.refresh(session, scope)
+            if written or scope.since is None:
+                session.ledger.put(state.OUTPUT_VERSION[self.name], uuid4().hex)
+            if lag:
+                session.ledger.save_checkpoint(lag)
+        return written
 
     def plan(self, session: Session) -> Iterable[str]:
         """Say, for a dry run, what an edit of the project file will do to it. This writes nothing."""

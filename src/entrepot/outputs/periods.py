@@ -15,7 +15,13 @@ from entrepot.vault.periods import END_OF_TIME
 
 START_OF_TIME = datetime(1, 1, 3, tzinfo=UTC)
 LATEST_TIME = datetime(9999, 1, 1, tzinfo=UTC)  # any later time means "no end"
-_NULL_SUBSTITUTES = {"text": "''", "boolean": "FALSE", "date": "'2000-01-01'", "timestamp": "'2000-01-01'"}
+_NULL_SUBSTITUTES = {
+    "text": "''",
+    "json": "''",
+    "boolean": "FALSE",
+    "date": "'2000-01-01'",
+    "timestamp": "'2000-01-01'",
+}
 
 
 @dataclass(frozen=True)
@@ -81,11 +87,13 @@ class NaturalKey:
         """
         if not self.partial:
             return list(parts)
-        substitutes = [self.dialect.cast(_NULL_SUBSTITUTES.get(kind, "0"), kind) for kind in self.types]
-        filled = [
-            f"coalesce({part}, {substitute})" for part, substitute in zip(parts, substitutes, strict=True)
-        ]
-        return [*filled, *(f"({part} IS NULL)" for part in parts)]
+        pairs = zip(parts, self.types, strict=True)
+        return [term for part, kind in pairs for term in split_nullable(self.dialect, part, kind)]
+
+
+def split_nullable(dialect: Dialect, sql: str, kind: str) -> list[str]:
+    """Return two terms that are never null, and that `=` can compare in place of a value that may be."""
+    return [f"coalesce({sql}, {dialect.cast(_NULL_SUBSTITUTES.get(kind, '0'), kind)})", f"(({sql}) IS NULL)"]
 
 
 def to_instant(dialect: Dialect, sql: str, kind: str) -> str:

@@ -1,12 +1,14 @@
 """How outputs read the vault: as it was known at a given load, and without restricted people."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import count
 
 from entrepot.engines import Dialect, Engine
 from entrepot.fingerprint import fingerprint
+from entrepot.outputs.changes import Changes
+from entrepot.outputs.model_rows import ModelRows
 from entrepot.project import Project, Reference, Source
 from entrepot.sql import names, quote, union
 from entrepot.vault.layout import ERASED, satellites
@@ -29,6 +31,8 @@ class VaultReader:
     prefix: str = "mart"  # of its temporary tables, so that two readers do not clash
     listed: str = ""  # a subquery of the listed rows
     first_rows: FirstRows | None = None  # read only these rows of their source, unless keys are given
+    changes: Changes | None = None  # what the refresh under way has changed in the marts
+    stand_ins: Mapping[str, str] = field(default_factory=dict)  # by label: read this instead of a mart table
     _table_numbers: Iterator[int] = field(default_factory=count)
     _restricted_tables: dict[str, str | None] = field(default_factory=dict)
 
@@ -79,6 +83,10 @@ class VaultReader:
             return None
         return replace(self, first_rows=first_rows)
 
+    def get_mart_table(self, label: str) -> str:
+        """Return the relation to read for a table such as "mart.fact_sales"."""
+        return self.stand_ins.get(label) or self.dialect.table(*label.split("."))
+
     def temp_table(self, select: str) -> str:
         """Store a select in a new temporary table, and return the table's name."""
         return self.engine.temp_table(f"{self.prefix}_{next(self._table_numbers)}", select)
@@ -88,16 +96,28 @@ class VaultReader:
 
     def select_touched(self, name: str, since: datetime | None, columns: Sequence[str] = ()) -> str:
         """Select the keys of the rows loaded after `since`, restricted or not. See `Timeline`."""
+        if self.project.is_model(name):
+            return self._read_model(name).select_touched(since)
         return Timeline(self.dialect, self.project, known_at=self.known_at).touched(name, since, columns)
 
     def select_versions(self, name: str, columns: Sequence[str], keys: str | None = None) -> str:
         """Select one row for each version. With `keys`, only of the hash keys in that relation."""
+        if self.project.is_model(name):
+            return self._read_model(name).select(columns, keys, with_period=True)
         timeline = self._make_timeline(name, keys)
         return self._select_masked(name, columns, timeline.versions, ["inscribed_from", "inscribed_to"])
 
     def select_latest(self, name: str, columns: Sequence[str], keys: str | None = None) -> str:
         """Select one row for each live key. With `keys`, only of the hash keys in that relation."""
+        if self.project.is_model(name):
+            return self._read_model(name).select(columns, keys)
         return self._select_masked(name, columns, self._make_timeline(name, keys).latest, [])
+
+    def _read_model(self, name: str) -> ModelRows:
+        """A model has read the vault through a reader, so it needs no masks of its own."""
+        shape, label = self.project.origins[name], f"mart.{name}"
+        changed = self.changes.find(label, list(shape.columns)) if self.changes else None
+        return ModelRows(self.dialect, shape, self.get_mart_table(label), changed, bool(self.known_at))
 
     def _make_timeline(self, name: str, keys: str | None) -> Timeline:
         first_rows = (
@@ -139,6 +159,8 @@ class VaultReader:
 
     def fingerprint_restrictions(self, name: str, columns: Sequence[str]) -> str:
         """Return a fingerprint of the restricted rows that affect these columns; empty if none can."""
+        if self.project.is_model(name):
+            return ""
         tables = [restricted_rows for restricted_rows, _, _ in self._list_masks(name, columns)]
         tables += filter(None, [self.find_restricted(name)] if self._is_person(name) else [])
         if not tables:

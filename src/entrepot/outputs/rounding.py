@@ -12,11 +12,13 @@ _MAX_PLACES = 12  # beyond this, a half cannot be distinguished from the values 
 _TYPES = exp.DataType
 
 
-def make_rounding_portable(tree: exp.Expr, dialect: str) -> None:
-    """Rewrite the operand of each CAST and ROUND in the tree, in place. The root is never replaced."""
-    roundings = [
-        (node, _rounds_a_quotient(node)) for node in annotate_types(tree).find_all(exp.Cast, exp.Round)
-    ]
+def make_rounding_portable(tree: exp.Expr, dialect: str, *, annotate: bool = True) -> None:
+    """Rewrite the operand of each CAST and ROUND in the tree, in place. The root is never replaced.
+
+    Without `annotate`, the tree has its types already.
+    """
+    typed = annotate_types(tree) if annotate else tree
+    roundings = [(node, _rounds_a_quotient(node)) for node in typed.find_all(exp.Cast, exp.Round)]
     for node, of_quotient in reversed(roundings):
         fractional = of_quotient or node.this.is_type(*_TYPES.REAL_TYPES)
         if of_quotient:

@@ -104,7 +104,7 @@ def _find_failing_key(
     engine: Engine, plan: JoinPlan, value: str, row_filter: str, history: bool
 ) -> str | None:
     """Return the key of a row on which `value` fails, found by bisection, or None if none fails."""
-    shape = plan.project.shapes[plan.root.shape]
+    shape = plan.project.origins[plan.root.shape]
     reader = VaultReader(engine, plan.project)
     touched = reader.select_touched(shape.name, None)
     all_keys = f"SELECT DISTINCT {names(['hash_key', *shape.key])} FROM ({touched}) AS t"

@@ -2,15 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from uuid import uuid4
 
 import duckdb
 
 from entrepot.engines.embedded import describe_error
 from entrepot.errors import BusyError, EntrepotError, ProjectError
 from entrepot.ledger import state
-from entrepot.outputs.output import Output, RefreshScope
-from entrepot.report import Report
+from entrepot.outputs.output import Output, RefreshScope, StoppedByTests
+from entrepot.report import FailedTest, Report
 from entrepot.secrets import redact
 from entrepot.session import Session
 from entrepot.vault.new_rows import NewRows
@@ -37,10 +36,17 @@ def refresh_all(
                 continue
             session.workspace.progress.step(f"Updating the {output.name}")
             with _report_failure(session, output, report, failures):
-                report.derived += refresh(session, output, rebuild=rebuild, new_rows=usable)
+                try:
+                    report.derived += refresh(session, output, rebuild=rebuild, new_rows=usable)
+                except StoppedByTests:
+                    stale.add(output.name)
             stale.update(failures)
     with session.transaction():  # for `status`, which would otherwise not know that they are out of date
         ledger.put(state.OUTPUT_FAILURES, failures or None)
+    report.failed_tests = [
+        FailedTest(name, test["rows"], test["blocks"])
+        for name, test in ledger.all(state.FAILED_TESTS).items()
+    ]
     return stale
 
 
@@ -50,17 +56,11 @@ def refresh(
     """Refresh one output, if it needs that. Return the tables or files that it wrote."""
     if not output.in_warehouse:
         return output.refresh(session, RefreshScope(rebuild=rebuild))
-    ledger, lag = session.ledger, output.lag(session.ledger)
+    lag = output.lag(session.ledger)
     if not lag and not rebuild:
         return []
     scope = RefreshScope(lag.since if lag and not rebuild else None, rebuild, new_rows or {})
-    with session.transaction():
-        written = output.refresh(session, scope)
-        if written or scope.since is None:
-            ledger.put(state.OUTPUT_VERSION[output.name], uuid4().hex)
-        if lag:
-            ledger.save_checkpoint(lag)
-    return written
+    return output.publish(session, scope, lag)
 
 
 def purge_all(session: Session, outputs: Sequence[Output], report: Report, stale: Collection[str]) -> None:
@@ -84,4 +84,4 @@ def _report_failure(
             describe_error(error) if isinstance(error, duckdb.Error) else str(error)
         )
         report.failures.setdefault(output.name, failures[output.name])
-        report.project_at_fault |= isinstance(error, ProjectError)
+        report.project_at_fault |= isinstance(error, ProjectError) and error.exit_code == 2

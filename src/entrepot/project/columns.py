@@ -52,6 +52,9 @@ def _normalise_type(given: str) -> str:
     return compact
 
 
+ColumnType = Annotated[str, AfterValidator(_normalise_type)]
+
+
 def _check_pattern(given: str) -> str:
     try:
         re.compile(re.sub(r"\\[pP](\{\w+\}|\w)", "x", given))  # Python lacks RE2's classes, such as \p{L}
@@ -61,7 +64,7 @@ def _check_pattern(given: str) -> str:
 
 
 class Column(ValueFormats, WarnSettings, ColumnPrivacy):
-    type: Annotated[str, AfterValidator(_normalise_type)] = "text"
+    type: ColumnType = "text"
     """One of text, integer, decimal(p,s), float, boolean, date, timestamp and json."""
     description: str | None = None
     """What the column means."""
@@ -163,10 +166,10 @@ class Column(ValueFormats, WarnSettings, ColumnPrivacy):
         return self
 
 
-def _expand_column_shorthand(given: Any) -> Any:
+def expand_column_shorthand(given: Any) -> Any:
     return {"type": given} if isinstance(given, str) else given
 
 
 DeclaredColumn = Annotated[
-    Column, BeforeValidator(_expand_column_shorthand, json_schema_input_type=str | Column)
+    Column, BeforeValidator(expand_column_shorthand, json_schema_input_type=str | Column)
 ]

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from entrepot.project.columns import TIME_TYPES
+from entrepot.project.models import NO_PURPOSE_FOR_MODELS
 from entrepot.project.paths import ColumnPath, JoinStep, Paths
 from entrepot.project.settings import Name, SettingError, Settings, Strings, require_choice
 from entrepot.project.star_settings import NamedPaths
@@ -87,6 +88,12 @@ class Level:
     parent_step: JoinStep | None  # the join to the parent level; None at the root
     order: tuple[tuple[ColumnPath, bool], ...]  # true for descending
 
+    @property
+    def paths(self) -> list[ColumnPath]:
+        """Every path that this level reads, besides its key."""
+        shown = [*self.as_of_fields.values(), *self.current.values(), *(path for path, _ in self.order)]
+        return [*shown, *self.where, *filter(None, [self.at])]
+
     def levels(self, name_prefix: str = "") -> Iterator[tuple[str, Level]]:
         """Yield this level and all below it, each as a pair of its fields' prefix (`lines.`) and itself."""
         yield name_prefix, self
@@ -142,9 +149,13 @@ class Documents(Paths):
     def document_sets(self) -> dict[str, DocumentSet]:
         return {name: self._resolve_document_set(name, given) for name, given in self.documents.items()}
 
+    def documents_read_models(self, documents: DocumentSet) -> bool:
+        """True if these documents are made from a model, or may look one up."""
+        return any(self.may_read_models(level.origin, level.paths) for _, level in documents.root.levels())
+
     def _resolve_document_set(self, name: str, given: Document) -> DocumentSet:
         place = ("documents", name)
-        require_choice(given.origin, self.shapes, "a source or an entity", *place, "from")
+        self.require_origin(given.origin, *place, "from")
         root, in_redis = self._resolve_level(given, None, None, place), given.store != "warehouse"
         if given.prefix and not in_redis:
             raise SettingError(*place, "prefix", problem="It applies only to a store in Redis. Remove it.")
@@ -163,7 +174,7 @@ class Documents(Paths):
         """Resolve a level and those below it. It inherits the parent's time, `at`, unless it has its own."""
         if len(place) > 2 * (MAX_DEPTH + 1):
             raise SettingError(*place, problem=f"Lists are nested at most {MAX_DEPTH} deep. Remove this one.")
-        shape = self.shapes[given.origin]
+        shape = self.origins[given.origin]
         if given.at:
             at = self.resolve_time(shape.name, given.at, *place, "at")
         elif at and tie:
@@ -208,10 +219,10 @@ class Documents(Paths):
 
         The sources of an entity share its keys, so a reference to any of them counts.
         """
-        require_choice(embed.origin, self.shapes, "a source or an entity", *place, "from")
-        hub = self.shapes[parent].sources[0].hub
-        links = self.shapes[embed.origin].references
-        found = [name for name, link in links.items() if self.shapes[link.target].sources[0].hub == hub]
+        self.require_origin(embed.origin, *place, "from")
+        hub = self.origins[parent].sources[0].hub
+        links = self.origins[embed.origin].references
+        found = [name for name, link in links.items() if self.origins[link.target].sources[0].hub == hub]
         if not found:
             problem = f'{embed.origin} does not refer to {parent}. Add references = "{parent}" to a column.'
             raise SettingError(*place, problem=problem)
@@ -229,6 +240,8 @@ class Documents(Paths):
     def _check_documents(self) -> Self:
         taken: set[tuple[str, str]] = set()
         for name, documents in self.document_sets.items():
+            if self.documents[name].purpose and self.documents_read_models(documents):
+                raise SettingError("documents", name, "purpose", problem=NO_PURPOSE_FOR_MODELS)
             destination = (documents.store, documents.prefix or name.lower())
             if destination in taken:
                 what = "prefix" if documents.in_redis else "name"

@@ -30,8 +30,11 @@ def find_project(start: Path) -> Path:
     raise ProjectError(f"There is no {FILE_NAME} in {start} or above. `entrepot init FILE...` writes one.")
 
 
-def read_project(path: Path) -> Project:
-    """Read and validate the project file. Raise a `ProjectError` that lists its mistakes."""
+def read_project(path: Path, folder: Path | None = None) -> Project:
+    """Read and validate the project file. Raise a `ProjectError` that lists its mistakes.
+
+    The SQL files that it names are read from `folder`, by default its own.
+    """
     try:
         text = path.read_text(encoding="utf-8-sig")
         given = tomllib.loads(text)
@@ -40,7 +43,7 @@ def read_project(path: Path) -> Project:
     except tomllib.TOMLDecodeError as error:
         raise ProjectError(f"{path.name} is not valid TOML: {error}. Correct it there.") from None
     try:
-        return Project.model_validate(given)
+        project = Project.model_validate(given)
     except ValidationError as error:
         problems: dict[tuple[str, ...], str] = {}
         for details in sorted(error.errors(), key=lambda details: len(details["loc"]) > 1):
@@ -54,6 +57,9 @@ def read_project(path: Path) -> Project:
             f"{path.name}{_locate_line(text, p)}: {'.'.join(p)}: {problem}" for p, problem in problems.items()
         ]
         raise ProjectError(redact("\n".join(lines[:_MAX_ERRORS_SHOWN]))) from None
+    for query in project.queries:
+        query.read_file(folder or path.parent)
+    return project
 
 
 def _explain_error(details: ErrorDetails, given: Any) -> tuple[tuple[str, ...], str]:

@@ -6,7 +6,7 @@ A path starts at a row, follows references and lookups, and ends at a column or 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -76,7 +76,7 @@ class Paths(Rules):
         for text in texts:
             *step_names, last = text.split(".")
             _, end = self._resolve_steps(shape, step_names, place, ())
-            link = self.shapes[end].references.get(last)
+            link = self.origins[end].references.get(last)
             for column in link.columns if link else [last]:
                 found.append(self.resolve_path(shape, ".".join([*step_names, column]), *place))
         return tuple(found)
@@ -99,15 +99,24 @@ class Paths(Rules):
                 )
         return found
 
+    def may_read_models(self, origin: str, paths: Iterable[ColumnPath]) -> bool:
+        """True if `origin` is a model, or one of these paths may lead to one."""
+        looked_up = any(self.is_model(lookup.to) for lookup in self.lookups.values())
+        return self.is_model(origin) or any(
+            (path.is_rule and looked_up)  # its SQL is not read here
+            or any(self.may_read_models(s.target, [*s.key, *filter(None, [s.at])]) for s in path.steps)
+            for path in paths
+        )
+
     def validity(self, shape: str) -> Validity | None:
         """Return the business validity columns of a source or an entity, if it has any."""
-        return self.shapes[shape].sources[0].valid
+        return self.origins[shape].sources[0].valid
 
     def business_key(self, shape: str) -> tuple[ColumnPath, ...]:
         """Return the key columns, without the start of business validity."""
         valid = self.validity(shape)
         return tuple(
-            self.resolve_path(shape, c) for c in self.shapes[shape].key if not valid or c != valid.start
+            self.resolve_path(shape, c) for c in self.origins[shape].key if not valid or c != valid.start
         )
 
     def require_matching_key(
@@ -128,9 +137,9 @@ class Paths(Rules):
                 *place, problem=f"The key of {owner} is {key}. Give as many columns, of the same types."
             )
         for part, key_part in zip(given, wanted, strict=True):
-            if part.is_rule or key_part.is_rule:
+            if part.is_rule or key_part.is_rule or self.is_model(part.shape):
                 continue
-            column, key_column = (self.shapes[path.shape].columns[path.name] for path in (part, key_part))
+            column, key_column = (self.origins[path.shape].columns[path.name] for path in (part, key_part))
             for setting in ("case", "pad"):
                 if (value := getattr(key_column, setting)) not in (None, getattr(column, setting)):
                     raise SettingError(
@@ -145,8 +154,11 @@ class Paths(Rules):
         """Resolve a path. `open_lookups` are the lookups being resolved, which it must not use again."""
         *step_names, last = text.split(".")
         steps, end = self._resolve_steps(shape, step_names, place, open_lookups)
-        columns = self.shapes[end].columns
+        columns = self.origins[end].columns
         rules = {name: rule for name, rule in self.rules.items() if rule.origin == end}
+        if self.is_model(end) and last not in columns:
+            problem = f'Declare the type of {last} under [models.{end}.columns], as in {last} = "text".'
+            raise SettingError(*place, problem=problem)
         require_choice(last, [*columns, *rules], f"a column or a rule of {end}", *place)
         found = rules.get(last) or columns[last]
         return ColumnPath(steps, end, last, found.type, last in rules, found.description)
@@ -159,9 +171,9 @@ class Paths(Rules):
             raise SettingError(*place, problem=f"A path follows at most {MAX_STEPS} references. Shorten it.")
         steps = []
         for name in step_names:
-            references = self.shapes[shape].references
+            references = self.origins[shape].references
             lookups = [known for known, lookup in self.lookups.items() if lookup.origin == shape]
-            if name in self.shapes[shape].columns and name not in references:
+            if name in self.origins[shape].columns and name not in references:
                 problem = f'{shape}.{name} refers to nothing. Add references = "<source>" to that column.'
                 raise SettingError(*place, problem=problem)
             require_choice(name, [*references, *lookups], f"a reference or a lookup of {shape}", *place)

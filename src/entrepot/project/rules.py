@@ -5,8 +5,8 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from entrepot.project.columns import Column
+from entrepot.project.models import Models
 from entrepot.project.settings import Name, SettingError, Settings, Strings, require_choice
-from entrepot.project.shapes import Shapes
 
 
 def _normalise_type(given: str) -> str:
@@ -52,7 +52,7 @@ class Lookup(Settings):
     """What is looked up."""
 
 
-class Rules(Shapes):
+class Rules(Models):
     """The part of `Project` that declares rules and lookups."""
 
     rules: dict[Name, Rule] = {}
@@ -64,12 +64,16 @@ class Rules(Shapes):
     def _check_rule_and_lookup_names(self) -> Self:
         for table, declared in (("rules", self.rules), ("lookups", self.lookups)):
             for name, definition in declared.items():
-                require_choice(definition.origin, self.shapes, "a source or an entity", table, name, "from")
-                shape = self.shapes[definition.origin]
+                if table == "rules":  # a model computes its columns in its own SQL
+                    require_choice(
+                        definition.origin, self.shapes, "a source or an entity", table, name, "from"
+                    )
+                self.require_origin(definition.origin, table, name, "from")
+                shape = self.origins[definition.origin]
                 taken = [*shape.columns, *shape.references, *(self.rules if table == "lookups" else ())]
                 if name.lower() in map(str.lower, taken):
                     problem = f"A column, reference or rule of {shape.name} has this name. Choose another."
                     raise SettingError(table, name, problem=problem)
         for name, lookup in self.lookups.items():
-            require_choice(lookup.to, self.shapes, "a source or an entity", "lookups", name, "to")
+            self.require_origin(lookup.to, "lookups", name, "to")
         return self

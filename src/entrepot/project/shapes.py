@@ -68,7 +68,7 @@ class Shapes(Settings):
     def shapes(self) -> dict[str, Shape]:
         """The shape of every source, then of every entity, by name."""
         shapes = {
-            name: Shape(name, s.key_columns, s.stored_columns, {r.name: r for r in _list_references(s)}, (s,))
+            name: Shape(name, s.key_columns, s.stored_columns, {r.name: r for r in list_references(s)}, (s,))
             for name, s in self.sources.items()
         }
         for entity in dict.fromkeys(s.entity for s in self.sources.values() if s.entity):
@@ -155,7 +155,7 @@ class Shapes(Settings):
     @model_validator(mode="after")
     def _check_references(self) -> Self:
         for name, source in self.sources.items():
-            for link in _list_references(source):
+            for link in list_references(source):
                 table = "references" if link.name in source.references else "columns"
                 place = ("sources", name, table, link.name)
                 require_choice(link.target, self.shapes, "a source or an entity", *place)
@@ -182,7 +182,7 @@ class Shapes(Settings):
         return self
 
 
-def _list_references(source: Source) -> Iterator[Reference]:
+def list_references(source: Source) -> Iterator[Reference]:
     for name, column in source.columns.items():
         if column.references:
             yield Reference(name, (name,), column.references, column.orphans)

@@ -7,6 +7,7 @@ from typing import Self
 
 from pydantic import model_validator
 
+from entrepot.project.models import NO_PURPOSE_FOR_MODELS
 from entrepot.project.paths import ColumnPath, Paths
 from entrepot.project.settings import Name, SettingError, Strings, require_choice
 from entrepot.project.star_settings import DataMart, Dimension, Fact, describe_name_clash
@@ -186,16 +187,25 @@ class Star(Paths):
         return found
 
     def mart_relations(self, mart: str | None = None) -> list[str]:
-        """Return the names of the star's tables, or of those that `mart` shows. Dimensions come first."""
+        """Return the names of the tables in `mart`, or of those that `mart` shows. Dimensions come first."""
         facts = self.marts[mart].facts if mart else tuple(self.facts)
         dimensions = [*(self.marts[mart].dimensions if mart else self.dimensions)]
         dimensions += [p.dimension for name in facts for p in self.fact_tables[name].dimension_keys.values()]
         dimensions += ["date"] if facts else []
-        return list(dict.fromkeys([*(f"dim_{name}" for name in dimensions), *(f"fact_{n}" for n in facts)]))
+        star = [*(f"dim_{name}" for name in dimensions), *(f"fact_{name}" for name in facts)]
+        return list(dict.fromkeys([*star, *(self.marts[mart].models if mart else self.models)]))
+
+    def reads_models(self, relation: str) -> bool:
+        """True if a dimension or a fact, given by its table's name, is made from a model or looks one up."""
+        tables: list[DimensionTable | FactTable] = [
+            *self.dimension_tables.values(),
+            *self.fact_tables.values(),
+        ]
+        return any(self.may_read_models(t.origin, t.paths) for t in tables if t.relation == relation)
 
     def _resolve_dimension(self, name: str, given: Dimension) -> DimensionTable:
         place = ("dimensions", name)
-        require_choice(given.origin, self.shapes, "a source or an entity", *place, "from")
+        self.require_origin(given.origin, *place, "from")
         business_key = self.business_key(given.origin)
         taken = {f"{name}_sk".lower(), *DIMENSION_COLUMNS}
         declared = given.key or {path.name: path.name for path in business_key}
@@ -217,11 +227,19 @@ class Star(Paths):
             raise SettingError(
                 *place, problem=f'Say when a row describes its member, such as at = "{at[0]}".'
             )
+        track = self._resolve_columns(given.origin, given.track, taken, *place, "track")
+        has_history = not self.is_model(given.origin) or self.validity(given.origin) or at
+        if not has_history and any(not path.steps for path in track.values()):
+            raise SettingError(
+                *(*place, "track"),
+                problem=f"A model has no past versions. Give {given.origin} the columns of its periods, as "
+                'in valid = { from = "since", to = "until" }; or use `overwrite`.',
+            )
         return DimensionTable(
             name,
             given.origin,
             key,
-            self._resolve_columns(given.origin, given.track, taken, *place, "track"),
+            track,
             self._resolve_columns(given.origin, given.overwrite, taken, *place, "overwrite"),
             self.resolve_filters(given.origin, given.where, *place, "where"),
             flat,
@@ -231,8 +249,8 @@ class Star(Paths):
 
     def _resolve_fact(self, name: str, given: Fact) -> FactTable:
         place, origin = ("facts", name), given.origin
-        require_choice(origin, self.shapes, "a source or an entity", *place, "from")
-        for source in self.shapes[origin].sources:
+        self.require_origin(origin, *place, "from")
+        for source in self.origins[origin].sources:
             if source.delivery == "snapshot" and source.absent is None:
                 raise SettingError(
                     *("sources", source.name, "absent"),
@@ -240,7 +258,7 @@ class Star(Paths):
                     'lacks: absent = "deleted", or absent = "kept" for an export of the last days only.',
                 )
         taken = {"date_sk"}
-        key = self._resolve_columns(origin, {c: c for c in self.shapes[origin].key}, taken, *place, "from")
+        key = self._resolve_columns(origin, {c: c for c in self.origins[origin].key}, taken, *place, "from")
         at = self.resolve_time(origin, given.at, *place, "at") if given.at else None
         dated = {at.name: at.text} if at and at not in key.values() else {}
         values = self._resolve_columns(origin, dated, taken, *place, "at")
@@ -285,15 +303,28 @@ class Star(Paths):
                 if name.lower() in reserved:
                     raise SettingError(table, name, problem="The name is taken. Choose another.")
                 reserved.add(name.lower())
+        taken = {"dim_date", *(f"dim_{n}".lower() for n in self.dimensions)}
+        taken |= {f"fact_{name}".lower() for name in self.facts}
+        for name in self.models:
+            if name.lower() in taken:
+                raise SettingError("models", name, problem=f"mart.{name} is taken. Choose another name.")
+            taken.add(name.lower())
         for name, mart in self.marts.items():
-            if not mart.facts and not mart.dimensions:
-                raise SettingError("marts", name, problem="Say what it shows, with facts or dimensions.")
+            if not (mart.facts or mart.dimensions or mart.models):
+                raise SettingError(
+                    "marts", name, problem="Say what it shows, with facts, dimensions or models."
+                )
+            for model in mart.models:
+                require_choice(model, self.models, "a model", "marts", name, "models")
             for fact in mart.facts:
                 require_choice(fact, self.facts, "a fact", "marts", name, "facts")
             for dimension in mart.dimensions:
                 known = [*self.dimensions, *(["date"] if self.facts else [])]
                 require_choice(dimension, known, "a dimension", "marts", name, "dimensions")
-        tables = [*self.dimension_tables, *self.fact_tables]
+        tables = [*self.dimension_tables, *self.fact_tables, *self.models]
+        for name, mart in self.marts.items():
+            if mart.purpose and (mart.models or any(map(self.reads_models, self.mart_relations(name)))):
+                raise SettingError("marts", name, "purpose", problem=NO_PURPOSE_FOR_MODELS)
         if self.export and not tables:
             raise SettingError("export", problem="There is nothing to export. Declare a dimension or a fact.")
         exports = [*self.export, *(path for mart in self.marts.values() for path in mart.export)]

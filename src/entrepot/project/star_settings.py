@@ -38,7 +38,7 @@ NamedPaths = Annotated[
 
 class Dimension(Settings):
     origin: str = Field(alias="from")
-    """The source or entity that describes its members."""
+    """The source, entity or model that describes its members."""
     description: str | None = None
     """Becomes the table's comment."""
     key: NamedPaths = {}
@@ -66,7 +66,7 @@ def _expand_role_shorthand(given: Any) -> Any:
 
 class Fact(Settings):
     origin: str = Field(alias="from")
-    """The source or entity that has one row for each fact."""
+    """The source, entity or model that has one row for each fact."""
     description: str | None = None
     """Becomes the table's comment."""
     at: str | None = None
@@ -97,5 +97,7 @@ class DataMart(Settings):
     """The facts to show. Their dimensions and the calendar are included."""
     dimensions: Strings = ()
     """Further dimensions."""
+    models: Strings = ()
+    """The SQL models to show."""
     export: Strings = ()
     """Copies of this data mart that `run` keeps current: a .duckdb file, or a folder of Parquet files."""

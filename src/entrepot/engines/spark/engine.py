@@ -146,15 +146,15 @@ class Spark(Server):
     def upload(self, name: str, select: str) -> str:
         return self._exchange.upload(self.local, select)
 
-    def delete(self, table: str, using: str, on: Sequence[str]) -> None:
-        self._merge(table, using, on, "DELETE")
+    def delete_where(self, table: str, using: str, condition: str) -> None:
+        self._merge(table, using, condition, "DELETE")
 
     def update(self, table: str, using: str, on: Sequence[str], columns: Sequence[str]) -> None:
         changes = ", ".join(f"{quote(column)} = u.{quote(column)}" for column in columns)
-        self._merge(table, using, on, f"UPDATE SET {changes}")
+        self._merge(table, using, equal(on, "t", "u"), f"UPDATE SET {changes}")
 
-    def _merge(self, table: str, using: str, on: Sequence[str], action: str) -> None:
-        matched = f"{table} AS t USING {using} AS u ON {equal(on, 't', 'u')}"
+    def _merge(self, table: str, using: str, condition: str, action: str) -> None:
+        matched = f"{table} AS t USING {using} AS u ON {condition}"
         self.execute(f"MERGE INTO {matched} WHEN MATCHED THEN {action}")
 
     @contextmanager

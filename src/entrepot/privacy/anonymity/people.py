@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from entrepot.errors import UsageError
+from entrepot.marts.lineage import trace_lineage
+from entrepot.models.plan import make_plan
 from entrepot.project import Project, Reference, Shape
 from entrepot.project.paths import ColumnPath
 
@@ -99,6 +101,8 @@ def describe_relation(project: Project, name: str) -> Relation:
             project, schema, table, table, paths, [p.name for p in project.business_key(table)]
         )
     if schema == "mart" or schema.removeprefix("mart_") in project.marts:
+        if table in project.models or project.reads_models(table):
+            return _describe_by_lineage(project, schema, table)
         for dimension in project.dimension_tables.values():
             if dimension.relation == table:
                 paths = {**dimension.key, **dimension.attributes}
@@ -116,6 +120,21 @@ def describe_relation(project: Project, name: str) -> Relation:
                 paths = {**fact.key, **fact.values}
                 return _build_relation(project, schema, table, fact.origin, paths, list(fact.key), revealing)
     return Relation(schema, table, key=("hash_key",) if schema == "vault" else ())
+
+
+def _describe_by_lineage(project: Project, schema: str, table: str) -> Relation:
+    """Describe a model, or a table made from one. A column reveals whatever it is computed from."""
+    traced = [
+        entry
+        for entry in trace_lineage(project, make_plan(project).require_valid())
+        if entry.relation == f"mart.{table}"
+    ]
+    keys = {e.column for e in traced if any(c in identifiers(project, source) for source, c in e.sources)}
+    personal = {
+        e.column for e in traced if any(c in personal_columns(project, source) for source, c in e.sources)
+    }
+    copied_keys = frozenset(entry.column for entry in traced if entry.column in keys and not entry.computed)
+    return Relation(schema, table, identifiers=copied_keys, personal=frozenset(keys | personal))
 
 
 def _build_relation(

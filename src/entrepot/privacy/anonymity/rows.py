@@ -13,6 +13,7 @@ from entrepot.extract.delivery import PROBLEM
 from entrepot.extract.files import read_local_file
 from entrepot.ledger import Ledger
 from entrepot.marts.temp_build import build_in_temp_tables
+from entrepot.models.plan import load_plan
 from entrepot.outputs.reader import VaultReader
 from entrepot.privacy.anonymity.people import Relation, Route
 from entrepot.privacy.minimiser import Minimiser
@@ -124,8 +125,8 @@ def _select_without_objectors(
     stored = engine.dialect.table(relation.schema, relation.table)
     if not purposes or relation.schema != "mart":
         return stored
-    star = replace(project.stars[None], purposes=tuple(purposes))
-    select = build_in_temp_tables(Ledger(engine), project, star).get(str(relation))
+    ledger, star = Ledger(engine), replace(project.stars[None], purposes=tuple(purposes))
+    select = build_in_temp_tables(ledger, load_plan(ledger, project).require_valid(), star).get(str(relation))
     if not select:
         raise UsageError(
             f"{relation} is no dimension or fact, so those who object cannot be left out of it. "

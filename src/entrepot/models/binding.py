@@ -1,0 +1,69 @@
+"""Checking a query's names and types, in a DuckDB of its own whose tables are empty.
+
+So a model has the same columns and the same mistakes whatever the warehouse, and no message can quote a row.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+
+import duckdb
+
+from entrepot.engines.duckdb import DIALECT
+from entrepot.models.query import Mistake
+from entrepot.sql import quote
+
+_TYPES = {
+    **dict.fromkeys(("VARCHAR", "UUID", "ENUM", '"NULL"'), "text"),
+    **dict.fromkeys(("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"), "integer"),
+    **dict.fromkeys(("UTINYINT", "USMALLINT", "UINTEGER", "UBIGINT"), "integer"),
+    **dict.fromkeys(("FLOAT", "DOUBLE"), "float"),
+    **dict.fromkeys(("TIMESTAMP", "TIMESTAMP WITH TIME ZONE"), "timestamp"),
+    **{"BOOLEAN": "boolean", "DATE": "date", "JSON": "json"},
+}
+
+
+class Binder:
+    def __init__(self) -> None:
+        settings = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+        self._connection = duckdb.connect(config={**settings, "enable_external_access": False, "threads": 1})
+
+    def declare(self, label: str, columns: Mapping[str, str]) -> None:
+        """Make an empty table that queries can then read."""
+        schema, name = label.split(".")
+        typed = ", ".join(f"{quote(column)} {DIALECT.type(kind)}" for column, kind in columns.items())
+        self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
+        self._connection.execute(f"CREATE OR REPLACE TABLE {DIALECT.table(schema, name)} ({typed})")
+
+    def describe(self, sql: str) -> list[tuple[str, str]]:
+        """Return the name and DuckDB's type of each column of a query."""
+        try:
+            if [s.type for s in self._connection.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
+                raise Mistake("Write one SELECT: it may only read.")
+            return [(row[0], row[1]) for row in self._connection.execute(f"DESCRIBE {sql}").fetchall()]
+        except duckdb.Error as error:
+            message, line = str(error), re.search(r"^LINE (\d+):", str(error), re.MULTILINE)
+            cause = re.sub(r"^[\w ]+ Error: ", "", message.partition("\n")[0]).rstrip(".!: ")
+            if close := re.search(r'Candidate bindings: "([^"]+)"|Did you mean "([^"]+)"', message):
+                cause += f'. Did you mean "{close[1] or close[2]}"?'
+            raise Mistake(cause if close else f"{cause}.", int(line[1]) if line else None) from None
+
+    @cached_property
+    def pure_functions(self) -> set[str]:
+        """The names of DuckDB's scalar functions whose result depends only on their arguments."""
+        found = self._connection.execute("""
+            SELECT lower(function_name) FROM duckdb_functions() WHERE function_type = 'scalar'
+            GROUP BY ALL HAVING bool_and(stability = 'CONSISTENT')""")
+        return {name for (name,) in found.fetchall()}
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def to_project_type(duckdb_type: str) -> str | None:
+    """Return the type of the column that stores one of DuckDB's types, or None if no column can."""
+    if duckdb_type.endswith("]"):
+        return None
+    if duckdb_type.startswith("DECIMAL"):
+        return duckdb_type.lower().replace(" ", "")
+    return _TYPES.get(duckdb_type.partition("(")[0])

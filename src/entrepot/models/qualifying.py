@@ -1,0 +1,92 @@
+"""Rewriting a query into one plain form: no stars, no shorthand, and each column with its source."""
+
+from collections.abc import Mapping
+
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+from sqlglot.optimizer.qualify import qualify
+from sqlglot.schema import MappingSchema
+
+from entrepot.engines.duckdb import DIALECT
+from entrepot.models.catalog import Catalog
+from entrepot.models.parsing import find_line
+from entrepot.models.query import Mistake
+from entrepot.models.trees import (
+    find_own,
+    get_label,
+    get_window,
+    make_alias,
+    make_column,
+    make_select,
+    make_subquery,
+)
+
+
+def build_schema(catalog: Catalog) -> MappingSchema:
+    """Return the catalog as sqlglot needs it."""
+    tables: dict[str, dict[str, dict[str, str]]] = {}
+    for label, columns in catalog.items():
+        schema, name = label.split(".")
+        tables.setdefault(schema, {})[name] = {c: DIALECT.type(kind) for c, kind in columns.items()}
+    return MappingSchema(dict(tables), dialect="duckdb")
+
+
+def qualify_query(tree: exp.Query, schema: MappingSchema) -> exp.Query:
+    """Return the query in its plain form. Names are then in lower case."""
+    for select in tree.find_all(exp.Select):
+        _expand_named_windows(select)
+    try:
+        tree = qualify(tree, schema=schema, dialect="duckdb", validate_qualify_columns=False)
+    except SqlglotError as error:
+        raise Mistake(f"{error}. Write it another way.") from None
+    for select in list(tree.find_all(exp.Select)):
+        if select.is_star:
+            raise Mistake("Name the columns here, instead of *.", find_line(select))
+        if (group := select.args.get("group")) and group.args.get("all"):
+            keys = [output.unalias().copy() for output in select.selects if _is_group_key(output)]
+            select.set("group", exp.Group(expressions=keys) if keys else None)
+    return tree
+
+
+def _expand_named_windows(select: exp.Select) -> None:
+    named = {window.name.lower(): window for window in select.args.get("windows") or ()}
+    for window in list(find_own(select, exp.Window)):
+        seen = set()
+        while (name := window.alias.lower()) in named and name not in seen:
+            seen.add(name)
+            base = named[name].copy()
+            for part in ("partition_by", "order", "spec"):
+                window.set(part, window.args.get(part) or base.args.get(part))
+            window.set("alias", base.args.get("alias"))
+    select.set("windows", None)
+
+
+def _is_group_key(output: exp.Expr) -> bool:
+    is_aggregate = any(not get_window(function) for function in find_own(output, exp.AggFunc))
+    return bool(output.find(exp.Column)) and not is_aggregate and not any(find_own(output, exp.Window))
+
+
+def cast_outputs(tree: exp.Query, columns: Mapping[str, str]) -> exp.Select:
+    """Return a SELECT that gives the query's columns their names and types in the table."""
+    if len(set(tree.named_selects)) != len(columns):
+        raise Mistake("Its columns cannot be told apart. Name each of them, instead of *.")
+    if not any(tree.args.get(clause) for clause in ("limit", "offset", "distinct")):
+        tree.set("order", None)  # a table has no order
+    outputs = [
+        make_alias(exp.Cast(this=make_column(inner, "result"), to=to_data_type(kind)), name)
+        for inner, (name, kind) in zip(tree.named_selects, columns.items(), strict=True)
+    ]
+    return make_select(outputs, [make_subquery(tree, "result")])
+
+
+def to_data_type(kind: str) -> exp.DataType:
+    return exp.DataType.build(DIALECT.type(kind), dialect="duckdb")
+
+
+def list_read_columns(tree: exp.Expr, label: str, columns: Mapping[str, str]) -> list[str]:
+    """Return the columns of an input that a query may use: at least one."""
+    aliases = {"", *(t.alias_or_name for t in tree.find_all(exp.Table) if get_label(t) == label.lower())}
+    used = {column.name for column in tree.find_all(exp.Column) if column.table in aliases}
+    tables = (table for table in tree.find_all(exp.Table) if get_label(table) == label.lower())
+    by_position = any(table.alias_column_names for table in tables) or tree.find(exp.TableColumn)
+    return [column for column in columns if by_position or column.lower() in used] or list(columns)[:1]

@@ -1,0 +1,87 @@
+"""Writing a model's table."""
+
+from uuid import uuid4
+
+from entrepot.ledger import Ledger, state
+from entrepot.models.inputs import Inputs
+from entrepot.models.plan import Plan
+from entrepot.models.query import Query, QueryError, describe_place
+from entrepot.models.scope import Scope, explain_errors
+from entrepot.outputs.changes import ADDED, REMOVED
+from entrepot.outputs.output import RefreshScope
+from entrepot.outputs.reader import VaultReader
+from entrepot.outputs.tables import TableSpec
+from entrepot.sql import names, quote
+
+
+def specify_models(ledger: Ledger | None, plan: Plan) -> list[TableSpec]:
+    """Return the models' tables. One whose SQL has a mistake keeps the columns it has, if it has a table."""
+    tables = []
+    for label, model in plan.models.items():
+        settings, made = plan.project.models[model.name], ledger and ledger.get(state.MART_TABLES[label])
+        if columns := model.columns or {column[0]: column[1] for column in (made["columns"] if made else ())}:
+            described = {name: c.description for name, c in settings.columns.items() if name in columns}
+            comments = {name: description for name, description in described.items() if description}
+            tables.append(
+                TableSpec("mart", model.name, columns, settings.description or "A SQL model.", comments)
+            )
+    return tables
+
+
+def empty_model(ledger: Ledger, name: str) -> None:
+    """Delete a model's rows, so that the next refresh rebuilds it and all that is made from it."""
+    if ("mart", name) in ledger.engine.relations() and f"mart.{name}" in ledger.all(state.MART_TABLES):
+        ledger.engine.execute(f"DELETE FROM {ledger.engine.dialect.table('mart', name)}")
+    ledger.put(state.CHECKPOINT[f"mart.{name}"], None)
+    ledger.put(state.OUTPUT_VERSION[f"mart.{name}"], None)
+
+
+class StoredModel:
+    def __init__(self, ledger: Ledger, reader: VaultReader, plan: Plan, model: Query) -> None:
+        assert reader.changes
+        self.ledger, self.reader, self.plan, self.model = ledger, reader, plan, model
+        self.engine, self.changes, self.label = ledger.engine, reader.changes, model.label
+        self.table = self.engine.dialect.table("mart", model.name)
+
+    def refresh(self, wanted: RefreshScope) -> bool:
+        """Bring the table up to date. Return True if its rows were written."""
+        if wanted.rebuild or not self.ledger.get(state.CHECKPOINT[self.label]):  # its rows cannot be trusted
+            self.changes.mark_rewritten(self.label)
+        with explain_errors(self.plan.project, self.model):
+            inputs = Inputs(self.reader, self.plan, self.model)
+            scope = Scope(self.ledger, inputs, whole=wanted.rebuild or self.label in wanted.whole)
+            if scope.is_whole:
+                self._rebuild(inputs)
+        scope.save_checkpoint()
+        if scope.is_whole and self.plan.project.models[self.model.name].key:  # for the documents made from it
+            self.ledger.put(state.OUTPUT_VERSION[self.label], uuid4().hex)
+        return scope.is_whole
+
+    def _rebuild(self, inputs: Inputs) -> None:
+        self.changes.record(self.label, f"SELECT * FROM {self.table}", REMOVED)
+        self.engine.execute(f"DELETE FROM {self.table}")
+        self._append(inputs.select_all())
+        self._require_unique_key()
+
+    def _append(self, select: str) -> None:
+        self.engine.append(
+            self.table, list(self.model.columns), self.changes.record(self.label, select, ADDED)
+        )
+
+    def _require_unique_key(self) -> None:
+        """Raise if two rows share a key. An erasure can empty a part of a key, so such rows may."""
+        key = self.plan.project.models[self.model.name].key_columns
+        if not key:
+            return
+        given = " AND ".join(f"{quote(column)} IS NOT NULL" for column in key)
+        shared = (
+            f"(SELECT 1 AS one FROM {self.table} WHERE {given} GROUP BY {names(key)} HAVING count(*) > 1)"
+        )
+        if found := self.reader.count(shared):
+            raise QueryError(
+                self.model,
+                f"{describe_place(self.plan.project, self.model)}: Its key, {', '.join(key)}, is not unique: "
+                f"{found:,} of its values would have several rows. The vault is loaded, and the marts are as "
+                "they were. Correct the SQL, the key or the rows, and run again.",
+                on_rows=True,
+            )

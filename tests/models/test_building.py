@@ -1,0 +1,86 @@
+"""Models as tables: their order, their columns, and their mistakes."""
+
+import pytest
+
+BY_CITY = '''
+[models.best]
+sql = "SELECT city FROM mart.by_city ORDER BY total DESC LIMIT 1"
+
+[models.by_city]
+sql = """
+SELECT city, sum(amount) AS total, count(*) AS Sales
+FROM mart.fact_sales JOIN mart.dim_customer USING (customer_sk)
+GROUP BY ALL"""
+'''
+
+
+def test_models_are_built_in_order_and_follow_each_load(shop):
+    shop.declare(BY_CITY).run()
+    assert shop.rows("SELECT * FROM mart.by_city ORDER BY 1") == [("Metz", 15, 2), ("Nancy", 20, 1)]
+    assert shop.warehouse.sql("SELECT * FROM mart.by_city").column_names == ["city", "total", "Sales"]
+    assert shop.value("SELECT * FROM mart.best") == "Nancy"
+    shop.sell("02-11", "4,C1,2026-02-08,6")
+    assert "mart.best" in shop.run().derived
+    assert shop.value("SELECT * FROM mart.best") == "Metz"
+    assert shop.is_sound()
+    assert shop.run().derived == []
+
+
+def test_a_model_follows_its_file_and_goes_with_its_declaration(shop):
+    shop.declare('[models.people]\nfile = "people.sql"')
+    assert "people.sql: models.people: The file cannot be read" in shop.cli("run").err
+    (shop.folder / "people.sql").write_text("SELECT name FROM latest.customers; -- all of them")
+    shop.run()
+    (shop.folder / "people.sql").write_text("SELECT city FROM history.customers WHERE inscribed_to IS NULL")
+    assert "mart.people will gain city and lose name" in shop.cli("run", "--dry-run").out
+    shop.run()
+    assert shop.rows("SELECT * FROM mart.people ORDER BY 1") == [("Metz",), ("Nancy",)]
+    shop.declare("").run()
+    assert "failed" in shop.cli("sql", "SELECT * FROM mart.people").err
+
+
+MISTAKES = {
+    "SELECT 1 AS a\\nFROM latest.sales WHERE (": "line 2 of its sql: This is not valid SQL",
+    "SELECT sale_id,\\n\\n amout FROM latest.sales": 'line 3 of its sql: Referenced column "amout" not found',
+    "SELECT *\\nFROM sales": "line 2 of its sql: There is no sales to read. A query reads latest.*, history",
+    "SELECT * FROM vault.sat_sales": "There is no vault.sat_sales",
+    "SELECT * FROM 'inbox/sales.csv'": "There is no inbox/sales.csv",
+    "SELECT * FROM read_csv('inbox/sales.csv')": "reads only the warehouse",
+    "SELECT * FROM (WITH pg_class AS (SELECT 1 AS a) SELECT * FROM pg_class), pg_class": "no pg_class",
+    "DELETE FROM mart.fact_sales": "it may only read",
+    "SELECT 1 AS a; DROP TABLE mart.fact_sales": "Write one SELECT",
+    "WITH d AS (DELETE FROM mart.fact_sales RETURNING *) SELECT * FROM d": "it may only read",
+    "SELECT sum(amount) FROM latest.sales": "Give the column sum(amount) a plain name",
+    "SELECT * FROM latest.sales, latest.customers": "Two columns are named customer_id",
+    "SELECT [1] AS a": "A table cannot hold a",
+    "SELECT * FROM mart.wrong": "mart.wrong reads mart.wrong",
+    "SELECT * FROM latest.sales WHERE sold_on < current_date": "current_date cannot be used",
+    "SELECT now() AS a": "cannot be used",
+    "SELECT random() AS a": "random cannot be used",
+    "SELECT current_setting('threads') AS a": "current_setting cannot be used",
+    "SELECT * FROM latest.sales USING SAMPLE 1": "cannot be used",
+    "SELECT first(amount) AS a FROM latest.sales": "may depend on the order of the rows",
+}
+
+
+@pytest.mark.parametrize("sql", MISTAKES)
+def test_a_mistake_is_named_with_its_model_and_line(shop, sql):
+    result = shop.declare(f'[models.wrong]\nsql = "{sql}"').cli("dbt-sources")
+    assert result.code == 2
+    assert "entrepot.toml: models.wrong" in result.err
+    assert MISTAKES[sql] in result.err
+
+
+def test_a_model_that_fails_leaves_the_marts_as_they_were_and_quotes_no_value(shop):
+    shop.declare(BY_CITY).run()
+    shop.declare(BY_CITY + '[models.wrong]\nsql = "SELECT name::INT AS n FROM latest.customers"')
+    shop.sell("02-11", "4,C1,2026-02-08,6")
+    result = shop.cli("run")
+    assert result.code == 1
+    assert "models.wrong" in result.err
+    assert "Adalind" not in result.err and "Bertrand" not in result.err
+    assert shop.value("SELECT count(*) FROM latest.sales") == 4
+    assert shop.value("SELECT count(*) FROM mart.fact_sales") == 3
+    shop.declare(BY_CITY).run()
+    assert shop.value("SELECT * FROM mart.best") == "Metz"
+    assert shop.is_sound()

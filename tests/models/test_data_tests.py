@@ -1,0 +1,108 @@
+"""Tests that find wrong rows, and the ways on."""
+
+import duckdb
+import pytest
+from traces import traces
+
+POSITIVE = '''
+[tests.positive]
+sql = """
+SELECT sale_id, name, amount
+FROM mart.fact_sales JOIN mart.dim_customer USING (customer_sk) WHERE amount <= 0"""
+
+[models.total]
+sql = "SELECT sum(amount) AS total FROM mart.fact_sales"
+
+[models.names]
+sql = "SELECT customer_id, name FROM latest.customers"
+
+[marts.all]
+facts = "sales"
+models = ["total", "names"]
+export = "copy.duckdb"
+'''
+
+
+def exported(shop, query):
+    with duckdb.connect(shop.folder / "copy.duckdb", read_only=True) as copy:
+        return copy.execute(query).fetchall()
+
+
+@pytest.fixture
+def stopped(shop):
+    shop.declare(POSITIVE).run()
+    shop.sell("02-11", "4,C2,2026-02-08,-6", "5,C1,2026-02-08,100")
+    assert shop.cli("run").code == 3
+    return shop
+
+
+def test_readers_never_see_a_state_that_fails_a_test_and_a_correction_lets_it_through(stopped):
+    assert stopped.value("SELECT count(*) FROM latest.sales") == 5
+    assert stopped.value("SELECT total FROM mart_all.total") == 35
+    assert exported(stopped, "FROM mart.total") == [(35,)]
+    again, status = stopped.cli("run"), stopped.cli("status")
+    assert (again.code, status.code) == (3, 3)
+    assert "The test positive finds 1 wrong row. The marts stay as they were." in again.out
+    assert "-6.00" in status.out and "entrepot accept positive" in status.out
+    assert "Bertrand" not in again.out + again.err + status.out
+    assert "Bertrand" in stopped.cli("failing-rows", "positive").out
+    stopped.sell("02-12", "4,C2,2026-02-08,6")
+    assert stopped.cli("run").code == 0
+    assert exported(stopped, "FROM mart.total") == [(141,)]
+    assert stopped.cli("status").code == 0
+
+
+def test_undoing_the_batch_ends_the_stop(stopped):
+    assert stopped.warehouse.undo(3).exit_code == 0
+    assert stopped.cli("status").code == 0
+    assert stopped.is_sound()
+
+
+def test_accepted_rows_pass_and_hide_no_others(stopped):
+    assert stopped.warehouse.accept("positive").exit_code == 0
+    assert stopped.value("SELECT total FROM mart.total") == 129
+    stopped.sell("02-12", "6,C1,2026-02-09,1")
+    assert stopped.run().exit_code == 0
+    stopped.sell("02-13", "7,C1,2026-02-09,-1")
+    assert stopped.run().exit_code == 3
+    assert stopped.warehouse.failing_rows("positive")["sale_id"].to_pylist() == ["7"]
+    stopped.sell("02-14", "7,C1,2026-02-09,1", "4,C2,2026-02-08,-60")
+    assert stopped.run().exit_code == 3
+    assert stopped.warehouse.failing_rows("positive")["amount"].to_pylist() == ["-60.00"]
+
+
+def test_a_test_that_only_warns_stops_nothing(stopped):
+    stopped.edit("[tests.positive]", '[tests.positive]\nseverity = "warn"')
+    result = stopped.cli("run")
+    assert (result.code, stopped.cli("status").code) == (0, 0)
+    assert "finds 1 wrong row. It only warns." in result.out
+    assert stopped.value("SELECT total FROM mart.total") == 129
+
+
+def test_an_erasure_cleans_the_state_that_readers_see_and_does_not_publish_the_stopped_one(stopped):
+    result = stopped.cli("erase", "customers", "C2", "--yes")
+    assert result.code == 0
+    assert "A test stops their new state" in result.err
+    assert traces(stopped, ["Bertrand"]) == []
+    assert exported(stopped, "FROM mart.names") == [("C1", "Adalind")]
+    assert stopped.value("SELECT total FROM mart.total") == 35
+    assert stopped.cli("run").code == 3
+    stopped.warehouse.accept("positive")
+    assert stopped.value("SELECT total FROM mart.total") == 129
+    assert stopped.is_sound()
+
+
+@pytest.mark.parametrize("broken", ["name::INT::TEXT AS name", "nmae"])
+def test_a_model_that_cannot_be_rebuilt_in_an_erasure_is_emptied(shop, broken):
+    shop.declare(POSITIVE).run()
+    shop.edit("customer_id, name FROM", f"customer_id, {broken} FROM")
+    result = shop.cli("erase", "customers", "C2", "--yes")
+    assert result.code == 0
+    assert "were emptied: mart.names" in result.err
+    assert traces(shop, ["Bertrand"]) == []
+    assert shop.rows("SELECT * FROM mart.names") == exported(shop, "FROM mart.names") == []
+    assert shop.value("SELECT total FROM mart.total") == 35
+    assert "could not rebuild mart.names" in shop.cli("status").out
+    shop.declare(POSITIVE).run()
+    assert exported(shop, "FROM mart.names") == [("C1", "Adalind")]
+    assert shop.cli("status").code == 0
