@@ -74,6 +74,13 @@ def test_a_true_repeat_needs_nobody(site, project, files):
     assert arrive(site.project(project), dict(enumerate(files, start=1))) == []
 
 
+@pytest.mark.parametrize("order", [(1, 2, 3), (3, 1, 2), (2, 3, 1)])
+def test_an_old_snapshot_under_a_new_date_is_held_if_it_takes_several_keys_back(site, order):
+    files = {1: table(range(5)), 2: table(range(5), 2), 3: table(range(5))}
+    assert arrive(site.project(KEYED.replace("changes", "snapshot")), files, order) == [name(3)]
+    assert site.rows("SELECT DISTINCT v FROM latest.s") == [(2,)]
+
+
 def test_an_approved_repeat_is_not_held_again(site):
     files = {1: table([1]), 2: table([1], 2), 3: table([1], 3), 4: table([1])}
     arrive(site.project(KEYED), files, (1, 2, 4))

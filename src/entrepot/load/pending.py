@@ -107,7 +107,9 @@ class PendingLoad:
         """Run the gates. Return why the batch must wait for a person, or None if it may load."""
         source, batch, diff = self.source, self.batch, self.diff
         counts, load = diff.counts, diff.load
-        repeated = repeats.find_repeated(self.session, replace(batch, rows_digest=self.rows_digest))
+        repeated = []
+        if counts.new or counts.changed or counts.deleted:
+            repeated = repeats.find_repeated(self.session, replace(batch, rows_digest=self.rows_digest))
         repeat = gates.check_repeat(repeated, new=counts.new, altered=counts.changed + counts.deleted)
         list_received = partial(self.session.ledger.batches, source=batch.source, status=gates.RECEIVED)
         altered = counts.changed + counts.deleted + (counts.new if batch.kind == "snapshot" else 0)

@@ -45,13 +45,13 @@ def has_same_rows(one: Batch, other: Batch) -> bool:
 def is_repeat(source: Source, batch: Batch, earlier: Batch) -> bool:
     """True if a file has the rows of an earlier one, where that could double rows or undo changes.
 
-    Snapshots may go back to an earlier state, and two shops may well send the same short list. Files whose
-    rows are known by their line are left to `find_overlaps`.
+    Two shops may well send the same short list. Files whose rows are known by their line are left to
+    `find_overlaps`.
     """
     return (
         bool(batch.rows and has_same_rows(batch, earlier))
         and (earlier.delivered_at, earlier.delivery) < (batch.delivered_at, batch.delivery)
-        and batch.kind == earlier.kind != "snapshot"
+        and batch.kind == earlier.kind
         and (batch.part == earlier.part or batch.rows >= LARGE)
         and not _are_keyed_apart(source, batch, earlier)
     )
@@ -60,7 +60,7 @@ def is_repeat(source: Source, batch: Batch, earlier: Batch) -> bool:
 def find_repeated(session: Session, batch: Batch) -> list[Batch]:
     """Return the loaded files that this one repeats."""
     source, literal = session.project.sources[batch.source], session.ledger.literal
-    if not batch.digest or source.allow_repeats or source.is_log or batch.kind == "snapshot":
+    if not batch.digest or source.allow_repeats or source.is_log:
         return []
     same = f"digest = {literal(batch.digest)}"
     same += f" OR rows_digest = {literal(batch.rows_digest)}" if batch.rows_digest else ""

@@ -57,8 +57,11 @@ def check_gap(batch: Batch, numbered: Sequence[Batch]) -> str | None:
 
 
 def check_repeat(repeated: Sequence[Batch], *, new: int, altered: int) -> str | None:
-    """Hold a file that has the rows of the `repeated` ones, unless loading it changes nothing."""
-    if not repeated or not (new or altered):
+    """Hold a file that has the rows of the `repeated` ones, unless loading it changes nothing.
+
+    A snapshot may undo a few changes: a source does return to an earlier state when a value flips back.
+    """
+    if not repeated or new + altered < (FEW if repeated[0].kind == "snapshot" else 1):
         return None
     effect = f"bring back old values of {count(altered, 'key')}" if altered else "add them again"
     return _describe_repeat(min(repeated, key=lambda batch: batch.delivered_at), effect)
