@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from entrepot.discover import keywords
 from entrepot.project.columns import NUMBER_TYPES, TIME_TYPES
+
+# What a column holds, if it may be personal. "contact" is whatever can reach or single out a person.
+Nature = Literal["name", "contact", "postcode", "city", "free text"]
 
 
 @dataclass(eq=False)
@@ -23,6 +26,16 @@ class DraftColumn:
     filled: int = 0  # rows that have a value
     distinct: int = 0
     examples: list[str] = field(default_factory=list)  # never written to the project file
+    nature: Nature | None = None
+    holds: str | None = None  # what its values were recognised as, such as "card numbers"
+    names_staff: bool = False  # its values are names from a source of staff
+
+    @property
+    def is_personal(self) -> bool:
+        return bool({"personal", "subject"} & self.settings.keys())
+
+    def add_comment(self, comment: str) -> None:
+        self.comment = "; ".join(filter(None, [self.comment, comment]))
 
     @property
     def kind(self) -> str:
@@ -64,6 +77,10 @@ class Draft:
         """The columns other than the key, the inscription time and the deletion flag."""
         control = (self.settings.get("inscribed_at"), self.settings.get("deleted", {}).get("column"))
         return [c for name, c in self.columns.items() if name not in (*self.key, *control)]
+
+    @property
+    def is_people(self) -> bool:
+        return "subject" in self.settings
 
     @property
     def has_money(self) -> bool:

@@ -45,29 +45,79 @@ PEOPLE = Keywords(
     "customer client kunde klant cliente employee employe mitarbeiter staff user utilisateur patient member "
     "membre contact person personne people student subscriber donor guest"
 )
-STAFF = Keywords("employee employe mitarbeiter staff")
-STAFF_ROLE = Keywords("rep manager boss supervisor reports_to seller salesperson cashier vendeur")
+STAFF = Keywords("employee employe mitarbeiter staff empleado dipendente medewerker werknemer")
+STAFF_ROLE = Keywords(  # someone who has a part in a row that is not about them
+    "rep manager boss supervisor reports_to seller sales_?person salesman cashier clerk agent courier "
+    "driver(?!s?_licen) advis[oe]r technician assignee doctor teacher referrer sponsor (?<=ed_)by "
+    "assigned_to vendeur conseiller verkaufer berater vendedor venditore verkoper"
+)
 BUYER = Keywords("customer client buyer")
+HOLDER = Keywords("[a-z]*holder owner signatory titulaire [a-z]*inhaber titular intestatario [a-z]*houder")
+HELD = Keywords(  # what people hold, alone or jointly
+    "account compte kont[oe] cuenta cont[oi] rekening contract contrat vertrag policy policies household "
+    "card address adresse direccion indirizz[oi] adres"
+)
+NAME = Keywords("name nom naam nombre nome")
 GIVEN_NAME = Keywords(
-    "first_?name last_?name surname full_name given_name family_name prenom vorname nachname"
+    "first_?name last_?name middle_?name surname full_?name given_name family_name maiden_name prenom "
+    "vorname nachname familienname apellido cognome voornaam achternaam"
 )
 ADDRESSEE = Keywords(
-    "(?:bill|billing|ship|shipping|delivery)(?:_to)?_?name (?:ship|bill|sold)_to$ recipient$ destinataire$ "
-    "(?:recipient|buyer|payer|payee|holder|cardholder|beneficiary)_name (?:card)?holder$ buyer$ "
+    "(?:bill|billing|ship|shipping|delivery)(?:_to)?_?name (?:ship|bill|sold|deliver)_to$ "
+    "(?:recipient|buyer|payer|payee|sender|beneficiary|passenger|[a-z]*holder)(?:_?name)?$ name_on_card "
+    "destinataire$ titulaire beneficiaire$ [a-z]*inhaber$ [a-z]*empfanger$ begunstig[td]e?r?$ auftraggeber$ "
+    "titular$ beneficiario$ destinatario$ intestatario$ [a-z]*houder$ ontvanger$ "
     "(?:customer|client|kunden|klant)(?:name|naam)"
 )
-FREE_TEXT = Keywords("note comment remark message memo commentaire remarque bemerkung notiz opmerking")
-BIRTH = Keywords("birth birthday birthdate dob born naissance geburtsdatum nacimiento")
-PHONE = Keywords("phone telephone telefon telefono tel mobile fax")
+FREE_TEXT = Keywords(
+    "note comment remark message memo feedback instruction narrative commentaire remarque bemerkung notiz "
+    "kommentar verwendungszweck comentario observacion nota commento causale opmerking omschrijving"
+)
+BIRTH = Keywords("birth birthday birthdate dob born naissance geburtsdatum nacimiento nascita geboortedatum")
+PHONE = Keywords(
+    "phone telephone telefon telefono tel mobile fax cellphone msisdn portable$ handy$ movil cellulare "
+    "mobiel telefoon telefoo?nnummer"
+)
 CONTACT = Keywords(
-    "e_?mail mail courriel address adresse adres direccion street rue strasse iban ssn passport ip"
+    "e_?mail e_?mailadres(?:se)? mail courriel correo address[12]? addr[12]? adresse[12]? adres direccion "
+    "indirizzo domicilio [a-z]*anschrift (?:liefer|rechnungs|aflever|factuur)adres(?:se)? street[12]? rue "
+    "strasse calle ^via$ straat straatnaam po_box ip user_?name login"
+)
+STREET_NUMBER = Keywords("(?:house|street)_(?:no|nr|number) hausnummer hausnr huisnummer civico")
+PERSONAL_NUMBER = Keywords(
+    "iban bank_account kontonummer rekeningnummer (?:card|cc)_(?:no|nr|num|number) credit_?card$ "
+    "kartennummer numero_carte ssn social_security national_(?:id|insurance|number) nino nir bsn dni "
+    "codice_fiscale steuer_?id securite_sociale passport passeport pasaporte passaporto paspoort "
+    "[a-z]*ausweisnummer driv(?:ers?|ing)_licen[cs]e licen[cs]e_plate imei"
+)
+CITY = Keywords(
+    "city town ville commune stadt ort wohnort ciudad localidad poblacion citta comune plaats woonplaats"
+)
+REGION = Keywords("country state region province county pays land bundesland pais provincia paese")
+HOME = Keywords(  # says that an address is a person's
+    "home ship shipping shipto bill billing billto deliver delivery livraison facturation liefer[a-z]* "
+    "rechnungs[a-z]* wohnort envio entrega facturacion spedizione consegna aflever[a-z]* woonplaats"
+)
+CATEGORY = Keywords(
+    "type kind category class status statut segment method mode channel brand provider domain currency "
+    "count opt_?in consent verified template campaign"
+)
+GOODS = Keywords(
+    "product produit produkt producto prodotto article artikel articulo item sku ean upc gtin isbn model "
+    "version track album"
+)
+ORGANISATION = Keywords(
+    "shop store magasin filiale tienda negozio winkel branch warehouse depot office department supplier "
+    "vendor fournisseur lieferant proveedor fornitore leverancier merchant carrier company companies firma"
 )
 
-EVENTS = Keywords(
-    "sale order invoice ticket receipt payment transaction purchase booking shipment visit event movement "
-    "return vente commande facture verkauf bestellung rechnung venta pedido factura"
+_SALES = (
+    "sale order invoice ticket receipt purchase shipment vente commande facture verkauf bestellung rechnung "
+    "venta pedido factura"
 )
 STATEMENT = Keywords("bank statement ledger releve kontoauszug umsae?tze extracto movimenti afschrift")
+SALES = Keywords(_SALES)
+EVENTS = Keywords(f"{_SALES} payment transaction booking visit event movement return")
 LISTS = Keywords("stock inventory inventaire catalog catalogue bestand voorraad price_?list")
 THINGS = Keywords(
     "customer client kunde product produit produkt article artikel item shop store magasin filiale branch "

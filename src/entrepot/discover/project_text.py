@@ -23,6 +23,7 @@ _SETTING_COMMENTS = {
     "footer_rows": "left out at the end of every file, whatever they hold",
     "ignore": "not loaded, as they differ between downloads of one row",
     "subject": "each key is a person",
+    "belongs_to": "whose personal data its rows hold",
     "inscribed_at": "when the source recorded each row",
     "track": "a change starts a new row",
     "overwrite": "every row shows the latest value",

@@ -12,8 +12,9 @@ from entrepot.discover.file_patterns import apply_file_name_hints, group_files
 from entrepot.discover.keys import propose_key
 from entrepot.discover.nested_lists import propose_list_columns
 from entrepot.discover.overlaps import complete_row_id
+from entrepot.discover.personal_data import propose_privacy
 from entrepot.discover.project_text import render_project, render_starter
-from entrepot.discover.relationships import propose_privacy, propose_references
+from entrepot.discover.relationships import propose_references
 from entrepot.discover.samples import Sample, build_sample_table, read_sample
 from entrepot.discover.star import StarDraft
 from entrepot.engines.embedded import open_embedded
@@ -58,7 +59,7 @@ def propose(paths: Sequence[Path], folder: Path) -> Proposal:
             propose_key(local, draft, list(drafts))
             apply_file_name_hints(draft)
         propose_references(local, drafts)
-        propose_privacy(drafts)
+        propose_privacy(local, drafts)
         for draft in sources:
             complete_row_id(local, draft)
         star = StarDraft(local, drafts)

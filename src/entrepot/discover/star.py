@@ -8,7 +8,6 @@ from duckdb import DuckDBPyConnection
 
 from entrepot.discover import keywords
 from entrepot.discover.drafts import Draft, DraftColumn
-from entrepot.discover.relationships import is_contact
 from entrepot.project.star import DIMENSION_COLUMNS
 from entrepot.staging.headers import column_name
 
@@ -84,7 +83,7 @@ class StarDraft:
             "dimensions": roles,
             "dates": [name for name in times[1:] if name not in ("date", *roles)],
             "degenerate": [
-                c.name for c in labels if not (is_contact(c) or {"personal", "subject"} & c.settings.keys())
+                c.name for c in labels if c.nature == "city" or not (c.nature == "contact" or c.is_personal)
             ],
             "measures": [column.name for column in measures],
         }
@@ -118,8 +117,8 @@ class StarDraft:
         for link in draft.references if path.count(".") < _MAX_PATH_DEPTH else ():
             target = self.drafts[str(link.target)]
             label = next((column for column in target.value_columns if column.name in keywords.LABEL), None)
-            if target is not draft and "subject" not in target.settings:
-                if label:
+            if target is not draft and not target.is_people:
+                if label and not label.is_personal:
                     taken.add(name := column_name(keywords.stem(link.name) or link.name, taken))
                     yield name, f"{path}{link.name}.{label.name}"
                 yield from self._lookup_labels(target, f"{path}{link.name}.", taken)
@@ -138,11 +137,7 @@ class StarDraft:
         candidates = [
             c for c in candidates if c.name not in keywords.EVENTS and c.name not in keywords.ORDINAL
         ]
-        keys = [
-            c
-            for c in candidates
-            if keywords.is_code(c.name) and not (c.name in keywords.POSTCODE or is_contact(c))
-        ]
+        keys = [c for c in candidates if keywords.is_code(c.name) and c.nature in (None, "city")]
         for column in candidates:  # an entity with no code is keyed by its name
             entity = column.name.split("_")[0]
             is_entity_name = column.name == entity or column.name.removeprefix(entity) in keywords.LABEL
@@ -210,7 +205,12 @@ def _time_columns(draft: Draft) -> list[DraftColumn]:
 
 
 def _is_measure(column: DraftColumn) -> bool:
-    coded = keywords.is_code(column.name) or column.name in keywords.ORDINAL or column.target
+    coded = (
+        keywords.is_code(column.name)
+        or column.name in keywords.ORDINAL
+        or column.target
+        or column.is_personal
+    )
     return (column.is_number and not coded and "line_number" not in column.settings) or (
         column.kind == "decimal" and not column.target
     )
@@ -236,14 +236,15 @@ def _is_event(draft: Draft, referred: bool) -> bool:
 def _history_settings(columns: list[DraftColumn], looked_up: dict[str, str]) -> Table:
     """Return a dimension's `track` (SCD type 2) and `overwrite` (SCD type 1) settings.
 
-    Names and personal columns are overwritten, and the rest is tracked. Personal contact details are left
-    out, because reports do not need them.
+    Names and personal columns other than the city are overwritten, and the rest is tracked. People's contact
+    details and free text are left out, because reports do not need them.
     """
-    attributes = [c for c in columns if c.kind != "json" and not (is_contact(c) and "personal" in c.settings)]
+    private = [c for c in columns if c.is_personal and c.nature in ("contact", "free text")]
+    attributes = [c for c in columns if c.kind != "json" and c not in private]
     overwritten = [
         c
         for c in attributes
-        if c.name in keywords.LABEL or c.name in keywords.GIVEN_NAME or "personal" in c.settings
+        if c.name in keywords.LABEL or c.name in keywords.GIVEN_NAME or (c.is_personal and c.nature != "city")
     ]
     return {
         "track": [
