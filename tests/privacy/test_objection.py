@@ -315,3 +315,36 @@ def test_a_data_mart_is_the_star_as_if_its_objectors_were_restricted(site, sound
     sound(site, replay=False)
     site.warehouse.object("members", *objectors, purpose="research", lift=True)
     assert show(site, "mart_study", keys=True) == show(site, "mart", keys=True)
+
+
+MODEL = """
+    [models.teams]
+    sql = "SELECT id, team, age FROM latest.members"
+    key = "id"
+    columns = { id = "text", team = "text", age = "integer" }
+
+    [dimensions.copy]
+    from = "teams"
+    overwrite = ["team", "age"]
+"""
+
+
+@pytest.mark.parametrize("shown", ['models = ["teams"]', 'dimensions = ["copy"]'])
+def test_a_data_mart_with_a_purpose_cannot_show_them_through_a_model(site, shown):
+    site.project(f"{CLUB}{MODEL}\n    [marts.other]\n    {shown}")
+    assert "marts.other declares no purpose" in " ".join(site.warehouse.register().gaps)
+    site.edit("[marts.other]", '[marts.other]\npurpose = "research"')
+    with pytest.raises(ProjectError, match="those who object cannot be left out"):
+        site.run()
+
+
+@pytest.mark.parametrize("relation", ["mart.teams", "mart.dim_copy"])
+def test_a_release_of_a_model_leaves_them_out(site, tmp_path, relation):
+    release = (
+        f'from = "{relation}"\npurpose = "research"\nquasi_identifiers.age = {{}}\nk = 2\nkeep = ["team"]'
+    )
+    site.project(CLUB + MODEL).edit("[marts.study]", f"[releases.ages]\n{release}\n[marts.study]")
+    site.load("members_2026-01-01.csv", "id,team,age,sponsor\nz,rare,30,\na,x,30,z\nb,x,30,z\n")
+    site.warehouse.object("members", "z", purpose="research")
+    site.warehouse.anonymize("ages", tmp_path / "ages.csv")
+    assert (tmp_path / "ages.csv").read_text().split() == ["age,team", "30,x", "30,x"]

@@ -64,27 +64,21 @@ def list_purposes(project: Project, journal: Journal) -> list[Purpose]:
 
 def find_outputs_without_purpose(project: Project) -> Iterator[str]:
     """Yield a sentence for each output that is about people, but that no objection can reach."""
-    origins = {
-        table.label: {table.origin, *(path.shape for path in table.paths)}
-        for tables in (project.dimension_tables, project.fact_tables)
-        for table in tables.values()
-    } | {f"{view}.{name}": {name} for name in project.shapes for view in ("latest", "history")}
-    shapes: dict[str, Iterable[str]] = {}
-    for name in project.marts:
-        shapes[f"marts.{name}"] = [
-            s for r in project.mart_relations(name) for s in origins.get(f"mart.{r}", ())
-        ]
-    for name, documents in project.document_sets.items():
-        shapes[f"documents.{name}"] = [
-            s for _, origin, path in documents.fields() for s in (origin, path.shape)
-        ]
-    for name, release in project.releases.items():
-        shapes[f"releases.{name}"] = origins.get(release.relation, ())
-    for output, read in shapes.items():
-        sources = {source.name for shape in read for source in project.shapes[shape].sources}
-        if sources & project.erasure_scopes.keys() and not any(
-            output in o for o in project.purposes.values()
-        ):
+    from entrepot.marts.lineage import trace_lineage
+
+    scopes = project.erasure_scopes
+    about_people = {
+        traced.relation for traced in trace_lineage(project) if any(s in scopes for s, _ in traced.sources)
+    }
+    for name, shape in project.shapes.items():
+        if shape.sources[0].name in scopes:
+            about_people |= {f"latest.{name}", f"history.{name}"}
+    shown = {f"marts.{n}": [f"mart.{table}" for table in project.mart_relations(n)] for n in project.marts}
+    shown |= {f"documents.{name}": [documents.label] for name, documents in project.document_sets.items()}
+    shown |= {f"releases.{name}": [release.relation] for name, release in project.releases.items()}
+    with_purpose = {output for outputs in project.purposes.values() for output in outputs}
+    for output, relations in shown.items():
+        if output not in with_purpose and about_people.intersection(relations):
             yield f"{output} declares no purpose, so no objection keeps anybody out of it."
 
 
