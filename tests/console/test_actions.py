@@ -80,7 +80,7 @@ def test_an_upload_never_overwrites_a_delivery_that_no_run_has_taken(web, shop):
 @pytest.mark.parametrize(
     ("setting", "key", "said"),
     [
-        ("footer_rows = 1", '"text"', "footer_rows"),
+        ('record_type = { column = "id", values = ["K1", "K2", "K3"] }', '"text"', "record types"),
         ("subject = true", '{ type = "text", pseudonymise = true }', "pseudonyms"),
         ("", '"text"', "only the faulty rows"),
     ],

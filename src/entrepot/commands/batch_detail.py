@@ -12,7 +12,7 @@ from entrepot.privacy.masking import mask, masked_columns
 from entrepot.project.columns import Column
 from entrepot.session import Session
 from entrepot.sql import names
-from entrepot.staging.headers import control_column_names, match_headers
+from entrepot.staging.headers import match_headers
 from entrepot.staging.raw import LINE
 from entrepot.workspace import Workspace
 
@@ -64,7 +64,7 @@ def read_bad_rows(session: Session, batch: Batch, page: int, *, reveal: bool) ->
     source = project.sources.get(batch.source)
     if not errors_by_line or source is None:
         return DisplayTable([], [], 0, False)
-    declared = dict.fromkeys(control_column_names(source), Column()) | source.columns
+    declared = dict.fromkeys(source.control_columns, Column()) | source.columns
     unmasked = declared.keys() - masked_columns(project, source.name)
     masking = bool(project.subject_types) and not reveal
     headers: dict[str, str] = {}
@@ -73,6 +73,9 @@ def read_bad_rows(session: Session, batch: Batch, page: int, *, reveal: bool) ->
     if batch.raw:
         raw = session.raw.open(batch)
         headers = dict(raw.header)
+        source = source.in_layout(raw.layout)
+        declared = dict.fromkeys(source.control_columns, Column()) | source.columns
+        unmasked |= declared.keys() - project.sources[batch.source].columns.keys()
         for name, found in match_headers(source, raw, declared).found.items():
             if declared_as.get(found, name) in unmasked:  # if two share a header, the personal one wins
                 declared_as[found] = name

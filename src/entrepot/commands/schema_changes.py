@@ -101,7 +101,7 @@ def _describe_edit(change: SchemaChange, old: state.Layout, new: state.Layout) -
     if old["statements"].get("row_id") != new["statements"].get("row_id"):
         change.losses.append(f"The row_id of {name} changes, and with it which past rows are the same.")
     for setting, value in old["statements"].items():
-        if setting not in (*_LIST_SETTINGS, "row_id") and new["statements"][setting] != value:
+        if setting not in (*_LIST_SETTINGS, "row_id") and new["statements"].get(setting) != value:
             change.losses.append(f"{setting} changes on {name}, and with it what past deliveries state.")
     change.added = [column for column in new["columns"] if column not in old["columns"]]
     kept = {

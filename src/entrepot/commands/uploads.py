@@ -12,6 +12,7 @@ from typing import IO
 from entrepot.commands.sessions import NothingLoaded, open_for_read
 from entrepot.errors import UsageError
 from entrepot.extract.files import inbox_path
+from entrepot.extract.files.listing import match_layout
 from entrepot.extract.files.marked_workbooks import check_marked_workbook
 from entrepot.load.file_order import is_undated
 from entrepot.load.file_times import CORRECTIONS
@@ -38,7 +39,7 @@ def correct(workspace: Workspace, number: int, content: IO[bytes]) -> str:
         source,
         batch.delivery,
         content,
-        None if source.is_dated(batch.kind) else batch.delivered_at,
+        None if source.is_dated(batch.kind, batch.delivery) else batch.delivered_at,
     )
     return source.name
 
@@ -57,7 +58,8 @@ def upload(
             "The inbox has a file of that name that no run has taken yet, and it would be lost. "
             "Run now, or move it away; then upload again."
         )
-    if why := check_marked_workbook(content, source):
+    layout, _ = match_layout(workspace, source, name) or ("", None)
+    if why := check_marked_workbook(content, source.in_layout(layout)):
         raise UsageError(why)
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent, prefix=".upload-") as hidden:

@@ -6,7 +6,8 @@ from datetime import date
 from pathlib import Path
 
 from entrepot.discover.drafts import Draft
-from entrepot.extract.files.patterns import DATE, parse_name_date
+from entrepot.extract.files.patterns import parse_name_date
+from entrepot.project.file_settings import DATE
 from entrepot.staging.headers import column_name
 
 _DATE = re.compile(rf"(?<!\d){DATE}(?!\d)")

@@ -24,6 +24,7 @@ AT = "_at"  # from a change log: the inscription time, ISO 8601 with an offset
 SEQUENCE = "_sequence"  # from a change log: a whole number that orders changes within one instant
 DELETED = "_deleted"  # from a change log: "true" for a deletion
 UNSENT = "_unsent"  # from a change log: the headers whose unchanged value was omitted, as ",a,b,"
+NULLS = "_nulls"  # from nested partial updates: the normalised paths that are null, not absent, as ",a,b,"
 MOVED = "_moved"  # from a change log: "true" if the key changed; the previous SEQUENCE deletes the old key
 LIST = "_list"  # from nested records: how they make up their parent's list, as a JSON `ListDefinition`
 EMPTY_LIST = "_empty_list"  # from nested records: "true" if the row only stands for a parent with no member
@@ -38,6 +39,11 @@ class Rows:
     values: pa.RecordBatch  # all text, named as delivered; names may repeat or be empty
     lines: pa.Array  # int64, unique in the delivery: a record's first line, row or ordinal, from 1
     marks: Mapping[str, pa.Array] = field(default_factory=dict)  # names start with "_"
+
+    def filter(self, mask: pa.Array) -> Rows:
+        """Return the rows where the mask is true."""
+        marks = {name: mark.filter(mask) for name, mark in self.marks.items()}
+        return Rows(self.values.filter(mask), self.lines.filter(mask), marks)
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,7 @@ class Delivery:
     rejected. If it raises `SourceError`, the source fails and nothing is stored.
     """
     part: str | None = None
+    layout: str | None = None  # the name of the source's layout, unless it is a file of the source's own
     number: int | None = None  # the {seq} of a file's name
     digest: Callable[[], str | None] = lambda: None  # files only; computed while the file is read
     stamp: str | None = None  # a cheap fingerprint, which changes whenever the content may have changed

@@ -62,6 +62,12 @@ class ParseSettings(TypedDict):
 
     source: dict[str, Any]
     columns: dict[str, dict[str, Any]]
+    # Format 2 stored none of the following.
+    files: NotRequired[str]  # a fingerprint of the pattern, which may hold a password
+    partial_updates: NotRequired[bool | str]
+    lacks: NotRequired[list[str]]
+    positions: NotRequired[dict[str, int]]
+    layouts: NotRequired[dict[str, "ParseSettings"]]
 
 
 class LastContact(TypedDict):

@@ -206,10 +206,12 @@ def store_delivery(request: Request, delivery: Delivery, incoming: Path, write_r
             "number": batch.number,
             "columns": dict(delivery.columns()),
             "delimiter": delivery.delimiter(),
+            **({"layout": delivery.layout} if delivery.layout else {}),
         }
 
     try:
-        raw = write_raw(request, incoming / f"{uuid4().hex[:12]}.parquet", delivery.rows, describe)
+        in_layout = replace(request, source=request.source.in_layout(delivery.layout))
+        raw = write_raw(in_layout, incoming / f"{uuid4().hex[:12]}.parquet", delivery.rows, describe)
     except UnreadableDelivery as error:
         batch = replace(
             batch, status="rejected", reason=redact(str(error)), definition=request.source.fingerprint

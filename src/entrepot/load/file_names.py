@@ -4,10 +4,11 @@ import re
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from entrepot.extract.files.listing import parse_patterns
-from entrepot.extract.files.patterns import DATE, parse_name_date
+from entrepot.extract.files.listing import match_layout
+from entrepot.extract.files.patterns import parse_name_date
 from entrepot.ledger import Batch
 from entrepot.project import Source
+from entrepot.project.file_settings import DATE
 from entrepot.session import Session
 
 _ZONE_STEP = timedelta(minutes=15)  # every time zone differs from UTC by a multiple of this
@@ -18,17 +19,12 @@ def reparse_file_name(session: Session, batch: Batch) -> Batch:
     source = session.project.sources[batch.source]
     if not (source.files and batch.digest):
         return batch
-    for is_delta, (pattern, prefix) in reversed(list(enumerate(parse_patterns(session.workspace, source)))):
-        fields = (
-            pattern.match(batch.delivery.removeprefix(prefix)) if batch.delivery.startswith(prefix) else None
-        )
-        if fields is None:
-            continue
+    if matched := match_layout(session.workspace, source, batch.delivery):
+        layout, fields = matched
         part = fields.get("part")
         if part and batch.part and part.casefold() == batch.part.casefold():
             part = batch.part
-        kind = "changes" if is_delta else source.delivery
-        return session.ledger.update_batch(batch, kind=kind, part=part)
+        return session.ledger.update_batch(batch, kind=source.all_layouts[layout].delivery, part=part)
     # The name matches none of today's patterns, so the batch keeps its kind.
     return session.ledger.update_batch(
         batch, part=(batch.part or source.first_part) if source.has_parts else None
@@ -40,7 +36,7 @@ def find_time_in_name(source: Source, batch: Batch) -> datetime:
 
     A numbered file keeps the milliseconds that order it among those of its date.
     """
-    if not (batch.digest and source.is_dated(batch.kind)):
+    if not (batch.digest and source.is_dated(batch.kind, batch.delivery)):
         return batch.delivered_at
     order, zone = source.effective_formats().get("date_order"), ZoneInfo(source.timezone or "UTC")
     named = filter(None, (parse_name_date(written, order) for written in re.findall(DATE, batch.delivery)))

@@ -22,7 +22,7 @@ _COPY_SPEED = 10_000_000  # bytes a second: a large file is finished that much l
 def is_undated(source: Source, batch: Batch) -> bool:
     """True for a file of rows whose pattern gives it neither a time nor a number."""
     is_file = bool(source.files and batch.digest) and not source.is_log
-    return is_file and batch.number is None and not source.is_dated(batch.kind)
+    return is_file and batch.number is None and not source.is_dated(batch.kind, batch.delivery)
 
 
 def get_modified_time(batch: Batch) -> datetime:

@@ -29,7 +29,7 @@ def attach_lists(session: Session, batch: Batch, staged: Staged, load: Load, inc
         return
     note = state.LISTS[source.name]
     saved, found = session.ledger.get(note), define_lists(engine.local, source, session.raw.open(batch))
-    if not (definition := saved or found):
+    if not (definition := saved or found) or (source.layouts and not found):  # a flat layout has no lists
         return
     if not saved:
         create_list_table(engine, source, definition["parent"])

@@ -4,7 +4,8 @@ import re
 from datetime import date
 from typing import NamedTuple
 
-from entrepot.extract.files.patterns import DATE, parse_name_date
+from entrepot.extract.files.patterns import parse_name_date
+from entrepot.project.file_settings import DATE
 
 _DATE = re.compile(rf"(?<![0-9]){DATE}")
 _NUMBER = re.compile(r"([0-9]+)")

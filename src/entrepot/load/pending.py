@@ -50,6 +50,8 @@ class PendingLoad:
                 )
         bad_lines = quarantine.fetch_bad_lines(self.session, batch) if batch.status == "loaded" else None
         raw = self.session.raw.open(batch)
+        if raw.layout and raw.layout not in self.source.layouts:
+            return Staged(refusal=f"Its layout {raw.layout} is gone. Declare it again, or discard the batch.")
         job = StagingJob(self.source, raw, batch.delivered_at, batch.kind, batch.part, parents, bad_lines)
         return stage_and_check(self.session, batch, job, self.replaced_load)
 

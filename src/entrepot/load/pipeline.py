@@ -134,7 +134,7 @@ def _write(pending: PendingLoad) -> dict[str, Any]:
     waiting = 0
     if source.has_cursor or source.is_log:
         waiting = quarantine.resolve_superseded_errors(session, pending.batch, staged)
-    if source.is_log:
+    if source.is_log or source.has_partial_updates:
         writer.reload_dependents(session, pending.batch.batch)
     return {"reason": f"Quarantined: {staged.summary}" if staged.bad else None, "pending": waiting}
 
@@ -156,7 +156,7 @@ def _is_worth_keeping(pending: PendingLoad) -> bool:
     diff = pending.diff
     return (
         pending.session.engine.prefers_local_joins
-        and not pending.source.is_log
+        and not (pending.source.is_log or pending.source.has_partial_updates)
         and diff.incoming.is_large
         and diff.is_all_new
     )

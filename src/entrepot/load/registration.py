@@ -16,9 +16,8 @@ def sort_deliveries(results: Iterable[ExtractResult]) -> list[Batch]:
     for result in results:
         batches = result.batches
         if result.source.files:
-            main_kind = result.source.delivery
             batches = sorted(
-                batches, key=lambda b: (b.delivered_at, b.number or 0, b.kind != main_kind, b.delivery)
+                batches, key=lambda b: (b.delivered_at, b.number or 0, b.kind != "snapshot", b.delivery)
             )
         place = None
         for batch in batches:
@@ -78,7 +77,9 @@ def _reuse_known_parts(session: Session, arrived: list[Batch]) -> list[Batch]:
 def _reuse_known_times(session: Session, arrived: list[Batch]) -> list[Batch]:
     """Give a dated file that comes again the time that it had, even if the time zone has changed since."""
     sources = session.project.sources
-    dated = {(b.source, b.delivery) for b in arrived if b.digest and sources[b.source].is_dated(b.kind)}
+    dated = {
+        (b.source, b.delivery) for b in arrived if b.digest and sources[b.source].is_dated(b.kind, b.delivery)
+    }
     earlier = (
         session.ledger.batches(delivery=tuple(name for _, name in dated), status="loaded") if dated else []
     )

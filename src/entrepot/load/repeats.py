@@ -99,7 +99,7 @@ def _are_keyed_apart(source: Source, one: Batch, other: Batch) -> bool:
     """True if rows are known by their line, and the key tells these two files apart by date or name."""
     if not _has_line_key(source):
         return False
-    if not source.is_dated(one.kind):
+    if not source.is_dated(one.kind, one.delivery):
         return "part" in source.key_columns and one.part != other.part
     is_other_day = "date" in source.key_columns and one.delivered_at != other.delivered_at
     return is_other_day and one.part == other.part and one.kind != "snapshot"

@@ -22,7 +22,11 @@ def find_delivered_columns(session: Session, source: Source, columns: Sequence[s
     }
     headers |= {name for name in ("part", "date") if f"{{{name}}}" in (source.files or "")}
     return {
-        c for c in columns if headers & {normalise_header(name) for name in (c, *source.columns[c].header)}
+        name
+        for layout in source.all_layouts.values()
+        for name, column in layout.columns.items()
+        if name in columns
+        if column.position or headers & set(map(normalise_header, (name, *column.header)))
     }
 
 
@@ -67,6 +71,7 @@ def replay(session: Session, source: Source, *, reread: bool) -> None:
         staged = writer.reload(session, batch, load, todays_formats=reread)
         if batch.status == "loaded" and load.stands:  # under another key, other rows may be duplicates
             batches[load.batch] = ledger.update_batch(batch, good=staged.good, repeated=staged.repeated)
+    writer.reload_partial_updates(session, source)
 
 
 def _find_conflicts(source: Source, loads: list[Load], batches: dict[int, Batch]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from entrepot.ledger import Batch, Load, state
 from entrepot.load import quarantine
 from entrepot.session import Session
 from entrepot.sql import text
-from entrepot.staging.past_settings import replace_settings, rewind_source
+from entrepot.staging.past_settings import find_todays_layout, replace_settings, rewind_source
 from entrepot.staging.stage import stage
 from entrepot.staging.staged import Staged, StagingJob
 
@@ -30,9 +30,11 @@ def stage_as_loaded(session: Session, batch: Batch, load: Load, *, todays_format
     """
     then = session.ledger.get(state.PARSE_SETTINGS[load.definition or ""])
     assert then, "each definition is noted before a batch is loaded under it"
-    source = rewind_source(session.project.sources[batch.source], then, todays_formats=todays_formats)
+    source, raw, local = session.project.sources[batch.source], session.raw.open(batch), session.engine.local
+    if not find_todays_layout(source, then, raw.layout):
+        raise NoLongerLoads(batch, f"Its layout {raw.layout} is gone. Declare it again.")
+    source = rewind_source(source, then, raw.layout, todays_formats=todays_formats)
     bad_lines = quarantine.fetch_bad_lines(session, batch, as_of=load.load)
-    raw, local = session.raw.open(batch), session.engine.local
     job = StagingJob(
         source,
         raw,

@@ -18,7 +18,7 @@ def assign_time(session: Session, batch: Batch) -> tuple[Batch, str | None]:
     others = session.ledger.batches(
         f"batch <> {batch.batch} AND number IS NOT NULL", source=batch.source, part=batch.part
     )
-    dated = session.project.sources[batch.source].is_dated(batch.kind)
+    dated = session.project.sources[batch.source].is_dated(batch.kind, batch.delivery)
     near = [b for b in others if not dated or abs(b.delivered_at - batch.delivered_at) < _SAME_DATE]
     if reason := gates.check_gap(batch, near if dated and _do_numbers_restart([*others, batch]) else others):
         return batch, reason
@@ -73,6 +73,8 @@ def move_batch(session: Session, batch: Batch, at: datetime) -> None:
         writer.withdraw(session, ledger.next_load(now(), batch.source, withdraws=old.load, part=old.part))
         load = ledger.next_load(now(), batch.source, batch=batch.batch, definition=old.definition)
         writer.reload(session, batch, load)
+        if session.project.sources[batch.source].has_partial_updates:
+            writer.reload_dependents(session, batch.batch, old)
 
 
 def _do_numbers_restart(batches: list[Batch]) -> bool:

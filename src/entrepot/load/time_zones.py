@@ -37,9 +37,8 @@ def find_outdated_loads(session: Session) -> dict[str, list[Load]]:
     """Return the active loads, by source, whose times were parsed in another zone than today's."""
     known, sources = session.ledger.all(state.PARSE_SETTINGS), session.project.sources
     sources_zones = {then["source"].get("timezone") for then in known.values()}
-    columns_zones = any(
-        "timezone" in column for then in known.values() for column in then["columns"].values()
-    )
+    layouts = [layout for then in known.values() for layout in (then, *then.get("layouts", {}).values())]
+    columns_zones = any("timezone" in column for then in layouts for column in then["columns"].values())
     if len(sources_zones) < 2 and not columns_zones:
         return {}  # only one zone was ever used, which spares most runs a query
     found: dict[str, list[Load]] = {}
@@ -73,6 +72,7 @@ def reload_in_todays_zone(session: Session, name: str, loads: list[Load]) -> Non
         ledger.put(state.PARSE_SETTINGS[definition := fingerprint(settings)], settings)
         load = ledger.next_load(now, name, batch=batch.batch, definition=definition)
         writer.reload(session, batch, load if together else replace(load, withdraws=old.load))
+    writer.reload_partial_updates(session, source)
 
 
 def _is_outdated(source: Source, then: state.ParseSettings) -> bool:
@@ -82,10 +82,14 @@ def _is_outdated(source: Source, then: state.ParseSettings) -> bool:
 def _list_zones(source: Source, settings: state.ParseSettings) -> list[str]:
     """Return the zones that matter under these settings: those of file names and of times."""
     own = settings["source"].get("timezone", "UTC")
-    dated = source.is_dated(source.delivery) or source.is_dated("changes")
+    dated = any("{date}" in (layout.files or "") for layout in source.all_layouts.values())
     times = [name for name, column in source.columns.items() if column.kind == "timestamp"]
     columns = (settings["columns"].get(name, {}) for name in filter(None, [*times, source.inscribed_at]))
-    return [*([own] if dated else []), *(column.get("timezone", own) for column in columns)]
+    zones = [*([own] if dated else []), *(column.get("timezone", own) for column in columns)]
+    layouts = settings.get("layouts", {})
+    return zones + [
+        z for n in source.layouts if n in layouts for z in _list_zones(source.in_layout(n), layouts[n])
+    ]
 
 
 def _with_todays_zones(source: Source, then: state.ParseSettings) -> state.ParseSettings:
@@ -97,4 +101,6 @@ def _with_todays_zones(source: Source, then: state.ParseSettings) -> state.Parse
     for table, zone in tables:
         table.pop("timezone", None)
         table.update({"timezone": zone} if zone else {})
+    for name in source.layouts.keys() & settings.get("layouts", {}).keys():
+        settings["layouts"][name] = _with_todays_zones(source.in_layout(name), then["layouts"][name])
     return settings

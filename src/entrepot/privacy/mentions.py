@@ -53,7 +53,7 @@ def is_named_after_person(search: Search, file: RawBatchFile) -> bool:
     date is not taken for customer 2.
     """
     source = file.source
-    if source and not re.search(r"\*|\{part\}", f"{source.files} {source.delta_files}"):
+    if source and not any(re.search(r"\*|\{part\}", s.files or "") for s in source.all_layouts.values()):
         return False
     return is_mentioned(search, file, [_DATE.sub(" ", file.delivery)], lambda: None)
 

@@ -15,7 +15,7 @@ from entrepot.privacy.hashing import hmac_sql
 from entrepot.privacy.journal import Journal
 from entrepot.project import Source
 from entrepot.staging.fields import Field, with_source_formats
-from entrepot.staging.headers import control_column_names, match_headers
+from entrepot.staging.headers import match_headers
 from entrepot.staging.parsers import cleaned_sql, normalised_sql
 from entrepot.staging.raw import RawFile, write_raw
 from entrepot.workspace import Workspace
@@ -89,7 +89,10 @@ class Minimiser:
 
     def _pseudonymise(self, local: duckdb.DuckDBPyConnection, name: str, values: pa.Array) -> pa.Array:
         local.register("delivered", pa.table({"given": values}))
-        hashed = local.sql(f"SELECT {self.pseudonym(name, 'given')} FROM delivered").to_arrow_table()
+        pseudonym = self.pseudonym(name, "given")
+        if self.source.partial_updates:  # a blank or a `missing` mark stays, as it may clear the value
+            pseudonym = f"coalesce({pseudonym}, given)"
+        hashed = local.sql(f"SELECT {pseudonym} FROM delivered").to_arrow_table()
         return hashed.column(0).combine_chunks()
 
 
@@ -102,4 +105,4 @@ def _is_dropped(source: Source, header: str) -> bool:
 
 def _is_control_column(source: Source, header: str) -> bool:
     """True for a column that controls the load, such as the inscription time or the deletion flag."""
-    return normalise_header(header) in map(normalise_header, control_column_names(source))
+    return normalise_header(header) in map(normalise_header, source.control_columns)

@@ -71,7 +71,7 @@ def list_raw_files(session: Session, source: str = "*") -> list[RawBatchFile]:
 
 def open_raw_file(session: Session, path: Path, source_name: str, batch: Batch | None) -> RawBatchFile:
     """Return a raw file with its source as it was defined when the batch was loaded."""
-    source = session.project.sources.get(source_name)
+    source, raw = session.project.sources.get(source_name), session.raw.open_file(path)
     if source and batch and batch.loaded_at:
         # A batch with bad rows is checked again after each edit, so only its load shows how it was parsed.
         # A `row_id` must follow a reload in another time zone, too.
@@ -80,5 +80,5 @@ def open_raw_file(session: Session, path: Path, source_name: str, batch: Batch |
         if definition != source.fingerprint and (
             past_settings := session.ledger.get(state.PARSE_SETTINGS[definition or ""])
         ):
-            source = rewind_source(source, past_settings)
-    return RawBatchFile(session.raw.open_file(path), source, batch)
+            source = rewind_source(source, past_settings, raw.layout)
+    return RawBatchFile(raw, source and source.in_layout(raw.layout), batch)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from entrepot.project.checks import WarnSettings
+from entrepot.project.file_settings import FixedWidthField
 from entrepot.project.privacy import ColumnPrivacy
 from entrepot.project.settings import SettingError, Share, Strings, suggest_choice
 from entrepot.project.value_formats import ValueFormats
@@ -22,7 +23,7 @@ _TYPES_BY_SETTING = {
     **dict.fromkeys(("case", "pad", "pattern", "min_length", "max_length"), ("text",)),
     **dict.fromkeys(("min", "max"), NUMBER_TYPES + TIME_TYPES),
     **dict.fromkeys(("date_format", "date_order", "century_from"), TIME_TYPES),
-    "decimal_mark": NUMBER_TYPES,
+    **dict.fromkeys(("decimal_mark", "implied_decimals"), NUMBER_TYPES),
     "line_number": ("integer",),
     "row_id": ("text",),
     "allowed": ("text", "boolean", *NUMBER_TYPES, *TIME_TYPES),
@@ -63,7 +64,7 @@ def _check_pattern(given: str) -> str:
     return given
 
 
-class Column(ValueFormats, WarnSettings, ColumnPrivacy):
+class Column(FixedWidthField, ValueFormats, WarnSettings, ColumnPrivacy):
     type: ColumnType = "text"
     """One of text, integer, decimal(p,s), float, boolean, date, timestamp and json."""
     description: str | None = None

@@ -1,14 +1,15 @@
 """Settings for where a source's files are, and how they are laid out."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from entrepot.project.settings import Duration, SettingError, Settings, Strings, suggest_choice
 
-Format = Literal["csv", "excel", "json", "jsonl", "xml", "parquet", "debezium"]
+Format = Literal["csv", "fixed", "excel", "json", "jsonl", "xml", "parquet", "debezium"]
 Count = Annotated[int, Field(strict=True, ge=0, le=1000)]
+DATE = r"(?a:\d{4}[-_.]\d\d[-_.]\d\d|\d\d[-_.]\d\d[-_.]\d{4}|\d{8})(?:T[0-9]{6})?"  # a {date}
 _PLACEHOLDERS = ("{date}", "{part}", "{seq}")
 
 
@@ -49,6 +50,51 @@ Pattern = Annotated[str, AfterValidator(_check_pattern)]
 Character = Annotated[str, AfterValidator(_parse_character)]
 
 
+def _to_texts(given: Any) -> Any:
+    marks = given if isinstance(given, list) else [given]
+    return [str(mark).lower() if isinstance(mark, bool) else str(mark) for mark in marks]
+
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(_to_texts, json_schema_input_type=Any)]
+Place = Annotated[int, Field(strict=True, ge=1, le=1_000_000)]
+
+
+class FixedWidthField(Settings):
+    """Where a column is in a fixed-width file."""
+
+    start: Place | None = None
+    """Its first character on the line, from 1. By default, the one after the columns declared before it."""
+    width: Place | None = None
+    """How many characters it takes in a fixed-width file."""
+    implied_decimals: Annotated[int, Field(strict=True, ge=0, le=38)] | None = None
+    """In a fixed-width file, how many of its last digits are decimals, where no point is written."""
+
+
+class RecordType(Settings):
+    """Which records are this source's, in a file that mixes several types."""
+
+    values: Texts = Field(min_length=1)
+    """The types that this source takes."""
+    start: Place | None = None
+    """In a fixed-width file, the first character of the type."""
+    width: Place | None = None
+    """How many characters the type takes. By default, as many as the longest type has."""
+    position: Place | None = None
+    """In a file with no header, the field that holds the type, from 1."""
+    column: str | None = None
+    """In any other file, the header of the field that holds the type."""
+    skip: Texts = ()
+    """The types that no source takes, such as a header and a trailer. Any other is a bad row."""
+
+    @model_validator(mode="after")
+    def _check_place(self) -> Self:
+        if sum(map(bool, (self.start, self.position, self.column))) != 1 or (self.width and not self.start):
+            raise SettingError(problem="Say where the type is, with one of: start, position, column.")
+        if any(value != value.strip() for value in (*self.values, *self.skip)):
+            raise SettingError(problem="Types are compared without the spaces around them. Remove those.")
+        return self
+
+
 class FileSettings(Settings):
     """The settings of a source that is delivered as files."""
 
@@ -81,14 +127,31 @@ class FileSettings(Settings):
     """A sheet's name, or its number from 1. By default, the visible sheet that has the declared columns."""
     skip_rows: Count | None = None
     """How many lines come before the header, empty ones included. By default, the header is detected."""
-    header_rows: Annotated[int, Field(strict=True, ge=0, le=10)] = 1
-    """How many rows the header takes. With 0, the file has the declared columns in their order."""
+    header_rows: Annotated[int, Field(strict=True, ge=0, le=10)] | None = None
+    """How many rows the header takes, usually 1. With 0, the file has the declared columns in their order."""
     footer_rows: Count | None = None
     """How many rows to skip at the end, not counting empty ones. With 0, a last row "Total" is a record."""
     unnamed: Strings = ()
     """Names for the columns whose header is empty, from left to right."""
     records: str | None = None
     """The path to the records in JSON or XML, such as "data.orders", or "data.orders.lines" for a child."""
+    record_type: RecordType | None = None
+    """Which records to take from a file that mixes several types."""
+    line_width: Place | None = None
+    """How long a line of a fixed-width file may be. By default, it ends with the last column."""
+    width_unit: Literal["characters", "bytes"] | None = None
+    """What `start` and `width` count, where a character takes several bytes. By default, it is detected."""
+    lacks: Strings = ()
+    """The declared columns that these files do not have."""
+    partial_updates: bool | Literal["empty"] = False
+    """A field that a change leaves out keeps its value. With "empty", so does one that is empty."""
+
+    @property
+    def header_height(self) -> int:
+        """How many rows the header of a table takes."""
+        if self.header_rows is None:
+            return 0 if self.record_type and self.record_type.position else 1
+        return self.header_rows
 
     @property
     def has_parts(self) -> bool:

@@ -25,6 +25,7 @@ def inherit(project: Table) -> Table:
         if isinstance(columns := source.get("columns"), dict):
             columns.update({n: {"type": c} for n, c in columns.items() if isinstance(c, str)})
             _mark_personal_row_id(_select_tables(columns))
+    _share_record_types(sources)
     # A key must be normalised the same way in every column that holds it, or joins would miss rows.
     pairs = _pair_key_columns(sources)
     for _ in range(len(sources)):
@@ -42,6 +43,21 @@ def _mark_personal_row_id(columns: dict[str, Table]) -> None:
             given = [name for name in columns if not columns[name].get("optional")]
         if any(name in personal for name in (given if isinstance(given, list) else [given])):
             column["personal"] = True
+
+
+def _share_record_types(sources: dict[str, Table]) -> None:
+    """Let each source skip the record types that others take or skip in the same files."""
+    layouts = [t for s in sources.values() for t in (s, *_select_tables(s.get("layouts")).values())]
+    by_files: dict[tuple[str, ...], list[Table]] = {}
+    for layout in layouts:
+        if isinstance(layout.get("record_type"), dict):
+            files = tuple(str(layout.get(setting)) for setting in ("files", "member", "sheet"))
+            by_files.setdefault(files, []).append(layout["record_type"])
+    for siblings in by_files.values():
+        given = [sibling.get(setting, []) for sibling in siblings for setting in ("values", "skip")]
+        known = [value for values in given for value in (values if isinstance(values, list) else [values])]
+        for sibling in siblings:
+            sibling["skip"] = known
 
 
 def _pair_key_columns(sources: dict[str, Table]) -> list[tuple[Table, Table]]:

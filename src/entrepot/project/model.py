@@ -1,15 +1,17 @@
 """The `Project` class, which combines all parts of the project file."""
 
 from copy import deepcopy
-from typing import Any
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import model_validator
 
 from entrepot.project.inheritance import inherit
 from entrepot.project.integrations import Integrations
+from entrepot.project.layout_checks import check_layouts
 from entrepot.project.privacy_checks import PrivacyChecks
 from entrepot.project.purposes import Purposes
+from entrepot.project.settings import SettingError
 from entrepot.project.storage import Storage
 from entrepot.project.value_formats import ValueFormats
 
@@ -21,6 +23,15 @@ class Project(Purposes, PrivacyChecks, Integrations, ValueFormats, Storage):
     def zone(self) -> ZoneInfo:
         """The project's time zone, by default UTC."""
         return ZoneInfo(self.timezone or "UTC")
+
+    @model_validator(mode="after")
+    def _check_layouts(self) -> Self:
+        for name, source in self.sources.items():
+            try:
+                check_layouts(source)
+            except SettingError as error:
+                raise SettingError("sources", name, *error.place, problem=str(error)) from None
+        return self
 
     @model_validator(mode="before")
     @classmethod

@@ -1,14 +1,17 @@
 """The settings of a source: where its deliveries come from, what they mean, and which gates stop them."""
 
 import hashlib
+import re
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from entrepot.project.capture import CaptureSettings
 from entrepot.project.checks import CheckSettings, Severity
 from entrepot.project.columns import Column, DeclaredColumn, Orphans
+from entrepot.project.file_settings import DATE
+from entrepot.project.layouts import DELTA, Deleted, FileLayout, list_control_columns
 from entrepot.project.privacy import SourcePrivacy
 from entrepot.project.quality import SourceQuality
 from entrepot.project.settings import (
@@ -28,18 +31,6 @@ RESERVED_COLUMNS = (
     *("hash_key", "inscribed_at", "inscribed_from", "inscribed_to", "loaded_at", "record_source"),
     *("parent_hash_key", "changed_columns", "from_batch", "from_line"),
 )
-
-
-def _to_strings(given: Any) -> Any:
-    marks = given if isinstance(given, list) else [given]
-    return [str(mark).lower() if isinstance(mark, bool) else str(mark) for mark in marks]
-
-
-class Deleted(Settings):
-    column: str
-    """The column that marks a deletion."""
-    values: Annotated[tuple[str, ...], BeforeValidator(_to_strings, json_schema_input_type=Any)] = ()
-    """The values that mark a deletion. By default, any value that is not empty or a no (0, false)."""
 
 
 class Validity(Settings):
@@ -81,6 +72,8 @@ class Source(CaptureSettings, CheckSettings, ValueFormats, SourcePrivacy, Source
     """The whole-number column that orders changes within one instant."""
     deleted: Deleted | None = None
     """How deletions are marked."""
+    layouts: dict[Name, FileLayout] = {}
+    """Further files of this source, with another pattern, format, columns or kind of delivery."""
     list_per: Literal[False] | Strings | None = None
     """The columns of a parent that always comes with its whole list of rows, as an order does with its lines.
     A row that the list lacks is deleted. Nested lists are such by default; false switches that off."""
@@ -164,15 +157,47 @@ class Source(CaptureSettings, CheckSettings, ValueFormats, SourcePrivacy, Source
         single = [((name,), c.severity("unique")) for name, c in self.stored_columns.items() if c.unique]
         return [*single, *((columns, self.severity("unique")) for columns in self.unique)]
 
+    @cached_property
+    def all_layouts(self) -> dict[str, Self]:
+        """The source as it applies to each of its patterns, by the layout's name. Its own is called ""."""
+        if not (self.layouts or self.delta_files):
+            return {"": self}
+        own = {name: getattr(self, name) for name in type(self).model_fields}
+        derived = {name: layout.derive_settings(own) for name, layout in self.layouts.items()}
+        if self.delta_files:
+            derived[DELTA] = own | {"files": self.delta_files, "delivery": "changes", "delta_files": None}
+        return {"": self} | {name: self.model_construct(**settings) for name, settings in derived.items()}
+
+    def in_layout(self, name: str | None) -> Self:
+        """Return the source as it reads the files of a layout. It reads delta files like its own."""
+        return self.all_layouts[name] if name and name in self.layouts else self
+
+    @property
+    def control_columns(self) -> list[str]:
+        """The columns that give the inscription time, the sequence and the deletion flag."""
+        return list_control_columns(vars(self))
+
+    @property
+    def is_fixed_width(self) -> bool:
+        return self.format == "fixed" or any(column.width for column in self.columns.values())
+
+    @property
+    def has_snapshots(self) -> bool:
+        return any(layout.delivery == "snapshot" for layout in self.all_layouts.values())
+
+    @property
+    def has_partial_updates(self) -> bool:
+        return any(layout.partial_updates for layout in self.all_layouts.values())
+
     @property
     def keeps_absent_keys(self) -> bool:
         """True if its snapshots are windows, which say nothing of the keys that they lack."""
-        return self.delivery == "snapshot" and self.absent == "kept"
+        return self.absent == "kept" and self.has_snapshots
 
     @property
     def may_state_lists(self) -> bool:
         """True if it has deliveries that do not list every key, so that a parent's list adds something."""
-        partial = self.delivery != "snapshot" or self.keeps_absent_keys or bool(self.delta_files)
+        partial = self.keeps_absent_keys or any(s.delivery != "snapshot" for s in self.all_layouts.values())
         return partial and self.list_per is not False and not self.is_log
 
     def is_replaced_when_resent(self, kind: DeliveryKind) -> bool:
@@ -197,9 +222,10 @@ class Source(CaptureSettings, CheckSettings, ValueFormats, SourcePrivacy, Source
             return None if self.is_log else 0.33
         return None if self.max_change is False else self.max_change
 
-    def is_dated(self, kind: DeliveryKind) -> bool:
-        """True if files of this kind take their time from a {date} in their name."""
-        return "{date}" in ((self.files if kind == self.delivery else self.delta_files) or "")
+    def is_dated(self, kind: DeliveryKind, name: str) -> bool:
+        """True if a file of this kind takes its time from a {date} in its name."""
+        dated = ["{date}" in (s.files or "") for s in self.all_layouts.values() if s.delivery == kind]
+        return any(dated) and (all(dated) or bool(re.search(DATE, name)))
 
     def error_limit(self, rows: int) -> float:
         """Return how many row errors a batch of this size may have without being rejected."""
@@ -319,7 +345,7 @@ class Source(CaptureSettings, CheckSettings, ValueFormats, SourcePrivacy, Source
         ):
             if getattr(self, setting) and self.delivery != kind:
                 raise SettingError(setting, problem=f'It applies only with delivery = "{kind}". Remove it.')
-        if self.absent and self.delivery != "snapshot" and not self.has_cursor:
+        if self.absent and not self.has_snapshots and not self.has_cursor:
             raise SettingError(
                 "absent", problem='It applies only with delivery = "snapshot", or a cursor. Remove it.'
             )

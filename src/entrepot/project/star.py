@@ -251,7 +251,7 @@ class Star(Paths):
         place, origin = ("facts", name), given.origin
         self.require_origin(origin, *place, "from")
         for source in self.origins[origin].sources:
-            if source.delivery == "snapshot" and source.absent is None:
+            if source.has_snapshots and source.absent is None:
                 raise SettingError(
                     *("sources", source.name, "absent"),
                     problem=f"This snapshot feeds the fact {name}, so say what becomes of the rows that it "

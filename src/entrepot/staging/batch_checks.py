@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.extract.delivery import DELETED, PROBLEM
+from entrepot.extract.delivery import DELETED, PROBLEM, UNSENT
 from entrepot.project.checks import Severity
 from entrepot.sql import equal, names, quote, text
 from entrepot.staging.checks import display_value_sql
@@ -149,7 +149,7 @@ def _duplicates_query(job: StagingJob) -> str:
     A row that is already loaded is kept and has no rival, except in a replay, where a changed key or a new
     column can make loaded rows conflict.
     """
-    values = names(job.source.stored_columns, ROWS)
+    values = names([*job.source.stored_columns, *([UNSENT] if job.is_partial else [])], ROWS)
     return f"""
         WITH crowded AS (SELECT hash(hash_key) AS _short FROM {ROWS} GROUP BY 1 HAVING count(*) > 1),
         twins AS (

@@ -14,15 +14,15 @@ def place_untimed_deletions(local: DuckDBPyConnection, has_sequence: bool) -> No
     the deletion has a sequence number, it goes between the rows with lower and higher numbers. And if it
     stands above a row that has no time either, it stays where it is: the two then conflict, and are bad rows.
     """
-    earlier, later = "true", "false"
+    earlier, later, after = "true", "false", f"o.{AT} + INTERVAL 1 MICROSECOND"
     if has_sequence:  # an empty number is 0
         later = f"(d.{SEQUENCE} <> 0 AND o.{SEQUENCE} > d.{SEQUENCE})"
-        earlier = f"NOT {later}"
+        earlier, after = f"NOT {later}", f"if(o.{SEQUENCE} < d.{SEQUENCE}, o.{AT}, {after})"
     local.execute(f"""
         UPDATE {TYPED} AS t SET {AT} = p.time
         FROM (
             SELECT d.{LINE}, least(
-                greatest(d.{AT}, max(o.{AT}) FILTER ({earlier}) + INTERVAL 1 MICROSECOND),
+                greatest(d.{AT}, max({after}) FILTER ({earlier})),
                 min(o.{AT}) FILTER ({later})
             ) AS time
             FROM {TYPED} AS d JOIN {TYPED} AS o ON o.hash_key = d.hash_key AND NOT o.{DELETED}

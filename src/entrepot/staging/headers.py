@@ -40,7 +40,13 @@ def match_headers(
 
     `spare` columns get a value elsewhere, such as the file's name, so they are never reported as missing.
     """
-    columns = {n: c for n, c in (columns or source.columns).items() if not c.is_derived}
+    columns = {
+        n: c for n, c in (columns or source.columns).items() if not (c.is_derived or n in source.lacks)
+    }
+    if source.partial_updates and raw.about.get("kind") == "changes":
+        columns |= {
+            n: columns[n].model_copy(update={"optional": True}) for n in source.value_columns if n in columns
+        }
     table = f"[sources.{source.name}.columns]"
     headers = {name: header.strip() for name, header in raw.header.items()}
     claimed = {wanted for name, column in columns.items() for wanted in column.header or [name]}
@@ -54,8 +60,9 @@ def match_headers(
 
     mentioned = (
         *source.columns,
-        *control_column_names(source),
+        *source.control_columns,
         *([source.cursor.column] if source.cursor else []),
+        *([source.record_type.column or ""] if source.record_type else []),
     )
     known = set(map(normalise_header, mentioned)) - set(map(normalise_header, columns))
     used = {name for found in candidates.values() for name in found}
@@ -137,12 +144,6 @@ def _find_candidates(
         if exact or alike:
             return exact or alike
     return []
-
-
-def control_column_names(source: Source) -> list[str]:
-    """Return the names of the source's control columns: inscription time, sequence and deletion flag."""
-    named = (source.inscribed_at, source.sequence, source.deleted and source.deleted.column)
-    return [name for name in named if name]
 
 
 def _guess_renamed_header(name: str, column: Column, undeclared: list[str]) -> str | None:

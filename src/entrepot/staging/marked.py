@@ -15,7 +15,7 @@ from entrepot.errors import UsageError
 from entrepot.extract.delivery import TEXT
 from entrepot.project import Source
 from entrepot.project.columns import Column
-from entrepot.staging.headers import control_column_names, match_headers
+from entrepot.staging.headers import match_headers
 from entrepot.staging.raw import RawFile
 
 MOST_ROWS = 1_048_575  # Excel's limit, less the header row
@@ -62,7 +62,8 @@ def _marked_rows(raw: RawFile, source: Source, row_errors: list[RowError]) -> It
     by_line: dict[int, list[RowError]] = {}
     for error in row_errors:
         by_line.setdefault(error["line"], []).append(error)
-    declared = dict.fromkeys(control_column_names(source), Column()) | source.columns
+    source = source.in_layout(raw.layout)
+    declared = dict.fromkeys(source.control_columns, Column()) | source.columns
     positions = {
         name: list(raw.header).index(found)
         for name, found in match_headers(source, raw, declared).found.items()

@@ -57,6 +57,11 @@ class RawFile:
         marks, tidy = tuple(metadata["marks"]), frozenset(metadata["tidy"])
         return cls(path, metadata["header"], marks, footer.num_rows, metadata["about"], key, tidy)
 
+    @property
+    def layout(self) -> str | None:
+        """The name that the delivery's layout had when it was read; None for a source's own files."""
+        return self.about.get("layout")
+
     def scan(self, local: DuckDBPyConnection) -> str:
         """Return what to write after FROM to read the file in the embedded DuckDB."""
         if self.key is None:

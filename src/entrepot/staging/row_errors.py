@@ -30,9 +30,10 @@ def is_checked_sql(job: StagingJob) -> str:
 
 
 def was_delivered_sql(job: StagingJob, fields: Sequence[Field], columns: Sequence[str]) -> str:
-    """Return SQL that is true where none of these columns was erased, or omitted by a change log."""
+    """Return SQL that is true where none of these columns was erased, or left out of a change."""
     raws = [field.raw for field in fields if field.name in columns]
-    absent = {ERASED: columns, UNSENT: [h for name, h in job.raw.header.items() if quote(name) in raws]}
+    headers = [header for name, header in job.raw.header.items() if quote(name) in raws]
+    absent = {ERASED: columns, UNSENT: columns if job.is_partial else headers}
     conditions = [
         f"contains({mark}, {text(f',{name},')}) IS NOT TRUE"
         for mark, listed in absent.items()

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.extract.delivery import AT, DELETED, ERASED, SEQUENCE
+from entrepot.extract.delivery import AT, DELETED, ERASED, SEQUENCE, UNSENT
 from entrepot.ledger.loads import RULES
 from entrepot.sql import names, quote
 from entrepot.staging.batch_checks import finalize_rows, run_batch_checks
@@ -16,6 +16,7 @@ from entrepot.staging.deletions import place_untimed_deletions
 from entrepot.staging.fields import NULL_TEXT, Field, resolve_fields
 from entrepot.staging.headers import Matching
 from entrepot.staging.lists import EMPTY_LISTS, define_lists, select_empty_list_lines, select_empty_lists
+from entrepot.staging.partial_updates import mark_left_out
 from entrepot.staging.raw import LINE
 from entrepot.staging.row_errors import collect_row_errors, row_checks
 from entrepot.staging.rows import ROWS, build_typer, type_rows
@@ -37,6 +38,11 @@ def stage(local: DuckDBPyConnection, job: StagingJob) -> Staged:
     if matching.ambiguous or (missing and not may_all_be_deletions):
         return Staged(refusal=_join_messages([*matching.ambiguous, *missing.values()]), notes=matching.notes)
 
+    unsent = {}
+    if job.is_partial:
+        job, unsent = mark_left_out(job, fields, matching), {name: name for name in job.source.value_columns}
+    elif UNSENT in job.raw.marks:
+        unsent = {c: job.raw.header[n] for c, n in matching.found.items() if c in job.source.value_columns}
     empty_lists = _find_empty_lists(local, job, fields)
     typing = build_typer(local, job, fields, matching, skipped=empty_lists)
     if job.raw.rows > 4 * _SAMPLE or job.source.effective_formats().keys() & {"decimal_mark", "date_order"}:
@@ -59,7 +65,7 @@ def stage(local: DuckDBPyConnection, job: StagingJob) -> Staged:
         place_untimed_deletions(local, has_sequence=SEQUENCE in aliases)
     collect_row_errors(job, typing, checks if counts.flagged else [])
     errors, warnings = run_batch_checks(local, job, fields, counts.rows)
-    staged = finalize_rows(local, job, fields, counts)
+    staged = replace(finalize_rows(local, job, fields, counts), unsent=unsent)
     refusal = _join_messages([*typing.refusals, *errors]) or None
     return replace(staged, refusal=refusal, notes=(*matching.notes, *warnings), empty_lists=empty_lists)
 

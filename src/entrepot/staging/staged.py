@@ -33,6 +33,14 @@ class StagingJob:
     known_errors: str | None = None  # a local table of further row errors, which took the vault to find
     rules: int = RULES  # of history; see `Load.rules`
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "source", self.source.in_layout(self.raw.layout))
+
+    @property
+    def is_partial(self) -> bool:
+        """True if its rows are partial updates."""
+        return bool(self.source.partial_updates) and self.kind == "changes"
+
 
 @dataclass(frozen=True)
 class Staged:
@@ -62,4 +70,5 @@ class Staged:
     summary: str = ""  # the most common row errors; never quotes a value
     refusal: str | None = None  # why the batch as a whole cannot load; the tables may then be missing
     notes: tuple[str, ...] = ()  # other messages for the user; they never quote a value
+    unsent: Mapping[str, str] = field(default_factory=dict)  # by column: its name in the mark `_unsent`
     empty_lists: str | None = None  # the parents that came with no member: see `lists.select_empty_lists`

@@ -124,9 +124,15 @@ def describe_layout(source: Source) -> Layout:
             "sequence": source.sequence,
             "deleted": source.deleted and source.deleted.model_dump(mode="json"),
             **source.model_dump(mode="json", include={"list_per", "list_time"}, exclude_none=True),
+            **{f"the layout {name}": _describe_statements(source.in_layout(name)) for name in source.layouts},
             **({"row_id": _describe_row_id(source)} if source.row_id_column else {}),
         },
     }
+
+
+def _describe_statements(layout: Source) -> list[object]:
+    deleted = layout.deleted and layout.deleted.model_dump(mode="json")
+    return [layout.delivery, layout.inscribed_at, layout.sequence, deleted]
 
 
 def _describe_row_id(source: Source) -> dict[str, str]:

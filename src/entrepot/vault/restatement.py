@@ -94,7 +94,7 @@ def select_rows_to_insert(
             SELECT {names(INSTANT, "c")}, 'live' AS _state, {names(values, "c")}
             FROM {incoming} AS c JOIN {points} AS p ON {equal(INSTANT, "p", "c")}
             WHERE p._role = 'claim' AND NOT c._deleted
-            {f"UNION ALL SELECT * FROM ({recalled}) AS recalled" if recall else ""}
+            {f"UNION ALL SELECT {at}, {names(state_and_values)} FROM ({recalled}) AS r" if recall else ""}
         ),
         timeline AS (  -- both kinds of instant, each with the number of the row that held there
             SELECT *, max(_own) OVER ({_KEY_IN_TIME_ORDER}) AS _held

@@ -81,6 +81,18 @@ class Statements:
             WHERE l.stands AND l.covers IS NOT NULL AND {where}
             ORDER BY l.covers DESC"""
 
+    def select_covered(self, keys: str, snapshots: Sequence[int]) -> str:
+        """Return a SELECT like `select_recorded` of what these covering snapshots state about `keys`."""
+        return f"""
+            SELECT k.hash_key, l.covers AS inscribed_at, 0 AS _sequence, l."load" AS _load,
+                {self.dialect.null("integer")} AS _line
+            FROM (SELECT DISTINCT hash_key FROM {keys}) AS k CROSS JOIN {self.loads} AS l
+            WHERE l."load" IN ({", ".join(map(str, snapshots))})
+            AND NOT EXISTS (
+                SELECT 1 FROM {self.tracking} AS t
+                WHERE NOT t._stated AND t._load = l."load" AND t.hash_key = k.hash_key
+            )"""
+
     def list_rank_columns(self, writing: Load) -> list[str]:
         """Return the columns of `audit.loads` that rank two statements of one key and instant.
 
@@ -113,14 +125,7 @@ class Statements:
         if implied:
             stated.append(f"SELECT {names(INSTANT)}, _load, {IMPLIED_LINE} FROM {implied}")
         if snapshots:
-            stated.append(f"""
-                SELECT k.hash_key, l.covers, 0, l."load", {self.dialect.null("integer")}
-                FROM (SELECT DISTINCT hash_key FROM {keys}) AS k CROSS JOIN {self.loads} AS l
-                WHERE l."load" IN ({", ".join(map(str, snapshots))})
-                AND NOT EXISTS (
-                    SELECT 1 FROM {self.tracking} AS t
-                    WHERE NOT t._stated AND t._load = l."load" AND t.hash_key = k.hash_key
-                )""")
+            stated.append(self.select_covered(keys, snapshots))
         return f"""
             SELECT {names(INSTANT)}, _load, _line, _outranks, _known_at
             FROM (
@@ -144,10 +149,11 @@ class Statements:
         values = "".join(f", {quote(column)}" for column in satellite.values)
         return f"""
             WITH seen AS (
-                SELECT {names(INSTANT, "w")}, s.inscribed_at AS _row_at, s._sequence AS _row_sequence,
+                SELECT {names(INSTANT, "w")}, w._load, s.inscribed_at AS _row_at,
+                    s._sequence AS _row_sequence,
                     s._state{"".join(f", s.{quote(column)}" for column in satellite.values)},
                     row_number() OVER (
-                        PARTITION BY {names(INSTANT, "w")}, s.inscribed_at, s._sequence
+                        PARTITION BY {names(INSTANT, "w")}, w._load, s.inscribed_at, s._sequence
                         ORDER BY s.loaded_at DESC, CASE WHEN s._state LIKE 'overruled%' THEN 0 ELSE 1 END
                     ) AS _age
                 FROM {wanted} AS w
@@ -160,11 +166,11 @@ class Statements:
             ),
             ranked AS (
                 SELECT *, row_number() OVER (
-                    PARTITION BY {names(INSTANT)} ORDER BY _row_at DESC, _row_sequence DESC
+                    PARTITION BY {names(INSTANT)}, _load ORDER BY _row_at DESC, _row_sequence DESC
                 ) AS _from_end
                 FROM seen WHERE _age = 1 AND _state <> 'void'
             )
-            SELECT {names(INSTANT)}, 'live' AS _state{values}
+            SELECT {names(INSTANT)}, _load, 'live' AS _state{values}
             FROM ranked WHERE _from_end = 1 AND _state IN ('live', 'overruled')"""
 
 

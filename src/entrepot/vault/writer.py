@@ -155,7 +155,8 @@ class VaultWriter:
 
     def _exclude_unchanged_keys(self, rows: str, diff: Diff, entangled: str) -> str:
         """Return `rows` without the keys whose statements all match the vault. Those need only tracking."""
-        if self.load.covers or not diff.known_keys or self.source.sequence or self.source.is_log:
+        has_sequence = self.source.is_log or any(s.sequence for s in self.source.all_layouts.values())
+        if self.load.covers or not diff.known_keys or has_sequence:
             return rows  # the diff compares by inscription time only, and ignores `_sequence`
         changed = diff.changed_rows and f"SELECT hash_key FROM {diff.changed_rows}"
         affected = union(filter(None, [changed, entangled]))

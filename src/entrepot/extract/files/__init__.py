@@ -17,7 +17,9 @@ __all__ = ["StillGrowing", "deliveries", "inbox_path", "list_unmatched_files", "
 def deliveries(request: Request) -> Iterator[Delivery]:
     """Yield one delivery for each new file, oldest first."""
     for delivery, open_file in list_arrivals(request):
-        reading = FileReader(open_file, delivery.name, request.source, request.scratch)
+        reading = FileReader(
+            open_file, delivery.name, request.source.in_layout(delivery.layout), request.scratch
+        )
         yield replace(delivery, rows=reading, columns=reading.columns, delimiter=reading.delimiter)
 
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from entrepot.extract.files import limits
+from entrepot.project.file_settings import FileSettings
 
 LINE_END = re.compile(rb"\r\n|\r|\n")
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n|\Z)")
@@ -41,6 +42,11 @@ class Dialect:
     quote: bytes = b'"'
     escape: bytes = b""
     trusted: bool = False  # the user set `quote`, so a quote that spans lines is taken as intended
+
+    @classmethod
+    def of(cls, settings: FileSettings, delimiter: bytes) -> Self:
+        quote, escape = '"' if settings.quote is None else settings.quote, settings.escape or ""
+        return cls(delimiter, quote.encode(), escape.strip(quote).encode(), bool(settings.quote))
 
     def records(self, data: bytes, start: int, line: int, complete: bool) -> Iterator[Record]:
         """Yield the records of `data` from offset `start`.

@@ -19,10 +19,10 @@ class DeclaredColumns:
         key: set[str] = set()
         composite: set[str] = set()
         if isinstance(source, Source):
-            control_columns = (source.inscribed_at, source.sequence, source.deleted and source.deleted.column)
-            undeclared = [name for name in control_columns if name and name not in source.columns]
+            undeclared = [name for name in source.control_columns if name not in source.columns]
             declared = {name: column for name, column in source.columns.items() if not column.is_derived}
             declared |= {name: Column.model_construct(optional=True) for name in undeclared}
+            declared = {name: column for name, column in declared.items() if name not in source.lacks}
             key = set(source.key) & declared.keys()
             composite = {name for link in source.references.values() for name in link.columns}
         from_name = {name for name in ("date", "part") if f"{{{name}}}" in (source.files or "")}
@@ -43,6 +43,21 @@ class DeclaredColumns:
         self.optional = from_name | {name for name, column in declared.items() if column.optional}
         self.json = {name for name, column in declared.items() if column.kind == "json"}
         self.last_position = max((column.position or 0 for column in declared.values()), default=0)
+        self._positions = {name: declared[name].position for name in self.in_order}
+        self._type_position = source.record_type.position if source.record_type else None
+
+    def name_fields(self) -> list[str]:
+        """Return a name for each field of a file with no header, or "" where staging goes by position.
+
+        A column with no position takes the field after those of the columns declared before it.
+        """
+        names: list[str] = []
+        for name, position in self._positions.items():
+            if position:
+                names += [""] * (position - len(names))
+            else:
+                names += ["", name] if len(names) + 1 == self._type_position else [name]
+        return names + [""] * (max(self.last_position, self._type_position or 0) - len(names))
 
     def column(self, header: str) -> str | None:
         """Return the name of the declared column that a header matches, or None."""

@@ -16,10 +16,13 @@ _SAMPLE = re.compile(rb"\A\xff\xfe|\A\xfe\xff|[\x80-\xff](?:.{0,65536}[\x00-\x7f
 _NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|\xef\xbb\xbf|[\xc0-\xff]{5}")
 
 
-def read_as_utf8(stream: BinaryIO, encoding: str | None = None) -> Iterator[bytes]:
+def read_as_utf8(
+    stream: BinaryIO, encoding: str | None = None, found: list[str] | None = None
+) -> Iterator[bytes]:
     """Yield the stream as UTF-8, in blocks of whole characters and with no byte-order mark.
 
-    A byte that does not decode raises `UnreadableDelivery`. It is never replaced.
+    A byte that does not decode raises `UnreadableDelivery`. It is never replaced. An encoding that is
+    detected is appended to `found`.
     """
     decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
     detected, is_first = None, True
@@ -30,6 +33,8 @@ def read_as_utf8(stream: BinaryIO, encoding: str | None = None) -> Iterator[byte
             block += stream.read(1 << 17)  # so that the sample is complete
             detected = _detect_encoding(block)
             decoder = codecs.getincrementaldecoder(detected)()
+            if found is not None:
+                found.append(detected)
         if detected == "cp1252" and (foreign := _NOT_WESTERN.search(block)):
             raise _encoding_error(stream, len(block) - foreign.start(), "in cp1252 like others")
         if decoder:

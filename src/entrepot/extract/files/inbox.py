@@ -5,7 +5,7 @@ from pathlib import Path
 
 from entrepot.errors import ProjectError
 from entrepot.extract.files.folders import Disk
-from entrepot.extract.files.listing import DELTA, is_temporary, parse_patterns, walk
+from entrepot.extract.files.listing import is_temporary, parse_patterns, walk
 from entrepot.extract.files.patterns import Pattern, normalise_file_name
 from entrepot.project import Source
 from entrepot.workspace import Workspace
@@ -53,12 +53,13 @@ def inbox_path(workspace: Workspace, source: Source, name: str) -> Path | None:
     """
     if not source.files or "\\" in name or "\0" in name:
         return None
-    for pattern, prefix in parse_patterns(workspace, source):
+    patterns = parse_patterns(workspace, source)
+    for pattern, prefix in patterns:
         relative_path = name.removeprefix(prefix)
         steps = relative_path.split("/")
         if (
             pattern.server
-            or relative_path.startswith(DELTA)
+            or relative_path.startswith(("delta:", *(other for _, other in patterns if other)))
             or pattern.match(normalise_file_name(relative_path)) is None
         ):
             continue

@@ -35,7 +35,7 @@ class Layout:
 def find_layout(rows: Sequence[Row], settings: FileSettings, expected: DeclaredColumns) -> Layout:
     """Find the header and the first record among `rows`, the file's first non-empty rows."""
     first = sum(row.line <= (settings.skip_rows or 0) for row in rows)
-    height = settings.header_rows
+    height = settings.header_height
     if height == 0:
         return _layout_without_header(rows, first, settings, expected)
     tops = range(
@@ -63,15 +63,18 @@ def find_layout(rows: Sequence[Row], settings: FileSettings, expected: DeclaredC
 def _layout_without_header(
     rows: Sequence[Row], first: int, settings: FileSettings, expected: DeclaredColumns
 ) -> Layout:
-    names = list(settings.unnamed or ([] if expected.last_position else expected.in_order))
+    names = list(settings.unnamed or expected.name_fields())
     widths = Counter(_width(row.cells) for row in rows[first:])
     usual = widths.most_common(1)[0][0] if widths else 0
-    if names and usual > len(names):
+    if not names or (expected.last_position == len(names) and not names[-1] and not settings.unnamed):
+        # The last column has a position, so any fields after it are known not to be wanted.
+        return Layout(names + [""] * (max(widths, default=1) - len(names)), first, 0)
+    if usual > len(names):
         refusal = (
             f"Its rows have {usual} fields, for {len(names)} names. List them all, in order, in unnamed."
         )
         return Layout(names, first, 0, refusal)
-    return Layout(names or [""] * max(expected.last_position, *widths, 1), first, 0)
+    return Layout(names, first, 0)
 
 
 def _find_header_by_names(

@@ -20,7 +20,6 @@ from entrepot.project import Source
 from entrepot.words import count
 from entrepot.workspace import Workspace
 
-DELTA = "delta:"  # prefixes a delta file's name if its pattern has another base folder than the snapshots'
 _LOCK = re.compile(r"~\$|\.~lock\.")
 _PARTIAL = re.compile(
     r"(?:\.(?:part|partial|filepart|crdownload|download|aria2|uploading|tmp|temp)|~)$", re.I
@@ -41,7 +40,7 @@ class _ListedFile(NamedTuple):
     path: str
     entry: Entry
     fields: dict[str, str]
-    is_delta: bool
+    layout: str
     store: FileStore
 
 
@@ -68,8 +67,9 @@ def list_arrivals(request: Request) -> Iterator[Arrival]:
                 delivery = Delivery(
                     found.name,
                     found.at,
-                    "changes" if found.is_delta else request.source.delivery,
+                    request.source.all_layouts[found.layout].delivery,
                     rows=(),
+                    layout=found.layout if found.layout in request.source.layouts else None,
                     part=found.fields.get("part"),
                     number=int(found.fields["seq"]) if "seq" in found.fields else None,
                     digest=hashing.result,
@@ -92,12 +92,22 @@ def _hash_file(file: BufferedReader) -> str:
 
 
 def parse_patterns(workspace: Workspace, source: Source) -> list[tuple[Pattern, str]]:
-    """Return the `files` pattern, then any `delta_files` pattern, each with the prefix for its names."""
-    main, *deltas = (Pattern.of(p, workspace.folder) for p in (source.files, source.delta_files) if p)
-    return [
-        (main, ""),
-        *((d, "" if (d.server, d.base) == (main.server, main.base) else DELTA) for d in deltas),
-    ]
+    """Return the pattern of each of `Source.all_layouts`, with the prefix for its files' names.
+
+    The prefix is the layout's name and a colon, if its base folder is not that of the source's own files.
+    """
+    patterns = {name: Pattern.of(s.files or "", workspace.folder) for name, s in source.all_layouts.items()}
+    own = patterns[""].server, patterns[""].base
+    return [(p, "" if (p.server, p.base) == own else f"{name}:") for name, p in patterns.items()]
+
+
+def match_layout(workspace: Workspace, source: Source, name: str) -> tuple[str, dict[str, str]] | None:
+    """Return the last layout that a delivery's name matches, and its placeholders' values."""
+    layouts = zip(source.all_layouts, parse_patterns(workspace, source), strict=True)
+    for layout, (pattern, prefix) in sorted(layouts, key=lambda pair: bool(pair[1][1]))[::-1]:
+        if name.startswith(prefix) and (fields := pattern.match(name.removeprefix(prefix))) is not None:
+            return layout, fields
+    return None
 
 
 def walk(store: FileStore, pattern: Pattern, relative_path: str = "") -> Iterator[tuple[str, Entry]]:
@@ -124,14 +134,15 @@ def _list_new_files(request: Request, connections: ExitStack, undated: list[str]
     source_patterns = parse_patterns(request.workspace, source)
     servers = dict.fromkeys(pattern.server for pattern, _ in source_patterns)
     stores = {server: connections.enter_context(closing(_connect(server, request))) for server in servers}
-    for is_delta, (pattern, prefix) in enumerate(source_patterns):
+    for number, (layout, (pattern, prefix)) in enumerate(
+        zip(source.all_layouts, source_patterns, strict=True)
+    ):
         for relative_path, entry, fields in _list_matching_files(request, stores[pattern.server], pattern):
             name = prefix + normalise_file_name(relative_path)
             if name in request.extracted and request.extracted[name].stamp == entry.stamp:
                 continue
-            if not is_delta and any(
-                p.covers(pattern.server, pattern.base + name) for p, _ in source_patterns[1:]
-            ):
+            path = pattern.base + name.removeprefix(prefix)
+            if any(later.covers(pattern.server, path) for later, _ in source_patterns[number + 1 :]):
                 continue
             at = datetime.fromtimestamp(entry.modified, UTC)
             if source.settle and request.workspace.now() - at < source.settle:
@@ -144,7 +155,7 @@ def _list_new_files(request: Request, connections: ExitStack, undated: list[str]
                     continue
                 at = named.replace(tzinfo=zone).astimezone(UTC)
             yield _ListedFile(
-                at, name, pattern.base + relative_path, entry, fields, bool(is_delta), stores[pattern.server]
+                at, name, pattern.base + relative_path, entry, fields, layout, stores[pattern.server]
             )
 
 

@@ -14,11 +14,11 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from entrepot.errors import ProjectError
+from entrepot.project.file_settings import DATE
 from entrepot.secrets import expand_variables, register_secret
 
 _URL = re.compile(r"(\w+)://(?:([^:/]*)(?::([^/]*))?@)?([^/@]*)(/.*)")
 _VARYING = re.compile(r"(\*+|\{date\}|\{part\}|\{seq\})")
-DATE = r"(?a:\d{4}[-_.]\d\d[-_.]\d\d|\d\d[-_.]\d\d[-_.]\d{4}|\d{8})(?:T[0-9]{6})?"
 _FIELDS = {
     "date": DATE,
     "part": r"[^/]+?",

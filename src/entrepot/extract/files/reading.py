@@ -52,6 +52,7 @@ class FileReader:
         self.sheets: list[str] = []
         """The sheets that were examined and hold a table. Filled once the first rows have been read."""
         self._delimiter: str | None = None
+        self._picks_types = False  # the format's reader itself keeps only the source's record types
 
     def delimiter(self) -> str | None:
         """Return the delimiter of a delimited file, once its first rows have been read."""
@@ -62,7 +63,12 @@ class FileReader:
             self._open() as file,
             open_unpacked(file, self._name, self._settings.member, self._scratch) as content,
         ):
-            yield from self._read(*content)
+            chunks, record_type = self._read(*content), self._settings.record_type
+            if record_type and not self._picks_types:
+                from entrepot.extract.files.record_types import filter_rows
+
+                chunks = filter_rows(chunks, record_type, DeclaredColumns(self._settings))
+            yield from chunks
 
     def _read(self, stream: BinaryIO, name: str) -> Iterator[Rows]:
         settings, expected, head = self._settings, DeclaredColumns(self._settings), peek(stream, 1024)
@@ -82,11 +88,11 @@ class FileReader:
             return read_parquet(stream, settings, expected, self.columns)
         if settings.format == "excel" or head.startswith((*ZIP, XLS)):
             from entrepot.extract.files.footers import strip_footer
-            from entrepot.extract.files.marked_workbooks import check_marked_workbook
+            from entrepot.extract.files.marked_workbooks import adapt_to_marked_workbook
             from entrepot.extract.files.workbooks import read_workbook
 
-            if isinstance(settings, Source) and (reason := check_marked_workbook(stream, settings)):
-                raise UnreadableDelivery(reason)
+            if isinstance(settings, Source):
+                settings = adapt_to_marked_workbook(stream, settings)
             rows = read_workbook(stream, settings, expected, self.columns, self.sheets)
             return strip_footer(rows, settings.footer_rows, expected)
         return self._read_text(stream, PurePosixPath(name).suffix.lower(), head, expected)
@@ -95,13 +101,19 @@ class FileReader:
         self, stream: BinaryIO, extension: str, head: bytes, expected: DeclaredColumns
     ) -> Iterator[Rows]:
         settings = self._settings
-        blocks = read_as_utf8(stream, settings.encoding or _xml_declared_encoding(head))
+        encodings = [settings.encoding or "utf-8"]
+        blocks = read_as_utf8(stream, settings.encoding or _xml_declared_encoding(head), encodings)
         first = next(blocks, b"")
         blocks = chain([first], blocks)
         if re.match(rb"[^\r\n\0]{0,1000}\0", first):
             raise UnreadableDelivery(
                 'It is binary, not text. If it is UTF-16 with no byte-order mark, set encoding = "utf-16-le".'
             )
+        if isinstance(settings, Source) and settings.is_fixed_width:
+            from entrepot.extract.files.fixed_width import FixedWidth
+
+            self._picks_types = True
+            return FixedWidth(settings, expected, lambda: encodings[-1]).chunks(blocks, self.columns)
         named = settings.format or _EXTENSIONS.get(extension)
         match named or _guess_format(first):
             case "json" | "jsonl":
@@ -112,6 +124,12 @@ class FileReader:
                 from entrepot.extract.files.xml_files import read_xml
 
                 return read_xml(blocks, settings, self.columns)
+            case _ if settings.record_type and settings.record_type.position and not settings.header_height:
+                from entrepot.extract.files.mixed_delimited import MixedDelimited
+
+                mixed = MixedDelimited(blocks, settings, expected)
+                self._delimiter, self._picks_types = mixed.dialect.delimiter.decode(), True
+                return mixed.chunks()
             case _:
                 from entrepot.extract.files.delimited import Delimited
                 from entrepot.extract.files.footers import strip_footer

@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from entrepot.errors import UnreadableDelivery
-from entrepot.extract.delivery import EMPTY_LIST, LIST, Rows
+from entrepot.extract.delivery import EMPTY_LIST, LIST, NULLS, Rows
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import Number, ValueKinds, as_json, format_value
 from entrepot.extract.files.chunks import mark_problems, rows_from_columns
 from entrepot.extract.files.declared_columns import DeclaredColumns
+from entrepot.extract.files.headers import normalise_header
 from entrepot.extract.files.nested_lists import Ancestor, NestedList, find_nested_list
 from entrepot.project import Source
 from entrepot.project.file_settings import FileSettings
@@ -103,6 +104,7 @@ class Flattener:
         self._source = source if isinstance(source, Source) and source.may_state_lists else None
         self._list: NestedList | None = None
         self._has_records = False
+        self._is_partial = bool(source.partial_updates)
 
     def rows(self, documents: Iterable[Any]) -> Iterator[Rows]:
         """Flatten documents into chunks.
@@ -172,6 +174,8 @@ class Flattener:
         if not (self._has_records and self._headers):
             found = self.expected.columns_among(self._headers)
             return [c for c in self.expected.in_order if c not in found] or ([] if found else [VALUE])
+        if self._is_partial:
+            return []
         inside = set().union(*map(self.expected.inside, self._headers.keys() - self._non_empty))
         return sorted(inside - self.expected.columns_among(self._headers))
 
@@ -184,6 +188,8 @@ class Flattener:
         if not items:
             return
         rows = self._build_chunk(items)
+        if self._is_partial:
+            rows = Rows(rows.values, rows.lines, {**rows.marks, NULLS: self._list_nulls(items)})
         if self._list and self._source:
             timed = self._list.fields.keys() >= {self._source.inscribed_at}
             definition = json.dumps(
@@ -196,6 +202,24 @@ class Flattener:
                 )
             rows = Rows(rows.values, rows.lines, {**rows.marks, **marks})
         yield rows
+
+    def _list_nulls(self, items: list[Item]) -> pa.Array:
+        """Return the `NULLS` mark, by which a field that is cleared differs from one that is left out."""
+        of_parents: dict[int, list[str]] = {}
+        marks = []
+        for item in items:
+            paths = list(
+                _find_nulls(item.record if isinstance(item.record, Mapping) else {VALUE: item.record})
+            )
+            for level, parent in enumerate(item.parents):
+                if id(parent) not in of_parents:
+                    of_parents[id(parent)] = list(_find_nulls(parent.fields()))
+                for path in of_parents[id(parent)]:
+                    paths += ["parent." * (level + 1) + path, f"{parent.name}.{path}"]
+                    if (column := self.expected.column(path)) and column not in self._in_records:
+                        paths += [path] if column in self.expected.links else []
+            marks.append(f",{','.join(map(normalise_header, paths))}," if paths else None)
+        return pa.array(marks, pa.string())
 
     def _find_list(self, source: Source, items: list[Item]) -> NestedList | None:
         """Look at the first record's parents; or, while there is no record, at those of the empty lists."""
@@ -354,6 +378,14 @@ class Flattener:
                 if value and _SURROGATE.search(value):
                     values[row], problems[row] = None, "the record has half of a character, as an escape"
             return pa.array(values, pa.string())
+
+
+def _find_nulls(record: Mapping[str, Any], prefix: str = "", depth: int = 1) -> Iterator[str]:
+    for key, value in record.items():
+        if value is None:
+            yield prefix + _SURROGATE.sub("\ufffd", str(key))
+        elif isinstance(value, Mapping) and depth < limits.NESTING:
+            yield from _find_nulls(value, f"{prefix}{key}.", depth + 1)
 
 
 def _without_key(container: Mapping[str, Any], step: str) -> Mapping[str, Any]:

@@ -13,8 +13,8 @@ from entrepot.extract.files.layout import HEADER_SEARCH_ROWS, Layout, Row, find_
 from entrepot.project.file_settings import FileSettings
 
 # A comma is last, since in a tie it is the likeliest to be plain text.
-_DELIMITERS = [b"\t", b";", b"|", b","]
-_SEP_LINE = re.compile(rb'"?sep=([^\w\r\n"\x80-\xff])"?[,;\t| ]*(?:\r\n|\r|\n)', re.I)
+DELIMITERS = [b"\t", b";", b"|", b","]
+SEP_LINE = re.compile(rb'"?sep=([^\w\r\n"\x80-\xff])"?[,;\t| ]*(?:\r\n|\r|\n)', re.I)
 
 
 class TableStart(NamedTuple):
@@ -49,29 +49,28 @@ def find_start(
     data: bytes, complete: bool, settings: FileSettings, expected: DeclaredColumns
 ) -> TableStart | None:
     """Detect the dialect and the header. Return None if more of the file is needed."""
-    sep = _SEP_LINE.match(data)
+    sep = SEP_LINE.match(data)
     position, line = (sep.end(), 2) if sep else (0, 1)
     given = settings.delimiter.encode() if settings.delimiter else sep[1] if sep else None
-    present = [d for d in _DELIMITERS if d == b"," or data.find(d, 0, limits.MIB) >= 0]
-    quote, escape = '"' if settings.quote is None else settings.quote, settings.escape or ""
+    present = [d for d in DELIMITERS if d == b"," or data.find(d, 0, limits.MIB) >= 0]
     candidates = []
     for delimiter in [given] if given else present:
-        dialect = Dialect(delimiter, quote.encode(), escape.strip(quote).encode(), bool(settings.quote))
+        dialect = Dialect.of(settings, delimiter)
         records = (r for r in dialect.records(data, position, line, complete) if not r.is_empty)
         head = list(islice(records, (settings.skip_rows or 0) + 2 * HEADER_SEARCH_ROWS))
-        if not complete and len(head) <= settings.header_rows and len(data) <= limits.RECORD:
+        if not complete and len(head) <= settings.header_height and len(data) <= limits.RECORD:
             return None
         rows = [Row(r.line, [field.decode() for field in r.fields[: limits.COLUMNS + 1]]) for r in head]
         candidates.append(_Candidate(dialect, find_layout(rows, settings, expected), head))
     dialect, layout, head = max(candidates, key=_Candidate.rank)
-    if not head and (settings.header_rows or not complete):
+    if not head and (settings.header_height or not complete):
         raise UnreadableDelivery(
             "It starts with nothing but empty lines. Have it sent again, with its header."
         )
     if layout.refusal:
         raise UnreadableDelivery(layout.refusal)
     limits.check_columns(len(layout.names))
-    header = head[max(0, layout.start - settings.header_rows) : layout.start]
+    header = head[max(0, layout.start - settings.header_height) : layout.start]
     for record in header:
         if record.problem:
             raise UnreadableDelivery(f"In the header on line {record.line}, {record.problem}.")

@@ -1,1 +1,1 @@
-"""What batches of a change log need on top: log order, unsent values, and reloads after a late event."""
+"""What change logs and partial updates need: log order, unsent values, and reloads after a late change."""

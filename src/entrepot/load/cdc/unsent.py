@@ -1,4 +1,4 @@
-"""Filling in the values that a change log left out because they had not changed.
+"""Filling in the values that a change log or a partial update left out because they had not changed.
 
 Each is copied from the key's previous version. The warehouse is asked only what other batches have stated, in
 portable SQL. The rest is worked out beside the staged rows, in the embedded DuckDB.
@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from entrepot.engines.duckdb import DIALECT as LOCAL
+from entrepot.engines.engine import convert_to_utc
 from entrepot.extract.delivery import MOVED, UNSENT
 from entrepot.ledger import Batch, Load
 from entrepot.load.cdc import order
 from entrepot.project import Source
 from entrepot.session import Session
 from entrepot.sql import equal, names, quote, text, union
-from entrepot.staging.headers import match_headers
 from entrepot.staging.staged import Staged
 from entrepot.vault.layout import ERASED, satellites
 from entrepot.vault.statements import INSTANT, Statements
@@ -25,21 +26,20 @@ _DOUBLINGS = 40  # rounds; each doubles how far back an origin is traced
 _ACROSS_KEYS = f"{UNSENT} NOT NULL AND {MOVED} NOT NULL"
 
 
-def complete_log_rows(session: Session, batch: Batch, staged: Staged, load: Load) -> Staged:
-    """Return the staged rows with their times in log order, and with every unsent value filled in."""
+def complete_rows(session: Session, batch: Batch, staged: Staged, load: Load) -> Staged:
+    """Return the staged rows with every unsent value filled in, and a log's times in log order."""
     if batch.kind == "snapshot" or not staged.good:
         return staged
-    raw, source = session.raw.open(batch), session.project.sources[batch.source]
+    source = session.project.sources[batch.source]
     prior = PriorVersions(session, source, load)
     if source.is_debezium:
         staged = replace(
             staged, rows=order.assign_log_times(session, prior.statements, prior.standing, staged)
         )
-    if UNSENT not in raw.marks:
+    if not staged.unsent:
         return staged
-    found = match_headers(source, raw).found
-    headers = {column: raw.header[found[column]] for column in source.value_columns if column in found}
-    return replace(staged, rows=prior.fill_unchanged_columns(staged.rows, headers, moves=MOVED in raw.marks))
+    moves = MOVED in session.raw.open(batch).marks
+    return replace(staged, rows=prior.fill_unchanged_columns(staged.rows, staged.unsent, moves))
 
 
 @dataclass
@@ -52,7 +52,7 @@ class PriorVersions:
 
     @cached_property
     def statements(self) -> Statements:
-        return Statements(self.session.engine.dialect, self.source, "")
+        return Statements(self.session.engine.dialect, self.source, self.load.part)
 
     @cached_property
     def standing(self) -> str:
@@ -63,7 +63,7 @@ class PriorVersions:
     def fill_unchanged_columns(self, rows: str, headers: Mapping[str, str], moves: bool) -> str:
         """Return a local table of the rows with unsent values filled in.
 
-        `headers` names each column as delivered.
+        `headers` has the name by which the mark lists each column.
         """
         local = self.session.engine.local
         marks = [mark for (mark,) in local.sql(f"SELECT DISTINCT {UNSENT} FROM {rows}").fetchall() if mark]
@@ -88,7 +88,8 @@ class PriorVersions:
             f"CREATE OR REPLACE TEMP TABLE carried_rows AS "
             f"SELECT r.* REPLACE ({', '.join(values)}) FROM {rows} AS r {' '.join(joins)}"
         )
-        self._report_unfilled_rows(rows)
+        if self.source.is_log and not self.load.withdraws:  # in a file, a new row may well leave fields out
+            self._report_unfilled_rows(rows)
         return "carried_rows"
 
     def _report_unfilled_rows(self, rows: str) -> None:
@@ -96,7 +97,7 @@ class PriorVersions:
             SELECT count(*) FROM {rows} WHERE {UNSENT} NOT NULL AND {ERASED} IS NULL AND _line NOT IN (
                 SELECT l._line FROM carry_links AS l JOIN carry_values AS v ON v._line = l.origin
             )""").fetchall()[0][0]
-        if orphans and not self.load.withdraws:
+        if orphans:
             self.session.workspace.progress.note(
                 f"{self.source.name}: no earlier version is known of {count(orphans, 'row')} with unsent "
                 "values. They stay empty until one arrives."
@@ -109,8 +110,8 @@ class PriorVersions:
         the statement before the old key's deletion.
         """
         engine, local = self.session.engine, self.session.engine.local
-        own = f"SELECT {names(INSTANT)}, _line FROM {rows}"
         starts = f"SELECT _line, {UNSENT}, {names(INSTANT)} FROM {rows} WHERE {UNSENT} NOT NULL"
+        starts += " AND NOT _deleted"
         if moves:
             before = engine.upload(
                 "moves", f"SELECT _sequence - 1 AS _sequence FROM {rows} WHERE {_ACROSS_KEYS}"
@@ -128,35 +129,67 @@ class PriorVersions:
                 WHERE {_ACROSS_KEYS}
                 QUALIFY row_number() OVER (PARTITION BY r._line ORDER BY d.inscribed_at) = 1"""
         local.execute(f"CREATE OR REPLACE TEMP TABLE carry_starts AS {starts}")
-        keys = engine.upload("carried_keys", "SELECT DISTINCT hash_key FROM carry_starts")
-        stated = self._fetch_instants("carried_from", f"hash_key IN (SELECT hash_key FROM {keys})")
-        snapshots = engine.download(
-            "snapshots", f"SELECT covers FROM {self.standing} AS l WHERE covers IS NOT NULL"
-        )
+        # Where files state the same instant, each builds on the one that it overrules. A log's event that
+        # comes twice counts once.
+        rank = "0" if self.source.is_log else "(epoch_us(precedence), batch)"
+        precedence = f"{LOCAL.literal(self.load.precedence)} AS precedence, {self.load.batch} AS batch"
         local.execute(f"""
             CREATE OR REPLACE TEMP TABLE carry_previous AS
-            WITH instants AS (
-                SELECT {names(INSTANT)}, max(_line) AS line
-                FROM ({own} UNION ALL SELECT {names(INSTANT)}, NULL FROM {stated})
-                SEMI JOIN carry_starts USING (hash_key) GROUP BY ALL
+            WITH own AS (SELECT {precedence}),
+            stated AS (
+                SELECT {names(INSTANT)}, _line AS line, own.* FROM {rows}, own
+                UNION ALL BY NAME {self._select_statements()}
+            ),
+            instants AS (
+                SELECT {names(INSTANT)}, {rank} AS rank, max(line) AS line,
+                    max(load) AS load, max(loaded_at) AS loaded_at
+                FROM stated SEMI JOIN carry_starts USING (hash_key)
+                WHERE load IS DISTINCT FROM {self.load.withdraws or 0} GROUP BY ALL
             ),
             ordered AS (
-                SELECT {names(INSTANT)},
-                    lag(instants) OVER (PARTITION BY hash_key ORDER BY inscribed_at, _sequence) AS was
+                SELECT {names(INSTANT)}, rank,
+                    lag(instants) OVER (PARTITION BY hash_key ORDER BY inscribed_at, _sequence, rank) AS was
                 FROM instants
             ),
-            found AS (  -- a snapshot states every key
-                SELECT s._line, s.{UNSENT}, s.hash_key, was, covers,
-                    coalesce(covers > was.inscribed_at, covers NOT NULL) AS from_snapshot
-                FROM carry_starts AS s JOIN ordered USING ({names(INSTANT)})
-                ASOF LEFT JOIN {snapshots} AS n ON n.covers <= s.inscribed_at
+            found AS (
+                SELECT s._line, s.{UNSENT}, s.hash_key, was.inscribed_at, was._sequence, was.line,
+                    was.load AS _load, was.loaded_at AS _known_at
+                FROM (SELECT s.*, {rank} AS rank FROM carry_starts AS s, own) AS s
+                JOIN ordered USING ({names(INSTANT)}, rank)
             )
-            SELECT _line, {UNSENT}, hash_key,
-                if(from_snapshot, covers, was.inscribed_at) AS inscribed_at,
-                if(from_snapshot, 0, was._sequence) AS _sequence,
-                if(from_snapshot, NULL, was.line) AS line
-            FROM found""")
+            SELECT f.*, w.hash_key NOT NULL AS _overruled
+            FROM found AS f LEFT JOIN (
+                SELECT DISTINCT {names(INSTANT)} FROM stated WHERE load = {self.load.withdraws or 0}
+                UNION SELECT {names(INSTANT)} FROM {rows}
+            ) AS w ON {equal(INSTANT, "w", "f")}""")
         return "carry_previous"
+
+    def _select_statements(self) -> str:
+        """Return a local SELECT of what the active loads have stated about the keys of `carry_starts`."""
+        engine, statements = self.session.engine, self.statements
+        keys = engine.upload("carried_keys", "SELECT DISTINCT hash_key FROM carry_starts")
+        recorded = statements.select_recorded(f"hash_key IN (SELECT hash_key FROM {keys})")
+        stated = [f"SELECT {names(INSTANT)}, _load FROM ({recorded}) AS r"]
+        if snapshots := self._find_snapshots():  # a snapshot states every key
+            stated.append(
+                f"SELECT {names(INSTANT)}, _load FROM ({statements.select_covered(keys, snapshots)}) AS c"
+            )
+        select = f"""
+            SELECT {names(INSTANT, "s")}, l."load", l.loaded_at, l.precedence, l.batch
+            FROM ({union(stated)}) AS s JOIN {statements.loads} AS l ON l."load" = s._load WHERE l.stands"""
+        return f"FROM {engine.download('carried_from', select)}"
+
+    def _find_snapshots(self) -> list[int]:
+        """Return the loads of the snapshots that can be the statement before a row of `carry_starts`."""
+        engine = self.session.engine
+        span = engine.local.execute(
+            "SELECT min(inscribed_at), max(inscribed_at) FROM carry_starts"
+        ).fetchall()
+        first, last = convert_to_utc(span)[0]
+        where = f"l.covers <= {self.session.ledger.literal(last)}" if last else "FALSE"
+        found = engine.rows(self.statements.select_snapshots(where))
+        since = max((at for _, at, has_every_key in found if has_every_key and at < first), default=None)
+        return [load for load, at, _ in found if since is None or at >= since]
 
     def _fetch_instants(self, name: str, where: str) -> str:
         return order.fetch_stated_instants(self.session, self.statements, self.standing, name, where)
@@ -185,7 +218,7 @@ class PriorVersions:
         engine = self.session.engine
         asked = engine.upload(
             "asked",
-            f"SELECT -_line AS _line, {names(INSTANT)} FROM carry_previous "
+            f"SELECT -_line AS _line, {names(INSTANT)}, _load, _known_at, _overruled FROM carry_previous "
             "WHERE line IS NULL AND inscribed_at NOT NULL",
         )
         shown, joins = [*columns, ERASED], list[str]()
@@ -194,7 +227,14 @@ class PriorVersions:
                 standing = select_effective_rows(
                     f"{self.statements.rows(satellite, asked)} AS s", ["hash_key"], values
                 )
-                found = engine.download(f"believed_{number}", _select_values_at(asked, standing, values))
+                held, overruled = (f"(SELECT * FROM {asked} WHERE {n} _overruled)" for n in ("NOT", ""))
+                found = engine.download(
+                    f"believed_{number}",
+                    f"""SELECT * FROM ({_select_values_at(held, standing, values)}) AS h
+                    UNION ALL SELECT a._line, {names(values, "o")} FROM {overruled} AS a
+                    JOIN ({self.statements.select_original_values(satellite, overruled)}) AS o
+                        ON {equal([*INSTANT, "_load"], "o", "a")}""",
+                )
                 joins.append(f"JOIN {found} USING (_line)" if joins else found)
         engine.local.execute(f"""
             CREATE OR REPLACE TEMP TABLE carry_values AS
