@@ -18,8 +18,8 @@ def rules(
     results = open_warehouse().rules(*names or ())
     show(results, format)
     if failed := results["passed"].to_pylist().count(False):
-        fail(f"{failed} of {results.num_rows} trials failed.", 1)
-    notify("Every trial passed." if results.num_rows else "The project file declares no rule.")
+        fail(f"{failed} of {results.num_rows} tests failed.", 1)
+    notify("Every test passed." if results.num_rows else "The project file declares no rule.")
 
 
 @app.command()

@@ -8,8 +8,9 @@ from sqlglot import exp
 from entrepot.engines import Dialect
 from entrepot.models import determinism, parsing, qualifying
 from entrepot.models.binding import Binder, to_project_type
-from entrepot.models.catalog import list_relations
+from entrepot.models.catalog import list_keys, list_relations
 from entrepot.models.lineage import trace_columns
+from entrepot.models.partitions import plan_groups
 from entrepot.models.query import Mistake, Query, describe_place, get_settings
 from entrepot.models.translation import Translator
 from entrepot.project import Project
@@ -29,6 +30,7 @@ class _Compiler:
     def __init__(self, project: Project, dialect: Dialect, binder: Binder) -> None:
         self.project, self.dialect, self.binder = project, dialect, binder
         self.catalog = list_relations(project)
+        self.keys = list_keys(project)
         queries = [*(Query("model", n) for n in project.models), *(Query("test", n) for n in project.tests)]
         self.queries = {query.label: query for query in queries}
         self.labels = [*self.catalog, *(f"mart.{name}" for name in project.models)]
@@ -43,8 +45,11 @@ class _Compiler:
             self._fill_in(query)
         except Mistake as mistake:
             query.error = f"{describe_place(self.project, query, mistake.line)}: {mistake}"
-        except RecursionError:
-            query.error = f"{describe_place(self.project, query)}: It is nested too deeply. Split it."
+        except Exception as error:  # no SQL may end in a traceback, which would also block an erasure
+            problem = (
+                f"Entrepot cannot analyse it ({type(error).__name__}). Split it, or write it another way."
+            )
+            query.error = f"{describe_place(self.project, query)}: {problem}"
         self._open.pop()
 
     def _fill_in(self, query: Query) -> None:
@@ -69,7 +74,8 @@ class _Compiler:
         trace_columns(query, tree)
         translator = Translator(query, schema, self.dialect)
         query.select = translator.translate(tree)
-        query.obstacles = dict.fromkeys(query.reads, "models are rebuilt in full")
+        plan_groups(query, tree, translator, self.binder, self.keys)
+        self.keys.setdefault(query.label, query.groups)
         self.catalog[query.label] = columns
 
     def _prepare_input(self, label: str) -> str | None:

@@ -4,7 +4,7 @@ from entrepot.ledger import Ledger, state
 from entrepot.models import test_results
 from entrepot.models.inputs import Inputs
 from entrepot.models.plan import Plan
-from entrepot.models.query import Query
+from entrepot.models.query import GroupsError, Query
 from entrepot.models.scope import Scope, explain_errors
 from entrepot.models.test_results import TEST_ROWS, Result
 from entrepot.outputs.output import RefreshScope
@@ -41,6 +41,9 @@ def _run_test(ledger: Ledger, reader: VaultReader, plan: Plan, test: Query, want
         inputs = Inputs(reader, plan, test)
         scope = Scope(ledger, inputs, whole=whole)
         rows = reader.temp_table(inputs.select_all()) if scope.is_whole else None
+    with explain_errors(plan.project, test, GroupsError):
+        if not scope.is_whole and (groups := scope.find_groups()):
+            rows = reader.temp_table(groups.select_rows())
     scope.save_checkpoint()
     return _read_result(ledger, plan.project, test, rows) if rows and reader.count(rows) else Result()
 

@@ -68,9 +68,7 @@ def break_ties(tree: exp.Expr) -> None:
     for node in list(tree.find_all(exp.AnyValue, exp.GroupConcat, exp.ArrayAgg, exp.ArgMax, exp.ArgMin)):
         _order_aggregate(node)
     for query in list(tree.find_all(exp.Select, exp.SetOperation)):
-        distinct = query.args.get("distinct")
-        picks_rows = isinstance(distinct, exp.Distinct) and distinct.args.get("on")
-        if query.args.get("limit") or query.args.get("offset") or picks_rows:
+        if query.args.get("limit") or query.args.get("offset"):
             _extend_order(query, [make_column(name) for name in query.named_selects])
         if isinstance(query, exp.Select):
             terms = _list_row_values(query)

@@ -5,9 +5,10 @@ from datetime import datetime
 from entrepot.fingerprint import fingerprint
 from entrepot.models.catalog import CALENDAR, list_relations
 from entrepot.models.plan import Plan
-from entrepot.models.query import Query, Slot
+from entrepot.models.query import Query
 from entrepot.outputs import calendar
 from entrepot.outputs.changes import ADDED, REMOVED
+from entrepot.outputs.output import FEW
 from entrepot.outputs.reader import VaultReader
 from entrepot.project.star import DimensionTable
 from entrepot.sql import alias_list, names, quote, union
@@ -74,10 +75,7 @@ class Inputs:
 
     def select_all(self) -> str:
         """Return the query's SQL."""
-        return self.query.render(self.query.select, self.fill)
-
-    def fill(self, slot: Slot) -> str:
-        return self.select_rows(slot["rows"])
+        return self.query.render(self.query.select, lambda slot: self.select_rows(slot["rows"]))
 
     def select_rows(self, label: str, keys: str | None = None) -> str:
         """Select an input. With `keys`, for one in the vault, only the hash keys in that relation."""
@@ -107,10 +105,16 @@ class Inputs:
             return False
         return bool(self.reader.changes and self.reader.changes.is_rewritten(label))
 
-    def find_touched_keys(self, label: str, since: datetime) -> str:
-        """Return a temporary table of the hash keys that loads have touched in an input in the vault."""
-        touched = self.reader.select_touched(self.vault_inputs[label], since, self._list_stored(label))
-        return self.reader.temp_table(f"SELECT DISTINCT hash_key FROM ({touched}) AS t")
+    def find_touched_keys(self, label: str, since: datetime) -> str | None:
+        """Return a table of the hash keys that loads have touched in the vault, or None if most were."""
+        reader, name, columns = self.reader, self.vault_inputs[label], self._list_stored(label)
+        keys = reader.temp_table(
+            f"SELECT DISTINCT hash_key FROM ({reader.select_touched(name, since, columns)}) AS t"
+        )
+        size = reader.count(keys)
+        return (
+            None if size > FEW and 2 * size > reader.count(f"({reader.select_touched(name, None)})") else keys
+        )
 
     def find_vault_changes(self, label: str, since: datetime, keys: str) -> str | None:
         """Return a temporary table of the old and the new rows of these keys, or None if they are alike."""

@@ -16,9 +16,9 @@ def trace_columns(query: Query, tree: exp.Select) -> None:
     reads = {
         (label.lower(), c.lower()): [label, c] for label, columns in query.reads.items() for c in columns
     }
-    for position, name in enumerate(query.columns):
+    for name, output in zip(query.columns, tree.selects, strict=True):
         tracer = _Tracer()
-        found = dict.fromkeys(tracer.trace_output(tree.args["from_"].this, position))
+        found = dict.fromkeys(tracer.trace_value(output.unalias().this))  # without its cast
         query.values[name] = [reads[read] for read in found if read in reads]
         if found and tracer.only_copies:
             query.copies.append(name)
@@ -42,15 +42,15 @@ class _Tracer:
             yield from self.trace_output(query.right, position)
         else:  # of VALUES, unnest and generate_series, any argument may give the value
             value = query.selects[position].unalias() if isinstance(query, exp.Select) else query
-            yield from self._trace_value(value)
+            yield from self.trace_value(value)
 
-    def _trace_value(self, value: exp.Expr) -> Iterator[Read]:
+    def trace_value(self, value: exp.Expr) -> Iterator[Read]:
         self.only_copies &= isinstance(value, exp.Column)
         if isinstance(value, exp.Query):
             yield from self.trace_output(value, 0)
             return
         for node in find_own(value, exp.Column, exp.Query):
-            yield from self._trace_column(node) if isinstance(node, exp.Column) else self._trace_value(node)
+            yield from self._trace_column(node) if isinstance(node, exp.Column) else self.trace_value(node)
 
     def _trace_column(self, column: exp.Column) -> Iterator[Read]:
         select = column.find_ancestor(exp.Select)
@@ -59,6 +59,10 @@ class _Tracer:
                 if source.alias_or_name == column.table:
                     yield from self._trace_source(source, column.name)
                     return
+                if not column.table and not source.find(
+                    exp.GenerateSeries
+                ):  # as in range(n): it may be any's
+                    yield from self._trace_source(source, column.name)
             select = select.find_ancestor(exp.Select)
 
     def _trace_source(self, source: exp.Expr, name: str) -> Iterator[Read]:
@@ -70,4 +74,5 @@ class _Tracer:
         outputs = (
             source.alias_column_names or query.alias_column_names or (inner.named_selects if inner else [])
         )
-        yield from self.trace_output(query, outputs.index(name) if name in outputs else 0)
+        if name in outputs or not inner:
+            yield from self.trace_output(query, outputs.index(name) if name in outputs else 0)

@@ -43,6 +43,10 @@ def parse(sql: str) -> exp.Query:
         raise Mistake("Write a SELECT: it may only read.", find_line(writing or tree))
     for node in tree.walk():
         node.comments = None
+        if isinstance(node, exp.SetOperation) and node.args.get("by_name"):
+            raise Mistake(
+                "BY NAME cannot be used. List the same columns on both sides.", find_line(node.right)
+            )
         if type(node) in _UNSUPPORTED:
             raise Mistake(_UNSUPPORTED[type(node)], find_line(node))
     while isinstance(tree, exp.Subquery) and not any(tree.args.get(a) for a in ("order", "limit", "with_")):
@@ -54,6 +58,8 @@ def list_inputs(tree: exp.Expr, labels: Collection[str]) -> list[str]:
     """Return the relations that a query reads. Each must be one of `labels`."""
     known, found = {label.lower(): label for label in labels}, []
     for node in tree.find_all(exp.Table, exp.Lateral):
+        if isinstance(node.this, exp.GenerateSeries) and not node.alias_column_names:
+            raise Mistake("Name the column of this series, as in range(3) AS series(n).", find_line(node))
         if isinstance(node.this, (*_GENERATORS, exp.Subquery)):
             continue
         if not isinstance(node, exp.Table) or not isinstance(node.this, exp.Identifier):

@@ -7,13 +7,13 @@ from functools import cached_property
 from entrepot.engines.duckdb import DIALECT
 from entrepot.fingerprint import fingerprint
 from entrepot.ledger import Ledger, state
-from entrepot.models.catalog import CALENDAR, list_relations
+from entrepot.models.catalog import CALENDAR, list_keys, list_relations
 from entrepot.models.query import Query, QueryError, describe_place
 from entrepot.outputs.joins import JoinPlan
 from entrepot.project import Project
 from entrepot.project.star import DimensionTable, FactTable, StarTables
 
-_COMPILER = 1  # raise it when a release compiles the same SQL otherwise
+_COMPILER = 2  # raise it when a release compiles the same SQL otherwise
 
 
 @dataclass(frozen=True)
@@ -158,12 +158,8 @@ def load_plan(ledger: Ledger, project: Project, *, save: bool = False) -> Plan:
             ledger.put(state.COMPILED_QUERIES, None)
         return Plan(project, [])
     dialect, saved = ledger.engine.dialect, ledger.get(state.COMPILED_QUERIES)
-    keys = (
-        [shape.key for shape in project.shapes.values()],
-        [list(f.key) for f in project.fact_tables.values()],
-    )
     current = fingerprint(
-        [_COMPILER, dialect.name, list_relations(project), keys, project.describe_queries()]
+        [_COMPILER, dialect.name, list_relations(project), list_keys(project), project.describe_queries()]
     )
     if saved and saved["fingerprint"] == current:
         return Plan(project, [Query(**query) for query in json.loads(saved["queries"])])

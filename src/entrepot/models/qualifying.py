@@ -35,6 +35,8 @@ def qualify_query(tree: exp.Query, schema: MappingSchema) -> exp.Query:
     """Return the query in its plain form. Names are then in lower case."""
     for select in tree.find_all(exp.Select):
         _expand_named_windows(select)
+    for written in tree.find_all(exp.Coalesce):
+        written.meta["written"] = True
     try:
         tree = qualify(tree, schema=schema, dialect="duckdb", validate_qualify_columns=False)
     except SqlglotError as error:
@@ -42,9 +44,11 @@ def qualify_query(tree: exp.Query, schema: MappingSchema) -> exp.Query:
     for select in list(tree.find_all(exp.Select)):
         if select.is_star:
             raise Mistake("Name the columns here, instead of *.", find_line(select))
+        _simplify_using(select)
         if (group := select.args.get("group")) and group.args.get("all"):
             keys = [output.unalias().copy() for output in select.selects if _is_group_key(output)]
             select.set("group", exp.Group(expressions=keys) if keys else None)
+        _expand_distinct_on(select)
     return tree
 
 
@@ -61,6 +65,35 @@ def _expand_named_windows(select: exp.Select) -> None:
     select.set("windows", None)
 
 
+def _simplify_using(select: exp.Select) -> None:
+    """Take a column of USING from the left side. sqlglot coalesces both sides, which few joins need."""
+    if not any(join.side in ("RIGHT", "FULL") for join in select.args.get("joins") or ()):
+        for added in list(find_own(select, exp.Coalesce)):
+            if not added.meta.get("written"):
+                added.replace(added.this)
+
+
+def _expand_distinct_on(select: exp.Select) -> None:
+    """Rewrite DISTINCT ON as a window, which all engines have and read alike."""
+    distinct, order = select.args.get("distinct"), select.args.get("order")
+    if not (distinct and (on := distinct.args.get("on"))):
+        return
+    if select.args.get("qualify") or any(find_own(select, exp.Window)):
+        raise Mistake("Put DISTINCT ON and window functions in separate SELECTs.", find_line(on))
+    outputs = {output.alias_or_name: output.unalias() for output in select.selects}
+
+    def expand(node: exp.Expr) -> exp.Expr:
+        is_output = isinstance(node, exp.Column) and not node.table and node.name in outputs
+        return outputs[node.name].copy() if is_output else node
+
+    keys = [key.transform(expand) for key in on.expressions]
+    rank = exp.Window(
+        this=exp.RowNumber(), partition_by=keys, order=order and order.transform(expand), over="OVER"
+    )
+    select.set("distinct", None)
+    select.set("qualify", exp.Qualify(this=rank.eq(1)))
+
+
 def _is_group_key(output: exp.Expr) -> bool:
     is_aggregate = any(not get_window(function) for function in find_own(output, exp.AggFunc))
     return bool(output.find(exp.Column)) and not is_aggregate and not any(find_own(output, exp.Window))
@@ -70,11 +103,13 @@ def cast_outputs(tree: exp.Query, columns: Mapping[str, str]) -> exp.Select:
     """Return a SELECT that gives the query's columns their names and types in the table."""
     if len(set(tree.named_selects)) != len(columns):
         raise Mistake("Its columns cannot be told apart. Name each of them, instead of *.")
-    if not any(tree.args.get(clause) for clause in ("limit", "offset", "distinct")):
+    if not any(tree.args.get(clause) for clause in ("limit", "offset")):
         tree.set("order", None)  # a table has no order
+    by_name = {name.lower() for name in columns} == set(tree.named_selects)
+    inner_names = [name.lower() for name in columns] if by_name else tree.named_selects
     outputs = [
         make_alias(exp.Cast(this=make_column(inner, "result"), to=to_data_type(kind)), name)
-        for inner, (name, kind) in zip(tree.named_selects, columns.items(), strict=True)
+        for inner, (name, kind) in zip(inner_names, columns.items(), strict=True)
     ]
     return make_select(outputs, [make_subquery(tree, "result")])
 

@@ -18,7 +18,10 @@ class GroupTerm(TypedDict):
 
     column: str
     sql: str
-    time: NotRequired[str]  # the column of times that `sql` truncates, if it does
+    # If the value is a period, such as a month: the column of times that it is made from, and its length.
+    time: NotRequired[str]
+    time_type: NotRequired[str]
+    days: NotRequired[int]
 
 
 class Slot(TypedDict, total=False):
@@ -66,9 +69,7 @@ class Query:
         rebuilt = [f"when {' or '.join(labels)} changes, as {why}" for why, labels in by_reason.items()]
         if not self.select_touched:
             return f"{self.label} is rebuilt {'; and '.join(rebuilt) or 'only when it is edited'}."
-        updated = (
-            f"{self.label} is incremental: a load computes only the {', '.join(self.groups)} it touches."
-        )
+        updated = f"{self.label} is incremental, in groups by {', '.join(self.groups)}."
         return f"{updated} It is rebuilt {'; and '.join(rebuilt)}." if rebuilt else updated
 
     def render(self, template: str, fill: Callable[[Slot], str]) -> str:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from entrepot.errors import BusyError, WarehouseError
 from entrepot.fingerprint import fingerprint
 from entrepot.ledger import Ledger
+from entrepot.models.groups import TouchedGroups
 from entrepot.models.inputs import Inputs
 from entrepot.models.query import Query, QueryError, describe_place
 from entrepot.outputs.rule_errors import is_operational
@@ -36,10 +37,17 @@ class Scope:
         elif self.lag and (since := self.lag.since):
             sources = [source.name for source in inputs.project.shapes[inputs.vault_inputs[label]].sources]
             if (self.ledger.last_load(sources) or since) > since:
-                rows = inputs.find_vault_changes(label, since, inputs.find_touched_keys(label, since))
+                if not (keys := inputs.find_touched_keys(label, since)):
+                    return False
+                rows = inputs.find_vault_changes(label, since, keys)
         if rows:
             self.changed[label] = rows
         return not rows or label in self.query.select_touched
+
+    def find_groups(self) -> TouchedGroups | None:
+        """Return the groups to compute again, or None if there are none. Not for a scope that `is_whole`."""
+        groups = TouchedGroups(self.inputs, self.changed) if self.changed else None
+        return groups if groups and groups.size else None
 
     def save_checkpoint(self) -> None:
         if self.lag:

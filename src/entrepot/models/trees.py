@@ -66,9 +66,12 @@ def get_window(function: exp.Expr) -> exp.Window | None:
 
 
 def list_outer_columns(node: exp.Expr) -> list[exp.Column]:
-    """Return the columns under `node` whose source is outside it."""
+    """Return the columns under `node` whose source is outside it, or is not known."""
 
     def is_outer(column: exp.Column) -> bool:
+        if not column.table:  # outside a FROM clause, that is the name of one of the query's own columns
+            query = column.find_ancestor(exp.Table, exp.Select, exp.SetOperation)
+            return not (isinstance(query, exp.Query) and column.name in query.named_selects)
         around: exp.Expr | None = column
         while around and around is not node:
             around = around.parent
@@ -78,7 +81,7 @@ def list_outer_columns(node: exp.Expr) -> list[exp.Column]:
                 return False
         return True
 
-    return [column for column in node.find_all(exp.Column) if column.table and is_outer(column)]
+    return [column for column in node.find_all(exp.Column) if is_outer(column)]
 
 
 def split_conjunction(condition: exp.Expr | None) -> list[exp.Expr]:

@@ -79,6 +79,8 @@ def translate(dialect: Dialect, project: Project, name: str, values: Mapping[str
         )
         if dialect.name == "spark":
             _subtract_as_days(result)
+            for difference in list(result.find_all(exp.DateDiff)):
+                count_boundaries(difference)
         make_rounding_portable(result, dialect.name)
         tree = result.this.pop()
         if dialect.binary_collation:
@@ -97,6 +99,14 @@ def _subtract_as_days(tree: exp.Expr) -> None:
     for node in list(annotate_types(tree).find_all(exp.Sub)):
         if node.this.is_type("date") and node.expression.is_type("date"):
             node.replace(exp.DateDiff(this=node.this, expression=node.expression))
+
+
+def count_boundaries(difference: exp.DateDiff) -> None:
+    """Make date_diff count the starts of months, say, between two times. Spark counts whole months."""
+    if (unit := difference.text("unit").upper()) in ("YEAR", "QUARTER", "MONTH", "DAY", "HOUR", "MINUTE"):
+        for side in ("this", "expression"):
+            arguments = [exp.Literal.string(unit), difference.args[side]]
+            difference.set(side, exp.Anonymous(this="date_trunc", expressions=arguments))
 
 
 def _order_by_code_point(dialect: Dialect, tree: exp.Expr) -> None:
