@@ -75,8 +75,8 @@ class Shop:
 
         return traces(self.site, self.planted, [self.key])
 
-    def erase(self):
-        return self.site.warehouse.erase("customers", self.key)
+    def erase(self, **options):
+        return self.site.warehouse.erase("customers", self.key, **options)
 
 
 @pytest.fixture

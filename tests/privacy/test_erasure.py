@@ -140,7 +140,9 @@ def test_a_file_named_after_them_loses_its_name_and_is_not_taken_again(shop):
     site.load(
         "sale_ZK-4471.csv", "sale_id,customer_id,address,sold_at,amount\nS1,ZK-4471,9 Yewtree Close,,1\n"
     )
-    assert shop.erase().files == ["inbox/sale_ZK-4471.csv"]
+    assert (
+        shop.erase().files[0].startswith("the file of batch 1, named after a person: under inbox/, 73 bytes")
+    )
     assert site.run().batches == []
     assert shop.traces() == []
 
@@ -164,7 +166,7 @@ def test_a_mistyped_key_among_others_is_pointed_out_by_its_place(shop):
     shop.customers("2026-01-03", more="R7,Rae Ject,Pau,-1,\n")  # R7 is in a rejected batch only
     shop.sales("2026-01-02")
     site.run()
-    result = site.cli("erase", "customers", "A1", "ZK-4417", "R7", "--yes")
+    result = site.cli("erase", "customers", "A1", "ZK-4417", "R7", "--yes", "--allow-unknown")
     assert "No row has 1 key of those given: check number 2." in result.out
     assert "4417" not in result.out + result.err
 
@@ -193,7 +195,7 @@ def test_the_receipt_names_what_was_removed_and_what_is_out_of_reach_but_not_the
 
 
 def test_someone_can_be_erased_before_anything_is_loaded(shop):
-    shop.erase()
+    shop.erase(allow_unknown=True)
     assert shop.stock().traces() == []
 
 

@@ -231,7 +231,7 @@ def test_a_reference_that_is_declared_after_the_erasure_is_followed(site):
     )
     site.deliver("lines_2026-01-01.csv", "no,n,wish,qty\nO1,1,wish one,2\n")
     site.load("orders_2026-01-01.csv", f"no,who,phone,total\nO1,{Z},555-0101,5\n")
-    site.warehouse.erase("people", Z)
+    site.warehouse.erase("people", Z, allow_unknown=True)
     site.project(PEOPLE + ORDERS).run()
     assert traces(site, ["555-0101", "wish one"], [Z]) == []
 

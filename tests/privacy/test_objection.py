@@ -191,7 +191,7 @@ def test_subject_the_register_and_the_log_show_it(shop):
     gaps = json.loads(site.cli("register", "--format", "json").out)["gaps"]
     assert [gap.split()[0] for gap in gaps if "no objection" in gap] == ["marts.all"]
     assert "marketing: applied to 1 of 1 person" in site.cli("requests").out
-    assert not any(shop.key in f.read_text() for f in (site.folder / ".entrepot-journal").iterdir())
+    assert not any(shop.key in f.read_text() for f in (site.folder / ".entrepot-journal").rglob("*.json*"))
 
 
 def test_it_reaches_redis(shop, redis):

@@ -124,7 +124,7 @@ def test_an_older_journal_is_refused(shop):
 
 def test_renaming_their_source_or_reading_its_key_anew_is_no_way_back(shop):
     site = shop.site
-    shop.erase()
+    shop.erase(allow_unknown=True)
     site.edit('customer_id = "text"', 'customer_id = { case = "lower" }')
     with pytest.raises(ProjectError, match="no longer read as it was"):
         site.run()
@@ -156,7 +156,7 @@ def test_a_restricted_person_is_kept_but_left_out_of_marts_and_exports_until_lif
     site = shop.stock().site
     site.warehouse.export(site.folder / "copy.duckdb")
     members = site.rows("SELECT * FROM mart.dim_customer ORDER BY 1")
-    assert site.warehouse.restrict("customers", shop.key, "C3") == 2
+    assert site.warehouse.restrict("customers", shop.key, "C3", allow_unknown=True) == 2
     shop.customers("2026-01-03", city="Nancy", more="C3,Cy Late,Pau,1,\n")
     site.run()
     assert site.rows("SELECT name FROM mart.dim_customer WHERE member = 'known' ORDER BY 1") == [
@@ -288,7 +288,7 @@ def test_no_release_is_written_while_the_marts_may_still_show_them(shop, monkeyp
 
 def test_a_cut_line_of_the_log_loses_no_other_and_a_damaged_journal_is_named(shop):
     site, folder = shop.site, shop.site.folder / ".entrepot-journal"
-    shop.erase()
+    shop.erase(allow_unknown=True)
     for name, line in (("log.jsonl", '{"at": "20'), ("journal.jsonl", "{}\n")):
         site.warehouse.sql("SELECT 1")
         with (folder / name).open("a") as file:

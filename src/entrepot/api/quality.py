@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from entrepot.api.operations import Operations
 from entrepot.commands.sessions import open_for_read
 from entrepot.errors import UsageError
+from entrepot.privacy.written_files import record_file
 
 if TYPE_CHECKING:
     from entrepot.quality.report import Profile
@@ -27,8 +28,10 @@ class Profiling(Operations):
             raise UsageError(
                 f"The report is a web page, so it cannot be {Path(output).name}. Name an .html file."
             )
-        with open_for_read(self.workspace) as session:
-            parents = [link.target for link in self.project.shapes[source].references.values()]
+        parents = [link.target for link in self.project.shapes[source].references.values()]
+        recording = record_file(self.workspace, Path(output) if output else None, "profile")
+        with recording as written, open_for_read(self.workspace) as session:
+            written.sources = [s.name for n in (source, *parents) for s in self.project.shapes[n].sources]
             require_layout(session, source, *parents)
             if batch is None:
                 profile = profile_source(self.workspace, session.ledger, declared)
@@ -38,9 +41,9 @@ class Profiling(Operations):
                 raise UsageError(
                     f"Batch {batch} is of {chosen.source}. `entrepot batches {source}` lists the right ones."
                 )
-        if output:
-            from entrepot.quality.page import render_page
+            if output:
+                from entrepot.quality.page import render_page
 
-            Path(output).touch(0o600)
-            Path(output).write_text(render_page(profile), encoding="utf-8")
+                Path(output).touch(0o600)
+                Path(output).write_text(render_page(profile), encoding="utf-8")
         return profile

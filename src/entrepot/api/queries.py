@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from entrepot.api.operations import Operations
 from entrepot.commands.sessions import NothingLoaded, open_for_read
 from entrepot.privacy.log import log_request
+from entrepot.privacy.written_files import record_file
 from entrepot.sql import names
 
 if TYPE_CHECKING:
@@ -56,18 +57,20 @@ class Queries(Operations):
         """Return a batch's row errors. With `output`, also write a workbook with the bad cells marked."""
         from entrepot.load.quarantine import SHOWN_COLUMNS
 
-        with open_for_read(self.workspace) as session:
-            found = session.ledger.batch(batch)
-            log_request(self.workspace, "errors", f"batch {found.batch}")
-            row_errors = session.engine.arrow(
-                f"SELECT {names(SHOWN_COLUMNS)} FROM {session.ledger.table('errors')} "
-                f'WHERE batch = {found.batch} AND released_by IS NULL ORDER BY line, "column", problem'
-            )
-            raw = session.raw.open(found) if output else None
-        if raw and output:
-            from entrepot.staging.marked import write_marked
+        with record_file(self.workspace, Path(output) if output else None, "marked workbook") as written:
+            with open_for_read(self.workspace) as session:
+                found = session.ledger.batch(batch)
+                log_request(self.workspace, "errors", f"batch {found.batch}")
+                row_errors = session.engine.arrow(
+                    f"SELECT {names(SHOWN_COLUMNS)} FROM {session.ledger.table('errors')} "
+                    f'WHERE batch = {found.batch} AND released_by IS NULL ORDER BY line, "column", problem'
+                )
+                raw = session.raw.open(found) if output else None
+            if raw and output:
+                from entrepot.staging.marked import write_marked
 
-            write_marked(raw, self.project.source(found.source), row_errors, Path(output))
+                written.sources, written.raw = [found.source], found.raw
+                write_marked(raw, self.project.source(found.source), row_errors, Path(output))
         return row_errors
 
     def raw(self, batch: int) -> pa.Table:

@@ -12,13 +12,13 @@ import typer
 from entrepot.cli.app import app, fail, notify, open_warehouse, options
 from entrepot.cli.output import Format, FormatOption, format_json, format_table, show
 from entrepot.cli.progress import escape_controls
+from entrepot.cli.receipts import count_people, format_receipt, format_receipt_list
 from entrepot.words import count
 
 if TYPE_CHECKING:
     from entrepot.privacy.access import Dossier, Record
     from entrepot.privacy.receipt import Receipt
 
-_MAX_LISTED = 20
 _REGISTER_SUFFIXES = (".md", ".html", ".htm", ".json")
 
 PeopleSource = Annotated[
@@ -33,6 +33,13 @@ Keys = Annotated[
         "which keeps them out of the shell's history.",
     ),
 ]
+ByColumn = Annotated[
+    str | None,
+    typer.Option("--by", metavar="COLUMN", help="KEY is a value of this personal column, such as email."),
+]
+AllowUnknown = Annotated[
+    bool, typer.Option("--allow-unknown", help="Accept a key that nobody has, for deliveries to come.")
+]
 TextOrJson = Annotated[
     Literal["text", "table", "json"], typer.Option("--format", help="Text for people, or JSON for programs.")
 ]
@@ -43,68 +50,70 @@ def read_keys(arguments: list[str]) -> list[str]:
     return [line.strip() for line in sys.stdin if line.strip()] if arguments == ["-"] else arguments
 
 
-def _count_people(number: int) -> str:
-    return count(number, "person", "people")
-
-
 @app.command()
 def erase(
     source: PeopleSource,
     keys: Keys,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask. It cannot be undone.")] = False,
+    by: ByColumn = None,
+    reference: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Keep the receipt under this, such as a ticket's number."),
+    ] = None,
+    allow_unknown: AllowUnknown = False,
     format: TextOrJson = "text",
 ) -> None:
     """Remove people from every copy, for good. Without --yes, shows what it would touch."""
     interactive = not yes and sys.stdin.isatty() and keys != ["-"]
 
     def confirm(plan: Receipt) -> bool:
-        if interactive:
-            notify("\n".join(_format_receipt(plan)))
-            options.progress.close()
-        return typer.confirm("Erase? It cannot be undone.", err=True) if interactive else yes
+        if not interactive:
+            return yes
+        if plan.unmatched and not allow_unknown:
+            return True  # there is nothing to ask: it is refused, with the reason
+        notify("\n".join(format_receipt(plan)))
+        options.progress.close()
+        return typer.confirm("Erase? It cannot be undone.", err=True)
 
-    receipt = open_warehouse().erase(source, *read_keys(keys), confirm=confirm)
+    receipt = open_warehouse().erase(
+        source, *read_keys(keys), confirm=confirm, by=by, reference=reference, allow_unknown=allow_unknown
+    )
     options.progress.close()
     if receipt.done_at or not interactive:
-        lines = [*_format_receipt(receipt), *_format_out_of_reach(receipt)]
+        lines = format_receipt(receipt)
         print(format_json(asdict(receipt)) if format == "json" else escape_controls("\n".join(lines)))
     if not receipt.done_at:
-        fail("Nothing was erased." + ("" if interactive else " To erase, repeat the command with --yes."), 2)
+        advice = " To erase, repeat the command with --yes."
+        if receipt.unmatched and not allow_unknown:
+            advice = " Correct the key or, if it is right, repeat the command with --yes --allow-unknown."
+        fail("Nothing was erased." + ("" if interactive else advice), 2)
 
 
-def _format_receipt(receipt: Receipt) -> list[str]:
-    """Return the lines that describe an erasure, whether it is only planned or already done."""
-    done_at, lines = receipt.done_at, []
-    if receipt.erased:
-        people = f"{_count_people(receipt.erased)} of {receipt.source}"
-        lines.append(
-            f"Erased {people}, at {done_at.isoformat(' ', 'seconds')}." if done_at else f"To erase: {people}."
-        )
-        rows = [(touch.place, touch.removed, touch.emptied) for touch in receipt.touched]
-        nothing = "  Nothing is held on them: check the key. It is kept out of later deliveries all the same."
-        lines.append(format_table(["where", "rows removed", "rows emptied"], rows, "  ") if rows else nothing)
-        if rows and (positions := receipt.unmatched):
-            listed = ", ".join(map(str, positions[:_MAX_LISTED])) + ", ..." * (len(positions) > _MAX_LISTED)
-            lines.append(f"No row has {count(len(positions), 'key')} of those given: check number {listed}.")
-    for hold in receipt.holds:
-        lines.append(
-            f"Under a legal hold ({hold.reason}): {_count_people(hold.people)}, restricted instead, "
-            f"and erased when it ends, by {hold.until:%Y-%m-%d} as things stand."
-        )
-    if receipt.derived:
-        lines.append(f"{'Brought' if done_at else 'To bring'} in line: {', '.join(receipt.derived)}.")
-    return lines
+@app.command()
+def receipts(
+    reference: Annotated[str | None, typer.Argument(help="Show the receipt that has it, in full.")] = None,
+    format: TextOrJson = "text",
+) -> None:
+    """List the receipts of erasures, or show one again."""
+    found = open_warehouse().receipts(reference)
+    options.progress.close()
+    if format == "json":
+        print(format_json([asdict(receipt) for receipt in found]))
+    elif reference is None:
+        print(format_receipt_list(found) if found else "Nobody has been erased.")
+    else:
+        print(escape_controls("\n\n".join("\n".join(format_receipt(r, is_kept=True)) for r in found)))
 
 
-def _format_out_of_reach(receipt: Receipt) -> list[str]:
-    """Return the lines that list the copies which Entrepot cannot erase itself."""
-    items = [f"  - {sentence}" for sentence in receipt.beyond]
-    if receipt.files:
-        items[:0] = [
-            "  - These files still hold them. Delete each, or take them out of it:",
-            *(f"      {name}" for name in receipt.files),
-        ]
-    return ["", "Out of Entrepot's reach:", *items] if receipt.erased else []
+@app.command()
+def copies(
+    forget: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Drop the record of one that you have dealt with.")
+    ] = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """List the files that Entrepot wrote with delivered values, such as backups."""
+    show(open_warehouse().copies(forget=forget), format)
 
 
 @app.command()
@@ -112,7 +121,7 @@ def readmit(source: PeopleSource, keys: Keys) -> None:
     """Let new deliveries carry erased people again. What was erased stays so."""
     readmitted = open_warehouse().readmit(source, *read_keys(keys))
     options.progress.close()
-    print(f"Readmitted {_count_people(readmitted)}." if readmitted else "None of them was kept out.")
+    print(f"Readmitted {count_people(readmitted)}." if readmitted else "None of them was kept out.")
 
 
 @app.command()
@@ -120,31 +129,44 @@ def restrict(
     source: PeopleSource,
     keys: Keys,
     lift: Annotated[bool, typer.Option("--lift", help="End the restriction.")] = False,
+    by: ByColumn = None,
+    allow_unknown: AllowUnknown = False,
 ) -> None:
     """Keep people out of marts, documents and releases, without erasing them."""
-    changed = open_warehouse().restrict(source, *read_keys(keys), lift=lift)
+    changed = open_warehouse().restrict(
+        source, *read_keys(keys), lift=lift, by=by, allow_unknown=allow_unknown
+    )
     options.progress.close()
     if lift:
         print(
-            f"Lifted the restriction of {_count_people(changed)}."
+            f"Lifted the restriction of {count_people(changed)}."
             if changed
             else "None of them was restricted."
         )
     else:
-        print(
-            f"Restricted {_count_people(changed)}." if changed else "They are restricted or erased already."
-        )
+        print(f"Restricted {count_people(changed)}." if changed else "They are restricted or erased already.")
 
 
 @app.command()
 def subject(
     source: PeopleSource,
     key: Annotated[str, typer.Argument(metavar="KEY", help="With -, it is read from standard input.")],
+    by: ByColumn = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write it to a .json or .txt file.")
+    ] = None,
     format: TextOrJson = "text",
 ) -> None:
     """Show all that is held on a person, with its origin."""
-    dossier = open_warehouse().subject(source, sys.stdin.readline().strip() if key == "-" else key)
+    dossier = open_warehouse().subject(
+        source, sys.stdin.readline().strip() if key == "-" else key, by=by, output=output
+    )
     options.progress.close()
+    if output:
+        notify(
+            f"Wrote the answer, with {count(len(dossier.records), 'record')}. An erasure of them deletes it."
+        )
+        return
     print(
         format_json(asdict(dossier))
         if format == "json"
@@ -152,20 +174,13 @@ def subject(
     )
 
 
-_STATE_TITLES = {
-    "current": "as it stands",
-    "past": "as it was",
-    "corrected": "as believed until a correction",
-    "delivered": "as delivered",
-    "unreadable": "in lines that could not be read (they may tell of others too)",
-}
-
-
 def _format_dossier(dossier: Dossier) -> list[str]:
     """Return the lines that show a person's records, by source and state, and how they are processed."""
+    from entrepot.privacy.answers import STATE_TITLES
+
     lines = [*dossier.standing] if dossier.records else [*dossier.standing, "Nothing is held on this person."]
     for source in dict.fromkeys(record.source for record in dossier.records):
-        for state, title in _STATE_TITLES.items():
+        for state, title in STATE_TITLES.items():
             if records := [r for r in dossier.records if (r.source, r.state) == (source, state)]:
                 columns = list(dict.fromkeys(column for record in records for column in record.values))
                 times = ["from", "to"][: {"past": 2, "current": 1, "corrected": 1}.get(state, 0)]

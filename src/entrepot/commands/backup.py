@@ -3,7 +3,6 @@
 It holds none of an engine's own files, so a backup of one engine can be restored on another.
 """
 
-import hashlib
 import json
 import os
 import tarfile
@@ -21,6 +20,7 @@ from entrepot.privacy import encryption
 from entrepot.privacy.log import log_request
 from entrepot.privacy.restriction import OBJECTIONS, RESTRICTED
 from entrepot.privacy.search import EMPTIED
+from entrepot.privacy.written_files import digest_file, record_file
 from entrepot.project import FILE_NAME, Project
 from entrepot.report import Report
 from entrepot.session import Session
@@ -39,7 +39,11 @@ def backup(workspace: Workspace, path: Path) -> Path:
         path /= f"entrepot-{workspace.now():%Y-%m-%dT%H%M%S}.backup"
     if path.exists():
         raise UsageError(f"{path} exists, and a backup never overwrites. Give a new name, or a folder.")
-    with open_for_backup(workspace) as session, workspace.scratch() as scratch:
+    with (
+        open_for_backup(workspace) as session,
+        workspace.scratch() as scratch,
+        record_file(workspace, path, "backup"),
+    ):
         steps.refresh_outputs(session, report := Report())
         for output in list_outputs(session.project, session.ledger):
             if (
@@ -113,8 +117,3 @@ def list_owned_relations(project: Project, ledger: Ledger) -> Relations:
         *(label for output in list_outputs(project, ledger) for label in output.list_tables(ledger)),
     }
     return {place: kind for place, kind in ledger.engine.relations().items() if ".".join(place) in made}
-
-
-def digest_file(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 
+from entrepot.commands.position_screening import screen_positions
 from entrepot.engines.embedded import describe_error
 from entrepot.errors import BusyError, EntrepotError, SourceError
 from entrepot.extract.delivery import KeyRequest, Position
@@ -208,6 +209,7 @@ class _KeyCheck:
     def _load_changes(self, comparison: KeyComparison, reread: Position | None = None) -> bool:
         """Read and load the source's changes, as a run does. Return False if they could not be loaded."""
         self.read = self._extract(reread=reread)
+        screen_positions(self.session, [self.read])
         self._load(self.read.batches)
         extraction.acknowledge(self.session, [self.read], self.queue.report)
         comparison.drop_explained()

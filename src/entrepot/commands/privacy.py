@@ -1,51 +1,94 @@
-"""The privacy commands: `erase`, `restrict`, `readmit`, `subject`, `register` and `journal`."""
+"""The privacy commands: `erase`, `restrict`, `readmit`, `subject`, `receipts`, `register` and `journal`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from pathlib import Path
 
 from entrepot.commands import steps
 from entrepot.commands.registry import list_outputs
-from entrepot.commands.sessions import open_for_read, open_for_write
+from entrepot.commands.sessions import NothingLoaded, open_for_read, open_for_write
 from entrepot.errors import UsageError
 from entrepot.ledger import Ledger, state
-from entrepot.privacy import rights
+from entrepot.privacy import answers, rights
 from entrepot.privacy.access import Dossier
 from entrepot.privacy.journal import Journal
 from entrepot.privacy.keys import Key
 from entrepot.privacy.log import log_request
 from entrepot.privacy.pending import open_journal
 from entrepot.privacy.receipt import Receipt
+from entrepot.privacy.receipt_store import ReceiptStore, require_valid_reference
+from entrepot.privacy.written_files import record_file
 from entrepot.workspace import Workspace
 
 
 def erase(
-    workspace: Workspace, name: str, keys: Sequence[Key], *, confirm: Callable[[Receipt], bool]
+    workspace: Workspace,
+    name: str,
+    keys: Sequence[Key],
+    *,
+    confirm: Callable[[Receipt], bool],
+    reference: str | None = None,
+    allow_unknown: bool = False,
 ) -> Receipt:
     """Erase people from every copy. Nothing is changed unless `confirm` accepts a preview of the receipt."""
     kind = workspace.project.subject_type(name)
+    if reference is not None:
+        require_valid_reference(reference)
     with open_for_write(workspace) as session:
         outputs = list_outputs(session.project, session.ledger)
-        receipt = rights.erase_people(session, outputs, kind, keys, confirm)
-        if not receipt.done_at:
-            return receipt
-        out_of_reach = steps.finish_erasure(session)
-    done_at = workspace.now().astimezone(workspace.project.zone)
-    return replace(receipt, done_at=done_at, beyond=[*receipt.beyond, *out_of_reach])
+        preview, receipt_id = rights.erase_people(
+            session, outputs, kind, keys, confirm, reference=reference, allow_unknown=allow_unknown
+        )
+        if not receipt_id:
+            return preview
+        steps.finish_erasure(session)
+        return ReceiptStore(Journal(workspace)).read(receipt_id)
 
 
-def change_status(workspace: Workspace, action: rights.StatusChange, name: str, keys: Sequence[Key]) -> int:
+def list_receipts(workspace: Workspace, reference: str | None) -> list[Receipt]:
+    """Return the kept receipts, or those with one reference. An unfinished erasure is finished first."""
+    store = ReceiptStore(Journal(workspace))
+    if store.read_drafts():
+        with suppress(NothingLoaded), open_for_read(workspace):
+            pass
+    receipts = store.read_all()
+    if reference is None:
+        return receipts
+    # An erasure at the end of legal holds has the references of all the requests that it carries out.
+    if found := [
+        r for r in receipts if reference == r.reference or reference in (r.reference or "").split(", ")
+    ]:
+        return found
+    raise UsageError("No receipt has that reference. `entrepot receipts` lists them.")
+
+
+def change_status(
+    workspace: Workspace,
+    action: rights.StatusChange,
+    name: str,
+    keys: Sequence[Key],
+    *,
+    allow_unknown: bool = False,
+) -> int:
     """Restrict, unrestrict or readmit people, and return how many it changed. It is safe to repeat."""
     kind = workspace.project.subject_type(name)
     with open_for_write(workspace) as session:
-        if changed := rights.change_status(session, action, kind, keys):
+        if changed := rights.change_status(session, action, kind, keys, allow_unknown=allow_unknown):
             steps.finish_erasure(session)
     return changed
 
 
-def show_subject(workspace: Workspace, name: str, key: Key) -> Dossier:
+def show_subject(workspace: Workspace, name: str, key: Key, output: Path | None = None) -> Dossier:
+    """Return all that is stored about a person. With `output`, also write it to that file."""
     kind = workspace.project.subject_type(name)
-    with open_for_read(workspace) as session:
-        return rights.collect_subject_data(session, kind, key)
+    if output:
+        answers.require_answer_path(output)
+    with record_file(workspace, output, "access answer") as written:
+        with open_for_read(workspace) as session:
+            dossier, written.people = rights.collect_subject_data(session, kind, key)
+        if output:
+            answers.write_answer(dossier, output)
+    return dossier
 
 
 def count_people(workspace: Workspace) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from entrepot.commands import applied_project, migration, schema_changes, steps
-from entrepot.commands.backup import MANIFEST, SQL_FOLDER, digest_file, list_owned_relations
+from entrepot.commands.backup import MANIFEST, SQL_FOLDER, list_owned_relations
 from entrepot.commands.privacy import give_up_journal
 from entrepot.commands.registry import list_outputs
 from entrepot.commands.sessions import open_for_restore, open_for_write
@@ -22,6 +22,7 @@ from entrepot.outputs import runner
 from entrepot.privacy import encryption
 from entrepot.privacy.journal import Journal
 from entrepot.privacy.log import log_request
+from entrepot.privacy.written_files import digest_file
 from entrepot.project import FILE_NAME, Project, read_project
 from entrepot.report import Report
 from entrepot.sql import path_literal

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from entrepot.commands import key_check, steps
+from entrepot.commands.position_screening import screen_positions
 from entrepot.commands.registry import list_outputs
 from entrepot.commands.sessions import open_dry_run, open_for_write
 from entrepot.load import extraction, registration
@@ -32,6 +33,7 @@ def run(
 
         ready = [source for name, source in sources.items() if source.files or name not in report.failures]
         extracted = extraction.extract_sources(session, ready, write_minimised, full=full)  # to raw files
+        screen_positions(session, extracted)
         screened = screen(session, registration.sort_deliveries(extracted))  # take out erased people
         report.handled |= {
             batch.batch: batch for batch in registration.register(session, screened, extracted)

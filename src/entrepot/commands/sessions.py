@@ -19,6 +19,7 @@ from entrepot.ledger.ledger import FORMAT
 from entrepot.load.time_zones import apply_time_zones
 from entrepot.privacy import pending, purposes, storage
 from entrepot.privacy.encryption import raw_key
+from entrepot.privacy.written_files import WrittenFiles
 from entrepot.report import Report
 from entrepot.session import Session
 from entrepot.staging.raw_store import RawStore
@@ -139,6 +140,8 @@ def _open_locked(workspace: Workspace) -> Iterator[Session]:
         _create_or_upgrade(session)
         session.raw.promote(session.ledger)
         steps.detect_older_warehouse(session)
+        if workspace.project.subject_types:
+            WrittenFiles(workspace).record_warehouse()
         yield session
 
 

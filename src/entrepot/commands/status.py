@@ -10,6 +10,7 @@ from entrepot.commands.lateness import Lateness, find_lateness
 from entrepot.ledger import Batch, state
 from entrepot.ledger.batches import NEEDS_A_PERSON
 from entrepot.privacy import retention
+from entrepot.privacy.written_files import list_reminders
 from entrepot.project import Source
 from entrepot.report import FailedTest
 from entrepot.session import Session
@@ -126,6 +127,7 @@ def read_status(session: Session) -> Status:
     problems += [f"The {name} are out of date. {why}" for name, why in output_failures.items()]
     if emptied := session.ledger.get(state.EMPTIED_MODELS):
         problems.append(f"An erasure could not rebuild {', '.join(emptied)}, and left no rows there.")
+    notes += list_reminders(session.workspace)
     return Status(
         stopped, sources, notes + retention.describe_retention(session), problems, list_failed_tests(session)
     )

@@ -134,14 +134,16 @@ def resume_erasure(session: Session) -> None:
         session.workspace.progress.note(str(error))
 
 
-def finish_erasure(session: Session) -> list[str]:
+def finish_erasure(session: Session) -> None:
     """Clean the outputs and the warehouse's storage, once the vault and the raw batches are clean.
 
-    An output that fails does not delay the others. Return what the engine says that it cannot clear.
+    An output that fails does not delay the others. Last, the receipts are completed.
     """
     ledger, report, out_of_reach = session.ledger, Report(), list[str]()
     if not (unfinished := ledger.get(state.UNFINISHED_ERASURE)):
-        return []
+        return
+    from entrepot.privacy.proceedings import complete_receipts
+
     stale = refresh_outputs(session, report)
     if not stale or sorted(stale) != unfinished.get(
         "failed"
@@ -151,6 +153,7 @@ def finish_erasure(session: Session) -> list[str]:
             session.workspace.progress.step("Rewriting the warehouse's storage")
             out_of_reach = session.engine.scrub() or []
     unfinished["failed"] = sorted(stale | report.failures.keys())
+    complete_receipts(session, list_outputs(session.project, ledger), out_of_reach, unfinished["failed"])
     with session.transaction():
         ledger.put(state.UNFINISHED_ERASURE, unfinished if unfinished["failed"] else None)
     for name, why in report.failures.items():
@@ -158,7 +161,6 @@ def finish_erasure(session: Session) -> list[str]:
             f"The {name} may still show people who were erased or restricted, as they cannot be updated. "
             f"{why} Every command tries again, until they are."
         )
-    return out_of_reach
 
 
 def compact_if_due(session: Session) -> None:

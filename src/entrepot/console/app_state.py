@@ -15,6 +15,7 @@ from entrepot.api import Warehouse
 from entrepot.api.overview import Overview
 from entrepot.console.read_only_workspace import ReadOnlyWorkspace
 from entrepot.errors import EntrepotError, UsageError
+from entrepot.privacy.keys import ByValue, Key
 from entrepot.project import read_project
 from entrepot.secrets import redact
 from entrepot.workspace import Progress, Workspace
@@ -56,6 +57,11 @@ class Lookup:
 
     source: str
     key: tuple[str, ...]
+    by: str | None = None  # set if `key` is a person's value in this column
+
+    @property
+    def person(self) -> Key:
+        return ByValue(self.by, self.key[0]) if self.by else self.key
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from entrepot.commands import heartbeat
 from entrepot.engines import Engine, Mode
 from entrepot.errors import BusyError, UsageError
+from entrepot.ledger import Ledger, state
+from entrepot.ledger.ledger import FORMAT
 from entrepot.secrets import expand_variables
 from entrepot.workspace import Workspace
 
@@ -31,9 +33,18 @@ class ReadOnlyWorkspace(Workspace):
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Always raise. A page asks for the write lock only to finish an erasure, which is left to a run."""
+        """Always raise. A page asks for the write lock only for an upgrade or an erasure, left to a run."""
+        with self.connect() as engine:
+            ledger = Ledger(engine)
+            is_upgrade_due = ledger.exists() and (
+                ledger.format < FORMAT or ledger.get(state.UPGRADED_FROM) is not None
+            )
         if heartbeat.read_progress(self):
-            raise BusyError("An erasure is under way.")
+            raise BusyError(f"{'An upgrade' if is_upgrade_due else 'An erasure'} is under way.")
+        if is_upgrade_due:
+            raise UsageError(
+                "The warehouse is from an earlier release, so no data is shown. Run now to upgrade it."
+            )
         raise UsageError("An erasure is unfinished, so no data is shown. Run now to finish it.")
         yield
 

@@ -32,7 +32,8 @@ def clean_audit_tables(search: Search, ledger: Ledger, files: Sequence[RawBatchF
         if file.batch and file.source:
             has_errors = value_counts.pop(file.batch.batch, None) is not None
             cleared = has_errors and _clean_row_errors(search, ledger, file, file.batch, file.source)
-            changed |= _update_batch(search, ledger, file, file.batch, cleared) or cleared
+            _update_batch(search, ledger, file, file.batch, cleared)
+            changed |= cleared
     # Without a raw file there is no way to know whose values these are, so all are cleared.
     if without_file := [batch for batch, values in value_counts.items() if values]:
         clear_error_values(ledger, without_file)
@@ -126,14 +127,13 @@ def _clean_row_errors(
     return True
 
 
-def _update_batch(search: Search, ledger: Ledger, file: RawBatchFile, batch: Batch, cleared: bool) -> bool:
-    """Copy a raw file's delivery name and erased count to its batch. Return True if the name changed.
+def _update_batch(search: Search, ledger: Ledger, file: RawBatchFile, batch: Batch, cleared: bool) -> None:
+    """Copy a raw file's count of erased rows to its batch.
 
     The other counts are corrected, so that rows read = good + bad + repeated + erased. `cleared` says that
     some of the batch's row errors have just changed.
     """
-    about = file.raw.about
-    changes: dict[str, Any] = {"delivery": about["delivery"], "erased": about.get("erased", 0)}
+    changes: dict[str, Any] = {"erased": file.raw.about.get("erased", 0)}
     if changes["erased"] != batch.erased and batch.good + batch.errors + batch.repeated:
         own_errors = f"FROM {ledger.table('errors')} WHERE batch = {batch.batch} AND released_by IS NULL"
         bad, warned, unresolved = ledger.engine.rows(f"""
@@ -151,12 +151,6 @@ def _update_batch(search: Search, ledger: Ledger, file: RawBatchFile, batch: Bat
     if batch.status in ("rejected", "held") and (cleared or changes["erased"] != batch.erased):
         changes["judged_after"] = -1  # what stopped it may have gone, so the next run retries
     ledger.update_batch(batch, **changes)
-    if renamed := changes["delivery"] != batch.delivery:
-        for other in ledger.batches("reason IS NOT NULL", source=batch.source):
-            ledger.update_batch(
-                other, reason=(other.reason or "").replace(batch.delivery, changes["delivery"])
-            )
-    return bool(renamed)
 
 
 def _select_batches(ledger: Ledger, source: Source) -> str:

@@ -14,9 +14,11 @@ from entrepot.privacy import pending, purposes
 from entrepot.privacy.erasure_plan import ErasurePlan
 from entrepot.privacy.holds import end_expired_holds
 from entrepot.privacy.journal import Journal
+from entrepot.privacy.proceedings import resume_proceedings
 from entrepot.privacy.raw_files import list_raw_files
 from entrepot.privacy.restriction import list_restricted_rows
 from entrepot.privacy.search import open_search
+from entrepot.privacy.sweep import Sweep
 from entrepot.session import Session
 
 
@@ -30,20 +32,25 @@ def apply_journal(session: Session, outputs: Sequence[Output]) -> None:
         session.workspace.progress.note("Applying the journal of erasures to the warehouse.")
     with open_search(session, journal, by_token=True) as search:
         search.add_erased()
-        apply_plan(session, ErasurePlan(search, list_raw_files(session)), outputs, scrub=behind)
+        sweep = Sweep(session, ErasurePlan(search, list_raw_files(session)))
+        if behind:
+            applied = session.ledger.get(state.JOURNAL_APPLIED)
+            resume_proceedings(sweep, outputs, applied["entries"] if applied else 0)
+        apply_plan(session, sweep, outputs, scrub=behind)
 
 
-def apply_plan(session: Session, plan: ErasurePlan, outputs: Sequence[Output], *, scrub: bool = True) -> None:
-    """Remove what a plan found. With `scrub`, storage is rewritten later even if no row was left to find."""
+def apply_plan(session: Session, sweep: Sweep, outputs: Sequence[Output], *, scrub: bool = True) -> None:
+    """Remove what a plan and its sweep found. With `scrub`, storage is rewritten later in any case."""
+    plan = sweep.plan
     with session.transaction():
         plan.search.save_owned_keys()
     session.workspace.progress.step("Rewriting the raw batches")
     for leftover in session.workspace.home("raw").glob("*/*.partial"):
         leftover.unlink()
-    files = plan.rewrite_files()
+    files = sweep.rewrite_files()
     session.workspace.progress.step("Rewriting the vault")
     with session.transaction():
-        if plan.rewrite_warehouse(session, files, outputs) or scrub:
+        if plan.rewrite_warehouse(session, files, outputs) | sweep.rewrite_warehouse() or scrub:
             pending.mark_unfinished(session.ledger, scrub=True)
         mark_applied(session, plan.search.journal)
 

@@ -221,7 +221,7 @@ class Journal:
         """The status of each person in the journal, by the name of their subject type and their token."""
         found: dict[tuple[str, str], SubjectStatus] = {}
         for entry in self.parse_entries():
-            if kind := self._resolve_subject_type(entry):
+            if kind := self.resolve_subject_type(entry):
                 for token, parts in entry["people"].items():
                     _apply_entry(found.setdefault((kind.name, token), SubjectStatus()), entry, tuple(parts))
         return found
@@ -238,7 +238,7 @@ class Journal:
             "under_legal_hold": sum(bool(status.hold) for status in people),
         }
 
-    def _resolve_subject_type(self, entry: Entry) -> SubjectType | None:
+    def resolve_subject_type(self, entry: Entry) -> SubjectType | None:
         """Return the subject type that an entry is about, or None if `renamed` says that it is gone.
 
         Raise if the project has changed so that the entry's people might no longer be recognised.

@@ -1,29 +1,44 @@
 """Parses the keys of people, as given on the command line or in Python."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date
 from uuid import UUID
 
 import pyarrow as pa
 
 from entrepot.errors import UsageError
+from entrepot.privacy.lookup import find_keys
 from entrepot.privacy.minimiser import Minimiser
 from entrepot.privacy.search import Search
 from entrepot.project.people import SubjectType
+from entrepot.session import Session
 from entrepot.sql import names, quote
 from entrepot.staging.fields import Field, with_source_formats
 from entrepot.staging.typed import RowTyper
-from entrepot.workspace import Workspace
 
 KeyPart = str | int | UUID | date
-Key = KeyPart | Sequence[KeyPart]
 
 
-def parse_keys(workspace: Workspace, search: Search, kind: SubjectType, keys: Sequence[Key]) -> str:
+@dataclass(frozen=True)
+class ByValue:
+    """In place of a key: the one person who has, or had, this value in a personal column."""
+
+    column: str
+    value: object
+
+
+Key = KeyPart | Sequence[KeyPart] | ByValue
+
+
+def parse_keys(session: Session, search: Search, kind: SubjectType, keys: Sequence[Key]) -> str:
     """Return a local table of the keys, parsed as in a delivery, each with its position as `_number`.
 
     A key is personal data, so error messages give its position and never its value.
     """
+    if keys and isinstance(first := keys[0], ByValue):
+        values = [_read_value(key, first.column, number) for number, key in enumerate(keys, start=1)]
+        return find_keys(session, search, kind, first.column, values)
     given = [_split_key(kind, key, number) for number, key in enumerate(keys, start=1)]
     if not given:
         raise UsageError("Give the key of at least one person.")
@@ -31,7 +46,7 @@ def parse_keys(workspace: Workspace, search: Search, kind: SubjectType, keys: Se
     search.local.register("given", pa.table({**columns, "_number": range(1, len(given) + 1)}))
     texts = search.temp_table("FROM given")
     search.local.unregister("given")
-    source, minimiser = kind.source, Minimiser(workspace, kind.source)
+    source, minimiser = kind.source, Minimiser(session.workspace, kind.source)
     fields = [
         Field(
             name,
@@ -55,21 +70,33 @@ def parse_keys(workspace: Workspace, search: Search, kind: SubjectType, keys: Se
     return typed
 
 
+def _read_value(key: Key, column: str, number: int) -> str:
+    value = key.value if isinstance(key, ByValue) and key.column == column else None
+    if not (isinstance(value, str | int) and str(value).strip() and _is_valid_unicode(str(value))):
+        raise UsageError(
+            f"Value number {number} is empty, or not a text in UTF-8. Correct it; nothing was done."
+        )
+    return str(value)
+
+
 def _split_key(kind: SubjectType, key: Key, number: int) -> list[str]:
     """Return the parts of a key as texts. A composite key may be given as one text with commas."""
+    parts: Sequence[object]
     if isinstance(key, str) or not isinstance(key, Sequence):
-        key = str(key).split(",") if kind.key[1:] else [key]
-    if len(key) != len(kind.key):
+        parts = str(key).split(",") if kind.key[1:] else [key]
+    else:
+        parts = key
+    if len(parts) != len(kind.key):
         raise UsageError(
             f"Key number {number} needs a value for each of {', '.join(kind.key)}, with commas between. "
             "Correct it; nothing was done."
         )
-    if not all(isinstance(part, KeyPart) and _is_valid_unicode(str(part)) for part in key):
+    if not all(isinstance(part, KeyPart) and _is_valid_unicode(str(part)) for part in parts):
         raise UsageError(
             f"Key number {number} is not a text in UTF-8, an integer, a UUID or a date. "
             "Correct it; nothing was done."
         )
-    return [str(part) for part in key]
+    return [str(part) for part in parts]
 
 
 def _is_valid_unicode(given: str) -> bool:

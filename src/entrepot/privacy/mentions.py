@@ -7,16 +7,20 @@ A trace is a text that only they have in the vault, such as their email address.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from entrepot.extract.delivery import TEXT
+from entrepot.privacy.minimiser import Minimiser
+from entrepot.privacy.phrases import store_texts
 from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search
-from entrepot.project import Column
+from entrepot.project import Column, Source
+from entrepot.project.people import SubjectType
 from entrepot.sql import quote, text, union
 from entrepot.staging.keys import hash_key
 from entrepot.staging.parsers import normalised_sql, sql_type
 from entrepot.staging.raw import LINE
+from entrepot.workspace import Workspace
 
 GetTraces = Callable[[], str | None]  # returns a local table of lower-case traces, built only if needed
 
@@ -52,10 +56,32 @@ def is_named_after_person(search: Search, file: RawBatchFile) -> bool:
     Only a wildcard in the source's pattern lets a key into the name. Dates are ignored, so that the 02 of a
     date is not taken for customer 2.
     """
-    source = file.source
-    if source and not any(re.search(r"\*|\{part\}", s.files or "") for s in source.all_layouts.values()):
-        return False
-    return is_mentioned(search, file, [_DATE.sub(" ", file.delivery)], lambda: None)
+    return has_free_names(file.source) and is_mentioned(
+        search, file, [_DATE.sub(" ", file.delivery)], lambda: None
+    )
+
+
+def has_free_names(source: Source | None) -> bool:
+    """True if the sender chooses some of a file's name. That is assumed of a source that was removed."""
+    return not source or any(re.search(r"\*|\{part\}", s.files or "") for s in source.all_layouts.values())
+
+
+def has_sought_key(workspace: Workspace, search: Search, kind: SubjectType, words: Iterable[str]) -> bool:
+    """True if every part of a sought key is among some words, which have not been pseudonymised."""
+    table, minimiser, found = store_texts(search, words), Minimiser(workspace, kind.source), []
+    for position, name in enumerate(kind.key, start=1):
+        column = kind.source.columns[name]
+        part = search.id_sql(hash_key([_parse_sql(column, minimiser.pseudonym(name, "said"))], [column.type]))
+        found.append(f"{f'parts[{position}]' if kind.key[1:] else 'id'} IN (SELECT {part} FROM {table})")
+    return search.count_rows(f"{search.sought} WHERE among = {text(kind.name)} AND {' AND '.join(found)}") > 0
+
+
+def _parse_sql(column: Column, word: str) -> str:
+    """Return SQL for a word as a value of a key column, or null if it cannot be one."""
+    if column.kind == "text":
+        return normalised_sql(column, word)
+    is_candidate = f"regexp_full_match({word}, '-?\\d+')" if column.kind == "integer" else "true"
+    return f"CASE WHEN {is_candidate} THEN TRY_CAST({word} AS {sql_type(column)}) END"
 
 
 def _find_mentions(search: Search, file: RawBatchFile, texts: str, get_traces: GetTraces) -> str:
@@ -99,16 +125,11 @@ def _select_lines_with_key(
     """Return a SELECT of the lines whose words include every part of a sought key."""
     parts = []
     for position, column in enumerate(key, start=1):
-        value = (
-            normalised_sql(column, "word")
-            if column.kind == "text"
-            else f"TRY_CAST(word AS {sql_type(column)})"
-        )
-        is_candidate = "regexp_full_match(word, '-?\\d+')" if column.kind == "integer" else "true"
+        value = _parse_sql(column, "word")
         parts.append(f"""
             SELECT {LINE}, id FROM {words}
             JOIN (SELECT word, {search.id_sql(hash_key([value], [column.type]))} AS part
-                FROM (SELECT DISTINCT word FROM {words} WHERE {is_candidate})) USING (word)
+                FROM (SELECT DISTINCT word FROM {words} WHERE {value} NOT NULL)) USING (word)
             JOIN {search.sought} ON part = {f"parts[{position}]" if key[1:] else "id"}
             WHERE among = {text(target)} AND before >= TIMESTAMPTZ {text(file.delivered_at.isoformat())}""")
     return f"SELECT {LINE} FROM ({' INTERSECT '.join(parts)})"

@@ -72,7 +72,7 @@ def record_objections(
     """Record or lift people's objections to a purpose. The outputs still need a refresh."""
     project, journal = session.project, open_journal(session.workspace, session.ledger)
     with open_search(session, journal, by_token=False) as search:
-        typed = parse_keys(session.workspace, search, kind, keys)
+        typed = parse_keys(session, search, kind, keys)
         search.add_keys(kind, typed)
         add_other_keys(session, search, kind)
         asked, unmatched = search.list_people(kind), ErasurePlan(search, []).find_unmatched_keys(kind, typed)

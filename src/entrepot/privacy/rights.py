@@ -15,12 +15,16 @@ from entrepot.privacy.journal import SubjectStatus
 from entrepot.privacy.key_changes import add_other_keys
 from entrepot.privacy.keys import Key, parse_keys
 from entrepot.privacy.log import log_request
+from entrepot.privacy.lookup import format_numbers
 from entrepot.privacy.pending import open_journal
+from entrepot.privacy.proceedings import Proceedings
 from entrepot.privacy.raw_files import list_raw_files
-from entrepot.privacy.receipt import Hold, Receipt, draft_receipt
-from entrepot.privacy.search import Search, open_search
+from entrepot.privacy.receipt import Hold, Receipt
+from entrepot.privacy.search import Search, hash_sql, open_search
+from entrepot.privacy.sweep import Sweep
 from entrepot.project.people import SubjectType
 from entrepot.session import Session
+from entrepot.vault.layout import tracking_table
 from entrepot.words import count
 
 StatusChange = Literal["restrict", "lift", "readmit"]
@@ -32,35 +36,81 @@ def erase_people(
     kind: SubjectType,
     keys: Sequence[Key],
     confirm: Callable[[Receipt], bool],
-) -> Receipt:
+    *,
+    reference: str | None = None,
+    allow_unknown: bool = False,
+) -> tuple[Receipt, str | None]:
     """Erase people from the raw batches, the vault and the audit tables, if `confirm` accepts the preview.
 
-    The receipt has a `done_at` if it did. The outputs are still to be cleaned.
+    Return the preview and, if it did, the id of the receipt. The outputs are still to be cleaned.
     """
     workspace, now = session.workspace, session.workspace.now()
     with _search_for(session, kind, keys) as (search, typed):
         workspace.progress.step("Looking for them")
         found = holds.find_holds(search, kind, now)
         held, erasable = holds.exclude_held_people(search, kind, found), search.list_people(kind)
-        plan = ErasurePlan(search, list_raw_files(session))
+        sweep = Sweep(session, ErasurePlan(search, list_raw_files(session)))
+        proceedings = Proceedings(sweep, outputs, kind, erasable)
+        if reference:
+            proceedings.require_anonymous_reference(reference)
         reasons = f"SELECT reason, count(*), max(until) FROM {found} GROUP BY reason ORDER BY reason"
-        kept = [Hold(*row) for row in search.local.execute(reasons).fetchall()]
-        receipt = draft_receipt(session, outputs, kind, plan, len(erasable), len(held), kept)
-        receipt = replace(receipt, unmatched=plan.find_unmatched_keys(kind, typed))
+        receipt = replace(
+            proceedings.preview(any_held=bool(held)),
+            reference=reference,
+            restricted=len(held),
+            holds=[Hold(*row) for row in search.local.execute(reasons).fetchall()],
+            unmatched=_find_unknown_keys(sweep.plan, kind, typed),
+        )
         if not confirm(receipt):
-            return receipt
+            return receipt, None
+        if not allow_unknown:
+            _refuse_unknown_keys(receipt.unmatched, "kept out of every delivery")
+        proceedings.save_draft(receipt)
         if held:
-            search.journal.add("hold", kind, held, until=holds.find_first_end(search, found))
+            until = holds.find_first_end(search, found)
+            search.journal.add("hold", kind, held, until=until, receipt=proceedings.id)
         if erasable:
-            search.journal.add(
-                "erase", kind, erasable, before=session.ledger.last_delivery_time(workspace.now())
-            )
+            before = session.ledger.last_delivery_time(workspace.now())
+            search.journal.add("erase", kind, erasable, before=before, receipt=proceedings.id)
         outcomes = [(len(erasable), "erased"), (len(held), "restricted under a legal hold")]
         log_request(
             workspace, "erase", kind.name, ", ".join(f"{_count_people(n)} {how}" for n, how in outcomes if n)
         )
-        erasure.apply_plan(session, plan, outputs, scrub=bool(erasable))
-    return replace(receipt, done_at=workspace.now().astimezone(session.project.zone))
+        proceedings.clean_files()
+        erasure.apply_plan(session, sweep, outputs, scrub=bool(erasable))
+    return receipt, proceedings.id
+
+
+def _find_unknown_keys(plan: ErasurePlan, kind: SubjectType, typed: str) -> list[int]:
+    """Return the `_number` of each key in local table `typed` that no row has, nor the journal."""
+    search = plan.search
+    if not (unmatched := set(plan.find_unmatched_keys(kind, typed))):
+        return []
+    engine, hash_key = search.engine, hash_sql(kind.source, kind.key)
+    # Once its raw batch has expired, only a tracking table knows the key of a quarantined row.
+    for source in plan.project.shapes[kind.name].sources if kind.name == kind.source.hub else ():
+        with engine.transaction():
+            given = engine.upload("given", f"SELECT _number, {hash_key} AS hash_key FROM {typed}")
+            tracked = f"SELECT hash_key FROM {tracking_table(engine.dialect, source)}"
+            unmatched -= {
+                n for (n,) in engine.rows(f"SELECT _number FROM {given} WHERE hash_key IN ({tracked})")
+            }
+    select = f"SELECT _number, {search.token_sql(hash_key)} FROM {typed} ORDER BY 1"
+    statuses = (
+        (number, search.journal.statuses.get((kind.name, token), SubjectStatus()))
+        for number, token in search.local.execute(select).fetchall()
+        if number in unmatched
+    )
+    return [number for number, s in statuses if not (s.erased or s.erased_until or s.restricted or s.hold)]
+
+
+def _refuse_unknown_keys(numbers: Sequence[int], consequence: str) -> None:
+    if numbers:
+        raise UsageError(
+            f"Nobody has key number {format_numbers(numbers)} of those given. If it is mistyped, whoever "
+            f"gets that key later would be {consequence}. Correct it or, if it is right and the person has "
+            "not been delivered yet, add --allow-unknown. Nothing was changed."
+        )
 
 
 def expire_inactive_people(
@@ -80,16 +130,32 @@ def expire_inactive_people(
         search.exclude(token for (_, token), s in journal.statuses.items() if s.restricted or s.hold)
         holds.exclude_held_people(search, kind, holds.find_holds(search, kind, session.workspace.now()))
         if (expired := search.list_people(kind)) and not session.dry_run:
-            plan = ErasurePlan(search, list_raw_files(session))
-            journal.add("expire", kind, expired, before=limit)
+            sweep = Sweep(session, ErasurePlan(search, list_raw_files(session)))
+            proceedings = Proceedings(sweep, outputs, kind, expired)
+            proceedings.save_draft(proceedings.preview("retention"))
+            journal.add("expire", kind, expired, before=limit, receipt=proceedings.id)
             log_request(session.workspace, "retention", kind.name, f"{_count_people(len(expired))} erased")
-            erasure.apply_plan(session, plan, outputs)
+            proceedings.clean_files()
+            erasure.apply_plan(session, sweep, outputs)
     return len(expired)
 
 
-def change_status(session: Session, action: StatusChange, kind: SubjectType, keys: Sequence[Key]) -> int:
+def change_status(
+    session: Session,
+    action: StatusChange,
+    kind: SubjectType,
+    keys: Sequence[Key],
+    *,
+    allow_unknown: bool = False,
+) -> int:
     """Restrict, unrestrict or readmit people. Return how many changed. The outputs still need a refresh."""
-    with _search_for(session, kind, keys) as (search, _):
+    with _search_for(session, kind, keys) as (search, typed):
+        if action == "restrict" and not allow_unknown:
+            # The raw batches are searched only if the vault lacks someone.
+            unknown = _find_unknown_keys(ErasurePlan(search, []), kind, typed) and _find_unknown_keys(
+                ErasurePlan(search, list_raw_files(session)), kind, typed
+            )
+            _refuse_unknown_keys(unknown, "left out of every output")
         journal, asked, concerned = search.journal, search.list_people(kind), {}
         for token, parts in asked.items():
             status = journal.statuses.get((kind.name, token), SubjectStatus())
@@ -118,19 +184,20 @@ def change_status(session: Session, action: StatusChange, kind: SubjectType, key
     return len(concerned)
 
 
-def collect_subject_data(session: Session, kind: SubjectType, key: Key) -> Dossier:
-    """Return all that is stored about one person."""
+def collect_subject_data(session: Session, kind: SubjectType, key: Key) -> tuple[Dossier, list[str]]:
+    """Return all that is stored about one person, and the tokens of their keys."""
     with _search_for(session, kind, [key]) as (search, _):
+        tokens = list(search.list_people(kind))
         found = build_dossier(session.ledger, kind, ErasurePlan(search, list_raw_files(session)))
     log_request(session.workspace, "subject", kind.name, f"{count(len(found.records), 'record')} shown")
-    return found
+    return found, tokens
 
 
 @contextmanager
 def _search_for(session: Session, kind: SubjectType, keys: Sequence[Key]) -> Iterator[tuple[Search, str]]:
     """Yield a search for these people, and the local table of their typed keys."""
     with open_search(session, open_journal(session.workspace, session.ledger), by_token=False) as search:
-        typed = parse_keys(session.workspace, search, kind, keys)
+        typed = parse_keys(session, search, kind, keys)
         search.add_keys(kind, typed)
         add_other_keys(session, search, kind)
         yield search, typed

@@ -23,34 +23,38 @@ def _remove_erased_people(session: Session, journal: Journal, batches: Sequence[
     from entrepot.privacy.key_changes import extend_journal_to_new_keys
     from entrepot.privacy.raw_files import RawBatchFile
     from entrepot.privacy.search import open_search
+    from entrepot.privacy.sweep import Sweep
 
     project, incoming = session.project, session.raw.incoming()
-    files = [
+    arriving = [
         RawBatchFile(session.raw.open_file(incoming / batch.raw), project.sources[batch.source], batch)
         for batch in batches
-        if batch.raw and batch.source in project.erasure_scopes
+        if batch.raw
     ]
+    files = [file for file in arriving if file.source and file.source.name in project.erasure_scopes]
     if any(MOVED in file.raw.marks for file in files):
         for kind in project.subject_types.values():
             extend_journal_to_new_keys(session, journal, kind, files)
-    if not files or not any(status.erased or status.erased_until for status in journal.statuses.values()):
+    if not any(status.erased or status.erased_until for status in journal.statuses.values()):
         return list(batches)
     with open_search(session, journal, by_token=True) as search:
         search.add_erased()
         plan = ErasurePlan(search, files, vault=False)
+        sweep = Sweep(session, plan, (batches, arriving))
         with session.transaction():
             if plan.may_affect_stored_rows(search.save_owned_keys()):
                 session.ledger.put(state.ERASURE_MODEL, None)  # so that all that is stored is searched again
-        about = {file.raw.path.name: file.raw.about for file in plan.rewrite_files()}
+        about = {file.raw.path.name: file.raw.about for file in sweep.rewrite_files()}
     kept = []
     for batch in batches:
         facts = about.get(batch.raw or "", {})
-        now = replace(batch, erased=facts.get("erased", 0), delivery=facts.get("delivery", batch.delivery))
+        now = replace(sweep.renames.rename_batch(batch), erased=facts.get("erased", 0))
         taken = now.delivery != batch.delivery and session.ledger.batches(
             source=now.source, delivery=now.delivery
         )
         if taken and taken[-1].digest == now.digest:  # the ledger does not keep its name, so it looked new
-            (incoming / (batch.raw or "")).unlink()
+            if batch.raw:
+                (incoming / batch.raw).unlink()
         else:
             kept.append(now)
     return kept

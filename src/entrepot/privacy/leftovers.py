@@ -1,0 +1,81 @@
+"""Searches all that is stored for the distinctive values of people who have just been erased."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from entrepot.extract.delivery import TEXT
+from entrepot.outputs.output import Output
+from entrepot.privacy.phrases import Phrases
+from entrepot.privacy.raw_files import list_raw_files
+from entrepot.session import Session
+from entrepot.sql import quote, union
+from entrepot.vault.layout import satellites
+
+_AUDIT_COLUMNS = {"batches": ["delivery", "part", "reason", "notes", "position"], "errors": ["value"]}
+_NOTES = "kind IN ('position', 'contact', 'export', 'release')"  # the others hold no delivered text
+_FILES_PER_QUERY = 50
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """A column in which some rows hold, or held, a distinctive value of an erased person."""
+
+    place: str  # a table, or the raw batches of a source
+    column: str
+    rows: int
+
+
+def find_leftovers(session: Session, values: Phrases, outputs: Sequence[Output]) -> list[Leftover]:
+    """Return the columns that hold a value: in the vault, the outputs, the audit tables and raw batches."""
+    engine, found = session.engine, Counter[tuple[str, str]]()
+
+    def count_rows(place: str, rows: str, columns: dict[str, str]) -> None:
+        matches = f"(SELECT DISTINCT place, said, copies FROM {values.count_matches(rows, columns)})"
+        counts = engine.local.execute(
+            f"SELECT place, sum(copies) FROM {matches} GROUP BY place ORDER BY place"
+        )
+        found.update({(place, column): copies for column, copies in counts.fetchall()})
+
+    for label, table, columns in _list_tables(session, outputs):
+        with session.transaction():
+            count_rows(label, values.download_candidates(table, columns), {c: quote(c) for c in columns})
+    # Daily snapshots repeat most of their texts, so files with the same columns are searched together.
+    for (source, header), group in groupby(
+        list_raw_files(session),
+        lambda file: (file.raw.path.parent.name, [*file.raw.header, *({TEXT} & set(file.raw.marks))]),
+    ):
+        files, hidden = list(group), values.find_in(header)
+        named = {f"number {n}" if c in hidden else c: quote(c) for n, c in enumerate(header, start=1)}
+        for start in range(0, len(files) if header else 0, _FILES_PER_QUERY):
+            selects = (
+                f"SELECT {', '.join(named.values())} FROM {file.raw.scan(engine.local)}"
+                for file in files[start : start + _FILES_PER_QUERY]
+            )
+            count_rows(f"raw batches of {source}", f"({union(selects)})", named)
+    return [Leftover(place, column, rows) for (place, column), rows in found.items()]
+
+
+def _list_tables(session: Session, outputs: Sequence[Output]) -> Iterator[tuple[str, str, list[str]]]:
+    """Yield the label, the SQL and the text columns of each table that may hold delivered text."""
+    ledger, dialect = session.ledger, session.engine.dialect
+    tables = {
+        f"vault.{satellite.name}": {**satellite.key, **satellite.values}
+        for source in session.project.sources.values()
+        for satellite in satellites(source)
+    }
+    for output in outputs:
+        tables |= {
+            label: {column[0]: column[1] for column in table["columns"]}
+            for label, table in ledger.all(output.table_notes).items()
+        }
+    relations = session.engine.relations()
+    for label, types in tables.items():
+        schema, _, name = label.partition(".")
+        columns = [c for c, kind in types.items() if kind in ("text", "json") and not c.startswith("_")]
+        if columns and relations.get((schema, name)) == "table":
+            yield label, dialect.table(schema, name), columns
+    for name, columns in _AUDIT_COLUMNS.items():
+        yield f"audit.{name}", ledger.table(name), columns
+    yield "audit.state", f"(SELECT * FROM {ledger.table('state')} WHERE {_NOTES}) AS notes", ["name", "value"]
