@@ -42,7 +42,7 @@ def test_any_of_a_persons_keys_leads_to_the_others(log, given):
 
 @pytest.mark.parametrize("given", ["key-old", "key-new"])
 def test_a_change_of_key_that_comes_after_the_erasure_brings_nobody_back(log, given):
-    log.warehouse.erase("items", given)
+    log.warehouse.erase("items", given, allow_unknown=True)
     log.deliver("2.jsonl", lines(*renamed(3, "key-old", "key-new")))
     assert log.run(dry_run=True).batches[0].erased == 2
     assert log.warehouse.journal()["erased"] == 1

@@ -83,7 +83,7 @@ class Stormy(Scenario):
         self.act("run")
 
     def erase(self, key):
-        self.act("erase", "things", key)
+        self.act("erase", "things", key, allow_unknown=True)
         self.erased.add(key)
 
     def back_up(self):

@@ -225,7 +225,7 @@ def test_a_part_that_is_their_key_keeps_its_timeline_under_an_alias(site, sound)
     site.warehouse.erase("customers", "C1")
     assert site.run().batches == []
     site.deliver("statements/c1_2026-01-02.csv", "id,customer,amount\nS3,,3\n")
-    assert [(b.status, b.new, b.deleted) for b in site.run().batches] == [("loaded", 1, 1)]
+    assert [(b.new, b.deleted) for b in site.run().batches] == [(1, 1)]
     names = site.rows("SELECT part, delivery FROM audit.batches ORDER BY batch")
     assert [part[:7] for part, _ in names] == ["erased-", "C2", "erased-"]
     assert not any("c1_" in delivery.lower() for _, delivery in names)

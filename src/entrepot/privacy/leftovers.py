@@ -14,7 +14,7 @@ from entrepot.sql import quote, union
 from entrepot.vault.layout import satellites
 
 _AUDIT_COLUMNS = {"batches": ["delivery", "part", "reason", "notes", "position"], "errors": ["value"]}
-_NOTES = "kind IN ('position', 'contact', 'export', 'release')"  # the others hold no delivered text
+_NOTES = "kind IN ('position', 'contact', 'failed test', 'export', 'release')"  # those with delivered text
 _FILES_PER_QUERY = 50
 
 
