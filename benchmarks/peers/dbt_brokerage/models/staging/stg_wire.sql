@@ -1,0 +1,1 @@
+{{ new_rows('wire_*.txt', {'line': 'TEXT'}) }}
