@@ -76,6 +76,18 @@ def test_a_deletion_above_an_insertion_with_no_times_is_not_taken_to_delete(site
     assert rates(site, 1, "D,A,,", "I,A,,2").status == "rejected"
 
 
+@pytest.mark.parametrize("delivery", ['"changes"', '"snapshot"\nabsent = "kept"'])
+def test_a_young_source_that_changes_yesterdays_rows_needs_nobody(site, delivery):
+    site.project(
+        RATES.partition("inscribed_at")[0].replace('"changes"', delivery)
+        + 'columns = { id = "integer", v = "text" }'
+    )
+    for day in (1, 2, 3):
+        rows = [f"{n},{'open' if n >= 110 * day else 'shipped'}" for n in range(110 * day + 110)]
+        assert rates(site, day, *rows[max(110, 110 * day - 110) :], header="id,v").status == "loaded"
+    assert rates(site, 4, *(f"{n},lost" for n in range(110, 450)), header="id,v").status == "held"
+
+
 UNIQUE = RATES.replace('rate = "integer"', 'rate = { type = "integer", unique = true }')
 
 

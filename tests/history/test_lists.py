@@ -182,8 +182,36 @@ def test_declaring_lists_later_applies_them_to_past_files(site):
     for day, skus in ((1, "AB"), (2, "B")):
         site.load(f"orders_2026-10-0{day}.csv", as_csv({7: skus}))
     site.edit("max_change", 'list_per = "order_id"\nmax_change')
-    site.run()
+    assert site.cli("run").code == 2  # it changes past answers
+    site.cli("migrate", "--yes")
     assert (site.rows(LATEST), is_sound(site)) == ([(7, "B")], True)
+
+
+@pytest.mark.parametrize("days", [(1, 2), (2, 1)])
+def test_parents_that_come_again_with_none_of_their_members_are_held(site, days):
+    site.project(LINES)
+    for day in days:
+        batch = site.load(
+            f"orders_2026-10-0{day}.json", as_json({7: "ABC", 8: "DE"} if day == 1 else {7: "FGH", 8: "IJ"})
+        )
+    assert (batch.status, "list_per = false" in batch.reason) == ("held", True)
+    site.edit("max_change", "list_per = false\nmax_change")
+    assert (site.run().exit_code, len(site.rows(LATEST))) == (0, 10)
+
+
+@pytest.mark.parametrize(("second", "status"), [("1,a 1,b 2,x 3,d", "loaded"), ("1,b 2,c 3,d", "held")])
+def test_a_download_that_may_start_within_a_day_is_held(site, second, status):
+    site.project("""
+        [sources.bank]
+        files = "inbox/bank.csv"
+        delivery = "changes"
+        key = "row_id"
+        list_per = "day"
+        columns = { row_id = { type = "text", row_id = true }, day = "date", label = "text" }
+    """)
+    for rows in ("1,a 1,b 2,c", second):
+        batch = site.load("bank.csv", "day,label\n" + "".join(f"2026-10-0{row}\n" for row in rows.split()))
+    assert batch.status == status
 
 
 @pytest.mark.parametrize("key", ['"number"', '["customer_id", "number"]'])

@@ -113,10 +113,7 @@ def _describe_edit(change: SchemaChange, old: state.Layout, new: state.Layout) -
 
 
 def _describe_list_edit(session: Session, change: SchemaChange, old: state.Layout, new: state.Layout) -> None:
-    """Describe an edit of the lists.
-
-    One that only confirms what was inferred, or has deleted nothing, is free.
-    """
+    """Describe an edit of the lists. One that cannot change a past answer needs no confirmation."""
     name, lists = change.source, session.ledger.get(state.LISTS[change.source])
     (per, time), (had_per, had_time) = (
         [layout["statements"].get(s) for s in _LIST_SETTINGS] for layout in (new, old)
@@ -126,7 +123,9 @@ def _describe_list_edit(session: Session, change: SchemaChange, old: state.Layou
     if (per, time) == (had_per, had_time) or (lists and per == lists["parent"] and time == had_time):
         return
     satellite = session.engine.dialect.table("vault", old["tables"][0])
-    if lists and session.engine.rows(f"SELECT 1 FROM {satellite} WHERE _line = {IMPLIED_LINE} LIMIT 1"):
+    implied = f"SELECT 1 FROM {satellite} WHERE _line = {IMPLIED_LINE} LIMIT 1"
+    has_other_parent = per and per != (lists and lists["parent"])
+    if has_other_parent or (lists and session.engine.rows(implied)):
         change.losses.append(f"The lists of {name} change, and with them which of its past rows are deleted.")
         change.replay = True
     elif per is not False:

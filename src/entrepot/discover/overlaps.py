@@ -28,10 +28,12 @@ def find_period_export(local: DuckDBPyConnection, draft: Draft) -> PeriodExport 
     if draft.is_of_events:
         unstable += [column for column in draft.columns.values() if _is_running_number(local, draft, column)]
     export = PeriodExport((varying or times)[0], unstable)
-    if (shared := _measure_shared_rows(local, draft, export)) is not None:
-        return export if shared > 0.5 else None  # two shops have the same days too, but other rows
+    # A wrong "no" is safe: files that are known by line are held if they overlap. A wrong "yes" merges rows.
+    if (agreeing := _measure_agreeing_days(local, draft, export)) is not None:
+        return export if agreeing > 0.5 else None  # two shops have the same days too, but other rows
     is_daily = "{date}" in draft.pattern and measure_rows_of_file_date(local, draft, export.day) > 0.5
-    return export if not is_daily and _varies_in_a_file(local, draft, day_sql(export.day)) else None
+    spans_days = not is_daily and _varies_in_a_file(local, draft, day_sql(export.day))
+    return export if spans_days and _reads_like_a_journal(local, draft, export) else None
 
 
 def key_by_row_id(draft: Draft, export: PeriodExport) -> None:
@@ -45,8 +47,7 @@ def key_by_row_id(draft: Draft, export: PeriodExport) -> None:
     )
     if not re.search(r"[{*]", draft.pattern):  # a new download, or the old file edited: this suits both
         draft.settings["list_per"] = export.day.name
-        warning += f" A file replaces the earlier rows of each {export.day.name} that it has. If it may "
-        warning += "have only some of them, remove list_per."
+        warning += f" A file replaces the earlier rows of each {export.day.name} that it has."
     draft.warnings.append(warning)
     if export.unstable:
         draft.settings["ignore"] = [draft.columns.pop(column.name).header for column in export.unstable]
@@ -105,26 +106,50 @@ def _is_in_every_download(local: DuckDBPyConnection, draft: Draft, column: Draft
     return "optional" not in column.settings or not local.execute(lacking).fetchall()
 
 
-def _measure_shared_rows(local: DuckDBPyConnection, draft: Draft, export: PeriodExport) -> float | None:
-    """Return the share of rows that another file repeats, on the days that several files of a part have.
-
-    Each such day's fullest file is left out of the count. Return None if no files share a day.
-    """
+def _hash_row_sql(local: DuckDBPyConnection, draft: Draft, export: PeriodExport) -> str:
     stable = [
         column.sql
         for column in draft.columns.values()
         if column not in export.unstable and _is_in_every_download(local, draft, column)
     ]
+    return f"hash({', '.join([*stable, '0'])})"
+
+
+def _measure_agreeing_days(local: DuckDBPyConnection, draft: Draft, export: PeriodExport) -> float | None:
+    """Return the share of the days in several files of a part on which those files agree, or None if none is.
+
+    They agree if they have each row equally often. A file may also be cut within the day, but rows that are
+    common would then agree by chance.
+    """
     share: float | None = local.execute(f"""
-        WITH rows AS (
-            SELECT DISTINCT _part, _file, {day_sql(export.day)} AS day,
-                hash({", ".join([*stable, "0"])}) AS row
-            FROM {draft.table} WHERE day NOT NULL
+        WITH counted AS (
+            SELECT _part, _file, {day_sql(export.day)} AS day, {_hash_row_sql(local, draft, export)} AS row,
+                count(*) AS times
+            FROM {draft.table} WHERE day NOT NULL GROUP BY ALL
         ),
-        sized AS (SELECT *, count(*) OVER (PARTITION BY _part, day, _file) AS size FROM rows),
-        days AS (
-            SELECT count(*) - count(DISTINCT row) AS repeated, count(*) - max(size) AS others
-            FROM sized GROUP BY _part, day
+        files AS (SELECT _part, day, sum(times) AS size FROM counted GROUP BY _part, day, _file),
+        rows AS (
+            SELECT _part, day, min(times) AS fewest, max(times) AS most FROM counted GROUP BY _part, day, row
+        ),
+        by_file AS (SELECT _part, day, max(size) AS fullest FROM files GROUP BY ALL HAVING count(*) > 1),
+        by_row AS (
+            SELECT _part, day, sum(most) AS merged, bool_and(fewest = most) AS same_counts
+            FROM rows GROUP BY ALL
         )
-        SELECT sum(repeated) / nullif(sum(others), 0) FROM days""").fetchall()[0][0]
+        SELECT avg(if(merged = fullest AND same_counts, 1, 0))
+        FROM by_file AS f JOIN by_row AS r ON r.day = f.day AND r._part IS NOT DISTINCT FROM f._part
+    """).fetchall()[0][0]
     return share
+
+
+def _reads_like_a_journal(local: DuckDBPyConnection, draft: Draft, export: PeriodExport) -> bool:
+    """True if rows are mostly in the order of their days and differ from each other, as a period's do."""
+    ((days, stretches, rows, distinct),) = local.execute(f"""
+        SELECT count(DISTINCT (_file, day)), count(*) FILTER (day IS DISTINCT FROM before),
+            count(*), count(DISTINCT (_file, row))
+        FROM (
+            SELECT _file, {day_sql(export.day)} AS day, {_hash_row_sql(local, draft, export)} AS row,
+                lag({day_sql(export.day)}) OVER (PARTITION BY _file ORDER BY rowid) AS before
+            FROM {draft.table}
+        )""").fetchall()
+    return bool(stretches <= 1.5 * days and distinct > rows / 2)

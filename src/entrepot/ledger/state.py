@@ -79,8 +79,10 @@ class ListDefinition(TypedDict):
     """How a source's rows make up lists, such as the lines of an order."""
 
     parent: list[str]  # the columns that identify a list's parent
-    certain: bool  # false if they were inferred, and may be something that several parents share
-    timed: bool | None  # `inscribed_at` is the parent's time, not each row's; None if that is unknown
+    has_parent_id: bool  # false if they were inferred, and may be something that several parents share
+    has_parent_time: (
+        bool | None
+    )  # `inscribed_at` is the parent's time, not each row's; None if that is unknown
 
 
 class KeyCheck(TypedDict):

@@ -1,4 +1,4 @@
-"""Handing the lists that a batch states to the vault, and the gate for lists that can be read in two ways."""
+"""Handing the lists that a batch states to the vault."""
 
 from entrepot.engines.duckdb import DIALECT as LOCAL
 from entrepot.ledger import Batch, Load, state
@@ -7,7 +7,6 @@ from entrepot.session import Session
 from entrepot.sql import equal, names
 from entrepot.staging.lists import define_lists, find_stated_lists
 from entrepot.staging.staged import Staged
-from entrepot.vault.diff import Diff
 from entrepot.vault.incoming import IncomingRows
 from entrepot.vault.layout import list_name
 from entrepot.vault.lists import create_list_table
@@ -45,27 +44,6 @@ def attach_lists(session: Session, batch: Batch, staged: Staged, load: Load, inc
         _retime_live_lists(session, batch, load, lists, definition["parent"]) if batch.live else lists
     )
     incoming.has_unclear_list_times = stated.has_unclear_times
-
-
-def check_lists(session: Session, diff: Diff) -> str | None:
-    """Hold a batch whose lists would delete members, if the project has to say what its lists mean."""
-    source, definition = diff.source, session.ledger.get(state.LISTS[diff.source.name])
-    if not (definition and diff.lists and diff.incoming.lists and diff.lists.gaps):
-        return None
-    parent = ", ".join(definition["parent"])
-    if not (definition["certain"] or source.list_per):
-        setting = ", ".join(f'"{column}"' for column in definition["parent"])
-        return (
-            f"Its records are nested in a parent with {parent}, and some that came before under the same "
-            f"{parent} are missing. If each parent comes with its whole list, so that those are deleted, "
-            f"set list_per = [{setting}]; if it comes with new records only, set list_per = false."
-        )
-    if diff.incoming.has_unclear_list_times:
-        return (
-            f"The rows of one {parent} differ in {source.inscribed_at}. If that is each row's own time, set "
-            'list_time = "delivery"; if they are versions of the whole list, set list_time = "inscribed_at".'
-        )
-    return None
 
 
 def _retime_live_lists(session: Session, batch: Batch, load: Load, lists: str, parent: list[str]) -> str:

@@ -10,6 +10,7 @@ from entrepot.ledger import Batch, Load
 from entrepot.ledger.batches import VANISHED
 from entrepot.load import lists, quarantine, repeats, writer
 from entrepot.load.clashes import Clash, find_clashes
+from entrepot.load.list_gates import check_lists
 from entrepot.load.uniqueness import stage_and_check
 from entrepot.project import Source
 from entrepot.session import Session
@@ -27,7 +28,7 @@ _SAMPLE_ROWS = 5  # of each kind of change
 
 @dataclass
 class PendingLoad:
-    """Works each step out when it is first asked for, and writes nothing. Use it within one transaction."""
+    """Works each step out when it is first asked for, and changes no history. Use it in one transaction."""
 
     session: Session
     batch: Batch
@@ -114,7 +115,11 @@ class PendingLoad:
             repeated = repeats.find_repeated(self.session, replace(batch, rows_digest=self.rows_digest))
         repeat = gates.check_repeat(repeated, new=counts.new, altered=counts.changed + counts.deleted)
         list_received = partial(self.session.ledger.batches, source=batch.source, status=gates.RECEIVED)
-        altered = counts.changed + counts.deleted + (counts.new if batch.kind == "snapshot" else 0)
+        altered = counts.changed + counts.deleted
+        if batch.kind == "snapshot" and not source.keeps_absent_keys:
+            altered += counts.new
+        elif not self.replaces and gates.is_growth(counts.new, counts.changed):
+            altered = counts.deleted
 
         def count_baseline(enough: int) -> int:
             if batch.kind == "partition":
@@ -129,7 +134,7 @@ class PendingLoad:
             )
         reasons = [
             gates.check_vanished(source, counts.deleted) if batch.stamp == VANISHED else None,
-            lists.check_lists(self.session, diff),
+            check_lists(self.session, diff),
             repeat or next((clash.reason for clash in self.clashes if not clash.other_yields), None),
             gates.check_new_keys(source, batch, counts.new, list_received),
             gates.check_renamed(source, batch, self.same_date),

@@ -14,13 +14,9 @@ from entrepot.staging.staged import Staged
 from entrepot.words import count
 
 LARGE = 100  # from this many keys or rows, percentages are meaningful and a repeat is not a coincidence
-FEW = 5
-RECEIVED = (
-    "loaded",
-    "replaced",
-    "held",
-    "rejected",
-)  # the statuses of the batches that show a source's habits
+FEW = 5  # fewer keys than this may go, or change back, all at once by chance
+RECEIVED = ("loaded", "replaced", "held", "rejected")  # the batches that show a source's habits
+_CHANGES_PER_NEW_KEY = 3
 _NEW_KEYS_FACTOR = 10
 _LEAST_HABIT = 3  # batches after the initial load; until then, a source is too young to have habits
 _INITIAL_LOAD = timedelta(minutes=1)  # it may come as several files
@@ -187,6 +183,14 @@ def check_moved_rows(source: Source, batch: Batch, count_moved: Callable[[], int
         f"It has {count(keys, 'key')} of another partition. If numbers restart, add the date to the key; "
         "if rows really move between partitions, set rows_move = true."
     )
+
+
+def is_growth(new: int, changed: int) -> bool:
+    """True if the changed keys come with so many new ones that `max_change` leaves them aside.
+
+    A young source changes a large share of its keys every day, as yesterday's orders are shipped.
+    """
+    return changed <= _CHANGES_PER_NEW_KEY * new
 
 
 def check_max_change(

@@ -31,7 +31,9 @@ def define_lists(local: DuckDBPyConnection, source: Source, raw: RawFile) -> Lis
         found = json.loads(marks[0][0]) if marks else None
     if source.list_per:
         return ListDefinition(
-            parent=list(source.list_per), certain=True, timed=found["timed"] if found else None
+            parent=list(source.list_per),
+            has_parent_id=True,
+            has_parent_time=found["has_parent_time"] if found else None,
         )
     return found if found and set(found["parent"]) <= source.stored_columns.keys() else None
 
@@ -71,14 +73,16 @@ def find_stated_lists(
     local: DuckDBPyConnection, job_time: str, source: Source, staged: Staged, definition: ListDefinition
 ) -> StatedLists:
     """Group the staged rows into lists. `job_time` is the delivery's time, as SQL."""
-    parent, timed = names(definition["parent"]), definition["timed"]
+    parent, has_parent_time = names(definition["parent"]), definition["has_parent_time"]
     if source.list_time:
-        timed = source.list_time == "inscribed_at"
+        has_parent_time = source.list_time == "inscribed_at"
     rows = f"SELECT {parent}, inscribed_at, _sequence, hash_key FROM {staged.rows} WHERE NOT _deleted"
     if staged.empty_lists:
         rows += f" UNION ALL SELECT {parent}, inscribed_at, _sequence, NULL FROM {staged.empty_lists}"
     rows = f"(FROM ({rows}) WHERE {' AND '.join(f'{names([c])} NOT NULL' for c in definition['parent'])})"
-    if timed is False and source.inscribed_at:  # each row has its own time, which says nothing of its list
+    if (
+        has_parent_time is False and source.inscribed_at
+    ):  # each row has its own time, which says nothing of its list
         at = f"greatest(max(inscribed_at), {job_time})"
         return StatedLists(
             f"""SELECT {parent}, {at} AS inscribed_at, max(_sequence) AS _sequence,
@@ -103,5 +107,6 @@ def find_stated_lists(
         SELECT 1 FROM {rows} GROUP BY {parent}
         HAVING count(DISTINCT inscribed_at) > 1 AND NOT {repeats} AND count(hash_key) = count(*) LIMIT 1"""
     return StatedLists(
-        select, timed is None and bool(source.inscribed_at) and bool(local.execute(unclear).fetchall())
+        select,
+        has_parent_time is None and bool(source.inscribed_at) and bool(local.execute(unclear).fetchall()),
     )

@@ -202,9 +202,9 @@ class Diff:
     @cached_property
     def deleted_keys(self) -> str | None:
         """A temporary table of the keys that are dropped or missing from their list, if there are any."""
-        if not (self.lists and self.lists.gaps):
+        if not (self.lists and self.lists.missing_members):
             return self.dropped_keys
-        versions = self.timeline(self.lists.gaps).versions(self.source.name, self.lists.parent)
+        versions = self.timeline(self.lists.missing_members).versions(self.source.name, self.lists.parent)
         selects = [self.lists.select_removed_members(versions)]
         selects += [f"SELECT hash_key FROM {self.dropped_keys}"] if self.dropped_keys else []
         return self.engine.temp_table_or_none("deleted", " UNION ".join(selects))

@@ -34,7 +34,7 @@ def create_list_table(engine: Engine, source: Source, parent: Sequence[str]) -> 
 
 @dataclass
 class ListChange:
-    """What one load does to a source's lists. Read `gaps` before the load is added to the ledger."""
+    """What one load does to a source's lists. Read `missing_members` before the load is in the ledger."""
 
     engine: Engine
     statements: Statements
@@ -52,7 +52,7 @@ class ListChange:
         return next(s for s in satellites(self.statements.source) if set(self.parent) <= s.columns.keys())
 
     @cached_property
-    def gaps(self) -> str | None:
+    def missing_members(self) -> str | None:
         """A temporary table with each list and key where the list lacks a key that was ever its member.
 
         It has only the keys that this load can affect, from its first instant on. None if there are none.
@@ -107,7 +107,7 @@ class ListChange:
                     AND l._sequence))
             WHERE s.hash_key IS NULL"""
         return engine.temp_table_or_none(
-            "list_gaps", anti_join(f"({lacking})", f"({union(spared)})", ["hash_key", "_load"])
+            "missing_members", anti_join(f"({lacking})", f"({union(spared)})", ["hash_key", "_load"])
         )
 
     def _find_earliest(self, selects: Sequence[str], others: str) -> datetime | None:
@@ -120,7 +120,7 @@ class ListChange:
     def select_removed_members(self, versions: str) -> str:
         """Return a SELECT of the keys that the incoming lists would delete, given their `versions`."""
         return f"""
-            SELECT DISTINCT g.hash_key FROM {self.gaps} AS g
+            SELECT DISTINCT g.hash_key FROM {self.missing_members} AS g
             JOIN ({versions}) AS v ON v.hash_key = g.hash_key AND {equal(self.parent, "v", "g")}
             WHERE g._load = {self.load.load} AND v.inscribed_from <= g.inscribed_at
                 AND (v.inscribed_to IS NULL OR g.inscribed_at < v.inscribed_to)"""
@@ -137,10 +137,10 @@ class ListChange:
         `unwritten` has the rows that the load states, once it is in the ledger but they are not in the vault.
         """
         engine, statements = self.engine, self.statements
-        assert self.gaps
+        assert self.missing_members
         snapshots = [load for load, _, _ in engine.rows(statements.select_snapshots("TRUE"))]
         winners = engine.temp_table(
-            "list_winners", statements.select_winners(self.gaps, snapshots, self.load)
+            "list_winners", statements.select_winners(self.missing_members, snapshots, self.load)
         )
         variable = [column for column in self.parent if column not in self.satellite.key]
         history = f"""
@@ -150,7 +150,7 @@ class ListChange:
             LEFT JOIN ({statements.select_original_values(self.satellite, winners)}) AS o
                 ON {equal(INSTANT, "o", "w")}"""
         if unwritten:
-            new = f"(SELECT * FROM {unwritten} AS u WHERE hash_key IN (SELECT hash_key FROM {self.gaps}))"
+            new = f"(SELECT * FROM {unwritten} AS u WHERE hash_key IN (SELECT hash_key FROM {self.missing_members}))"
             winning = anti_join(new, f"(SELECT * FROM {winners} AS w WHERE _outranks)", INSTANT)
             history = f"""
                 SELECT * FROM ({history}) AS h
@@ -162,7 +162,7 @@ class ListChange:
         in_time = "OVER (PARTITION BY hash_key ORDER BY inscribed_at, _sequence)"
         deletions = f"""
             SELECT g.*, s.inscribed_at AS _last_at, s._sequence AS _last_sequence
-            FROM {self.gaps} AS g
+            FROM {self.missing_members} AS g
             JOIN (
                 SELECT *, lead(inscribed_at) {in_time} AS _next_at, lead(_sequence) {in_time}
                     AS _next_sequence
@@ -183,13 +183,15 @@ class ListChange:
         return engine.temp_table(name, f"SELECT {names(INSTANT)}, _load FROM ({deletions}) AS d")
 
     def _select_repeated_members(self, unwritten: str | None) -> str:
-        """Return a SELECT of the gaps whose key a later list has, with the instant of its row there."""
-        stated = [self.statements.select_recorded(f"hash_key IN (SELECT hash_key FROM {self.gaps})")]
+        """Return a SELECT of the missing members that a later list has, with the instant of their row."""
+        stated = [
+            self.statements.select_recorded(f"hash_key IN (SELECT hash_key FROM {self.missing_members})")
+        ]
         if unwritten:
             stated.append(f"SELECT {names(INSTANT)}, {self.load.load}, _line FROM {unwritten}")
         return f"""
             SELECT g.*, s.inscribed_at AS _last_at, s._sequence AS _last_sequence
-            FROM {self.gaps} AS g
+            FROM {self.missing_members} AS g
             JOIN ({union(stated)}) AS s ON s.hash_key = g.hash_key AND s.inscribed_at <= g.inscribed_at
             JOIN {self.table} AS later ON later._load = s._load AND {equal(self.parent, "later", "g")}
             JOIN {self.statements.loads} AS l ON l."load" = s._load

@@ -130,7 +130,7 @@ class VaultWriter:
 
         Return a table of the instants where that alters an implied deletion.
         """
-        before = lists.find_implied_deletions("implied_before") if lists and lists.gaps else None
+        before = lists.find_implied_deletions("implied_before") if lists and lists.missing_members else None
         self.ledger.add_load(self.load)
         if incoming:
             self._track_quarantined_keys(incoming)

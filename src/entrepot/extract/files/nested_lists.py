@@ -27,7 +27,7 @@ class ParentField(NamedTuple):
 
 class NestedList(NamedTuple):
     parent: list[str]  # the declared columns that identify the parent
-    certain: bool  # false if they may be something that several parents share, such as a shop's code
+    has_parent_id: bool  # false if they may be something that several parents share, such as a shop's code
     fields: dict[str, ParentField]  # for the columns that the parent has, control columns included
 
 

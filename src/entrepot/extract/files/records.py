@@ -191,9 +191,13 @@ class Flattener:
         if self._is_partial:
             rows = Rows(rows.values, rows.lines, {**rows.marks, NULLS: self._list_nulls(items)})
         if self._list and self._source:
-            timed = self._list.fields.keys() >= {self._source.inscribed_at}
+            has_parent_time = self._list.fields.keys() >= {self._source.inscribed_at}
             definition = json.dumps(
-                {"parent": self._list.parent, "certain": self._list.certain, "timed": timed}
+                {
+                    "parent": self._list.parent,
+                    "has_parent_id": self._list.has_parent_id,
+                    "has_parent_time": has_parent_time,
+                }
             )
             marks = {LIST: pa.repeat(definition, len(items))}
             if not all(item.position for item in items):
