@@ -1,6 +1,6 @@
 """History by its definition: plain Python, no compression, no SQL, and no memory of the order of loading."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 GONE = None  # what a statement says of a key that did not exist
@@ -18,6 +18,7 @@ class Delivery:
     covers: bool = False  # every other key did not exist at its time
     silent: frozenset = frozenset()  # the keys of its bad rows
     name: str = ""  # of its file
+    untimed: frozenset = frozenset()  # the statements that are deletions with no time of their own
     lists: frozenset = frozenset()  # (parent, time): its statements of that time are all the members
 
     @property
@@ -31,7 +32,22 @@ def place_untimed_deletion(delivery, key):
     others = [
         time + TICK for (k, time, _), said in delivery.statements.items() if k == key and said is not GONE
     ]
-    delivery.statements[key, max([delivery.at, *others]), 0] = GONE
+    statement = key, max([delivery.at, *others]), 0
+    delivery.statements[statement] = GONE
+    delivery.untimed |= {statement}
+
+
+def follow_earlier_deliveries(standing):
+    """It also follows what deliveries of lower precedence say about its key. Gives all, so placed."""
+    placed = []
+    for delivery in sorted(standing, key=lambda d: d.precedence):
+        statements = dict(delivery.statements)
+        for key, time, sequence in delivery.untimed:
+            last = max((t for earlier in placed for k, t, _ in earlier.statements if k == key), default=time)
+            if last > time:
+                statements[key, last + TICK, sequence] = statements.pop((key, time, sequence))
+        placed.append(replace(delivery, statements=statements))
+    return placed
 
 
 def replaces(new, old):
@@ -46,6 +62,7 @@ def history(standing, by_part=False, parent_of=None):
 
     `parent_of(key, values)` says whose list it is in.
     """
+    standing = follow_earlier_deliveries(standing)
     keys = {key for delivery in standing for key, _, _ in delivery.statements}
     versions = set()
     for key in keys:

@@ -133,7 +133,11 @@ columns = {{ id = "text", a = "text", b = {{ type = "integer", references = "par
         self.site.deliver(delivery.name, text)
         self.deliveries[number] = delivery
         self.act("run")
-        times = [time for key, time, _ in delivery.statements if key not in self.erased]
+        others = [self.deliveries[n] for n in self.standing - set(self._same_date(number))]
+        placed = next(
+            d for d in reference.follow_earlier_deliveries([*others, delivery]) if d.number == number
+        )
+        times = [time for key, time, _ in placed.statements if key not in self.erased]
         latest = max([*times, *(time for _, time in delivery.lists)], default=delivery.at)
         if not times:
             latest = max(latest, delivery.at)

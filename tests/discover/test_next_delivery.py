@@ -1,6 +1,7 @@
 """What `init` proposes from the first files stays right when the next one comes."""
 
 import json
+import random
 import tomllib
 
 import pytest
@@ -40,6 +41,22 @@ def test_the_rows_that_downloads_share_count_once(site, samples, name):
     assert propose(site, samples)["columns"]["row_id"] == {"type": "text", "row_id": True}
     site.load(name, LATE + "wage,2026-03-30,900.00\n")
     assert total(site, "giro") == (5, -104)
+
+
+@pytest.mark.parametrize("samples", [1, 3])
+def test_equal_sales_of_different_days_are_not_taken_for_shared_rows(site, samples):
+    draw, products = random.Random(1), ["milk,2026-10-20,1.00", "eggs,2026-10-28,1.00", "ham,2026-10-24,1.00"]
+    files = [
+        (
+            f"sales_2026-10-0{day}.csv",
+            "\n".join(["product,best_before,amount", *draw.choices(products, k=12), ""]),
+        )
+        for day in (1, 2, 3, 4)
+    ]
+    propose(site, dict(files[:samples]))
+    for file in files[samples:]:
+        site.load(*file)
+    assert site.value("SELECT count(*) FROM latest.sales") == 48
 
 
 def test_an_edit_of_a_file_that_keeps_its_name_counts_once(site):

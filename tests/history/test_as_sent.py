@@ -71,6 +71,27 @@ def test_a_deletion_with_no_time_follows_the_other_rows_of_its_delivery(site, ed
     assert (site.rows(LATEST), is_sound(site)) == (left, True)
 
 
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+def test_it_also_follows_the_earlier_files_of_its_day_until_they_are_undone(site, order):
+    site.project(RATES.replace("{date}", "{date}_{seq}") + "max_change = false")
+    site.load("rates_2026-09-30_0.csv", "op,id,at,rate\nI,A,2026-09-30,1\n")
+    files = {1: "U,A,2026-10-01 09:00,2", 2: "D,A,,"}
+    batches = {}
+    for number in order:
+        batches[number] = site.load(
+            f"rates_2026-10-01_{number}.csv", f"op,id,at,rate\n{files[number]}\n"
+        ).batch
+        if site.statuses()[-1] == "waiting":
+            site.warehouse.approve(batches[2])
+    assert (site.rows(LATEST), site.value("SELECT count(*) FROM history.rates"), is_sound(site)) == (
+        [],
+        2,
+        True,
+    )
+    site.warehouse.undo(batches[1])
+    assert site.value("SELECT inscribed_to FROM history.rates") < utc("2026-10-01T00:01")
+
+
 def test_a_deletion_above_an_insertion_with_no_times_is_not_taken_to_delete(site):
     site.project(RATES.replace('inscribed_at = "at"', ""))
     assert rates(site, 1, "D,A,,", "I,A,,2").status == "rejected"

@@ -54,7 +54,7 @@ def as_json_lines(lines):
 FORMS = {
     "json": ('records = "orders.lines"', as_json),
     "xml": ('records = "line"', as_xml),
-    "jsonl": ('records = "lines"', as_json_lines),
+    "jsonl": ('records = "lines"\nlist_per = "order_id"', as_json_lines),
     "csv": ('list_per = "order_id"', as_csv),
 }
 
@@ -89,6 +89,24 @@ def test_a_file_of_empty_lists_alone_empties_them_and_can_be_undone(site):
     assert (emptied.deleted, site.rows(LATEST)) == (2, [(8, "C")])
     site.warehouse.undo(emptied.batch)
     assert site.rows(LATEST) == [(7, "A"), (7, "B"), (8, "C")]
+
+
+@pytest.mark.parametrize(
+    ("days", "setting", "left"),
+    [((1, 2), 'list_per = "order_id"', []), ((1, 2), "partial_updates = true", [(7, "A")]), ((2, 1), "partial_updates = true", [(7, "A")])],
+)
+def test_a_parent_that_lacks_the_field_of_its_list_is_held_until_the_project_says(site, days, setting, left):
+    files = {1: as_json({7: "A"}), 2: json.dumps({"orders": [{"order_id": 7}, {"order_id": 8, "lines": []}]})}
+    site.project(LINES)
+    for day in days:
+        batch = site.load(f"orders_2026-10-0{day}.json", files[day])
+    assert (batch.status, "partial_updates = true" in batch.reason) == ("held", True)
+    site.edit("max_change", f"{setting}\nmax_change")
+    if site.run().exit_code:  # the list that was left out is loaded already
+        assert "rebuild --reread" in site.warehouse.status().stopped[0].reason
+        site.warehouse.rebuild(reread=True)
+        site.warehouse.approve(batch.batch)
+    assert (site.run().exit_code, site.rows(LATEST), is_sound(site)) == (0, left, True)
 
 
 def test_what_lists_delete_passes_the_gates(site):

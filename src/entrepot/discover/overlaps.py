@@ -118,9 +118,10 @@ def _hash_row_sql(local: DuckDBPyConnection, draft: Draft, export: PeriodExport)
 def _measure_agreeing_days(local: DuckDBPyConnection, draft: Draft, export: PeriodExport) -> float | None:
     """Return the share of the days in several files of a part on which those files agree, or None if none is.
 
-    They agree if they have each row equally often. A file may also be cut within the day, but rows that are
-    common would then agree by chance.
+    They agree if one has all the rows of the others, which may be cut within the day. Common rows do so by
+    chance, so outside a journal each must also come equally often.
     """
+    is_journal = _reads_like_a_journal(local, draft, export)
     share: float | None = local.execute(f"""
         WITH counted AS (
             SELECT _part, _file, {day_sql(export.day)} AS day, {_hash_row_sql(local, draft, export)} AS row,
@@ -136,7 +137,7 @@ def _measure_agreeing_days(local: DuckDBPyConnection, draft: Draft, export: Peri
             SELECT _part, day, sum(most) AS merged, bool_and(fewest = most) AS same_counts
             FROM rows GROUP BY ALL
         )
-        SELECT avg(if(merged = fullest AND same_counts, 1, 0))
+        SELECT avg(if(merged = fullest AND (same_counts OR {is_journal}), 1, 0))
         FROM by_file AS f JOIN by_row AS r ON r.day = f.day AND r._part IS NOT DISTINCT FROM f._part
     """).fetchall()[0][0]
     return share

@@ -27,7 +27,8 @@ UNSENT = "_unsent"  # from a change log: the headers whose unchanged value was o
 NULLS = "_nulls"  # from nested partial updates: the normalised paths that are null, not absent, as ",a,b,"
 MOVED = "_moved"  # from a change log: "true" if the key changed; the previous SEQUENCE deletes the old key
 LIST = "_list"  # from nested records: how they make up their parent's list, as a JSON `ListDefinition`
-EMPTY_LIST = "_empty_list"  # from nested records: "true" if the row only stands for a parent with no member
+EMPTY_LIST = "_empty_list"  # from nested records: set if the row only stands for a parent with no member
+LEFT_OUT = "left out"  # that mark's value, rather than "true", if the parent lacks the field of its list
 ERASED = "_erased"  # set by erasure: the columns whose value was erased, as ",a,b,"
 ROW_ID = "_row_id"  # set by erasure: the stand-in for a `row_id` that was made from an erased value
 

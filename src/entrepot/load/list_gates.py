@@ -2,7 +2,7 @@
 
 from entrepot.ledger import state
 from entrepot.session import Session
-from entrepot.sql import names, quote
+from entrepot.sql import names, quote, union
 from entrepot.staging.gates import FEW
 from entrepot.vault.diff import Diff
 
@@ -22,6 +22,14 @@ def check_lists(session: Session, diff: Diff) -> str | None:
             f"whole list, so that missing records are deleted, set list_per = [{setting}]; if it comes with "
             "new records only, set list_per = false."
         )
+    if not source.list_per and _has_left_out_list(diff, missing):
+        keeps = "set partial_updates = true" if source.files else "set list_per = false"
+        if source.has_partial_updates:  # it does not apply to the files that were loaded before it was set
+            keeps = "run `entrepot rebuild --reread`, and approve this batch"
+        return (
+            f"A {parent} comes without the field of its list, but had records in it. If that means an empty "
+            f"list, set list_per = [{setting}]; if it means that the list is unchanged, {keeps}."
+        )
     if diff.incoming.has_unclear_list_times:
         return (
             f"The rows of one {parent} differ in {source.inscribed_at}. If that is each row's own time, set "
@@ -39,25 +47,46 @@ def _has_only_new_records(diff: Diff, missing: str, parent: list[str]) -> bool:
     """True if parents come again with none of their several members, as shops do with the day's sales."""
     if diff.known_keys:
         return False
+    parents = f"SELECT {names(parent)} FROM {diff.incoming.rows}"
     replaced: int = diff.engine.value(f"""
         SELECT count(DISTINCT hash_key) FROM {missing}
-        WHERE _load = {diff.load.load} AND ({names(parent)}) IN (SELECT {names(parent)} FROM {diff.incoming.rows})""")
+        WHERE _load = {diff.load.load} AND ({names(parent)}) IN ({parents})""")
     return replaced >= FEW
 
 
-def _may_be_cut_within_a_day(diff: Diff, missing: str, parent: list[str]) -> bool:
-    """True if an export with no key, whose lists are its days, deletes rows of its first or last day."""
-    source = diff.source
-    if not (source.row_id_column and diff.counts.deleted):
+def _has_left_out_list(diff: Diff, missing: str) -> bool:
+    """True if a parent came without the field of its list, after it had members."""
+    left_out = diff.engine.temp_table_or_none("left_out", f"SELECT * FROM {missing} WHERE _left_out")
+    if not left_out:
         return False
-    days = [quote(column) for column in parent if source.columns[column].kind in ("date", "timestamp")]
-    if not days:
-        return False
-    edges = " UNION ".join(f"SELECT {end}({days[0]}) FROM {diff.incoming.lists}" for end in ("min", "max"))
-    keys = diff.engine.temp_table(
-        "edge_keys",
-        f"SELECT hash_key FROM {missing} WHERE _load = {diff.load.load} AND {days[0]} IN ({edges})",
+    recorded = diff.statements.select_recorded(f"hash_key IN (SELECT hash_key FROM {left_out})")
+    stated = union(
+        f"SELECT hash_key, inscribed_at FROM {rows}" for rows in (f"({recorded}) AS r", diff.incoming.rows)
     )
     return bool(
-        diff.engine.rows(f"SELECT 1 FROM ({diff.timeline(keys).latest(source.name, parent)}) AS l LIMIT 1")
+        diff.engine.rows(f"""
+            SELECT 1 FROM {left_out} AS m
+            JOIN ({stated}) AS s ON s.hash_key = m.hash_key AND s.inscribed_at <= m.inscribed_at LIMIT 1""")
+    )
+
+
+def _may_be_cut_within_a_day(diff: Diff, missing: str, parent: list[str]) -> bool:
+    """True if an export with no key, whose lists are its days, has fewer rows on its first or last day."""
+    source, engine, rows = diff.source, diff.engine, diff.incoming.rows
+    days = [column for column in parent if source.columns[column].kind in ("date", "timestamp")]
+    if not (source.row_id_column and days and diff.counts.deleted):
+        return False
+    day = quote(days[0])
+    keys = engine.temp_table(
+        "listed_keys",
+        f"SELECT hash_key FROM {missing} WHERE _load = {diff.load.load} UNION SELECT hash_key FROM {rows}",
+    )
+    live = diff.timeline(keys).latest(source.name, parent)
+    return bool(
+        engine.rows(f"""
+            SELECT 1 FROM (
+                SELECT {day}, 1 AS _rows FROM {rows} UNION ALL SELECT {day}, -1 FROM ({live}) AS l
+            ) AS both_sides
+            WHERE {day} IN (SELECT min({day}) FROM {rows} UNION SELECT max({day}) FROM {rows})
+            GROUP BY {day} HAVING sum(_rows) < 0""")
     )

@@ -39,7 +39,14 @@ def attach_lists(session: Session, batch: Batch, staged: Staged, load: Load, inc
         return
     at = LOCAL.literal(batch.delivered_at)
     stated = find_stated_lists(engine.local, at, source, staged, definition)
-    lists = engine.upload("stated_lists", f"SELECT *, {load.load} AS _load FROM ({stated.select})")
+    left_out, parent = "false", names(definition["parent"])
+    if staged.empty_lists:
+        left_out = (
+            f"coalesce(({parent}) IN (SELECT {parent} FROM {staged.empty_lists} WHERE _left_out), false)"
+        )
+    lists = engine.upload(
+        "stated_lists", f"SELECT *, {left_out} AS _left_out, {load.load} AS _load FROM ({stated.select})"
+    )
     incoming.lists = (
         _retime_live_lists(session, batch, load, lists, definition["parent"]) if batch.live else lists
     )
@@ -62,7 +69,7 @@ def _retime_live_lists(session: Session, batch: Batch, load: Load, lists: str, p
     return engine.temp_table(
         "live_lists",
         f"""
-        SELECT {names(parent, "n")}, n._sequence, n._first_sequence, n._only, n._load,
+        SELECT {names(parent, "n")}, n._sequence, n._first_sequence, n._only, n._left_out, n._load,
             CASE WHEN n._only AND ({stale} OR n.inscribed_at > {read}) THEN {read} ELSE n.inscribed_at END
                 AS inscribed_at
         FROM {lists} AS n LEFT JOIN (

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from entrepot.ledger import Batch, Load
 from entrepot.ledger.batches import VANISHED
-from entrepot.load import lists, quarantine, repeats, writer
+from entrepot.load import quarantine, repeats, writer
 from entrepot.load.clashes import Clash, find_clashes
 from entrepot.load.list_gates import check_lists
 from entrepot.load.uniqueness import stage_and_check

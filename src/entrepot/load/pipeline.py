@@ -134,7 +134,7 @@ def _write(pending: PendingLoad) -> dict[str, Any]:
     waiting = 0
     if source.has_cursor or source.is_log:
         waiting = quarantine.resolve_superseded_errors(session, pending.batch, staged)
-    if source.is_log or source.has_partial_updates:
+    if source.is_log or source.has_dependent_files:
         writer.reload_dependents(session, pending.batch.batch)
     return {"reason": f"Quarantined: {staged.summary}" if staged.bad else None, "pending": waiting}
 

@@ -73,7 +73,7 @@ def move_batch(session: Session, batch: Batch, at: datetime) -> None:
         writer.withdraw(session, ledger.next_load(now(), batch.source, withdraws=old.load, part=old.part))
         load = ledger.next_load(now(), batch.source, batch=batch.batch, definition=old.definition)
         writer.reload(session, batch, load)
-        if session.project.sources[batch.source].has_partial_updates:
+        if session.project.sources[batch.source].has_dependent_files:
             writer.reload_dependents(session, batch.batch, old)
 
 

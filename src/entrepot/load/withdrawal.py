@@ -20,7 +20,7 @@ def withdraw_batch(session: Session, batch: Batch, **columns: object) -> tuple[B
         session.workspace.now(), batch.source, withdraws=last.load, restores=replaced, part=last.part
     )
     writer.withdraw(session, load)
-    if source.is_log or source.has_partial_updates:
+    if source.is_log or source.has_dependent_files:
         writer.reload_dependents(session, batch.batch)
     restored = [
         ledger.update_batch(ledger.batch(earlier.batch or 0), status="loaded", reason=None)

@@ -9,6 +9,7 @@ from entrepot.load.cdc import dependents
 from entrepot.load.cdc.unsent import complete_rows
 from entrepot.load.lists import attach_lists, get_list_parent
 from entrepot.load.restaging import NoLongerLoads, stage_as_loaded
+from entrepot.load.untimed_deletions import follow_earlier_files
 from entrepot.project import Source
 from entrepot.session import Session
 from entrepot.sql import names
@@ -21,12 +22,14 @@ from entrepot.vault.writer import VaultWriter
 
 
 def compare(session: Session, batch: Batch, staged: Staged, load: Load) -> Diff:
-    """Compare a batch's good rows with the vault, as the statements of `load`. Nothing is written."""
+    """Compare a batch's good rows with the vault, as the statements of `load`. No history changes."""
     engine, source = session.engine, session.project.sources[batch.source]
     columns = ["hash_key", "inscribed_at", "_sequence", "_line", "_deleted", ERASED, *source.stored_columns]
     load = replace(
         load, part=batch.part or "", precedence=find_precedence(batch, source.files and source.delivery)
     )
+    if staged.untimed_deletions:
+        staged = follow_earlier_files(session, staged, load)
     if source.is_log or staged.unsent:
         staged = complete_rows(session, batch, staged, load)
     typed = f"SELECT {names(columns)} FROM {staged.rows}"
@@ -88,7 +91,7 @@ def reload(session: Session, batch: Batch, load: Load, *, todays_formats: bool =
 
 
 def reload_dependents(session: Session, number: int, *former: Load) -> None:
-    """Reload the batches with unsent values that depend on one that was just loaded or undone.
+    """Reload the batches whose values or times depend on one that was just loaded or undone.
 
     Call it in the same transaction. It stages other batches, which replaces the staged tables. `former` are
     the batch's loads from before it was moved in time.
@@ -97,7 +100,7 @@ def reload_dependents(session: Session, number: int, *former: Load) -> None:
     cause = ledger.loads(batch=number)[-1]
     source = session.project.sources[cause.source]
     causes, due = [cause, *former], set[int]()
-    if source.has_partial_updates:  # a file may replace another, and an undo may bring that one back
+    if source.has_dependent_files:  # a file may replace another, and an undo may bring that one back
         last = ledger.loads(load=ledger.last_load_number([source.name]))[0]
         causes += ledger.loads(load=(cause.withdraws or 0, last.restores or 0))
         due = {load.batch for load in causes if load.batch and load.load == last.restores}
@@ -120,13 +123,13 @@ def _reload_batches(session: Session, due: set[int]) -> None:
     ledger, written = session.ledger, dict[int, object]()
     while due:
         batches = ledger.batches(batch=tuple(due))
-        by_time = session.project.sources[batches[0].source].has_partial_updates
+        by_time = session.project.sources[batches[0].source].has_dependent_files
         batch = min(batches, key=lambda b: (by_time and b.delivered_at, b.batch))
         due.remove(batch.batch)
         if not batch.raw:
             session.workspace.progress.note(
-                f"{batch.source}: the raw copy of {batch.label} has expired, so the values that it left out "
-                "cannot follow this change."
+                f"{batch.source}: the raw copy of {batch.label} has expired, so the values or times that it "
+                "left out cannot follow this change."
             )
             continue
         old = ledger.loads(batch=batch.batch, stands=True)[0]

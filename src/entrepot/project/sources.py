@@ -190,6 +190,17 @@ class Source(CaptureSettings, CheckSettings, ValueFormats, SourcePrivacy, Source
         return any(layout.partial_updates for layout in self.all_layouts.values())
 
     @property
+    def has_timed_deletions(self) -> bool:
+        """True if its files have both times and deletions, so that a deletion's time may be empty."""
+        layouts = self.all_layouts.values()
+        return bool(self.files) and any(layout.deleted and layout.inscribed_at for layout in layouts)
+
+    @property
+    def has_dependent_files(self) -> bool:
+        """True if what a file states may depend on the files before it."""
+        return self.has_partial_updates or self.has_timed_deletions
+
+    @property
     def keeps_absent_keys(self) -> bool:
         """True if its snapshots are windows, which say nothing of the keys that they lack."""
         return self.absent == "kept" and self.has_snapshots

@@ -6,6 +6,8 @@ from entrepot.extract.delivery import AT, DELETED, SEQUENCE
 from entrepot.staging.raw import LINE
 from entrepot.staging.rows import TYPED, UNTIMED
 
+UNTIMED_DELETIONS = f"SELECT {LINE} FROM {TYPED} WHERE {DELETED} AND {UNTIMED}"
+
 
 def place_untimed_deletions(local: DuckDBPyConnection, has_sequence: bool) -> None:
     """Move each deletion with no time of its own to a microsecond after the last other row of its key.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.extract.delivery import AT, EMPTY_LIST, LIST, SEQUENCE
+from entrepot.extract.delivery import AT, EMPTY_LIST, LEFT_OUT, LIST, SEQUENCE
 from entrepot.ledger.state import ListDefinition
 from entrepot.project import Source
 from entrepot.sql import names, text
@@ -63,9 +63,13 @@ def select_empty_lists(job: StagingJob, fields: list[Field], typed: str, lines: 
     if AT in present:
         at = AT if present[AT].needed else f"coalesce({AT}, {at})"
     sequence = f"coalesce({SEQUENCE}, 0)" if SEQUENCE in present else "0"
+    left_out = (
+        f"{LINE} IN ({lines} AND {EMPTY_LIST} = {text(LEFT_OUT)})" if EMPTY_LIST in job.raw.marks else "false"
+    )
     return f"""
-        SELECT {names([LINE, *job.source.link_columns])}, {at} AS inscribed_at, CAST({sequence} AS BIGINT)
-            AS _sequence
+        SELECT {names([LINE, *job.source.link_columns])}, {at} AS inscribed_at,
+            CAST({sequence} AS BIGINT) AS _sequence, {left_out} AS _left_out,
+            {left_out if job.is_partial else "false"} AS _unchanged
         FROM ({typed}) WHERE {LINE} IN ({lines}) AND inscribed_at NOT NULL"""
 
 
@@ -79,10 +83,9 @@ def find_stated_lists(
     rows = f"SELECT {parent}, inscribed_at, _sequence, hash_key FROM {staged.rows} WHERE NOT _deleted"
     if staged.empty_lists:
         rows += f" UNION ALL SELECT {parent}, inscribed_at, _sequence, NULL FROM {staged.empty_lists}"
+        rows += " WHERE NOT _unchanged"  # a partial update says nothing of a list that it leaves out
     rows = f"(FROM ({rows}) WHERE {' AND '.join(f'{names([c])} NOT NULL' for c in definition['parent'])})"
-    if (
-        has_parent_time is False and source.inscribed_at
-    ):  # each row has its own time, which says nothing of its list
+    if has_parent_time is False and source.inscribed_at:  # a row's own time says nothing of its list
         at = f"greatest(max(inscribed_at), {job_time})"
         return StatedLists(
             f"""SELECT {parent}, {at} AS inscribed_at, max(_sequence) AS _sequence,

@@ -12,7 +12,7 @@ from entrepot.extract.delivery import AT, DELETED, ERASED, SEQUENCE, UNSENT
 from entrepot.ledger.loads import RULES
 from entrepot.sql import names, quote
 from entrepot.staging.batch_checks import finalize_rows, run_batch_checks
-from entrepot.staging.deletions import place_untimed_deletions
+from entrepot.staging.deletions import UNTIMED_DELETIONS, place_untimed_deletions
 from entrepot.staging.fields import NULL_TEXT, Field, resolve_fields
 from entrepot.staging.headers import Matching
 from entrepot.staging.lists import EMPTY_LISTS, define_lists, select_empty_list_lines, select_empty_lists
@@ -55,17 +55,13 @@ def stage(local: DuckDBPyConnection, job: StagingJob) -> Staged:
         return Staged(refusal=_join_messages(list(missing.values())), notes=matching.notes)
 
     aliases = {field.alias for field in fields}
-    if (
-        DELETED in aliases
-        and counts.keys < counts.rows
-        and job.rules >= RULES
-        and not job.source.is_log
-        and job.source.files
-    ):
+    has_deletions = DELETED in aliases and job.rules >= RULES and job.source.files and not job.source.is_log
+    if has_deletions and counts.keys < counts.rows:
         place_untimed_deletions(local, has_sequence=SEQUENCE in aliases)
     collect_row_errors(job, typing, checks if counts.flagged else [])
     errors, warnings = run_batch_checks(local, job, fields, counts.rows)
-    staged = replace(finalize_rows(local, job, fields, counts), unsent=unsent)
+    untimed = UNTIMED_DELETIONS if has_deletions and AT in aliases else None
+    staged = replace(finalize_rows(local, job, fields, counts), unsent=unsent, untimed_deletions=untimed)
     refusal = _join_messages([*typing.refusals, *errors]) or None
     return replace(staged, refusal=refusal, notes=(*matching.notes, *warnings), empty_lists=empty_lists)
 

@@ -71,4 +71,5 @@ class Staged:
     refusal: str | None = None  # why the batch as a whole cannot load; the tables may then be missing
     notes: tuple[str, ...] = ()  # other messages for the user; they never quote a value
     unsent: Mapping[str, str] = field(default_factory=dict)  # by column: its name in the mark `_unsent`
+    untimed_deletions: str | None = None  # a SELECT of the `_line` of each deletion with an empty time
     empty_lists: str | None = None  # the parents that came with no member: see `lists.select_empty_lists`

@@ -31,7 +31,11 @@ TRACKING_COLUMNS = {"hash_key": "hash", **STATEMENT_COLUMNS, "_stated": "boolean
 # A list table has these after its parent's columns. A list holds the statements of its load at its time, from
 # `_first_sequence` on; or, if it is the `_only` list of its parent in that load, all of them.
 LIST_COLUMNS = {"inscribed_at": "timestamp", "_sequence": "integer", "_first_sequence": "integer"}
-LIST_COLUMNS |= {"_only": "boolean", "_load": "int32"}
+LIST_COLUMNS |= {
+    "_only": "boolean",  # its load has no other list of this parent, so all its rows are members of this one
+    "_left_out": "boolean",  # the parent came without the field of its list
+    "_load": "int32",
+}
 IMPLIED_LINE = 0  # the `_line` of a deletion that is no statement, but follows from a list that lacks the key
 
 

@@ -99,7 +99,7 @@ class ListChange:
             AND _load IN (SELECT "load" FROM {self.statements.loads} AS l WHERE stands
                 OR "load" IN ({others}))"""
         lacking = f"""
-            SELECT m.hash_key, {names(self.parent, "m")}, l.inscribed_at, l._sequence, l._load
+            SELECT m.hash_key, {names(self.parent, "m")}, l.inscribed_at, l._sequence, l._load, l._left_out
             FROM ({" UNION ".join(memberships)}) AS m
             JOIN ({union([stored_lists, *new_lists])}) AS l ON {equal(self.parent, "l", "m")}
             LEFT JOIN ({union(listed)}) AS s ON s.hash_key = m.hash_key AND s._load = l._load AND (
@@ -150,7 +150,8 @@ class ListChange:
             LEFT JOIN ({statements.select_original_values(self.satellite, winners)}) AS o
                 ON {equal(INSTANT, "o", "w")}"""
         if unwritten:
-            new = f"(SELECT * FROM {unwritten} AS u WHERE hash_key IN (SELECT hash_key FROM {self.missing_members}))"
+            keys = f"SELECT hash_key FROM {self.missing_members}"
+            new = f"(SELECT * FROM {unwritten} AS u WHERE hash_key IN ({keys}))"
             winning = anti_join(new, f"(SELECT * FROM {winners} AS w WHERE _outranks)", INSTANT)
             history = f"""
                 SELECT * FROM ({history}) AS h

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from entrepot.errors import UnreadableDelivery
-from entrepot.extract.delivery import EMPTY_LIST, LIST, NULLS, Rows
+from entrepot.extract.delivery import EMPTY_LIST, LEFT_OUT, LIST, NULLS, Rows
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import Number, ValueKinds, as_json, format_value
 from entrepot.extract.files.chunks import mark_problems, rows_from_columns
@@ -49,6 +49,7 @@ class Item(NamedTuple):
     position: int = 1  # 0 for no record: the item only stands for a parent whose list is empty
     size: int = 0
     problem: str | None = None  # if set, `record` is the original text
+    empty_list: str | None = None  # the `EMPTY_LIST` mark
 
 
 class _DuplicateKeys(dict[str, Any]):
@@ -141,10 +142,18 @@ class Flattener:
                 elif container is None and not is_list:  # a wrapper around the list is null
                     yield from self.mark_empty_list((Parent(name, dict), *parents), path)
 
-    def mark_empty_list(self, parents: tuple[Parent, ...], path: Steps) -> Iterator[Item]:
+    def mark_empty_list(
+        self, parents: tuple[Parent, ...], path: Steps, *, is_xml: bool = False
+    ) -> Iterator[Item]:
         """Yield an item for a parent that has no records. `path` leads from it to where they would be."""
-        if self._source and parents:
-            yield Item({}, 0, (*(Parent(step, dict) for step in reversed(path[:-1])), *parents), position=0)
+        if not (self._source and parents):
+            return
+        # Elements with no wrapper around them can make an empty list only by their absence.
+        is_only_way = is_xml and len(path) == 1 and not self._is_partial
+        fields = parents[0].fields() if path and not is_only_way else {}
+        is_left_out = fields and path[0] not in fields
+        wrappers = (Parent(step, dict) for step in reversed(path[:-1]))
+        yield Item({}, 0, (*wrappers, *parents), position=0, empty_list=LEFT_OUT if is_left_out else "true")
 
     def chunks(self, items: Iterable[Item]) -> Iterator[Rows]:
         """Flatten items into chunks of limited size."""
@@ -201,9 +210,7 @@ class Flattener:
             )
             marks = {LIST: pa.repeat(definition, len(items))}
             if not all(item.position for item in items):
-                marks[EMPTY_LIST] = pa.array(
-                    [None if item.position else "true" for item in items], pa.string()
-                )
+                marks[EMPTY_LIST] = pa.array([item.empty_list for item in items], pa.string())
             rows = Rows(rows.values, rows.lines, {**rows.marks, **marks})
         yield rows
 

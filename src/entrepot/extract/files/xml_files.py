@@ -175,7 +175,7 @@ class _Parser:
             if self.record_tags[: len(tags)] == tags:
                 rest = self.record_tags[len(tags) :]
             if rest:
-                self.found += self.flattener.mark_empty_list(closed.parents, rest)
+                self.found += self.flattener.mark_empty_list(closed.parents, rest, is_xml=True)
                 closed.has_items = True
             elif (
                 not self.record_tags
@@ -193,7 +193,7 @@ class _Parser:
             for tags, closed in self.childless:
                 if self.record_tags[: len(tags)] == tags:
                     self.found += self.flattener.mark_empty_list(
-                        closed.parents, self.record_tags[len(tags) :]
+                        closed.parents, self.record_tags[len(tags) :], is_xml=True
                     )
             self.childless = []
         self.flattener.path_found = True

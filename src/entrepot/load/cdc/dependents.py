@@ -6,6 +6,7 @@ the inscription times of a log's events. `writer.reload_dependents` loads each s
 
 from entrepot.extract.delivery import UNSENT
 from entrepot.ledger import Batch, Load, state
+from entrepot.load.untimed_deletions import find_following_batches
 from entrepot.session import Session
 from entrepot.sql import differ, equal, names, union
 from entrepot.vault.diff import Diff
@@ -18,6 +19,9 @@ def find_dependent_batches(session: Session, cause: Load) -> set[int]:
     """Return the numbers of the batches whose statements may depend on those of a load."""
     statements = Statements(session.engine.dialect, session.project.sources[cause.source], cause.part)
     engine, literal, is_log = session.engine, session.ledger.literal, statements.source.is_log
+    deleting = find_following_batches(session, cause) if statements.source.has_timed_deletions else set()
+    if not (is_log or statements.source.has_partial_updates):
+        return deleting
     if not is_log:
         select = _select_later_loads(session, statements, cause)
     elif cause.covers:
@@ -52,7 +56,7 @@ def find_dependent_batches(session: Session, cause: Load) -> set[int]:
         WHERE l.stands AND l.covers IS NULL AND l."load" <> {cause.load} GROUP BY l.batch""")
     batches = ((session.ledger.batch(number), misplaced) for number, misplaced in found)
     if not is_log:
-        return {b.batch for b, _ in batches if is_partial(session, b)}
+        return deleting | {b.batch for b, _ in batches if is_partial(session, b)}
     return {
         b.batch for b, misplaced in batches if b.raw and (misplaced or UNSENT in session.raw.open(b).marks)
     }
