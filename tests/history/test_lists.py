@@ -93,7 +93,11 @@ def test_a_file_of_empty_lists_alone_empties_them_and_can_be_undone(site):
 
 @pytest.mark.parametrize(
     ("days", "setting", "left"),
-    [((1, 2), 'list_per = "order_id"', []), ((1, 2), "partial_updates = true", [(7, "A")]), ((2, 1), "partial_updates = true", [(7, "A")])],
+    [
+        ((1, 2), 'list_per = "order_id"', []),
+        ((1, 2), "partial_updates = true", [(7, "A")]),
+        ((2, 1), "partial_updates = true", [(7, "A")]),
+    ],
 )
 def test_a_parent_that_lacks_the_field_of_its_list_is_held_until_the_project_says(site, days, setting, left):
     files = {1: as_json({7: "A"}), 2: json.dumps({"orders": [{"order_id": 7}, {"order_id": 8, "lines": []}]})}

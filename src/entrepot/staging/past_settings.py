@@ -64,6 +64,8 @@ def rewind_source(
                 settings |= pick_formats(before)
         columns[name] = Column.model_construct(**{**dict(column), **settings})
     partial_updates, lacks = then.get("partial_updates", False), tuple(then.get("lacks", ()))
+    if todays_formats:
+        partial_updates = source.partial_updates
     return replace_settings(
         source,
         **pick_formats(then["source"]),
