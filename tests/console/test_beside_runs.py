@@ -93,6 +93,14 @@ def test_a_page_does_not_finish_an_erasure_but_asks_for_a_run(web, shop):
     assert "Nothing needs you" in web.read("/")
 
 
+def test_a_page_does_not_take_an_upgrade_for_an_erasure(web, shop):
+    shop.customers(1, "K1,Ada,Metz,1")
+    shop.run()
+    with open_for_write(shop.warehouse.workspace) as session:
+        session.ledger.put(state.UPGRADED_FROM, 2)
+    assert "Run now to upgrade it" in web.words(web.get("/"))
+
+
 def test_a_dry_run_has_no_heartbeat_and_a_run_leaves_none(shop):
     shop.customers(1, "K1,Ada,Metz,1")
     warehouse, seen = shop.warehouse, []

@@ -142,6 +142,31 @@ def test_a_person_is_shown_on_request_and_erased_only_once_their_key_is_typed(we
     assert "show a person's data" in log and "erase a person from" in log and "Key-one" not in log
 
 
+@pytest.mark.slow
+def test_a_person_is_found_by_a_value_and_the_receipt_is_shown_again(web, shop):
+    shop.customers(1, "Key-one,Name-one,Metz,1", "Key-two,Name-two,Metz,1")
+    shop.run()
+    assert "<option>name</option>" in web.get("/people").text and "Nobody has been" in web.read("/receipts")
+    path = web.follow("/people", data={"source": "customers", "by": "name", "value": "name-ONE"}).url.path
+    assert "Key-one" in web.post(path).text
+    web.act(f"{path}/erase", data={"confirmation": "name-ONE", "reference": "<b>T-7"})
+    assert shop.rows("SELECT id FROM latest.customers") == [("Key-two",)]
+    assert "&lt;b&gt;T-7" in web.get("/receipts").text and "vault: customers" in web.read("/receipts/1")
+    assert web.get("/receipts/2").status_code == 400
+
+
+@pytest.mark.slow
+def test_a_key_that_nobody_has_is_erased_only_if_that_is_ticked(web, shop):
+    shop.customers(1, "Key-one,Name-one,Metz,1")
+    shop.run()
+    path = web.follow("/people", data={"source": "customers", "key.id": "Key-9"}).url.path
+    assert "Nobody has this key yet" in web.act(f"{path}/plan")
+    assert "Nobody has key number 1" in web.act(f"{path}/erase", data={"confirmation": "Key-9"})
+    assert shop.warehouse.journal()["erased"] == 0
+    web.act(f"{path}/erase", data={"confirmation": "Key-9", "allow_unknown": "1"})
+    assert shop.warehouse.journal()["erased"] == 1
+
+
 def test_the_overview_tells_of_marts_that_failed(web, shop):
     shop.edit("2 * amount", "CAST(sale AS INTEGER)")
     shop.deliver("sales.csv", "sale,buyer,amount\nS1,K1,10\n")

@@ -1,6 +1,7 @@
 """What an erasure finds by values and names rather than by keys."""
 
 import json
+import sys
 from dataclasses import asdict
 
 import pytest
@@ -244,16 +245,26 @@ def people(state):
 """
 
 
-@pytest.mark.parametrize("key", ["email", "id"])
-def test_a_programs_state_never_names_them_and_no_row_is_skipped(site, key):
+TAP = """
+import sys
+state = json.loads(pathlib.Path(sys.argv[-1]).read_text())["bookmarks"] if "--state" in sys.argv else {}
+for row in people(state):
+    print(json.dumps({"type": "RECORD", "stream": "people", "record": row}))
+print(json.dumps({"type": "STATE", "value": {"bookmarks": state}}))
+"""
+
+
+@pytest.mark.parametrize(("key", "is_tap"), [("email", False), ("id", True)])
+def test_a_programs_state_never_names_them_and_no_row_is_skipped(site, key, is_tap):
     def publish(*names):
         rows = [{"id": number, "email": f"{name}@example.org"} for number, name in enumerate(names, start=1)]
         site.deliver("people.json", json.dumps(rows))
 
-    site.deliver("program.py", PROGRAM)
+    site.deliver("program.py", PROGRAM + TAP * is_tap)
+    tap = f'singer = ["{sys.executable}", "inbox/program.py"]'
     site.project(f"""
         [sources.people]
-        python = "inbox/program.py:people"
+        {tap if is_tap else 'python = "inbox/program.py:people"'}
         delivery = "changes"
         key = "{key}"
         subject = true

@@ -2,6 +2,7 @@ import time
 
 import pytest
 from kit import utc
+from traces import traces
 
 pytestmark = pytest.mark.slow
 
@@ -158,3 +159,28 @@ def test_a_cursor_on_peoples_keys_gets_through_an_api_that_gives_a_few_rows_at_a
     for _ in range(3):
         site.run()
     assert site.value("SELECT max(id) FROM latest.people") == 6
+
+
+def test_a_cursor_on_their_key_is_rounded_and_an_api_with_no_paging_still_gets_past_them(site, api):
+    site.project(f"""
+        [sources.people]
+        url = "{api.url}/people"
+        cursor = {{ column = "id", parameter = "since", overlap = 0 }}
+        delivery = "changes"
+        absent = "kept"
+        key = "id"
+        subject = true
+        columns = {{ id = "integer" }}
+    """)
+    ids = [74_918_250, 74_918_263]
+    api.answer = lambda request: [{"id": n} for n in ids if n >= int(request.query.get("since", 0))][:2]
+    site.run()
+    assert traces(site, ['"74918263"']) != []
+    assert site.warehouse.erase("people", ids[1]).rewound == ["people"]
+    site.run()
+    assert traces(site, ["74918263"]) == []
+    ids += [74_918_270, 74_918_280]
+    site.run()
+    site.run()
+    assert site.rows("SELECT id FROM latest.people ORDER BY 1") == [(n,) for n in ids if n != 74_918_263]
+    assert traces(site, ["74918263"]) == []

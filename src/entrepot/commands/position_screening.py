@@ -18,7 +18,7 @@ _MAX_READS = 1000  # of one source in one run
 
 def screen_positions(session: Session, results: Sequence[ExtractResult]) -> None:
     """Change each result whose position names an erased person. It may gain batches."""
-    resumable = [r for r in results if r.source.has_cursor and _get_reached(r)]
+    resumable = [r for r in results if r.source.has_cursor and _has_moved(session, r)]
     if not resumable or (journal := open_journal(session.workspace, session.ledger)).is_blank:
         return
     from entrepot.privacy.positions import names_person
@@ -35,6 +35,12 @@ def screen_positions(session: Session, results: Sequence[ExtractResult]) -> None
 def _get_reached(result: ExtractResult) -> Position | None:
     saved = next((batch.position for batch in reversed(result.batches) if batch.position), None)
     return result.position or (json.loads(saved) if saved else None)
+
+
+def _has_moved(session: Session, result: ExtractResult) -> bool:
+    """True if a read has reached another state or cursor than the stored one, which names nobody."""
+    reached, stored = _get_reached(result), session.ledger.get(state.POSITION[result.source.name]) or {}
+    return bool(reached and any(reached.get(name) != stored.get(name) for name in ("state", "cursor")))
 
 
 def _read_past_erased(

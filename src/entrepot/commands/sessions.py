@@ -140,8 +140,6 @@ def _open_locked(workspace: Workspace) -> Iterator[Session]:
         _create_or_upgrade(session)
         session.raw.promote(session.ledger)
         steps.detect_older_warehouse(session)
-        if workspace.project.subject_types:
-            WrittenFiles(workspace).record_warehouse()
         yield session
 
 
@@ -149,6 +147,8 @@ def _prepare(session: Session, report: Report, options: migration.Options | None
     """Bring what is stored in line with the project file and the journal."""
     changes = migration.plan(session, options or migration.Options())
     storage.apply_storage_rules(session)  # first, since a migration may replay the raw batches
+    if session.project.subject_types and not session.dry_run:
+        WrittenFiles(session.workspace).record_warehouse()
     report.alterations += migration.apply(session, changes, options or migration.Options())
     steps.resume_erasure(session)
     finish_upgrade(session)

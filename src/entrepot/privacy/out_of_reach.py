@@ -15,7 +15,6 @@ from entrepot.privacy.sweep import Sweep
 from entrepot.privacy.written_files import describe_file
 from entrepot.project import Source
 from entrepot.project.people import SubjectType
-from entrepot.workspace import Workspace
 
 
 class DeliveredFiles:
@@ -24,6 +23,7 @@ class DeliveredFiles:
     def __init__(self, sweep: Sweep) -> None:
         self._sweep, self._workspace = sweep, sweep.session.workspace
         self._by_alias: dict[str, dict[str, tuple[Path, Path]]] = {}
+        self._named_folders: dict[Path, str] = {}
 
     def list_holding(self) -> list[str]:
         """Return the files that hold the people, in their rows or in their name, and are still there."""
@@ -73,10 +73,22 @@ class DeliveredFiles:
                 return None
             folder, file = found
             facts = describe_file(self._workspace, file)
-            return f"{which}, named after a person: under {_format_path(self._workspace, folder)}/, {facts}"
+            return f"{which}, named after a person: under {self._format_folder(folder)}/, {facts}"
         if path := inbox_path(self._workspace, source, name):
-            return _format_path(self._workspace, path) if path.exists() else None
+            return (
+                f"{self._format_folder(path.parent)}/{path.name}".removeprefix("./")
+                if path.exists()
+                else None
+            )
         return name
+
+    def _format_folder(self, folder: Path) -> str:
+        """Return a folder's path, relative if it is in the project's, and without the people's names."""
+        if folder not in self._named_folders:
+            base = self._workspace.folder
+            path = folder.relative_to(base) if folder.is_relative_to(base) else folder
+            (self._named_folders[folder],) = hide_names(self._sweep, [path.as_posix()])
+        return self._named_folders[folder]
 
     def _list_by_alias(self, source: Source) -> dict[str, tuple[Path, Path]]:
         """Return the base folder and the path of each file that a source could read, by its alias."""
@@ -120,8 +132,3 @@ def hide_names(sweep: Sweep, paths: Sequence[str]) -> list[str]:
     """Return the paths, with * for each folder or file whose name holds one of the people's values."""
     hidden = sweep.values.find_in(step for path in paths for step in path.split("/")) if sweep.values else {}
     return ["/".join("*" if step in hidden else step for step in path.split("/")) for path in paths]
-
-
-def _format_path(workspace: Workspace, path: Path) -> str:
-    """Return a path relative to the project's folder, if it is inside it."""
-    return (path.relative_to(workspace.folder) if path.is_relative_to(workspace.folder) else path).as_posix()

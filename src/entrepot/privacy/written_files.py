@@ -180,8 +180,12 @@ def record_file(workspace: Workspace, path: Path | None, kind: Kind) -> Iterator
         yield record
         return
     files, before = WrittenFiles(workspace), _stamp_file(path)
-    record.path, journal_size = files.name_path(path), len(Journal(workspace).content)
-    files.save(record)  # first: a file that the record does not know of could not be traced
+    journal = Journal(workspace)
+    record.path, journal_size = files.name_path(path), len(journal.content)
+    # Recorded first, so that a crash leaves no file that cannot be traced. But a journal that is missing must
+    # not get an empty folder in its place: the block is about to ask for it to be put back.
+    if journal.folder.exists() or not workspace.project.subject_types:
+        files.save(record)
     try:
         yield record
     except BaseException:
