@@ -23,8 +23,7 @@ from entrepot.ledger.batches import STOPPED, VANISHED
 from entrepot.load import extraction, registration
 from entrepot.load.extraction import ExtractResult
 from entrepot.load.queue import LoadQueue
-from entrepot.privacy.pending import open_journal
-from entrepot.privacy.screening import screen
+from entrepot.privacy.screening import has_expired_people, screen
 from entrepot.privacy.storage import write_minimised
 from entrepot.secrets import redact
 from entrepot.words import count
@@ -61,11 +60,8 @@ class _KeyCheck:
     is_cursor_absurd: bool = False
 
     def __post_init__(self) -> None:
-        self.session, self.source, self.ledger = (
-            self.queue.session,
-            self.read.source,
-            self.queue.session.ledger,
-        )
+        self.session, self.source = self.queue.session, self.read.source
+        self.ledger = self.session.ledger
         self.last = self.ledger.get(state.KEY_CHECK[self.source.name])
         self.position = self.ledger.get(state.POSITION[self.source.name]) or {}
 
@@ -78,13 +74,13 @@ class _KeyCheck:
         # A program that keeps no state may not return all its rows, however it is run.
         if not (self.source.cursor or "state" in self.position):
             return
-        findings = self._list_stopped()
-        if any(batch.stamp != VANISHED for batch in findings):  # the vault is behind for a known reason
+        stopped = self._list_stopped()
+        if any(batch.stamp != VANISHED for batch in stopped):  # the vault is behind for a known reason
             return
         if self._has_read_everything():
-            self._withdraw(findings, "A full read has taken its place.")
+            self._withdraw(stopped, "A full read has taken its place.")
             self._save(max((batch.rows for batch in self.read.batches), default=0))
-        elif self._is_due() or any(map(self._is_outdated, findings)):
+        elif self._is_due() or any(map(self._is_outdated, stopped)):
             from entrepot.load.key_comparison import open_comparison
 
             with open_comparison(
@@ -130,10 +126,7 @@ class _KeyCheck:
 
     def _may_have_expired_people(self) -> bool:
         """True if people have expired, and no time in a row shows whether it is from before that."""
-        if self.source.inscribed_at or self.source.name not in self.session.project.erasure_scopes:
-            return False
-        journal = open_journal(self.session.workspace, self.ledger)
-        return any(status.erased_until for status in journal.statuses.values())
+        return not self.source.inscribed_at and has_expired_people(self.session, self.source)
 
     def _compare(self, comparison: KeyComparison) -> None:
         self._read_keys(comparison, {}, find_missing=True)

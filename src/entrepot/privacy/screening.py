@@ -8,6 +8,7 @@ from entrepot.ledger import Batch, state
 from entrepot.ledger.batches import ScreenedBatches
 from entrepot.privacy.journal import Journal
 from entrepot.privacy.pending import open_journal
+from entrepot.project import Source
 from entrepot.session import Session
 
 
@@ -16,6 +17,14 @@ def screen(session: Session, batches: Sequence[Batch]) -> ScreenedBatches:
     if not batches or (journal := open_journal(session.workspace, session.ledger)).is_blank:
         return ScreenedBatches(list(batches))
     return ScreenedBatches(_remove_erased_people(session, journal, batches))
+
+
+def has_expired_people(session: Session, source: Source) -> bool:
+    """True if the source leads to people, and some people's statements count only from a certain time on."""
+    if source.name not in session.project.erasure_scopes:
+        return False
+    journal = open_journal(session.workspace, session.ledger)
+    return any(status.erased_until for status in journal.statuses.values())
 
 
 def _remove_erased_people(session: Session, journal: Journal, batches: Sequence[Batch]) -> list[Batch]:
