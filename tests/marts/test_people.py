@@ -1,4 +1,4 @@
-"""What erasure and restriction ask of the marts, done here to the vault by hand."""
+"""What erasure and restriction ask of the marts."""
 
 from contextlib import contextmanager
 
@@ -38,13 +38,8 @@ def rewriting(site, *sources):
         runner.refresh(session, Star(session.project))
 
 
-def restrict(site, subject=ANN, source="customers"):
-    with rewriting(site, source) as session:
-        if ("audit", "restricted") not in session.engine.relations():
-            session.engine.create_table("audit", "restricted", {"source": "text", "hash_key": "hash"})
-        session.engine.execute(
-            f"INSERT INTO audit.restricted SELECT '{source}', hash_key FROM ({subject}) AS s"
-        )
+def restrict(site):
+    site.warehouse.restrict("customers", "ann")
 
 
 def everything(site, *more):
@@ -86,8 +81,7 @@ def test_a_restricted_person_is_out_of_the_marts_and_comes_back_with_the_same_ke
     restrict(site)
     assert_ann_is_out(site)
     site.warehouse.rebuild()
-    with rewriting(site, "customers") as session:
-        session.engine.execute("DELETE FROM audit.restricted")
+    site.warehouse.restrict("customers", "ann", lift=True)
     assert everything(site) == before
 
 
@@ -142,7 +136,7 @@ def test_a_restricted_person_of_a_flat_export_leaves_its_dimension_even_as_part_
     site.load("visits.csv", "card,day,name\n1,2026-01-01,Ann\n2,2026-01-02,Bob\n")
     members = "SELECT visitor_sk, card, name FROM mart.dim_visitor WHERE visitor_sk > 0 ORDER BY card"
     before = site.rows(members)
-    restrict(site, "SELECT hash_key FROM vault.hub_visits WHERE card = '1'", "visits")
+    site.warehouse.restrict("visits", "1")
     assert site.rows(members) == before[1:]
     assert site.rows("SELECT visitor_sk FROM mart.fact_visits ORDER BY day") == [(-2,), (before[1][0],)]
 

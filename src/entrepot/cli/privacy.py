@@ -193,6 +193,8 @@ def _format_dossier(dossier: Dossier) -> list[str]:
                     for r in records
                 ]
                 lines += ["", f"{source}, {title}", format_table([*columns, *times, "origin"], rows, "  ")]
+                if shared := ", ".join(dict.fromkeys(column for r in records for column in r.shared)):
+                    lines.append(f"  Shared with someone else, and kept until they are erased too: {shared}")
     for activity in dossier.processing:
         lines += ["", f"How {activity.source} is processed"]
         lines += [f"  {label}: {value}" for label, value in activity.facts().items()]

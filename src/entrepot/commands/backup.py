@@ -17,8 +17,9 @@ from entrepot.ledger import Ledger, state
 from entrepot.ledger.ledger import FORMAT
 from entrepot.models.test_results import TEST_ROWS
 from entrepot.privacy import encryption
+from entrepot.privacy.erased_values import ERASED_VALUES
 from entrepot.privacy.log import log_request
-from entrepot.privacy.restriction import OBJECTIONS, RESTRICTED
+from entrepot.privacy.restriction import OBJECTIONS, RESTRICTED, WITHHELD
 from entrepot.privacy.search import EMPTIED
 from entrepot.privacy.written_files import digest_file, record_file
 from entrepot.project import FILE_NAME, Project
@@ -30,7 +31,8 @@ from entrepot.workspace import Workspace
 
 MANIFEST = "manifest.json"
 SQL_FOLDER = "project"  # in the archive: the SQL files that the project file names
-_AUDIT_TABLES = ("state", "batches", "loads", "errors", EMPTIED, RESTRICTED, OBJECTIONS, TEST_ROWS)
+_PRIVACY_TABLES = (EMPTIED, ERASED_VALUES, RESTRICTED, OBJECTIONS, WITHHELD)
+_AUDIT_TABLES = ("state", "batches", "loads", "errors", *_PRIVACY_TABLES, TEST_ROWS)
 
 
 def backup(workspace: Workspace, path: Path) -> Path:

@@ -8,6 +8,7 @@ from entrepot.project.sources import DeliveryKind
 
 Status = Literal["staged", "loaded", "rejected", "held", "waiting", "replaced", "discarded", "undone"]
 STOPPED: tuple[Status, ...] = ("rejected", "held", "waiting")
+UNLOADED: tuple[Status, ...] = ("staged", *STOPPED)  # it may yet be loaded
 VANISHED = "vanished"  # the `stamp` of a batch of deletions, for the keys that a cursor source no longer has
 KEYS_KEPT = 'The keys stay, as absent = "kept".'  # the `reason` of such a batch that no person discarded
 

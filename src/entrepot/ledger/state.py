@@ -207,6 +207,13 @@ class UnfinishedErasure(TypedDict):
     failed: NotRequired[list[str]]  # all is clean but for these outputs, which could not be refreshed
 
 
+class Rechecked(TypedDict):
+    """The history under which it was last checked that no erased person's values are stored."""
+
+    seen: Time | None  # the last load
+    unloaded: list[int]  # the batches that could yet be loaded
+
+
 class StorageRules(TypedDict):
     drop: list[str]
     hashed: dict[str, list[str]]  # by pseudonymised column: its headers
@@ -220,6 +227,7 @@ class ExpiredColumns(TypedDict):
 
 JOURNAL_APPLIED = Note[JournalSeal]("privacy", "journal")
 ERASURE_MODEL = Note[str]("privacy", "model")  # a fingerprint of the declarations that it was applied under
+RECHECKED = Note[Rechecked]("privacy", "rechecked")
 UNFINISHED_ERASURE = Note[UnfinishedErasure]("privacy", "unfinished")  # outputs may still show someone
 ANYONE_RESTRICTED = Note[bool]("privacy", "restricted")  # or objects to a purpose
 # By the name that the journal has for a purpose, then by today's: the outputs that leave its objectors out.

@@ -9,9 +9,10 @@ from entrepot.engines import Dialect, Engine
 from entrepot.fingerprint import fingerprint
 from entrepot.outputs.changes import Changes
 from entrepot.outputs.model_rows import ModelRows
-from entrepot.project import Project, Reference, Source
-from entrepot.sql import names, quote, union
+from entrepot.project import Project, Source
+from entrepot.sql import anti_join, names, quote, union
 from entrepot.vault.layout import ERASED, satellites
+from entrepot.vault.periods import holds_at
 from entrepot.vault.timeline import FirstRows, Timeline
 
 
@@ -19,9 +20,9 @@ from entrepot.vault.timeline import FirstRows, Timeline
 class VaultReader:
     """Builds selects on the vault that hide restricted people.
 
-    `audit.restricted` lists rows by source and hash key. A subject's own row is left out. Any other listed
-    row, and any row that refers to such rows, is read as if erasure had emptied it. For an output that serves
-    a purpose, the rows that `audit.objections` lists under that purpose count as restricted too.
+    `privacy.restriction` lists what to hide. A person's own row is left out, and the references to it and the
+    values that are only theirs are read as if erasure had emptied them. For an output that serves a purpose,
+    those who object to it count as restricted too.
     """
 
     engine: Engine
@@ -30,6 +31,8 @@ class VaultReader:
     known_at: datetime | None = None
     prefix: str = "mart"  # of its temporary tables, so that two readers do not clash
     listed: str = ""  # a subquery of the listed rows
+    withheld: str = ""  # a subquery of the rows of `audit.withheld` that apply
+    withheld_columns: frozenset[tuple[str, str]] = frozenset()  # each source and column that it names
     first_rows: FirstRows | None = None  # read only these rows of their source, unless keys are given
     changes: Changes | None = None  # what the refresh under way has changed in the marts
     stand_ins: Mapping[str, str] = field(default_factory=dict)  # by label: read this instead of a mart table
@@ -55,7 +58,20 @@ class VaultReader:
             if ("audit", table) in relations
         )
         found = engine.rows(f"SELECT DISTINCT source FROM ({listed}) AS l") if listed else []
-        return cls(engine, project, frozenset(s for (s,) in found), prefix=prefix, listed=f"({listed})")
+        withheld = f"""(
+            SELECT * FROM {dialect.table("audit", "withheld")}
+            WHERE purpose IN ({", ".join(map(dialect.literal, ["", *purposes]))}))"""
+        has_withheld = ("audit", "withheld") in relations
+        columns = engine.rows(f"SELECT DISTINCT source, name FROM {withheld} AS w") if has_withheld else []
+        return cls(
+            engine,
+            project,
+            frozenset(row[0] for row in [*found, *columns]),
+            prefix=prefix,
+            listed=f"({listed})",
+            withheld=withheld,
+            withheld_columns=frozenset(columns),
+        )
 
     @property
     def dialect(self) -> Dialect:
@@ -184,46 +200,27 @@ class VaultReader:
             if restricted_rows := self.find_restricted(reference.target):
                 on = dict(zip(reference.columns, self.project.shapes[reference.target].key, strict=True))
                 masks.append((restricted_rows, on, masked))
-            if orphans := self._find_restricted_orphans(name, reference):
-                masks.append(
-                    (orphans, {column: column for column in ("hash_key", *reference.columns)}, masked)
-                )
-        # References are not masked as personal columns, because totals must not change.
-        reference_columns = {c for reference in shape.references.values() for c in reference.columns}
-        personal = [
-            c for c in columns if c != ERASED and c not in reference_columns and shape.columns[c].personal
-        ]
-        if personal and not self._is_person(name) and (restricted_rows := self.find_restricted(name)):
-            masks.append((restricted_rows, {"hash_key": "hash_key"}, personal))
+        # Other references are not masked, even if they are personal, because totals must not change.
+        joining = {c for r in shape.references.values() if not self._is_person(r.target) for c in r.columns}
+        joining -= {c for r in shape.references.values() if self._is_person(r.target) for c in r.columns}
+        for column in dict.fromkeys(columns):
+            if column not in joining and (values := self._find_withheld_values(name, column)):
+                masks.append((values, {"hash_key": "hash_key", column: column}, [column]))
         return masks
 
     def find_restricted(self, name: str) -> str | None:
-        """Return a temporary table of the rows that are restricted or belong to a restricted row.
+        """Return a temporary table of the rows that are restricted people, or have data of theirs.
 
-        It has `hash_key` and the key. Return None if no restriction can reach this source or entity.
+        It has `hash_key` and the key. Return None if this source or entity has no such rows.
         """
         if not self.restricted:
             return None
-        if name in self._restricted_tables:
-            return self._restricted_tables[name]
-        self._restricted_tables[name] = None  # stops the recursion if references form a circle
-        shape, timeline = self.project.shapes[name], Timeline(self.dialect, self.project)
-        key_columns, selects = names(["hash_key", *shape.key]), []
-        if restricted := self._make_restricted_timeline(name):
-            selects.append(restricted.touched(name, None))
-        for reference in () if self._is_person(name) else shape.references.values():
-            is_owned = all(shape.columns[column].owner for column in reference.columns)
-            if is_owned and (parents := self.find_restricted(reference.target)):
-                pairs = zip(reference.columns, self.project.shapes[reference.target].key, strict=True)
-                on = " AND ".join(f"p.{quote(theirs)} = v.{quote(own)}" for own, theirs in pairs)
-                selects.append(f"""
-                    SELECT {key_columns} FROM ({timeline.versions(name, reference.columns)}) AS v
-                    WHERE EXISTS (SELECT 1 FROM {parents} AS p WHERE {on})""")
-        if selects:
+        if name not in self._restricted_tables and (restricted := self._make_restricted_timeline(name)):
+            key_columns = names(["hash_key", *self.project.shapes[name].key])
             self._restricted_tables[name] = self.temp_table(
-                f"SELECT DISTINCT {key_columns} FROM ({union(selects)}) AS concealed"
+                f"SELECT DISTINCT {key_columns} FROM ({restricted.touched(name, None)}) AS concealed"
             )
-        return self._restricted_tables[name]
+        return self._restricted_tables.get(name)
 
     def _make_restricted_timeline(self, name: str) -> Timeline | None:
         """Return a timeline of only the rows listed in `audit.restricted`, or None if there are none."""
@@ -238,25 +235,39 @@ class VaultReader:
         keys = f"(SELECT hash_key FROM {self.listed} AS l WHERE source IN ({', '.join(sources)})) AS listed"
         return Timeline(self.dialect, self.project, keys)
 
-    def _find_restricted_orphans(self, name: str, reference: Reference) -> str | None:
-        """Return a temporary table of the restricted rows that refer to a person who has no row.
-
-        Such a person cannot be listed in `audit.restricted`, so the rows that name them are listed instead.
-        """
-        label = f"{name}.{reference.name}"
-        if label not in self._restricted_tables and (restricted := self._make_restricted_timeline(name)):
-            key = self.project.shapes[reference.target].key
-            on = (
-                f"p.{quote(theirs)} = v.{quote(own)}"
-                for own, theirs in zip(reference.columns, key, strict=True)
+    def _find_withheld_values(self, name: str, column: str) -> str | None:
+        """Return a temporary table of each `hash_key` with the column's values to hide, or None."""
+        shape, label = self.project.shapes[name], f"{name}.{column}"
+        if label not in self._restricted_tables:
+            own_names = (
+                (source, dict(zip(shape.key, source.key_columns, strict=True)).get(column, column))
+                for source in shape.sources
             )
-            people = self.as_known_at(None).select_touched(reference.target, None)
-            self._restricted_tables[label] = self.temp_table(f"""
-                SELECT DISTINCT {names(["hash_key", *reference.columns], "v")}
-                FROM ({restricted.versions(name, reference.columns)}) AS v
-                LEFT JOIN ({people}) AS p ON {" AND ".join(on)}
-                WHERE p.hash_key IS NULL""")
-        return self._restricted_tables.get(label)
+            values = union(
+                f"SELECT hash_key, _value AS {quote(column)} FROM ({self._select_withheld(source, own)}) AS w"
+                for source, own in own_names
+                if (source.name, own) in self.withheld_columns
+            )
+            found = self.temp_table(f"SELECT DISTINCT * FROM ({values}) AS w") if values else None
+            self._restricted_tables[label] = found
+        return self._restricted_tables[label]
+
+    def _select_withheld(self, source: Source, column: str) -> str:
+        """Select `(hash_key, _value)`: all that the listed keys had in a column, but others' values."""
+        dialect, value = self.dialect, quote(column)
+        listed = f"""(
+            SELECT * FROM {self.withheld} AS w
+            WHERE source = {dialect.literal(source.name)} AND name = {dialect.literal(column)})"""
+        versions = Timeline(dialect, self.project, f"{listed} AS listed").versions(source.name, [column])
+        satellite = next(s for s in satellites(source) if column in s.columns)
+        stated = f"""(
+            SELECT s.hash_key, w.purpose, s.{value} AS _value FROM {satellite.table(dialect)} AS s
+            JOIN {listed} AS w ON w.hash_key = s.hash_key
+            WHERE w.kept_at IS NULL AND s.{value} IS NOT NULL)"""
+        shown = f"""(
+            SELECT v.hash_key, w.purpose, v.{value} AS _value FROM ({versions}) AS v
+            JOIN {listed} AS w ON w.hash_key = v.hash_key AND {holds_at(dialect, "v", "w.kept_at")})"""
+        return anti_join(stated, shown, ["hash_key", "purpose", "_value"])
 
     def _list_hub_sources(self, name: str) -> list[Source]:
         hub = self.project.shapes[name].sources[0].hub

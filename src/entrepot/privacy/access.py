@@ -7,19 +7,17 @@ from typing import Any, Literal
 
 from entrepot.extract.delivery import TEXT
 from entrepot.ledger import Batch, Ledger
-from entrepot.privacy import vault_edits
 from entrepot.privacy.erasure_plan import ErasurePlan
+from entrepot.privacy.ownership import ROW
 from entrepot.privacy.purposes import describe_objections
 from entrepot.privacy.raw_edits import RawEdits
 from entrepot.privacy.register import Activity, list_activities
 from entrepot.privacy.search import Search
 from entrepot.privacy.vault_edits import VaultMatches
-from entrepot.project import Source
+from entrepot.project import Project, Source
 from entrepot.project.people import SubjectType
 from entrepot.sql import equal, names
 from entrepot.staging.raw import LINE
-from entrepot.vault.layout import ERASED
-from entrepot.vault.timeline import Timeline
 
 # current, past: a version in the vault's history.
 # corrected: a statement that a later delivery has replaced.
@@ -49,6 +47,9 @@ class Record:
     inscribed_to: datetime | None
     values: dict[str, Any]
     origins: list[Origin]
+    shared: list[
+        str
+    ]  # the columns whose values are someone else's too, and stay until they are erased as well
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Dossier:
 def build_dossier(ledger: Ledger, kind: SubjectType, plan: ErasurePlan) -> Dossier:
     """Return the dossier of one person, from the rows that a plan to erase them has found."""
     search = plan.search
+    plan.questions.require_none("Nothing was shown.")
     batches = {batch.batch: batch for batch in ledger.batches()}
     loads = {load.load: batches[load.batch] for load in ledger.loads() if load.batch}
     records = [
@@ -73,7 +75,7 @@ def build_dossier(ledger: Ledger, kind: SubjectType, plan: ErasurePlan) -> Dossi
     ]
     distinct: dict[str, Record] = {}  # a daily snapshot repeats the same row
     for record in (record for edits in plan.file_edits for record in _read_raw_records(search, edits)):
-        first = distinct.setdefault(repr((record.source, record.state, record.values)), record)
+        first = distinct.setdefault(repr((record.source, record.state, record.values, record.shared)), record)
         if first is not record:
             first.origins.extend(record.origins)
     records += distinct.values()
@@ -98,58 +100,76 @@ def _describe_status(search: Search, kind: SubjectType) -> Iterator[str]:
 
 def _read_vault_records(search: Search, vault: VaultMatches, loads: dict[int, Batch]) -> Iterator[Record]:
     """Yield the person's versions in one source's vault, and the statements that were later corrected."""
-    engine, source = search.engine, vault.source
+    source = vault.source
     stored_columns = list(source.stored_columns)
-    with engine.transaction():
-        keys = engine.upload("keys", f"SELECT DISTINCT hash_key FROM {vault.matches}")
-        versions = Timeline(engine.dialect, search.project, keys).versions(
-            source.name, [*source.value_columns, ERASED], origin=True
-        )
-        history = search.download(f"SELECT v.*, inscribed_from AS inscribed_at FROM ({versions}) AS v")
-    shown = f"{names(stored_columns)}, _load, _line, inscribed_at, _gone OR _owned AS _theirs, _lost"
-    empty = f"(SELECT *, inscribed_at AS inscribed_to FROM {vault.matches} LIMIT 0)"
+    shown = f"{names(stored_columns)}, _load, _line, {_list_flags(search, source)}"
     same_values = " AND ".join(f"h.{names([c])} IS NOT DISTINCT FROM m.{names([c])}" for c in stored_columns)
     rows = search.local.sql(f"""
-        SELECT {shown}, inscribed_to,
+        SELECT {shown}, inscribed_from, inscribed_to,
             CASE WHEN inscribed_to IS NULL THEN 'current' ELSE 'past' END AS _standing
-        FROM {vault_edits.match_rows(search, source, history) or empty}
+        FROM {vault.versions}
         UNION ALL
-        SELECT {shown}, NULL, 'corrected' FROM {vault.matches} AS m
+        SELECT {shown}, inscribed_at, NULL, 'corrected' FROM {vault.matches} AS m
         WHERE _state IN ('live', 'overruled')
-        AND NOT EXISTS (FROM {history} AS h WHERE {equal(["hash_key"], "h", "m")} AND {same_values})
-        ORDER BY {names(source.key_columns)}, inscribed_at""")
+        AND NOT EXISTS (FROM {vault.versions} AS h WHERE {equal(["hash_key"], "h", "m")} AND {same_values})
+        ORDER BY {names(source.key_columns)}, inscribed_from""")
     for row in rows.to_arrow_table().to_pylist():
-        if columns := _list_visible_columns(source, row):
+        if columns := _list_visible_columns(search.project, source, row):
             batch, values = loads.get(row["_load"]), {column: row[column] for column in columns}
             origins = [_build_origin(batch, batch.delivery, row["_line"])] if batch else []
-            yield Record(
-                source.name, row["_standing"], row["inscribed_at"], row["inscribed_to"], values, origins
-            )
+            shared = [c for c in columns if c in row["_shared"] and values[c] is not None]
+            period = row["inscribed_from"], row["inscribed_to"]
+            yield Record(source.name, row["_standing"], *period, values, origins, shared)
 
 
-def _list_visible_columns(source: Source, row: dict[str, Any]) -> list[str]:
-    """Return the columns that the person may see: of a row about someone else, only the reference to them."""
-    return list(source.stored_columns) if row["_theirs"] else list(row["_lost"])
+def _list_flags(search: Search, source: Source) -> str:
+    """Return the columns of `Losses.matches` that say what the person may see of a row."""
+    ties = range(len(search.project.erasure_scopes[source.name].person_keys))
+    return ", ".join(["_gone", "_theirs", "_undeclared", "_shown", "_shared", *(f"_tie{n}" for n in ties)])
+
+
+def _list_visible_columns(project: Project, source: Source, row: dict[str, Any]) -> list[str]:
+    """Return the columns that the person may see.
+
+    These are their key and their personal values. If the row is theirs, so is all that is nobody else's.
+    """
+    scope = project.erasure_scopes[source.name]
+    if row["_gone"]:
+        return list(source.stored_columns)
+    visible = {*row["_shown"]}
+    for number, key in enumerate(scope.person_keys):
+        visible |= {*key.erased_columns} if row[f"_tie{number}"] else set()
+    if row["_theirs"]:
+        others = {column for key in scope.person_keys for column in key.erased_columns}
+        visible |= source.stored_columns.keys() - {*others, *scope.personal_values, *scope.stand_in_columns}
+    return [column for column in source.stored_columns if column in visible]
 
 
 def _read_raw_records(search: Search, edits: RawEdits) -> Iterator[Record]:
     """Yield the rows of one raw file that concern the person. Unreadable lines are shown whole."""
     file, raw = edits.file, edits.file.raw
-    source_name, found = file.raw.path.parent.name, file.matching.found
-    empty = f"(SELECT 0 AS {LINE}, false AS _gone, false AS _owned, [''] AS _lost WHERE false)"
+    source, found = file.source, file.matching.found
+    flags = _list_flags(search, source) if source and edits.matches else "NULL AS _gone"
     rows = search.local.sql(f"""
-        SELECT r.*, m._gone OR m._owned AS _theirs, m._lost, e._blank
+        SELECT r.*, m.* EXCLUDE ({LINE}), e._blank
         FROM {raw.scan(search.local)} AS r
-        LEFT JOIN {edits.matches or empty} AS m ON m.{LINE} = r.{LINE}
+        LEFT JOIN (SELECT {LINE}, {flags} FROM {edits.matches or f"{edits.table} WHERE false"}) AS m
+            ON m.{LINE} = r.{LINE}
         LEFT JOIN {edits.table} AS e ON e.{LINE} = r.{LINE}
         WHERE m.{LINE} NOT NULL OR e._blank ORDER BY r.{LINE}""")
     for row in rows.to_arrow_table().to_pylist():
-        show_all = row["_theirs"] or row["_blank"]
-        columns = [*raw.header, TEXT] if show_all else [found[c] for c in row["_lost"] if c in found]
+        columns, shared = [*raw.header, TEXT], []
+        if source and not (row["_gone"] or row["_blank"]):
+            visible = [found.get(column) for column in _list_visible_columns(search.project, source, row)]
+            steering = [name for column, name in found.items() if column not in source.stored_columns]
+            visible += [*steering, *file.undeclared] if row["_undeclared"] else []
+            columns = [name for name in raw.header if name in visible]
+            shared = [found.get(c) for c in row["_shared"]] + file.undeclared * (ROW in row["_shared"])
         if values := {c.lstrip("_"): row[c] for c in columns if row.get(c) is not None}:
             state: State = "unreadable" if row["_blank"] else "delivered"
+            origins = [_build_origin(file.batch, file.delivery, row[LINE])]
             yield Record(
-                source_name, state, None, None, values, [_build_origin(file.batch, file.delivery, row[LINE])]
+                raw.path.parent.name, state, None, None, values, origins, [c for c in values if c in shared]
             )
 
 

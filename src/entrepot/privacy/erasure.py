@@ -16,6 +16,7 @@ from entrepot.privacy.holds import end_expired_holds
 from entrepot.privacy.journal import Journal
 from entrepot.privacy.proceedings import resume_proceedings
 from entrepot.privacy.raw_files import list_raw_files
+from entrepot.privacy.recheck import recheck
 from entrepot.privacy.restriction import list_restricted_rows
 from entrepot.privacy.search import open_search
 from entrepot.privacy.sweep import Sweep
@@ -26,13 +27,17 @@ def apply_journal(session: Session, outputs: Sequence[Output]) -> None:
     """Erase those of the journal's people who may still be stored, and those whose legal hold has ended."""
     journal = pending.open_journal(session.workspace, session.ledger)
     due = pending.needs_search(session, journal)
-    if not end_expired_holds(session, journal) and not due:
+    if due or pending.may_hold_have_ended(session):
+        due |= end_expired_holds(session, journal)
+    if not due and not (pending.is_recheck_due(session, journal) and recheck(session, journal)):
         return
     if behind := pending.is_behind(session.ledger, journal):
         session.workspace.progress.note("Applying the journal of erasures to the warehouse.")
     with open_search(session, journal, by_token=True) as search:
         search.add_erased()
-        sweep = Sweep(session, ErasurePlan(search, list_raw_files(session)))
+        plan = ErasurePlan(search, list_raw_files(session))
+        plan.questions.require_none("Someone who is erased has such rows, so no command runs until then.")
+        sweep = Sweep(session, plan)
         if behind:
             applied = session.ledger.get(state.JOURNAL_APPLIED)
             resume_proceedings(sweep, outputs, applied["entries"] if applied else 0)
@@ -43,7 +48,7 @@ def apply_plan(session: Session, sweep: Sweep, outputs: Sequence[Output], *, scr
     """Remove what a plan and its sweep found. With `scrub`, storage is rewritten later in any case."""
     plan = sweep.plan
     with session.transaction():
-        plan.search.save_owned_keys()
+        plan.save_memory()
     session.workspace.progress.step("Rewriting the raw batches")
     for leftover in session.workspace.home("raw").glob("*/*.partial"):
         leftover.unlink()
@@ -73,5 +78,6 @@ def mark_applied(session: Session, journal: Journal) -> None:
     ends = [datetime.fromisoformat(status.hold["until"]) for status in statuses if status.hold]
     ledger.put(state.NEXT_HOLD_END, min(ends).isoformat() if ends else None)
     ledger.put(state.ANYONE_RESTRICTED, restricted or None)
+    ledger.put(state.RECHECKED, pending.describe_history(session))
     ledger.put(state.JOURNAL_APPLIED, journal.seal())
     ledger.put(state.ERASURE_MODEL, pending.fingerprint_model(session.project))

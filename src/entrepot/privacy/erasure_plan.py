@@ -6,15 +6,20 @@ simply repeated.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 
 from entrepot.ledger import state
 from entrepot.outputs.output import Output
 from entrepot.privacy import raw_edits, vault_edits
 from entrepot.privacy.audit_cleanup import clean_audit_tables, clear_error_keys
+from entrepot.privacy.holders import IS_ERASED, Holders
 from entrepot.privacy.list_cleanup import clean_lists
-from entrepot.privacy.raw_files import RawBatchFile
+from entrepot.privacy.losses import Losses
+from entrepot.privacy.ownership import Ownership
+from entrepot.privacy.questions import Questions
+from entrepot.privacy.raw_files import RawBatchFile, Unloaded, list_raw_files, list_unloaded
+from entrepot.privacy.related_rows import Reach, RelatedRows
 from entrepot.privacy.search import Search, hash_sql
 from entrepot.privacy.vault_edits import VaultMatches
 from entrepot.project.people import SubjectType
@@ -35,68 +40,69 @@ class Touch:
 class ErasurePlan:
     """The rows that concern the people of a search. Building a plan changes no stored data.
 
-    `rewrite_files` and then `rewrite_warehouse` apply it. With `vault=False`, only the given files are
-    searched, as is enough for new deliveries.
+    `save_memory`, `rewrite_files` and then `rewrite_warehouse` apply it. With `vault=False`, only the given
+    files are searched, as is enough for new deliveries. With `since`, so are the keys loaded after that.
     """
 
-    def __init__(self, search: Search, files: Sequence[RawBatchFile], *, vault: bool = True) -> None:
-        self.search, self.project = search, search.project
-        self.vault_matches: dict[str, VaultMatches] = {}
-        self.files = files
-        file_matches: dict[Path, str | None] = {}
-        due = sorted(
-            self.project.erasure_scopes, key=lambda name: len(self.project.erasure_scopes[name].parents)
-        )
-        while due:  # each new owned key makes the sources that depend on it due again
-            source = self.project.sources[due.pop(0)]
-            own = {
-                c.raw.path: raw_edits.match_rows(search, c)
-                for c in files
-                if c.source and c.source.name == source.name
-            }
-            file_matches |= own
-            matches = list(filter(None, own.values()))
-            if vault and (stored := vault_edits.find_matches(search, source)):
-                self.vault_matches[source.name] = stored
-                matches.append(stored.matches)
-            is_tracked = self.project.erasure_scopes[source.name].tracks_erased_keys
-            if is_tracked and sum(search.add_owned_keys(source, table) for table in matches) > 0:
-                due += [name for name in self._list_dependent_sources(source.hub) if name not in due]
+    def __init__(
+        self,
+        search: Search,
+        files: Sequence[RawBatchFile],
+        *,
+        vault: bool = True,
+        since: datetime | None = None,
+    ) -> None:
+        self.search, self.project, self.files = search, search.project, files
+        self._unloaded = list_unloaded(search)
+        self._unloaded |= {} if vault else {file.raw.path: Unloaded(file) for file in files}
+        related = RelatedRows(search, Reach(files, vault, since), self._unloaded)
+        self.holders = Holders(related)
+        self.losses = Losses(Ownership(self.holders))
+        self._where = "true" if vault else f"_file BETWEEN 0 AND {len(files) - 1}"  # the rows to be edited
+        self.vault_matches = self.losses.find_vault_matches() if vault else {}
+
+    @cached_property
+    def file_edits(self) -> list[raw_edits.RawEdits]:
         found = (
-            raw_edits.plan_edits(search, file, file_matches.get(file.raw.path), lambda: self._traces)
-            for file in files
+            raw_edits.plan_edits(
+                self.search, file, self.losses.find_file_matches(number), lambda: self._traces
+            )
+            for number, file in enumerate(self.files)
         )
-        self.file_edits = [edits for edits in found if edits is not None]
+        return [edits for edits in found if edits is not None]
 
-    def _list_dependent_sources(self, hub: str) -> list[str]:
-        """Return the sources that belong to a hub, or whose rows refer to it as their parent."""
-        return [
-            name
-            for name, scope in self.project.erasure_scopes.items()
-            if self.project.sources[name].hub == hub or any(parent.hub == hub for parent in scope.parents)
-        ]
+    @cached_property
+    def questions(self) -> Questions:
+        """What the plan leaves in place, because the project does not say whose it is."""
+        return Questions(self.losses, self._where)
 
-    def may_affect_stored_rows(self, hubs: Sequence[str]) -> bool:
-        """True if stored rows may depend on the keys of `hubs` just found to be about erased people.
+    def match_copy(self, file: RawBatchFile) -> str | None:
+        """Return the matches in a further raw file, whose rows say nothing new of who holds what."""
+        others = {path: unloaded for path, unloaded in self._unloaded.items() if path != file.raw.path}
+        related = RelatedRows(self.search, Reach([file], vault=False), others)
+        return Losses(Ownership(Holders(related))).find_file_matches(0)
 
-        For example, a new delivery shows that an order is an erased customer's, and the order's lines are
-        loaded already.
+    def save_memory(self) -> bool:
+        """Save what later deliveries are screened with: the owned keys, and hashes of some erased values.
+
+        Return True if other rows may depend on a key that was not known to be an erased person's, as stored
+        lines do on an order that has just come. Runs in the caller's transaction.
         """
-        search, scopes = self.search, self.project.erasure_scopes
-        if any(parent.hub in hubs for scope in scopes.values() for parent in scope.parents):
-            return True
-        with search.engine.transaction():
-            for edits in self.file_edits:
-                if edits.matches and (source := edits.file.source) and source.hub in hubs:
-                    key = hash_sql(source, source.key_columns)
-                    keys = f"SELECT {key} AS hash_key FROM {edits.matches} WHERE _owned"
-                    hub = search.engine.dialect.table("vault", layout.hub_name(source))
-                    uploaded = search.engine.upload("keys", keys)
-                    if search.engine.rows(
-                        f"SELECT 1 FROM {hub} AS h JOIN {uploaded} AS k ON k.hash_key = h.hash_key LIMIT 1"
-                    ):
-                        return True
-        return False
+        search, project, holders, has_news = self.search, self.project, self.holders, False
+        for hub, periods in holders.periods.items():
+            if not project.erasure_scopes[project.shapes[hub].sources[0].name].tracks_erased_keys:
+                continue
+            keys = f"SELECT id FROM ({holders.select_keys(hub)}) WHERE _key IN"
+            erased = search.temp_table(f"{keys} ({holders.select_erased_keys(hub)})")
+            known = f"SELECT id FROM {search.sought} WHERE known AND among = {text(hub)}"
+            has_news |= (
+                project.has_dependents(hub) and search.count_rows(f"{erased} WHERE id NOT IN ({known})") > 0
+            )
+            if project.is_held_from_outside(hub):  # nothing in its rows would show that the others have left
+                erased = f"({keys} (SELECT _key FROM {periods} WHERE {IS_ERASED} AND NOT _weak))"
+            search.save_owned_keys(hub, f"FROM {erased}")
+        self.losses.remember_values(self._where)
+        return has_news
 
     @cached_property
     def _traces(self) -> str | None:
@@ -196,7 +202,7 @@ class ErasurePlan:
         for name, lists in ledger.all(state.LISTS).items():
             if name in self.project.erasure_scopes:
                 source, members = self.project.sources[name], self.vault_matches.get(name)
-                changed |= clean_lists(self.search, source, lists["parent"], members)
+                changed |= clean_lists(self.losses, source, lists["parent"], members)
         return clean_audit_tables(self.search, ledger, files) or changed
 
     def _forget_keys(self, session: Session, vault: VaultMatches, outputs: Sequence[Output]) -> list[str]:
@@ -209,3 +215,19 @@ class ErasurePlan:
         changed = vault_edits.select_changed_rows(self.search, vault)
         altered = f"{vault.rows} WHERE hash_key IN (SELECT hash_key FROM {changed})"
         return up_to_date if count_rows(altered) == count_rows(gone) else []
+
+
+def require_known_owners(search: Search, *, raw: bool) -> None:
+    """Raise if the project does not say whose some of the sought people's rows are. `raw` looks there too."""
+    if search.project.has_undecided_owners:
+        files = list_raw_files(search.session) if raw else []
+        ErasurePlan(search, files).questions.require_none("Nothing was changed.")
+
+
+def exclude_undecided_people(search: Search, kind: SubjectType, outcome: str) -> None:
+    """Stop looking for those whose erasure needs a declaration, and say so. This is for when nobody asked."""
+    if search.project.has_undecided_owners and search.list_people(kind):
+        questions = ErasurePlan(search, list_raw_files(search.session)).questions
+        if asked := questions.describe():
+            search.session.workspace.progress.note(f"{asked}\n{outcome}")
+            search.exclude_ids(kind, questions.select_people(kind))

@@ -62,6 +62,9 @@ class ExpiredVersions:
         )
         identity = satellites[0].identity
         content = f"row(_state, {names([*source.value_columns, ERASED])})"
+        # Nothing goes from the last version before a change of hands on, as it says whose other rows are.
+        columns = search.project.list_holder_columns(source)
+        holder = f"row(_state, {names(columns)})" if columns else "1"
         # The version that was current at the limit is kept from its start (`_floor`). That goes for a
         # deletion too, which stops rows that arrive late from reviving the key.
         self.dropped = search.temp_table(f"""
@@ -77,8 +80,14 @@ class ExpiredVersions:
                 QUALIFY {content} IS DISTINCT FROM lag({content})
                     OVER (PARTITION BY {names(identity)} ORDER BY inscribed_at, _sequence)
             ),
+            numbered AS (
+                SELECT *, count(DISTINCT {holder})
+                    OVER (PARTITION BY {names(identity)} ORDER BY inscribed_at, _sequence) AS _holders
+                FROM starts
+            ),
             floors AS (
-                SELECT {names(identity)}, max(row(inscribed_at, _sequence)) AS _floor FROM starts GROUP BY ALL
+                SELECT {names(identity)}, max(row(inscribed_at, _sequence)) AS _floor FROM numbered
+                WHERE _holders = 1 GROUP BY ALL
             )
             SELECT r.* FROM {self.rows} AS r JOIN floors AS f ON {equal(identity, "f", "r")}
             WHERE row(r.inscribed_at, r._sequence) < f._floor""")
@@ -153,6 +162,16 @@ def _select_activity(
             )
             hub = dialect.table("vault", layout.hub_name(source))
             times.append(f"SELECT h.hash_key, c._at FROM ({child}) AS c JOIN {hub} AS h ON {on}")
+    for link in project.erasure_scopes[source.name].parents if source.name not in visited else ():
+        if project.owner_model.is_link(source, link.columns):  # what it holds, such as an account, is in use
+            held = next(s for s in layout.satellites(source) if set(link.columns) <= s.columns.keys())
+            for member in project.shapes[link.hub].sources:
+                used = _select_activity(dialect, project, member, member.key_columns, (*visited, source.name))
+                pairs = zip(link.columns, member.key_columns, strict=True)
+                on = " AND ".join(f"s.{quote(own)} = c.{quote(theirs)}" for own, theirs in pairs)
+                times.append(
+                    f"SELECT s.hash_key, c._at FROM ({used}) AS c JOIN {held.table(dialect)} AS s ON {on}"
+                )
     # Being listed by a snapshot is activity, although an unchanged key gets no new row.
     last_snapshot = f"""
         SELECT max(covers) AS _listed FROM {dialect.table("audit", "loads")}

@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from entrepot.privacy import vault_edits
+from entrepot.privacy.erasure_plan import exclude_undecided_people
+from entrepot.privacy.holders import Holders
 from entrepot.privacy.journal import Journal
 from entrepot.privacy.log import log_request
-from entrepot.privacy.search import Probe, Search, hash_sql, open_search
-from entrepot.project import Source
+from entrepot.privacy.mentions import find_mentioning_lines
+from entrepot.privacy.named_rows import sought_prefix
+from entrepot.privacy.ownership import Ownership
+from entrepot.privacy.raw_edits import unreadable_rows_sql
+from entrepot.privacy.raw_files import Unloaded, list_unloaded
+from entrepot.privacy.related_rows import Reach, RelatedRows
+from entrepot.privacy.search import Search, open_search
 from entrepot.project.people import SubjectType
 from entrepot.session import Session
-from entrepot.sql import names, quote, text
-from entrepot.vault.timeline import Timeline
+from entrepot.sql import quote, text, union
 from entrepot.words import count
 
 _MONTH = timedelta(days=365.2425) / 12  # the length of "1 month" in the project file
@@ -27,7 +32,11 @@ def end_expired_holds(session: Session, journal: Journal) -> bool:
         with open_search(session, journal, by_token=True) as search:
             search.add_from_journal(lambda status: status.hold)
             holds = find_holds(search, kind, now)
-            held, erasable = exclude_held_people(search, kind, holds), search.list_people(kind)
+            held = exclude_held_people(search, kind, holds)
+            exclude_undecided_people(
+                search, kind, "Their legal hold has ended, but they stay restricted until then."
+            )
+            erasable = search.list_people(kind)
             journal_end = min(datetime.fromisoformat(entry["until"]) for entry in waiting)
             if held and (end := find_first_end(search, holds)) != journal_end:
                 journal.add("hold", kind, held, until=end)
@@ -42,9 +51,7 @@ def end_expired_holds(session: Session, journal: Journal) -> bool:
 def exclude_held_people(search: Search, kind: SubjectType, holds: str) -> dict[str, list[str]]:
     """Stop looking for the people in a table of holds. Return them, as the journal lists people."""
     everybody = search.list_people(kind)
-    search.local.execute(
-        f"DELETE FROM {search.sought} WHERE among = {text(kind.name)} AND id IN (SELECT id FROM {holds})"
-    )
+    search.exclude_ids(kind, f"SELECT id FROM {holds}")
     erasable = search.list_people(kind)
     return {token: parts for token, parts in everybody.items() if token not in erasable}
 
@@ -65,20 +72,69 @@ def find_holds(search: Search, kind: SubjectType, now: datetime) -> str:
 
 
 def _select_holds(search: Search, kind: SubjectType) -> Iterator[str]:
-    """Yield SELECTs of `(id, reason, until)`, with a row for each version that a legal hold covers."""
-    for source in search.project.sources.values():
-        if hold := source.legal_hold:
-            for probe in search.list_probes(source):
-                if probe.target == kind.name and (
-                    rows := _download_versions(search, source, probe, hold.start)
-                ):
-                    start = f"CAST(r.{quote(hold.start or 'inscribed_from')} AS TIMESTAMPTZ)"
-                    yield f"""
-                        SELECT s.id, {text(hold.reason)},
-                            coalesce({start}, r.inscribed_from) + {_interval_sql(hold.period)}
-                        FROM {rows} AS r JOIN {search.sought} AS s
-                        ON s.among = {text(kind.name)}
-                        AND s.id = {search.id_sql(hash_sql(source, probe.columns, "r"))}"""
+    """Yield SELECTs of `(id, reason, until)`, for each row that a legal hold covers and each person it keeps.
+
+    That is every version, and every row that may yet be loaded, if it names the person or belongs to them.
+    """
+    project = search.project
+    held = {source.name: source.legal_hold for source in project.sources.values() if source.legal_hold}
+    if not held:
+        return
+    hubs = [project.sources[name].hub for name in held]
+    for hub in hubs:  # it grows by the hubs through which these have owners
+        hubs += [other for other in dict.fromkeys(project.list_owning_hubs(hub)) if other not in hubs]
+    unloaded = list_unloaded(search, all_quarantined=True)
+    ownership = Ownership(
+        Holders(RelatedRows(search, Reach([u.file for u in unloaded.values()], hubs=hubs), unloaded))
+    )
+    prefix = sought_prefix(kind.name)
+    for name, rows in ownership.holders.rows.items():
+        if hold := held.get(name):
+            scope = project.erasure_scopes[name]
+            named = [f"_who{n}" for n in range(len(scope.person_keys))] + ["_self"] * bool(scope.person)
+            people = [f"SELECT _id, {column} AS _owner FROM {rows}" for column in named]
+            if name in ownership.cells:
+                people.append(f"SELECT _id, unnest(_owners) AS _owner FROM {ownership.cells[name]}")
+            start = f"coalesce(CAST({quote(hold.start or '_time')} AS TIMESTAMPTZ), _time)"
+            yield f"""
+                SELECT _owner[{len(prefix) + 1}:], {text(hold.reason)}, {start} + {_interval_sql(hold.period)}
+                FROM {rows} JOIN ({union(people)}) USING (_id)
+                WHERE _role <> 'copy' AND starts_with(_owner, {text(prefix)})"""
+    for waiting in unloaded.values():
+        if waiting.file.source and (hold := held.get(waiting.file.source.name)):
+            until = (
+                f"TIMESTAMPTZ {text(waiting.file.delivered_at.isoformat())} + {_interval_sql(hold.period)}"
+            )
+            for person in _find_mentioned_people(ownership.holders, kind, waiting):
+                yield f"SELECT {text(person)}, {text(hold.reason)}, {until}"
+
+
+def _find_mentioned_people(holders: Holders, kind: SubjectType, waiting: Unloaded) -> Iterator[str]:
+    """Yield the `id` of each sought person whose key, or a row's of theirs, is in an unreadable line."""
+    search, prefix = holders.search, text(sought_prefix(kind.name))
+    if not (unreadable := unreadable_rows_sql(search, waiting.file)):
+        return
+    condition = f"({unreadable}) AND {waiting.condition}"
+    selects = [f"SELECT id AS person, among, id FROM {search.sought} WHERE among = {text(kind.name)}"]
+    selects += [
+        f"""SELECT _owner[len({prefix}) + 1:], {text(hub)}, id
+        FROM {periods} JOIN ({holders.select_keys(hub)}) USING (_key)
+        WHERE starts_with(_owner, {prefix}) AND NOT _weak"""
+        for hub, periods in holders.periods.items()
+    ]
+    keys = search.temp_table(union(selects))
+
+    def find_among(people: list[str]) -> Iterator[str]:
+        with search.narrow(f"FROM {keys} WHERE person IN ({', '.join(map(text, ['', *people]))})"):
+            is_found = search.count_rows(find_mentioning_lines(search, waiting.file, condition, lambda: None))
+        if is_found and people[1:]:
+            yield from find_among(people[: len(people) // 2])
+            yield from find_among(people[len(people) // 2 :])
+        elif is_found:
+            yield from people
+
+    everybody = search.local.execute(f"SELECT DISTINCT person FROM {keys}").fetchall()
+    yield from find_among([person for (person,) in everybody])
 
 
 def _interval_sql(period: timedelta) -> str:
@@ -88,15 +144,3 @@ def _interval_sql(period: timedelta) -> str:
     """
     months, rest = divmod(period, _MONTH)
     return f"to_seconds({period.total_seconds()})" if rest else f"to_months({months})"
-
-
-def _download_versions(search: Search, source: Source, probe: Probe, start: str | None) -> str | None:
-    """Return a local table of all versions of the keys that a probe finds, or None if it finds none."""
-    engine, columns = search.engine, list(dict.fromkeys([*probe.columns, *filter(None, [start])]))
-    if not (keys := vault_edits.find_hash_keys(search, source, probe)):
-        return None
-    with engine.transaction():
-        timeline = Timeline(engine.dialect, search.project, engine.upload("keys", f"FROM {keys}"))
-        return search.download(
-            f"SELECT {names(columns)}, inscribed_from FROM ({timeline.versions(source.name, columns)}) AS v"
-        )

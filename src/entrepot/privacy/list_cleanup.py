@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
-from entrepot.privacy.search import Search, stand_in_name
-from entrepot.privacy.vault_edits import VaultMatches, match_rows
+from entrepot.privacy.losses import Losses
+from entrepot.privacy.search import stand_in_name
+from entrepot.privacy.vault_edits import VaultMatches
 from entrepot.project import Source
 from entrepot.sql import equal, names, quote, text
 from entrepot.vault.layout import ERASED, LIST_COLUMNS, list_name
 
 
-def clean_lists(search: Search, source: Source, parent: Sequence[str], members: VaultMatches | None) -> bool:
+def clean_lists(losses: Losses, source: Source, parent: Sequence[str], members: VaultMatches | None) -> bool:
     """Give a parent the stand-in that its members get, or delete its lists if it gets none.
 
     Return True if any list changed. Runs in the caller's transaction.
     """
+    search = losses.search
     engine, columns = search.engine, [*parent, *LIST_COLUMNS]
     table = engine.dialect.table("vault", list_name(source))
     if any(set(probe.columns) <= set(parent) for probe in search.list_probes(source)):
@@ -22,8 +24,11 @@ def clean_lists(search: Search, source: Source, parent: Sequence[str], members: 
         nulls = [f"{engine.dialect.null(source.columns[c].type)} AS {quote(c)}" for c in others]
         nulls.append(f"{engine.dialect.null('text')} AS {ERASED}")
         lists = search.download(f"SELECT {names(columns)}, {', '.join(nulls)} FROM {table}")
-        matches, on = match_rows(search, source, lists), [*parent, "inscribed_at"]
-        is_gone = "_gone"
+        matches, on, is_gone = search.find_hits(source, lists, False), [*parent, "inscribed_at"], "_gone"
+        as_statements = (
+            "0 AS _file, 0 AS _n, 'copy' AS _role, inscribed_at AS _time, NULL::TIMESTAMPTZ AS _end"
+        )
+        matches = matches and losses.match_keys(source, f"(SELECT *, {as_statements} FROM {matches})")
     else:  # the parent's columns may be personal values of its members
         matches, on, is_gone = members.matches if members else None, list(parent), "false"
     if not matches:

@@ -26,7 +26,7 @@ class _Rows:
     """The people's own rows in one source's vault, or in one raw file."""
 
     source: Source
-    matches: str  # a result of `Search.match_rows`
+    matches: str  # rows of `Losses.matches`
     number: str  # its column that identifies a row
     joined: str  # what to write after FROM, with `matches` as `m`
     columns: Mapping[str, str]  # SQL for each column that could be cleared

@@ -8,6 +8,7 @@ from datetime import datetime
 from entrepot.errors import UsageError
 from entrepot.fingerprint import fingerprint
 from entrepot.ledger import Ledger, state
+from entrepot.ledger.batches import UNLOADED
 from entrepot.privacy.journal import Journal
 from entrepot.privacy.purposes import have_purposes_changed
 from entrepot.project import Project
@@ -51,10 +52,38 @@ def is_work_due(session: Session) -> bool:
     if session.dry_run:
         have_purposes_changed(session)  # which refuses an edit that would lose objections
         return False
-    hold_ends = ledger.get(state.NEXT_HOLD_END)
-    if hold_ends and datetime.fromisoformat(hold_ends) <= session.workspace.now():
-        return True
-    return needs_search(session, journal) or bool(ledger.get(state.UNFINISHED_ERASURE))
+    is_due = needs_search(session, journal) or is_recheck_due(session, journal)
+    return is_due or may_hold_have_ended(session) or bool(ledger.get(state.UNFINISHED_ERASURE))
+
+
+def may_hold_have_ended(session: Session) -> bool:
+    """True if a legal hold has run out, or a batch that one may rest on is no longer waiting."""
+    if not (end := session.ledger.get(state.NEXT_HOLD_END)):
+        return False
+    return datetime.fromisoformat(end) <= session.workspace.now() or bool(list_settled_batches(session))
+
+
+def describe_history(session: Session) -> state.Rechecked:
+    """Return what decides whose the stored values are: the last load, and the batches that may yet load."""
+    ledger, sources = session.ledger, session.project.erasure_scopes
+    last, waiting = ledger.last_load(sources), ledger.batches(f"(status IN {UNLOADED} OR pending > 0)")
+    return {
+        "seen": last.isoformat() if last else None,
+        "unloaded": [b.batch for b in waiting if b.source in sources],
+    }
+
+
+def list_settled_batches(session: Session) -> list[int]:
+    """Return the batches that were waiting at the last recheck, and no longer are."""
+    then = session.ledger.get(state.RECHECKED)
+    if not then or not then["unloaded"]:
+        return []
+    return sorted({*then["unloaded"]} - {*describe_history(session)["unloaded"]})
+
+
+def is_recheck_due(session: Session, journal: Journal) -> bool:
+    """True if history has changed since the last check, which may give the erased more data."""
+    return not journal.is_blank and session.ledger.get(state.RECHECKED) != describe_history(session)
 
 
 def needs_search(session: Session, journal: Journal) -> bool:
@@ -93,9 +122,10 @@ def list_newly_restricted_rows(session: Session) -> None:
 def fingerprint_model(project: Project) -> str:
     """Return a fingerprint of the columns that erasure reaches, and of the rows that legal holds keep."""
     scopes = [
-        (n, r.person, r.person_keys, r.parents, r.personal_values, r.personal_key_columns)
+        (n, r.person, r.person_keys, r.parents, r.owners, r.personal_values, r.personal_key_columns)
         for n, r in project.erasure_scopes.items()
     ]
     holds = [(name, source.legal_hold) for name, source in project.sources.items() if source.legal_hold]
+    members = [project.find_undecided_member(source.hub) for source in project.sources.values()]
     keys = [kind.key_normalisation for kind in project.subject_types.values()]
-    return fingerprint([scopes, holds, keys, project.privacy.renamed])
+    return fingerprint([scopes, members, holds, keys, project.privacy.renamed])

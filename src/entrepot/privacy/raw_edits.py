@@ -1,6 +1,6 @@
 """Finds people in raw batches, and rewrites the batches without them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,9 +27,9 @@ class RawEdits:
     """What an erasure changes in one raw file. It is false if nothing changes."""
 
     file: RawBatchFile
-    matches: str | None  # the result of `match_rows`
+    matches: str | None  # its rows among `Losses.matches`, each with its `_line`
     # A local table with a row for each `_line` to edit: `_gone` (remove it), `_blank` (empty all its values),
-    # and what `matches` has for it. Every line listed also loses its undeclared columns.
+    # `_stripped` (empty its undeclared columns), and what `matches` has for it.
     table: str
     removed: int
     emptied: int
@@ -40,35 +40,25 @@ class RawEdits:
         return bool(self.removed or self.emptied or self.erase_header)
 
 
-def match_rows(search: Search, file: RawBatchFile) -> str | None:
-    """Return `Search.match_rows` for the readable rows of a raw file."""
-    if file.source is None or not file.raw.header or not search.list_probes(file.source):
-        return None
-    return search.match_rows(
-        file.source, select_typed_rows(search, file, file.source), ERASED in file.raw.marks
-    )
-
-
 def plan_edits(
     search: Search, file: RawBatchFile, matches: str | None, get_traces: GetTraces
 ) -> RawEdits | None:
     """Return the edits that remove the sought people from a raw file, or None if there is nothing to check.
 
-    `matches` is the result of `match_rows`. Rows that cannot be matched by key are searched as text.
+    Rows that cannot be matched by key are searched as text.
     """
     scan, unknown_columns, selects = file.raw.scan(search.local), _has_unknown_columns(search, file), []
     # Rows that were matched by key.
     if matches and file.source:
-        has_undeclared = " OR ".join(f"{quote(new_name)} NOT NULL" for new_name in file.undeclared) or "false"
         stand_ins = [
             f", CAST({s} AS VARCHAR) AS {s}"
             for s in map(stand_in_name, search.list_stand_in_columns(file.source))
         ]
         selects.append(f"""
-            SELECT {LINE}, _gone, _lost, _marked{"".join(stand_ins)} FROM {matches}
-            WHERE _changed OR (_owned AND {LINE} IN (SELECT {LINE} FROM {scan} WHERE {has_undeclared}))""")
+            SELECT {LINE}, _gone, _stripped, _lost, _marked{"".join(stand_ins)} FROM {matches}
+            WHERE _changed OR (_stripped AND {LINE} IN ({select_lines_with_undeclared(search, file)}))""")
     # Unreadable rows that mention the people.
-    if suspects := "true" if unknown_columns else _unreadable_rows_sql(search, file):
+    if suspects := unreadable_rows_sql(search, file):
         selects.append(
             f"SELECT {LINE}, true AS _blank FROM {find_mentioning_lines(search, file, suspects, get_traces)}"
         )
@@ -82,9 +72,12 @@ def plan_edits(
         selects.append(f"SELECT {LINE}, true AS _blank FROM {scan} WHERE ({misplaced}) {unmatched}")
     if not selects:
         return None
-    empty = f"SELECT 0 AS {LINE}, false AS _gone, false AS _blank, [''] AS _lost, '' AS _marked WHERE false"
+    empty = f"""
+        SELECT 0 AS {LINE}, false AS _gone, false AS _blank, false AS _stripped, [''] AS _lost, '' AS _marked
+        WHERE false"""
     # A line that was found in several ways gets the strongest edit.
     table = search.temp_table(f"""
+        SELECT * REPLACE (bool_or(_stripped IS NOT FALSE) OVER (PARTITION BY {LINE}) AS _stripped)
         FROM ({" UNION ALL BY NAME ".join(f"({select})" for select in [empty, *selects])})
         QUALIFY row_number() OVER (
             PARTITION BY {LINE} ORDER BY _gone IS TRUE DESC, _blank IS TRUE DESC, _lost IS NULL
@@ -95,6 +88,12 @@ def plan_edits(
         new_name = f"erased-{token[:20]}"
     erase_header = unknown_columns and is_mentioned(search, file, list(file.raw.header.values()), get_traces)
     return RawEdits(file, matches, table, removed, edited - removed, erase_header, new_name)
+
+
+def select_lines_with_undeclared(search: Search, file: RawBatchFile) -> str:
+    """Return a SELECT of each `_line` that has a value in an undeclared column."""
+    has_value = " OR ".join(f"{quote(name)} NOT NULL" for name in file.undeclared) or "false"
+    return f"SELECT {LINE} FROM {file.raw.scan(search.local)} WHERE {has_value}"
 
 
 def _has_trace_sql(columns: list[str], traces: str) -> str:
@@ -111,8 +110,10 @@ def _may_be_shifted(search: Search, file: RawBatchFile) -> bool:
     )
 
 
-def _unreadable_rows_sql(search: Search, file: RawBatchFile) -> str | None:
-    """Return a SQL condition for malformed lines and for people without a key, or None if there are none."""
+def unreadable_rows_sql(search: Search, file: RawBatchFile) -> str | None:
+    """Return a SQL condition for the rows that cannot be matched by key, or None if there are none."""
+    if _has_unknown_columns(search, file):
+        return "true"
     conditions = [f"{PROBLEM} NOT NULL"] if PROBLEM in file.raw.marks else []
     source, batch = file.source, file.batch
     is_clean = batch and batch.loaded_at and not batch.errors
@@ -134,10 +135,15 @@ def _has_unknown_columns(search: Search, file: RawBatchFile) -> bool:
     return not loaded and bool(needed) and bool(matching.ambiguous or matching.missing.keys() & set(needed))
 
 
-def select_typed_rows(search: Search, file: RawBatchFile, source: Source) -> str:
-    """Return a subquery of the well-formed rows, with `Search.list_columns` typed, `_time` and `_erased`."""
+def select_typed_rows(
+    search: Search, file: RawBatchFile, source: Source, columns: Sequence[str] | None = None
+) -> str:
+    """Return a subquery of the well-formed rows, with `_time`, `_erased` and some typed columns.
+
+    By default, these are the columns that lead to people.
+    """
     present = {*file.raw.marks, *(field.alias for field in file.fields)}
-    columns = [*search.list_columns(source), *(mark for mark in (AT, ERASED, PROBLEM) if mark in present)]
+    columns = [*(columns or search.list_columns(source)), *(m for m in (AT, ERASED, PROBLEM) if m in present)]
     at = f"TIMESTAMPTZ {text(file.delivered_at.isoformat())}"
     return f"""(
         SELECT *, {f"coalesce({AT}, {at})" if AT in present else at} AS _time
@@ -220,7 +226,7 @@ def _edit_chunk(chunk: Rows, edits: Mapping[str, pa.Array], columns: list[str | 
     arrays = []
     for column, values in zip(columns, chunk.values.columns, strict=True):
         if column is None:
-            arrays.append(pc.if_else(touched, null, values))
+            arrays.append(pc.if_else(pc.fill_null(edits["_stripped"], False), null, values))
             continue
         lost = pc.fill_null(pc.match_substring(edits["_listed"], f",{column},"), False)
         arrays.append(pc.if_else(blank, null, pc.if_else(lost, edits.get(f"_new {column}", null), values)))

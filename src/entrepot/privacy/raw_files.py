@@ -6,12 +6,14 @@ from functools import cached_property
 from pathlib import Path
 
 from entrepot.ledger import Batch, state
+from entrepot.ledger.batches import UNLOADED
+from entrepot.privacy.search import Search
 from entrepot.project import Source
 from entrepot.session import Session
 from entrepot.staging.fields import Field, resolve_fields
 from entrepot.staging.headers import Matching
 from entrepot.staging.past_settings import rewind_source
-from entrepot.staging.raw import RawFile
+from entrepot.staging.raw import LINE, RawFile
 from entrepot.staging.staged import StagingJob
 
 
@@ -58,6 +60,36 @@ class RawBatchFile:
     def undeclared(self) -> list[str]:
         """The file's columns that the source does not declare."""
         return [name for name in self.raw.header if name not in self.matching.found.values()]
+
+
+@dataclass(frozen=True)
+class Unloaded:
+    """A raw file with rows that may yet be loaded."""
+
+    file: RawBatchFile
+    condition: str = "true"  # local SQL that picks those rows
+
+
+def list_unloaded(search: Search, *, all_quarantined: bool = False) -> dict[Path, Unloaded]:
+    """Return the batches that are staged or stopped, and the bad rows that wait for a person, by path.
+
+    With `all_quarantined`, it includes the bad rows that nobody is asked about.
+    """
+    session, found = search.session, {}
+    bad = "errors" if all_quarantined else "pending"
+    for batch in session.ledger.batches(
+        f"raw IS NOT NULL AND (status IN {UNLOADED} OR (status = 'loaded' AND {bad} > 0))"
+    ):
+        if batch.source not in session.project.erasure_scopes:
+            continue
+        path, condition = session.raw.open(batch).path, "true"
+        if batch.status == "loaded":
+            lines = search.download(f"""
+                SELECT DISTINCT line FROM {session.ledger.table("errors")}
+                WHERE batch = {batch.batch} AND severity = 'error' AND released_by IS NULL AND NOT settled""")
+            condition = f"{LINE} IN (FROM {lines})"
+        found[path] = Unloaded(open_raw_file(session, path, batch.source, batch), condition)
+    return found
 
 
 def list_raw_files(session: Session, source: str = "*") -> list[RawBatchFile]:

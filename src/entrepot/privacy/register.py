@@ -12,6 +12,7 @@ from entrepot.marts.lineage import trace_lineage
 from entrepot.privacy.journal import Journal
 from entrepot.privacy.purposes import Purpose, find_outputs_without_purpose, list_purposes
 from entrepot.project import Project, Source
+from entrepot.project.owners import Owners
 from entrepot.project.privacy import Basis, Exemption
 from entrepot.project.sources import ORIGINS
 from entrepot.vault.layout import hub_name, satellites
@@ -32,6 +33,7 @@ class PersonalColumn:
 
     column: str
     nature: str  # "identifier", "personal", or a special category
+    belongs_to: list[str]  # the subject types whose data it is; with several, jointly
     pseudonymised: bool
     description: str | None
     copies: list[str]
@@ -117,6 +119,7 @@ def _build_activity(project: Project, source: Source, copied: dict[tuple[str, st
         PersonalColumn(
             name,
             column.special or ("identifier" if name in identifiers else "personal"),
+            _list_column_owners(project, source, name),
             column.pseudonymise,
             column.description,
             [*_list_storage_places(project, source, name), *copied.get((source.name, name), [])],
@@ -128,7 +131,7 @@ def _build_activity(project: Project, source: Source, copied: dict[tuple[str, st
     return Activity(
         source.name,
         source.description,
-        sorted(_find_subject_types(project, source.name, set())),
+        sorted(_find_subject_types(project, source.name)),
         _ORIGIN_LABELS.get(origin, "a program"),
         list(source.purpose),
         source.basis and f"{source.basis} (Article 6(1)({_get_article_letter(source.basis, Basis)}))",
@@ -147,15 +150,37 @@ def _get_article_letter(choice: str, choices: object) -> str:
     return "abcdefghij"[get_args(choices).index(choice)]
 
 
-def _find_subject_types(project: Project, name: str, visited: set[str]) -> set[str]:
-    """Return the subject types that a source's rows are linked to, directly or through their parents."""
-    scope, visited = project.erasure_scopes[name], visited | {name}
-    found = {link.subject_type for link in [scope.person, *scope.person_keys] if link}
-    for hub in {project.sources[name].hub, *(parent.hub for parent in scope.parents)}:
-        for member in project.shapes[hub].sources:
-            found |= (
-                _find_subject_types(project, member.name, visited) if member.name not in visited else set()
-            )
+def _find_subject_types(project: Project, name: str) -> set[str]:
+    """Return the subject types whose keys or data a source's rows hold."""
+    source, scope = project.sources[name], project.erasure_scopes[name]
+    found = {
+        kind for column in source.stored_columns for kind in _list_column_owners(project, source, column)
+    }
+    return found | _follow_paths(project, source.hub, scope.owners, set())
+
+
+def _list_column_owners(project: Project, source: Source, column: str) -> list[str]:
+    """Return the subject types that a column's values belong to. It is empty if they are not personal."""
+    scope = project.erasure_scopes[source.name]
+    if named := {
+        k.subject_type for k in [scope.person, *scope.person_keys] if k and column in k.erased_columns
+    }:
+        return sorted(named)
+    for parent in scope.parents:
+        if column in parent.personal_key_columns:
+            return sorted(_follow_paths(project, parent.hub, Owners(), set()))
+    if not source.columns[column].personal:
+        return []
+    return sorted(_follow_paths(project, source.hub, scope.personal_values.get(column, scope.owners), set()))
+
+
+def _follow_paths(project: Project, hub: str, owners: Owners, visited: set[str]) -> set[str]:
+    """Return the subject types that some owners' paths lead to. With no path, those of the hub's rows."""
+    members = [] if owners.paths or hub in visited else project.shapes[hub].sources
+    paths = [*owners.paths, *(p for s in members for p in project.erasure_scopes[s.name].owners.paths)]
+    found = {path.target for path in paths if path.kind == "person"}
+    for target in {project.shapes[path.target].sources[0].hub for path in paths if path.kind != "person"}:
+        found |= _follow_paths(project, target, Owners(), {*visited, hub} if members else visited)
     return found
 
 
@@ -209,7 +234,7 @@ def _list_releases(project: Project, relation: str, column: str) -> list[str]:
 
 
 def _describe_retention(project: Project, source: Source) -> Iterator[str]:
-    for kind in sorted(_find_subject_types(project, source.name, set())):
+    for kind in sorted(_find_subject_types(project, source.name)):
         if period := project.inactive_period(project.subject_types[kind]):
             yield f"people of {kind}: {_format_period(period)} after their last activity"
     if source.retention.versions:
@@ -256,6 +281,9 @@ def _find_gaps(workspace: Workspace, found: list[Activity]) -> Iterator[str]:
             setting for setting in ("purpose", "basis", "recipients") if not getattr(source, setting)
         ]:
             yield f"{source.name} declares no {', no '.join(unset)}."
+        scope = project.erasure_scopes[source.name]
+        if scope.owners.undecided or project.find_undecided_member(source.hub) == source.name:
+            yield f"{source.name} does not say whose its rows are, so requests may stop: set belongs_to."
         if not source.retention.raw:
             yield f"{source.name} keeps its raw batches for ever: set retention.raw."
         elif source.retention.versions and source.retention.raw > source.retention.versions:
@@ -280,7 +308,7 @@ def _find_assessment_signs(project: Project, people: int) -> Iterator[str]:
     if people >= _LARGE_SCALE:
         yield f"The scale is large: the warehouse holds {people:,} people."
     for kind in project.subject_types:
-        about = [name for name in project.erasure_scopes if kind in _find_subject_types(project, name, set())]
+        about = [name for name in project.erasure_scopes if kind in _find_subject_types(project, name)]
         if about[1:]:
             yield f"Data sets on the people of {kind} are matched or combined: {', '.join(about)}."
     for name in project.erasure_scopes:

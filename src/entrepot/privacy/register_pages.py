@@ -32,13 +32,14 @@ def _build_blocks(register: Register) -> Iterator[Block]:
             [
                 d.column,
                 d.nature + ", pseudonymised" * d.pseudonymised,
+                ", ".join(d.belongs_to),
                 d.description or "",
                 ", ".join(d.copies),
             ]
             for d in activity.data
         ]
         if rows:
-            yield "table", [["Column", "Nature", "Meaning", "Copied to"], *rows]
+            yield "table", [["Column", "Nature", "Whose", "Meaning", "Copied to"], *rows]
     if register.purposes:
         yield "h2", "Purposes and objections (Article 21)"
         yield "ul", [purpose.describe() for purpose in register.purposes]

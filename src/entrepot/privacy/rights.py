@@ -10,7 +10,7 @@ from entrepot.errors import UsageError
 from entrepot.outputs.output import Output
 from entrepot.privacy import erasure, expiry, holds
 from entrepot.privacy.access import Dossier, build_dossier
-from entrepot.privacy.erasure_plan import ErasurePlan
+from entrepot.privacy.erasure_plan import ErasurePlan, exclude_undecided_people, require_known_owners
 from entrepot.privacy.journal import SubjectStatus
 from entrepot.privacy.key_changes import add_other_keys
 from entrepot.privacy.keys import Key, parse_keys
@@ -47,6 +47,7 @@ def erase_people(
     workspace, now = session.workspace, session.workspace.now()
     with _search_for(session, kind, keys) as (search, typed):
         workspace.progress.step("Looking for them")
+        require_known_owners(search, raw=True)
         found = holds.find_holds(search, kind, now)
         held, erasable = holds.exclude_held_people(search, kind, found), search.list_people(kind)
         sweep = Sweep(session, ErasurePlan(search, list_raw_files(session)))
@@ -129,6 +130,7 @@ def expire_inactive_people(
         search.add_keys(kind, inactive, limit)
         search.exclude(token for (_, token), s in journal.statuses.items() if s.restricted or s.hold)
         holds.exclude_held_people(search, kind, holds.find_holds(search, kind, session.workspace.now()))
+        exclude_undecided_people(search, kind, "Until then, the inactive people of these rows are kept.")
         if (expired := search.list_people(kind)) and not session.dry_run:
             sweep = Sweep(session, ErasurePlan(search, list_raw_files(session)))
             proceedings = Proceedings(sweep, outputs, kind, expired)
@@ -157,6 +159,8 @@ def change_status(
             )
             _refuse_unknown_keys(unknown, "left out of every output")
         journal, asked, concerned = search.journal, search.list_people(kind), {}
+        if action == "restrict":
+            require_known_owners(search, raw=False)
         for token, parts in asked.items():
             status = journal.statuses.get((kind.name, token), SubjectStatus())
             if action == "lift" and status.hold:

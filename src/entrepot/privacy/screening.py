@@ -49,9 +49,10 @@ def _remove_erased_people(session: Session, journal: Journal, batches: Sequence[
     with open_search(session, journal, by_token=True) as search:
         search.add_erased()
         plan = ErasurePlan(search, files, vault=False)
+        plan.questions.require_none("A delivery has rows of someone who is erased, so nothing was loaded.")
         sweep = Sweep(session, plan, (batches, arriving))
         with session.transaction():
-            if plan.may_affect_stored_rows(search.save_owned_keys()):
+            if plan.save_memory():
                 session.ledger.put(state.ERASURE_MODEL, None)  # so that all that is stored is searched again
         about = {file.raw.path.name: file.raw.about for file in sweep.rewrite_files()}
     kept = []

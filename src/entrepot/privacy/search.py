@@ -1,28 +1,24 @@
-"""Holds the people who are looked for, and works out what erasing them does to a row.
-
-The same SQL is applied to raw batches and to the vault. So replaying a batch, or delivering a row again,
-gives exactly what erasure left in the vault.
+"""Holds the people who are looked for, and finds the rows that may concern them.
 
 Three terms are used throughout this package:
 
 - A local table is a temporary table of the embedded DuckDB. Functions pass it around by its name.
 - A token is a keyed hash of a hash key. The journal lists people by their tokens.
-- A row is owned if it is about a sought person without being that person, as an order is about its
-  customer. An owned key is the key of such a row.
+- An owned key is the key of a row that may belong to a sought person, as an order does to its customer.
+  `ownership` decides what really does.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 
 import pyarrow as pa
 
-from entrepot.engines import Engine
 from entrepot.privacy.hashing import stand_in_sql, token_sql
 from entrepot.privacy.journal import Journal, SubjectStatus
-from entrepot.project import Project, Source
+from entrepot.project import Source
 from entrepot.project.people import PersonKey, SubjectType
 from entrepot.session import Session
 from entrepot.sql import equal, names, quote, text, union
@@ -37,9 +33,10 @@ _table_numbers = count()
 class Probe:
     """One lookup to make for each row of a source: do these columns hold a sought key?"""
 
-    flag: str  # the column that holds the answer in `Search.match_rows`
+    flag: str  # names the lookup. `Losses.matches` has a column of this name, if the target is people.
     columns: tuple[str, ...]
     target: str  # the subject type or hub whose sought keys are compared
+    owns: bool = False  # a row that it finds may belong to them
     where: str = "true"  # the only rows for which the answer matters
 
 
@@ -56,9 +53,12 @@ class Search:
     - `known`: true if it was read from the journal or from `audit.emptied`.
     """
 
-    def __init__(self, engine: Engine, project: Project, journal: Journal, *, by_token: bool) -> None:
-        self.engine, self.local, self.project = engine, engine.local, project
+    def __init__(self, session: Session, journal: Journal, *, by_token: bool) -> None:
+        self.session, self.project = session, session.project
+        self.engine, self.local = session.engine, session.engine.local
         self.journal, self.by_token = journal, by_token
+        self.includes_erased = False  # everyone erased is sought, even where only a mark is left of them
+        self.probes_every_key = False  # also where a row's own references say that it is someone else's
         self._tables: list[str] = []
         self._plain_keys: dict[str, list[str]] = {}  # SELECTs of the sought keys, by subject type or hub
         self.sought = self.temp_table(
@@ -135,13 +135,30 @@ class Search:
     def add_erased(self) -> None:
         """Look for everyone whose data the journal suppresses, and for their saved owned keys."""
         self.add_from_journal(lambda status: status.erased or status.erased_until, with_time_limit=True)
-        self._add_saved_keys()
+        self.add_saved_keys()
 
     def exclude(self, tokens: Iterable[str]) -> None:
         """Stop looking for the people who have these tokens."""
         if excluded := list(tokens):
             token = "id" if self.by_token else self.token_sql("id")
             self.local.execute(f"DELETE FROM {self.sought} WHERE {token} IN (SELECT unnest(?))", [excluded])
+
+    def exclude_ids(self, kind: SubjectType, ids: str) -> None:
+        """Stop looking for the people in a local SELECT of ids, and for all owned keys found so far."""
+        people = ", ".join(map(text, self.project.subject_types))
+        self.local.execute(f"""
+            DELETE FROM {self.sought}
+            WHERE (among = {text(kind.name)} AND id IN ({ids})) OR NOT (known OR among IN ({people}))""")
+
+    @contextmanager
+    def narrow(self, select: str) -> Iterator[None]:
+        """Look only for the `(among, id)` of a local SELECT during the block."""
+        everybody = self.sought
+        self.sought = self.temp_table(f"FROM {everybody} SEMI JOIN ({select}) USING (among, id)")
+        try:
+            yield
+        finally:
+            self.sought = everybody
 
     def list_people(self, kind: SubjectType) -> dict[str, list[str]]:
         """Return the sought people of one type as `Journal.add` takes them: the parts' tokens, by token."""
@@ -155,44 +172,56 @@ class Search:
 
     # Owned keys
 
-    def _add_saved_keys(self) -> None:
-        """Look for the owned keys that earlier erasures saved in `audit.emptied`."""
+    def add_saved_keys(self) -> None:
+        """Look for what earlier erasures left: their marks, and the owned keys in `audit.emptied`."""
+        self.includes_erased = True
         if ("audit", EMPTIED) in self.engine.relations():
             saved = self.download(f"SELECT hub, token FROM {self.engine.dialect.table('audit', EMPTIED)}")
             self.local.execute(
                 f"INSERT INTO {self.sought} SELECT hub, token, {_NO_LIMIT}, [], true FROM {saved}"
             )
 
-    def add_owned_keys(self, source: Source, matches: str) -> int:
-        """Also look for the keys of the owned rows in a result of `match_rows`. Return how many are new."""
-        hub, key = text(source.hub), self.id_sql(hash_sql(source, source.key_columns))
-        if not self.by_token:
-            owned = f"SELECT {names(source.key_columns)} FROM {matches} WHERE _owned"
-            self._plain_keys.setdefault(source.hub, []).append(owned)
-        keys = f"SELECT DISTINCT {key} AS id FROM {matches} WHERE _owned"
+    def add_hash_keys(self, hub: str, select: str) -> int:
+        """Also look for the owned keys in a local SELECT of `hash_key`. Return how many are new."""
+        keys = f"SELECT {self.id_sql('hash_key')} AS id FROM (SELECT DISTINCT hash_key FROM ({select}))"
         added = self.local.execute(
-            f"INSERT INTO {self.sought} SELECT {hub}, id, {_NO_LIMIT}, [], false FROM ({keys}) "
-            f"WHERE id NOT NULL AND id NOT IN (SELECT id FROM {self.sought} WHERE among = {hub})"
+            f"INSERT INTO {self.sought} SELECT {text(hub)}, id, {_NO_LIMIT}, [], false FROM ({keys}) "
+            f"WHERE id NOT NULL AND id NOT IN (SELECT id FROM {self.sought} WHERE among = {text(hub)})"
         )
         return int(added.fetchall()[0][0])
 
-    def save_owned_keys(self) -> list[str]:
-        """Save the new owned keys in `audit.emptied`, for later deliveries. Return the hubs that gained some.
+    def add_owned_keys(self, source: Source, hits: str) -> list[str]:
+        """Also look for the owned keys in a result of `find_hits`. Return the hubs that gained some.
 
-        Runs in the caller's transaction.
+        These are the rows' own keys and, in a link table, the keys that it refers to.
         """
+        scope, model, grown = self.project.erasure_scopes[source.name], self.project.owner_model, []
+        keys = [(p.hub, p.columns) for p in scope.parents if model.is_link(source, p.columns)]
+        keys += [(source.hub, source.key_columns)] if scope.tracks_erased_keys else []
+        for hub, columns in keys:
+            if not self.by_token:
+                self._plain_keys.setdefault(hub, []).append(
+                    f"SELECT {names(columns)} FROM {hits} WHERE _owns"
+                )
+            if self.add_hash_keys(
+                hub, f"SELECT {hash_sql(source, columns)} AS hash_key FROM {hits} WHERE _owns"
+            ):
+                grown.append(hub)
+        return grown
+
+    def save_owned_keys(self, hub: str, ids: str) -> None:
+        """Save a local SELECT of `id` in `audit.emptied`, in the caller's transaction."""
         engine, table = self.engine, self.engine.dialect.table("audit", EMPTIED)
-        people = ", ".join(map(text, ["", *self.project.subject_types]))
-        rows = f"{self.sought} WHERE NOT known AND among NOT IN ({people})"
-        hubs = [hub for (hub,) in self.local.execute(f"SELECT DISTINCT among FROM {rows}").fetchall()]
-        if hubs:
+        token = "id" if self.by_token else self.token_sql("id")
+        new = self.temp_table(f"""
+            SELECT DISTINCT {text(hub)} AS hub, {token} AS token FROM ({ids})
+            WHERE id NOT IN (SELECT id FROM {self.sought} WHERE known AND among = {text(hub)})""")
+        if self.count_rows(new):
             if ("audit", EMPTIED) not in engine.relations():
                 engine.create_table("audit", EMPTIED, {"hub": "text", "token": "text"})
-            token = "id" if self.by_token else self.token_sql("id")
-            new = engine.upload("emptied", f"SELECT among AS hub, {token} AS token FROM {rows}")
-            engine.delete(table, new, ["hub", "token"])
-            engine.append(table, ["hub", "token"], f"SELECT hub, token FROM {new}")
-        return hubs
+            uploaded = engine.upload("emptied", f"FROM {new}")
+            engine.delete(table, uploaded, ["hub", "token"])
+            engine.append(table, ["hub", "token"], f"SELECT hub, token FROM {uploaded}")
 
     # Matching rows
 
@@ -204,38 +233,26 @@ class Search:
     def _all_probes(self, source: Source) -> Iterator[Probe]:
         """Yield a probe for each way in which a row can be linked to a person.
 
-        The flags are `_gone` (the row is the person), `_tieN` (it holds their key), `_parentN` (its parent is
-        owned) and `_ever` (some version of its own key was owned).
+        The flags are `_gone` (the row is the person), `_tieN` (it holds their key), `_parentN` (its parent's
+        key is owned) and `_ever` (its own key is).
         """
         if (scope := self.project.erasure_scopes.get(source.name)) is None:
             return
         if scope.person:
-            yield Probe("_gone", scope.person.columns, scope.person.subject_type)
-        for number, person_key in enumerate(scope.person_keys):
-            yield Probe(f"_tie{number}", person_key.columns, person_key.subject_type)
+            yield Probe("_gone", scope.person.columns, scope.person.subject_type, True)
+        for number, key in enumerate(scope.person_keys):
+            yield Probe(f"_tie{number}", key.columns, key.subject_type, key.is_about_person)
         for number, parent in enumerate(scope.parents):
-            yield Probe(f"_parent{number}", parent.columns, parent.hub)
+            yield Probe(f"_parent{number}", parent.columns, parent.hub, parent.is_about_person)
         if scope.tracks_erased_keys:
-            yield Probe(
-                "_ever",
-                source.key_columns,
-                source.hub,
-                "true" if scope.personal_key_columns else self._unlinked_sql(source),
-            )
-
-    def _unlinked_sql(self, source: Source) -> str:
-        """Return a SQL condition that is true if none of a row's references says whom it is about."""
-        scope = self.project.erasure_scopes[source.name]
-        links = [
-            *(t.columns for t in scope.person_keys if t.is_about_person),
-            *(p.columns for p in scope.parents if p.is_about_person),
-        ]
-        return (
-            " AND ".join(f"({' OR '.join(f'{quote(c)} IS NULL' for c in link)})" for link in links) or "true"
-        )
+            # Where a row's own references say whose it is, the other probes are enough to clean it.
+            is_needed = scope.personal_key_columns or self.project.owner_model.links[source.name]
+            paths = () if is_needed or self.probes_every_key else scope.paths
+            unlinked = " OR ".join(f"{quote(column)} IS NULL" for path in paths for column in path.columns)
+            yield Probe("_ever", source.key_columns, source.hub, True, unlinked or "true")
 
     def list_columns(self, source: Source) -> list[str]:
-        """Return the columns that `match_rows` reads, besides `_time` and `_erased`."""
+        """Return the columns that lead from a row to people."""
         return list(
             dict.fromkeys([*source.key_columns, *(c for p in self._all_probes(source) for c in p.columns)])
         )
@@ -246,113 +263,58 @@ class Search:
         return f"({union(selects)}) AS at_hand ({names(probe.columns)})" if selects else None
 
     def find_sought_values(self, source: Source, probe: Probe, rows: str) -> str:
-        """Return a local table of the sought values in the probe's columns of `rows`, each with `_before`."""
+        """Return a local table of the sought values in the probe's columns of `rows`."""
         return self.temp_table(f"""
-            SELECT found.*, s.before AS _before
-            FROM (SELECT DISTINCT {names(probe.columns)} FROM {rows}) AS found
+            SELECT found.* FROM (SELECT DISTINCT {names(probe.columns)} FROM {rows}) AS found
             JOIN {self.sought} AS s ON s.among = {text(probe.target)}
             AND s.id = {self.id_sql(hash_sql(source, probe.columns, "found"))}""")
 
-    def match_rows(self, source: Source, rows: str, has_erased_column: bool) -> str | None:
-        """Return a local table of those `rows` that concern the sought people, or None if no probe finds any.
+    def find_hits(self, source: Source, rows: str, may_be_marked: bool) -> str | None:
+        """Return a local table of those `rows` that a probe finds, or None if there are none.
 
-        `has_erased_column` says that some rows may have `_erased` set. A search by token includes those rows
-        too, and so always returns a table. The result has the columns of `rows`, the probes' flags, and:
-
-        - `_gone`: the row is the person, and is to be removed.
-        - `_owned`: the row is about the person.
-        - `_lost`: the list of the columns that it loses.
-        - `_marked`: its new value of `_erased`.
-        - `_changed`: it is the person, holds their key, or gets another `_erased`.
-        - `stand_in_name(column)`: the new value of each column that cannot be emptied.
+        It adds `_owns`, which is true if the row may belong to the sought people. `may_be_marked` says that
+        some rows may have `_erased` set, which is a hit too if the search includes the erased.
         """
-        scope = self.project.erasure_scopes[source.name]
-        # Each probe that finds something becomes a join and a flag. The other flags are false.
-        flags = {probe.flag: "false" for probe in self._all_probes(source)} | {
-            "_gone": "false",
-            "_ever": "false",
-        }
-        joins = []
+        joins, found = [], {True: ["false"], False: ["false"]}
         for probe in self.list_probes(source):
             plain_keys = self.select_plain_keys(probe)
             narrowing = f"SEMI JOIN {plain_keys} USING ({names(probe.columns)})" if plain_keys else ""
-            hits = self.find_sought_values(source, probe, f"{rows} AS r {narrowing} WHERE {probe.where}")
-            if self.count_rows(hits):
-                joins.append(f"LEFT JOIN {hits} ON {equal(probe.columns, hits, 'r')}")
-                in_time = f"coalesce(r._time, '-infinity') <= {hits}._before"
-                flags[probe.flag] = f"coalesce({in_time}, false)"
-        check_erased = has_erased_column and self.by_token
-        if not joins and not check_erased:
+            values = self.find_sought_values(source, probe, f"{rows} AS r {narrowing} WHERE {probe.where}")
+            if self.count_rows(values):
+                joins.append(f"LEFT JOIN {values} ON {equal(probe.columns, values, 'r')}")
+                found[probe.owns].append(f"{names(probe.columns[:1], values)} NOT NULL")
+        if may_be_marked and self.includes_erased:
+            keys = self.project.erasure_scopes[source.name].person_keys
+            found[False].append("r._erased NOT NULL")
+            found[True] += [key_is_marked_sql(source, key) for key in keys if key.is_about_person]
+        elif not joins:
             return None
-        found = " OR ".join([*flags.values(), *(["r._erased NOT NULL"] if check_erased else [])])
-
-        # From the flags: when a row is owned, and when it loses each column.
-        owned_when = [f"(_ever AND {self._unlinked_sql(source)})"]
-        owned_when += [f"_parent{n}" for n, parent in enumerate(scope.parents) if parent.is_about_person]
-        lost_when: dict[str, list[str]] = {column: ["_owned"] for column in scope.personal_values}
-        for number, person_key in enumerate(scope.person_keys):
-            for column in _list_directly_erased_columns(source, person_key):
-                lost_when.setdefault(column, []).append(f"_tie{number}")
-            if person_key.is_about_person:
-                owned_when.append(f"_tie{number}")
-                if check_erased:  # a row emptied earlier must also lose any newly declared column
-                    owned_when += [
-                        f"contains(_erased, {text(f',{c},')}) IS TRUE" for c in person_key.erased_columns[-1:]
-                    ]
-        for number, parent in enumerate(scope.parents):
-            for column in parent.personal_key_columns:
-                lost_when.setdefault(column, []).append(f"_parent{number}")
-        for column in scope.personal_key_columns:
-            lost_when.setdefault(column, []).append("_ever")
-        if source.row_id_column in lost_when:  # it is a hash of values that the row may lose
-            lost_when[source.row_id_column] += [w for c in source.row_id_inputs for w in lost_when.get(c, ())]
-        lost = [
-            f"CASE WHEN {' OR '.join(when)} THEN {text(column)} END" for column, when in lost_when.items()
-        ]
-        key = self.journal.derive_key("stand-ins")
-        stand_ins = "".join(
-            f", CASE WHEN list_contains(_lost, {text(c)}) "
-            f"THEN {stand_in_sql(key, source.columns[c], quote(c))} "
-            f"ELSE {quote(c)} END AS {stand_in_name(c)}"
-            for c in self.list_stand_in_columns(source)
-        )
-        all_erased = "list_filter(string_split(coalesce(_erased, ''), ',') || _lost, lambda c: c <> '')"
-        names_person = " OR ".join(["_gone", *(f"_tie{number}" for number in range(len(scope.person_keys)))])
-        return self.temp_table(f"""
-            WITH found AS (
-                SELECT r.*, {", ".join(f"{sql} AS {flag}" for flag, sql in flags.items())}
-                FROM {rows} AS r {" ".join(joins)} WHERE {found}
-            ),
-            owned AS (SELECT *, {"false" if scope.person else " OR ".join(owned_when)} AS _owned FROM found),
-            losing AS (
-                SELECT *, list_filter(CAST([{", ".join(lost)}] AS VARCHAR[]), lambda c: c NOT NULL) AS _lost
-                FROM owned
-            ),
-            marked AS (
-                SELECT *,
-                    nullif(',' || array_to_string(list_sort(list_distinct({all_erased})), ',') || ',', ',,')
-                    AS _marked
-                    {stand_ins}
-                FROM losing
-            )
-            SELECT *, {names_person} OR _marked IS DISTINCT FROM _erased AS _changed FROM marked""")
+        hits = self.temp_table(f"""
+            SELECT r.*, {" OR ".join(found[True])} AS _owns FROM {rows} AS r {" ".join(joins)}
+            WHERE {" OR ".join([*found[True], *found[False]])}""")
+        return hits if self.count_rows(hits) else None
 
     def list_stand_in_columns(self, source: Source) -> list[str]:
-        """Return the columns that erasure gives a stand-in value instead of null, because joins need them."""
-        scope = self.project.erasure_scopes[source.name]
-        erased = {c for person_key in scope.person_keys for c in person_key.erased_columns} | {
-            c for p in scope.parents for c in p.personal_key_columns
-        }
-        return sorted((erased | {*scope.personal_key_columns}) & scope.join_columns)
+        return self.project.erasure_scopes[source.name].stand_in_columns
+
+    def replace_with_stand_ins(self, hub: str, columns: Sequence[str], positions: Sequence[int]) -> list[str]:
+        """Return SQL for each of the columns that hold a hub's key, with a stand-in at these positions."""
+        shape, secret = self.project.shapes[hub], self.journal.derive_key("stand-ins")
+        return [
+            stand_in_sql(secret, shape.columns[part], quote(column))
+            if position in positions
+            else quote(column)
+            for position, (part, column) in enumerate(zip(shape.key, columns, strict=True))
+        ]
 
 
 def open_search(session: Session, journal: Journal, *, by_token: bool) -> closing[Search]:
     """Return a search that looks for nobody yet, for use in a `with` block."""
-    return closing(Search(session.engine, session.project, journal, by_token=by_token))
+    return closing(Search(session, journal, by_token=by_token))
 
 
 def stand_in_name(column: str) -> str:
-    """Return the quoted name under which `Search.match_rows` gives a column's new value."""
+    """Return the quoted name under which `Losses.matches` has a column's new value."""
     return quote(f"_new {column}")
 
 
@@ -361,13 +323,11 @@ def hash_sql(source: Source, columns: Sequence[str], table: str = "") -> str:
     return hash_key([names([c], table) for c in columns], [source.columns[c].type for c in columns])
 
 
-def _list_directly_erased_columns(source: Source, person_key: PersonKey) -> list[str]:
-    """Return the columns of a person's key that a row loses as soon as it holds that key.
+def is_marked_sql(column: str) -> str:
+    """Return a SQL condition that is true if an erasure has taken the column's value from a row."""
+    return f"contains(_erased, {text(f',{column},')}) IS TRUE"
 
-    If the person's key is only partly within the row's own key, the shared columns are left out. They must
-    change in every version of the row, which the `_ever` probe sees to.
-    """
-    is_within_key = set(person_key.columns) <= set(source.key_columns)
-    return [
-        column for column in person_key.erased_columns if is_within_key or column not in source.key_columns
-    ]
+
+def key_is_marked_sql(source: Source, key: PersonKey) -> str:
+    """Return a SQL condition that is true if these columns of a row named someone who is erased."""
+    return is_marked_sql((key.list_lost_columns(source) or key.erased_columns)[-1])

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from entrepot.extract.delivery import PROBLEM, TEXT, Rows
-from entrepot.privacy import raw_edits
+from entrepot.privacy.erasure_plan import ErasurePlan
 from entrepot.privacy.mentions import find_mentioning_lines
 from entrepot.privacy.phrases import Phrases
 from entrepot.privacy.raw_files import RawBatchFile
@@ -54,14 +54,14 @@ def list_other_readers(project: Project, files: Sequence[RawBatchFile]) -> dict[
 
 
 def find_shared_lines(
-    search: Search, files: Sequence[RawBatchFile], values: Phrases | None, hashes: ValueHashes
+    plan: ErasurePlan, files: Sequence[RawBatchFile], values: Phrases | None, hashes: ValueHashes
 ) -> dict[Path, list[int]]:
     """Return, by raw file, the lines whose undeclared cells tell of the sought people."""
-    readers, found = list_other_readers(search.project, files), {}
+    search, readers, found = plan.search, list_other_readers(plan.project, files), {}
     for file in files:
         if not (file.source and file.raw.path in readers and (cells := _list_spare_cells(file))):
             continue
-        by_key = [_select_by_key(search, file, other) for other in readers[file.raw.path]]
+        by_key = [_select_by_key(plan, file, other) for other in readers[file.raw.path]]
         selects = [select for select in by_key if select]
         if None in by_key:
             selects += _select_by_value(search, file, file.source, values, hashes)
@@ -78,16 +78,16 @@ def _list_spare_cells(file: RawBatchFile) -> list[str]:
     return [*file.undeclared, *({TEXT} & set(file.raw.marks))]
 
 
-def _select_by_key(search: Search, file: RawBatchFile, other: Source) -> str | None:
+def _select_by_key(plan: ErasurePlan, file: RawBatchFile, other: Source) -> str | None:
     """Return a SELECT of the people's lines, as the other source would find them; None if it cannot."""
     assert file.source
-    as_other = replace(file, source=other)
+    search, as_other = plan.search, replace(file, source=other)
     if not _agree(other, file.source, _PORTION) or as_other.matching.missing.keys() & set(
         search.list_columns(other)
     ):
         return None
     selects = [f"SELECT 0 AS {LINE} WHERE false"]
-    if matches := raw_edits.match_rows(search, as_other):
+    if matches := plan.match_copy(as_other):
         selects.append(f"SELECT {LINE} FROM {matches} WHERE _gone OR _owned OR len(_lost) > 0")
     if PROBLEM in file.raw.marks:
         malformed = find_mentioning_lines(search, as_other, f"{PROBLEM} NOT NULL", lambda: None)

@@ -33,7 +33,7 @@ class Sweep:
             own_rows.learn_columns(plan, self.values, self.hashes)
             positions.learn_positions(session, self.values, self.hashes)
         self.cleared = own_rows.extend_plan(plan, self.hashes)
-        self.shared_lines = shared_files.find_shared_lines(plan.search, self.files, self.values, self.hashes)
+        self.shared_lines = shared_files.find_shared_lines(plan, self.files, self.values, self.hashes)
         self.renames = file_names.find_renames(plan, self.files, self.batches, self.values, self.hashes)
         self.positions = [] if arriving else positions.find_positions(session, plan.search, self.hashes)
 

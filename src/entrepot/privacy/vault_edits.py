@@ -1,11 +1,14 @@
 """Finds people in the vault, and rewrites their rows: the one exception to the vault being insert-only."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from entrepot.privacy.search import Probe, Search, hash_sql, stand_in_name
 from entrepot.project import Source
 from entrepot.sql import equal, names, quote, text, union
-from entrepot.vault.layout import ERASED, TRACKING_COLUMNS, satellites, tracking_table
+from entrepot.vault.layout import ERASED, TRACKING_COLUMNS, Satellite, satellites, tracking_table
+from entrepot.vault.timeline import Timeline
 
 _HAS_VALUES = "_state IN ('live', 'overruled')"
 
@@ -16,43 +19,81 @@ class VaultMatches:
 
     source: Source
     rows: str  # the result of `download_rows`
-    matches: str  # the result of `match_rows` for those rows; `_row` joins the two
+    matches: str  # those that concern them, with the columns of `Losses.matches`; `_row` joins the two
+    versions: str  # likewise, those of `download_versions` that concern them
 
 
-def find_hash_keys(search: Search, source: Source, probe: Probe, where: str = "TRUE") -> str | None:
-    """Return a local table of each `hash_key` that a probe finds in any version, or None if it finds none."""
+def find_keys(search: Search, source: Source, since: datetime | None = None) -> str | None:
+    """Return a local table of each `hash_key` that a probe finds in any row, or None if there is none.
+
+    With `since`, it looks only at the keys that have got a row after that load.
+    """
+    dialect, project = search.engine.dialect, search.project
+    where = "TRUE"
+    if since:
+        touched = Timeline(dialect, project).touched(source.name, since)
+        where = f"s.hash_key IN (SELECT hash_key FROM ({touched}) AS touched)"
+    found = [
+        _find_hash_keys(search, source, probe, where)
+        for probe in search.list_probes(source)
+        if probe.flag != "_ever"
+        or project.is_held_from_outside(source.hub)  # or else the others find the key
+    ]
+    if (
+        search.includes_erased
+    ):  # rows that were emptied may have more to lose, such as a newly declared column
+        marked = f"FROM {satellites(source)[0].table(dialect)} AS s WHERE {ERASED} IS NOT NULL AND {where}"
+        found.append(search.download(f"SELECT DISTINCT hash_key {marked}"))
+    selects = [f"FROM {table}" for table in found if table and search.count_rows(table)]
+    return search.temp_table(" UNION ".join(selects)) if selects else None
+
+
+def _find_hash_keys(search: Search, source: Source, probe: Probe, where: str) -> str | None:
     engine = search.engine
-    satellite = next(s for s in satellites(source) if set(probe.columns) <= s.columns.keys())
-    rows = f"{satellite.table(engine.dialect)} AS s"
+    rows = f"{_get_satellite(source, probe.columns).table(engine.dialect)} AS s"
     with engine.transaction():
         distinct = f"SELECT DISTINCT {names(probe.columns)} FROM {rows} WHERE {where}"
         candidates = search.select_plain_keys(probe) or engine.download("given", distinct)
         hits = search.find_sought_values(source, probe, candidates)
         if not search.count_rows(hits):
             return None
-        wanted = engine.upload("hits", f"SELECT {names(probe.columns)} FROM {hits}")
-        return search.download(
-            f"SELECT DISTINCT s.hash_key FROM {rows} JOIN {wanted} AS w ON {equal(probe.columns, 'w', 's')}"
-        )
+        wanted = engine.upload("hits", f"FROM {hits}")
+        return search.download(f"""
+            SELECT DISTINCT s.hash_key FROM {rows} JOIN {wanted} AS w ON {equal(probe.columns, "w", "s")}
+            WHERE {where}""")
 
 
-def find_matches(search: Search, source: Source) -> VaultMatches | None:
-    """Return the rows of a source's vault that concern the sought people, or None if there are none."""
-    keys = [found for probe in search.list_probes(source) if (found := find_hash_keys(search, source, probe))]
-    # Rows that an earlier erasure emptied may have more to lose, such as a newly declared column.
-    if search.by_token:
-        main = satellites(source)[0].table(search.engine.dialect)
-        keys.append(search.download(f"SELECT DISTINCT hash_key FROM {main} WHERE {ERASED} IS NOT NULL"))
-    if not any(map(search.count_rows, keys)):
-        return None
-    rows = download_rows(search, source, search.temp_table(" UNION ".join(f"FROM {table}" for table in keys)))
-    matches = match_rows(search, source, rows)
-    return VaultMatches(source, rows, matches) if matches else None
+def download_keys(search: Search, source: Source, columns: Sequence[str], wanted: str, *, index: bool) -> str:
+    """Return a local table of the keys that have had, in `columns`, a row of the local relation `wanted`.
+
+    With `index`, later lookups are prepared for, which only a writer may do.
+    """
+    engine, satellite = search.engine, _get_satellite(source, columns)
+    with engine.transaction():
+        if index:
+            engine.ensure_index(satellite.table(engine.dialect), {c: satellite.columns[c] for c in columns})
+        return search.download(f"""
+            SELECT DISTINCT {names(source.key_columns, "s")} FROM {satellite.table(engine.dialect)} AS s
+            JOIN {engine.upload("hits", f"FROM {wanted}")} AS w ON {equal(columns, "w", "s")}""")
 
 
-def match_rows(search: Search, source: Source, rows: str) -> str | None:
-    """Return `Search.match_rows` for a local table of satellite rows."""
-    return search.match_rows(source, f"(SELECT *, inscribed_at AS _time FROM {rows})", True)
+def download_versions(
+    search: Search,
+    source: Source,
+    keys: str,
+    columns: Sequence[str] | None = None,
+    known_at: datetime | None = None,
+) -> str:
+    """Return a local table of the versions of these hash keys, with their origin, numbered by `_row`."""
+    engine, values = search.engine, [*(source.value_columns if columns is None else columns), ERASED]
+    with engine.transaction():
+        timeline = Timeline(engine.dialect, search.project, engine.upload("keys", f"FROM {keys}"), known_at)
+        versions = engine.download("versions", timeline.versions(source.name, values, origin=True))
+        return search.temp_table(f"SELECT *, row_number() OVER () AS _row FROM {versions}")
+
+
+def _get_satellite(source: Source, columns: Sequence[str]) -> Satellite:
+    return next(satellite for satellite in satellites(source) if set(columns) <= satellite.columns.keys())
 
 
 def select_changed_rows(search: Search, vault: VaultMatches) -> str:
@@ -150,10 +191,16 @@ def erase_rows(search: Search, vault: VaultMatches) -> str | None:
     Return a local table of the hash keys that were removed or added, or None if nothing changed.
     """
     source, changed = vault.source, select_changed_rows(search, vault)
-    keys = search.temp_table(f"SELECT DISTINCT hash_key FROM {changed}")
+    stand_in_columns = search.list_stand_in_columns(source)
+    new_key = (
+        f"{stand_in_name(c) if c in stand_in_columns else quote(c)} AS {quote(c)}" for c in source.key_columns
+    )
+    keys = search.temp_table(f"""
+        SELECT DISTINCT hash_key FROM {vault.rows} WHERE hash_key IN (
+            SELECT unnest([hash_key, {hash_sql(source, source.key_columns)}])
+            FROM (SELECT hash_key, {", ".join(new_key)} FROM {changed}))""")
     if not search.count_rows(keys):
         return None
-    stand_in_columns = search.list_stand_in_columns(source)
     new_values = {c: f"coalesce(m.{stand_in_name(c)}, r.{quote(c)})" for c in stand_in_columns}
     new_values |= {
         c: f"CASE WHEN list_contains(m._lost, {text(c)}) THEN NULL ELSE r.{quote(c)} END"
@@ -179,7 +226,15 @@ def erase_rows(search: Search, vault: VaultMatches) -> str | None:
         ASOF LEFT JOIN {new_keys} AS f ON f.hash_key = t.hash_key AND f.inscribed_at <= t.inscribed_at
         JOIN (SELECT hash_key, arg_min_null(_now, inscribed_at) AS _now FROM {new_keys} GROUP BY ALL) AS e
         ON e.hash_key = t.hash_key"""
-    replace_rows(search, source, keys, rows, search.temp_table(f"FROM ({tracked}) WHERE hash_key NOT NULL"))
+    # If someone is erased a second time, their rows join the stand-in's. The snapshot that brought the real
+    # key back also deleted the stand-in, and that deletion gives way.
+    merged = f"""(
+        FROM {rows} QUALIFY row_number() OVER (
+            PARTITION BY {names(satellites(source)[0].identity)}, inscribed_at, _sequence, loaded_at,
+                _state LIKE 'overruled%'
+            ORDER BY {_HAS_VALUES} DESC, _state DESC, _was
+        ) = 1 OR count(DISTINCT _was) OVER (PARTITION BY hash_key) = 1)"""
+    replace_rows(search, source, keys, merged, search.temp_table(f"FROM ({tracked}) WHERE hash_key NOT NULL"))
     return search.temp_table(
         f"SELECT hash_key FROM {changed} WHERE _gone "
         f"UNION SELECT unnest([hash_key, _was]) FROM {rows} WHERE hash_key <> _was"

@@ -6,7 +6,7 @@ from datetime import timedelta
 from functools import cached_property
 
 from entrepot.errors import UsageError
-from entrepot.project.owners import OwnerModel, Owners
+from entrepot.project.owners import OwnerModel, OwnerPath, Owners
 from entrepot.project.privacy import ProjectPrivacy
 from entrepot.project.settings import suggest_choice
 from entrepot.project.shapes import Reference, Shapes
@@ -40,7 +40,16 @@ class PersonKey:
     erased_columns: tuple[
         str, ...
     ]  # the columns that erasure removes; others, such as a shop's code, name nobody
-    is_about_person: bool  # the row is about that person
+    is_about_person: bool  # the row, or one of its values, belongs to that person
+
+    def list_lost_columns(self, source: Source) -> list[str]:
+        """Return the columns that a row loses as soon as it names an erased person.
+
+        If the person's key is only partly within the row's own key, the shared columns are left out. They
+        must change in every version of the row, as other personal parts of its key do.
+        """
+        is_within_key = set(self.columns) <= set(source.key_columns)
+        return [column for column in self.erased_columns if is_within_key or column not in source.key_columns]
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,19 @@ class ErasureScope:
     join_columns: frozenset[str]  # columns that cannot be emptied: the key, and references to such keys
     # Erasure must track which keys belonged to an erased person: other rows or versions depend on it.
     tracks_erased_keys: bool
+
+    @property
+    def stand_in_columns(self) -> list[str]:
+        """The columns that erasure gives a stand-in value instead of null, because joins need them."""
+        erased = {column for key in self.person_keys for column in key.erased_columns}
+        erased |= {column for parent in self.parents for column in parent.personal_key_columns}
+        return sorted((erased | {*self.personal_key_columns}) & self.join_columns)
+
+    @property
+    def paths(self) -> list[OwnerPath]:
+        """The paths of the row, and those of its values."""
+        groups = [self.owners, *self.personal_values.values()]
+        return list(dict.fromkeys(path for owners in groups for path in owners.paths))
 
 
 class People(Shapes, ProjectPrivacy):
@@ -157,6 +179,81 @@ class People(Shapes, ProjectPrivacy):
                 and (has_personal_columns or bool(personal_key) or source.hub in referenced_hubs),
             )
         return scopes
+
+    @cached_property
+    def owners_first(self) -> list[Source]:
+        """The sources that have an `ErasureScope`, each after those through which it has owners."""
+        ordered: dict[str, Source] = {}
+
+        def visit(hub: str, visiting: tuple[str, ...]) -> None:
+            members = self.shapes[hub].sources
+            if hub not in visiting and members[0].name not in ordered:
+                for other in self.list_owning_hubs(hub):
+                    visit(other, (*visiting, hub))
+                ordered.update({s.name: s for s in members if s.name in self.erasure_scopes})
+
+        for name in self.erasure_scopes:
+            visit(self.sources[name].hub, ())
+        return list(ordered.values())
+
+    def list_owning_hubs(self, hub: str) -> list[str]:
+        """Return the hubs of the parents and link tables through which a hub's rows or values have owners."""
+        scopes = filter(None, (self.erasure_scopes.get(source.name) for source in self.shapes[hub].sources))
+        paths = (path for scope in scopes for path in scope.paths if path.kind != "person")
+        return [self.shapes[path.target].sources[0].hub for path in paths]
+
+    def has_dependents(self, hub: str) -> bool:
+        """True if what erasure takes from the rows of other sources may depend on who holds a hub's keys."""
+        parents = (parent for scope in self.erasure_scopes.values() for parent in scope.parents)
+        is_shared = hub in self.owner_model.owned_hubs and len(self.shapes[hub].sources) > 1
+        return is_shared or any(parent.hub == hub for parent in parents)
+
+    def list_holder_columns(self, source: Source) -> list[str]:
+        """Return the columns whose history says whose the personal values of other sources are."""
+        scope = self.erasure_scopes.get(source.name)
+        needed = [
+            self.sources[name].hub
+            for name, other in self.erasure_scopes.items()
+            if not other.person and (other.personal_values or other.personal_key_columns)
+        ]
+        above: set[str] = set()
+        while found := {hub for below in (*needed, *above) for hub in self.list_owning_hubs(below)} - above:
+            above |= found
+        if not scope or source.hub not in above:
+            return []
+        links = [p.columns for p in scope.parents if self.owner_model.is_link(source, p.columns)]
+        own = [path.columns for path in scope.owners.paths if path.kind != "link"]
+        return list(dict.fromkeys(column for columns in [*own, *links] for column in columns))
+
+    def is_held_from_outside(self, hub: str) -> bool:
+        """True if a row of the hub may have owners that its own columns do not lead to."""
+        members = self.shapes[hub].sources
+        return len(members) > 1 or bool(self.owner_model.links[members[0].name])
+
+    @property
+    def has_undecided_owners(self) -> bool:
+        return any(
+            scope.owners.undecided or self.find_undecided_member(self.sources[name].hub)
+            for name, scope in self.erasure_scopes.items()
+        )
+
+    def find_undecided_member(self, hub: str) -> str | None:
+        """Return a source that does not say whose its rows are, if several of an entity's have owners."""
+        members = self.shapes[hub].sources if hub in self.owner_model.owned_hubs else ()
+        owning = [source for source in members if self.erasure_scopes[source.name].owners.paths]
+        return next((source.name for source in owning if not source.belongs_to), None) if owning[1:] else None
+
+    def list_stand_in_positions(self, hub: str) -> list[int]:
+        """Return the positions in a hub's key where an erasure may have put a stand-in."""
+        members = (source for source in self.shapes[hub].sources if source.name in self.erasure_scopes)
+        return sorted(
+            {
+                position
+                for source in members
+                for position, column in enumerate(source.key_columns)
+                if column in self.erasure_scopes[source.name].stand_in_columns
+            }
+        )
 
     def _find_list_columns(self, source: Source) -> set[str]:
         """Return the columns that may identify the parent of a source's lists."""

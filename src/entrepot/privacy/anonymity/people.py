@@ -37,10 +37,11 @@ def routes_to_people(project: Project, name: str, visited: tuple[str, ...] = ())
     found: list[Route] = [
         (Reference(column, (column,), name, "infer"),) for column in _subject_columns(project, name)
     ]
+    owning = {path for source in shape.sources for path in project.owner_model.find_row_owners(source).names}
     found += [
         (link, *rest)
         for link in shape.references.values()
-        if link.target not in (*visited, name) and all(shape.columns[c].owner for c in link.columns)
+        if link.target not in (*visited, name) and link.name in owning
         for rest in routes_to_people(project, link.target, (*visited, name))
     ]
     return sorted(found, key=len)
