@@ -179,6 +179,10 @@ def test_an_orders_address_is_the_customers_and_not_the_salespersons(site):
     assert owners(site, "stores") == {}
     assert "do not show whose: contact_name." in site.doubts
     assert "do not show whose: driver_phone." in site.doubts
+    site.run()
+    site.warehouse.erase("employees", "E1")
+    assert site.value("SELECT count(ship_address) FROM latest.orders") == 2
+    assert traces(site, ["Fenn", "dentist"]) == []
 
 
 def test_a_sale_is_not_the_salespersons_even_where_it_names_nobody_else(site):
