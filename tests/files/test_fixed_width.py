@@ -170,6 +170,12 @@ def test_types_are_also_told_apart_by_a_named_field(read):
     assert (table.names, table.rows, list(table.problems)) == (["t", "id"], [("A", "1"), (None, None)], [3])
 
 
+def test_records_that_share_a_line_are_counted_across_types(read):
+    content = '<all><r t="B"><w><x>secret</x></w></r><r t="A"><id>1</id></r><r t="B"/><r t="A" id="2"/></all>'
+    table = read(content, "id", "a.xml", records="r", **typed("A", column="t"))
+    assert (table.rows, table.lines) == ([("A", "1"), ("A", "2")], [2, 4])
+
+
 WIRE = """
     [sources.people]
     files = "inbox/wire_{date}.txt"

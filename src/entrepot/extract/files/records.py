@@ -395,7 +395,7 @@ def _find_nulls(record: Mapping[str, Any], prefix: str = "", depth: int = 1) -> 
     for key, value in record.items():
         if value is None:
             yield prefix + _SURROGATE.sub("\ufffd", str(key))
-        elif isinstance(value, Mapping) and depth < limits.NESTING:
+        elif type(value) is not str and isinstance(value, Mapping) and depth < limits.NESTING:
             yield from _find_nulls(value, f"{prefix}{key}.", depth + 1)
 
 

@@ -16,7 +16,7 @@ from entrepot.extract.files.cells import ValueKinds
 from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.record_paths import find_records
 from entrepot.extract.files.records import VALUE, Flattener, Item, Parent, Steps, split_path
-from entrepot.project.file_settings import FileSettings
+from entrepot.project.file_settings import FileSettings, RecordType
 
 _MAX_CHILDLESS = 100_000
 _CUSTOM_ENTITY = re.compile(rb"&(?!#|(?:amp|lt|gt|quot|apos);)[\w.:-]+;")
@@ -27,7 +27,7 @@ def read_xml(blocks: Iterator[bytes], settings: FileSettings, kinds: ValueKinds)
     head = next(blocks, b"")
     path = split_path(settings.records) or _find_record_path(head, DeclaredColumns(settings))
     flattener = Flattener(settings, path, kinds)
-    return flattener.chunks(_Parser(flattener).items(chain([head], blocks)))
+    return flattener.chunks(_Parser(flattener, settings.record_type).items(chain([head], blocks)))
 
 
 def _find_record_path(head: bytes, expected: DeclaredColumns) -> Steps:
@@ -63,11 +63,16 @@ class _Parser:
     """A streaming parser that turns each element at the flattener's path into an item.
 
     The path may match at any depth, unless it starts with "", which anchors it at the root. With no
-    flattener, the whole tree is kept.
+    flattener, the whole tree is kept. A record whose attribute shows it to be of another source's type is
+    passed over without being built.
     """
 
-    def __init__(self, flattener: Flattener | None) -> None:
+    def __init__(self, flattener: Flattener | None, record_type: RecordType | None = None) -> None:
         self.flattener = flattener
+        self.type_attribute = record_type and record_type.column
+        self.other_types = set(record_type.skip) - set(record_type.values) if record_type else set()
+        self.is_skipping = False  # within such a record
+        self.line = 0  # of the last record, where types are mixed
         self.root: Element | None = None
         self.tags = [""]
         self.ancestors: list[_OpenElement] = []
@@ -115,7 +120,13 @@ class _Parser:
             raise limits.too_long(self.record_start[0] if self.depth else self.parser.CurrentLineNumber)
 
     def _start(self, name: str, attributes: dict[str, str]) -> None:
-        tag = name.rpartition(":")[2]
+        if self.depth:
+            self.depth += 1
+            if len(self.tags) + self.depth > limits.NESTING + 2:
+                raise limits.too_deep()
+            if self.is_skipping:
+                return
+        tag = name.rpartition(":")[2] if ":" in name else name
         if attributes:
             # If there is a DTD that it has not read, expat silently drops unknown entities from attributes.
             if self.has_doctype and _CUSTOM_ENTITY.search(
@@ -128,17 +139,17 @@ class _Parser:
                 if not key.startswith(("xmlns", "xsi:"))
             }
         element = self.tree.start(tag, attributes)
+        if self.depth:
+            return
         self.tags.append(tag)
         if len(self.tags) > limits.NESTING + 1:
             raise limits.too_deep()
         if self.root is None:
             self.root = element
-        if self.depth:
-            self.depth += 1
-            return
         self.bytes_done = self.parser.CurrentByteIndex
         if self.flattener and self._is_at(self.flattener.path):
             self.depth, self.record_start = 1, (self.parser.CurrentLineNumber, self.bytes_done)
+            self.is_skipping = attributes.get(self.type_attribute or "") in self.other_types
         else:
             outer = self.ancestors[-1].parents if self.ancestors else ()
             self.ancestors.append(_OpenElement(element, (Parent(tag, partial(_fields, element)), *outer)))
@@ -146,7 +157,12 @@ class _Parser:
     def _is_at(self, path: Steps) -> bool:
         return tuple(self.tags[-len(path) :]) == path
 
-    def _end(self, _: str) -> None:
+    def _end(self, name: str) -> None:
+        if self.depth > 1:
+            self.depth -= 1
+            if not self.is_skipping:
+                self.tree.end(name.rpartition(":")[2] if ":" in name else name)
+            return
         element = self.tree.end(self.tags[-1])
         if self.depth == 1:
             self._emit(element)
@@ -205,7 +221,10 @@ class _Parser:
             container.records += 1
             container.has_items = True
             parents, position = container.parents, container.records  # type: ignore[assignment]
-        self.found.append(Item(_fields(element), line, parents, position, self.bytes_done - start))
+        if self.type_attribute:  # records that share a line are counted, those of other types included
+            line = self.line = max(self.line + 1, line)
+        if not self.is_skipping:
+            self.found.append(Item(_fields(element), line, parents, position, self.bytes_done - start))
 
 
 def _reject_entities(*_: object) -> NoReturn:
@@ -224,6 +243,14 @@ def _text(element: Element) -> str | None:
 
 def _fields(element: Element) -> dict[str, Any]:
     """Return an element's attributes and children as a dict. Repeated children become a list."""
+    leaves = {
+        child.tag: child.text if child.text and not child.text.isspace() else None
+        for child in element
+        if not (len(child) or child.keys() or (child.tail and not child.tail.isspace()))
+    }
+    is_flat = len(leaves) == len(element) and not (element.text and not element.text.isspace())
+    if is_flat and leaves.keys().isdisjoint(element.attrib):  # the usual record, which needs none of the rest
+        return element.attrib | leaves
     groups: dict[str, list[Element]] = {}
     for child in element:
         groups.setdefault(child.tag, []).append(child)
