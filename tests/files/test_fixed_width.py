@@ -225,6 +225,25 @@ def test_a_line_that_no_source_takes_stops_the_file_until_one_does(site):
     assert "Ursula" not in "".join(raw_text(site, name) for name in ("people", "fees", "x"))
 
 
+@pytest.mark.slow
+def test_drop_and_pseudonymise_apply_to_a_record_type(site):
+    site.project("""
+        [sources.people]
+        files = "inbox/feed.csv"
+        delivery = "snapshot"
+        key = "id"
+        subject = true
+        record_type = { position = 1, values = "P", skip = "X" }
+        footer_rows = 1
+        unnamed = ["type", "id", "card", "mail"]
+        drop = ["card", "type"]
+        columns = { id = "text", mail.pseudonymise = true }
+    """)
+    assert site.load("feed.csv", "P,p1,4111,u@x.fr\nX,other\nP,p2,4222,v@x.fr\n3 rows\n").good == 2
+    stored = raw_text(site, "people")
+    assert [text for text in ("'p2'", "'4111'", "@", "other") if text in stored] == ["'p2'"]
+
+
 # Positions
 
 

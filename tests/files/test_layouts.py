@@ -211,6 +211,57 @@ def test_erasure_empties_what_partial_updates_carried_over_and_a_late_file_bring
     assert site.rows(query) == [(None, 1, None), (None, 3, None)]
 
 
+@pytest.mark.slow
+def test_a_file_that_loaded_before_the_setting_must_be_read_again(site):
+    site.project(CUSTOMERS.replace("partial_updates = true", "").replace("{ required = true }", '"text"'))
+    site.deliver("c_2026-01-01.csv", FULL)
+    site.load("c_2026-01-02.json", '[{"id": 1, "name": "Al", "tier": null}, {"id": 2, "address_city": "Ay"}]')
+    site.edit("max_change", "partial_updates = true\nmax_change")
+    assert "read before partial_updates" in site.cli("rebuild", "--vault", "--reread").err
+    succeed(site, "undo", 2)
+    succeed(site, "approve", 2)
+    assert site.rows(ROWS) == [("1", "Al", None, "Metz"), ("2", "Bob", 2, "Ay")]
+
+
+@pytest.mark.slow
+def test_partial_deltas_build_on_the_snapshot_of_their_own_part(site):
+    site.project("""
+        [sources.c]
+        files = "inbox/{part}/all_{date}.csv"
+        delta_files = "inbox/{part}/new_{date}.csv"
+        delivery = "snapshot"
+        key = ["part", "id"]
+        partial_updates = true
+        columns = { part = "text", id = "text", a = "text", b = "text" }
+    """)
+    site.load("x/new_2026-01-01.csv", "id,a\n1,new")
+    site.load("y/all_2026-01-01.csv", "id,a,b\n1,ya,yb")
+    site.load("x/all_2026-01-01.csv", "id,a,b\n1,xa,xb")
+    assert site.rows("SELECT part, a, b FROM history.c ORDER BY 1") == [("x", "new", "xb"), ("y", "ya", "yb")]
+    assert site.load("x/all_2026-01-02.csv", "id,a\n1,xa").status == "rejected"
+
+
+@pytest.mark.slow
+def test_a_layout_has_its_own_time_zone_and_follows_an_edit_of_it(site):
+    site.project("""
+        [sources.c]
+        files = "inbox/c_{date}.csv"
+        delivery = "changes"
+        key = "id"
+        inscribed_at = "at"
+        partial_updates = true
+        columns = { id = "text", a = "text", b = "text" }
+        layouts.old = { files = "inbox/old.json", timezone = "Asia/Tokyo" }
+    """)
+    site.load("c_2026-01-02.csv", "id,at,a\n1,2026-01-01 12:00,new")
+    site.load("old.json", '[{"id": 1, "at": "2026-01-01 18:00", "a": "old", "b": "kept"}]')
+    query = "SELECT a, b FROM history.c ORDER BY inscribed_from"
+    assert site.rows(query) == [("old", "kept"), ("new", "kept")]
+    site.edit("Asia/Tokyo", "Europe/Paris")
+    site.run()
+    assert site.rows(query) == [("new", None), ("old", "kept")]
+
+
 SHUFFLED = """
     [sources.s]
     files = "inbox/a_{date}.jsonl"

@@ -195,6 +195,8 @@ def store_delivery(request: Request, delivery: Delivery, incoming: Path, write_r
         live=delivery.live,
     )
 
+    in_layout = replace(request, source=request.source.in_layout(delivery.layout))
+
     def describe() -> dict[str, Any]:  # enough to tell what the file is without the ledger
         return {
             "source": batch.source,
@@ -206,11 +208,11 @@ def store_delivery(request: Request, delivery: Delivery, incoming: Path, write_r
             "number": batch.number,
             "columns": dict(delivery.columns()),
             "delimiter": delivery.delimiter(),
+            **({"partial_updates": True} if in_layout.source.partial_updates else {}),
             **({"layout": delivery.layout} if delivery.layout else {}),
         }
 
     try:
-        in_layout = replace(request, source=request.source.in_layout(delivery.layout))
         raw = write_raw(in_layout, incoming / f"{uuid4().hex[:12]}.parquet", delivery.rows, describe)
     except UnreadableDelivery as error:
         batch = replace(

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.extract.delivery import NULLS, UNSENT
+from entrepot.extract.delivery import EMPTY_LIST, NULLS, UNSENT
 from entrepot.extract.files.headers import normalise_header
-from entrepot.sql import text
+from entrepot.sql import quote, text
 from entrepot.staging.fields import NULL_TEXT, Field
 from entrepot.staging.headers import Matching
 from entrepot.staging.raw import RawFile
@@ -24,6 +24,22 @@ class _MarkedRawFile(RawFile):
 
     def scan(self, local: DuckDBPyConnection) -> str:
         return f"(SELECT *, {self.unsent} AS {UNSENT} FROM {super().scan(local)})"
+
+
+def check_partial_updates(local: DuckDBPyConnection, job: StagingJob, matching: Matching) -> str | None:
+    """Return why the raw batch cannot be read as partial updates, or None if it can."""
+    about = job.raw.about
+    if job.source.partial_updates == "empty" or about.get("partial_updates") or about.get("delimiter"):
+        return None
+    values = [found for name, found in matching.found.items() if name in job.source.value_columns]
+    has_null = " OR ".join(f"{quote(found)} IS NULL" for found in values) or "false"
+    is_row = f"{EMPTY_LIST} IS NULL" if EMPTY_LIST in job.raw.marks else "true"
+    if not local.execute(f"FROM {job.raw.scan(local)} WHERE ({has_null}) AND {is_row} LIMIT 1").fetchall():
+        return None
+    return (
+        "It was read before partial_updates was set, so its raw copy does not say which fields were left "
+        "out. With its file in place, undo it and approve it, which reads the file again."
+    )
 
 
 def mark_left_out(job: StagingJob, fields: Sequence[Field], matching: Matching) -> StagingJob:

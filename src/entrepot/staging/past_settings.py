@@ -65,7 +65,7 @@ def rewind_source(
         columns[name] = Column.model_construct(**{**dict(column), **settings})
     partial_updates, lacks = then.get("partial_updates", False), tuple(then.get("lacks", ()))
     if todays_formats:
-        partial_updates = source.partial_updates
+        partial_updates, lacks = source.partial_updates, source.lacks
     return replace_settings(
         source,
         **pick_formats(then["source"]),

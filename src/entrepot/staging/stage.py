@@ -16,7 +16,7 @@ from entrepot.staging.deletions import UNTIMED_DELETIONS, place_untimed_deletion
 from entrepot.staging.fields import NULL_TEXT, Field, resolve_fields
 from entrepot.staging.headers import Matching
 from entrepot.staging.lists import EMPTY_LISTS, define_lists, select_empty_list_lines, select_empty_lists
-from entrepot.staging.partial_updates import mark_left_out
+from entrepot.staging.partial_updates import check_partial_updates, mark_left_out
 from entrepot.staging.raw import LINE
 from entrepot.staging.row_errors import collect_row_errors, row_checks
 from entrepot.staging.rows import ROWS, build_typer, type_rows
@@ -40,6 +40,8 @@ def stage(local: DuckDBPyConnection, job: StagingJob) -> Staged:
 
     unsent = {}
     if job.is_partial:
+        if refusal := check_partial_updates(local, job, matching):
+            return Staged(refusal=refusal)
         job, unsent = mark_left_out(job, fields, matching), {name: name for name in job.source.value_columns}
     elif UNSENT in job.raw.marks:
         unsent = {c: job.raw.header[n] for c, n in matching.found.items() if c in job.source.value_columns}
