@@ -81,6 +81,76 @@ def test_an_old_snapshot_under_a_new_date_is_held_if_it_takes_several_keys_back(
     assert site.rows("SELECT DISTINCT v FROM latest.s") == [(2,)]
 
 
+@pytest.mark.parametrize("project", [KEYED, BY_LINE], ids=["keyed", "by line"])
+@pytest.mark.parametrize("fate", ["corrected", "undone", "corrected afterwards"])
+def test_a_faulty_file_is_no_better_under_another_date(site, project, fate):
+    site.project(project).load(name(1), table([1, 2], 999))
+    if fate == "corrected afterwards":
+        site.load(name(2), table([2, 1], 999))
+    if fate == "undone":
+        site.warehouse.undo(1)
+    else:
+        site.load(name(1), table([1, 2]))
+    site.deliver(name(2), table([2, 1], 999))
+    site.run()
+    assert held(site) == [name(2)]
+    assert site.value("SELECT count(*) FROM history.s WHERE v = 999") == 0
+
+
+def test_a_reordered_repeat_is_known_after_an_edit_of_the_time_zone(site):
+    site.project(KEYED.replace('v = "integer"', 'v = "timestamp"') + 'timezone = "UTC"')
+    arrive(site, {1: table([1, 2], "2025-01-01 09:00"), 2: table([1], "2025-05-05 09:00")})
+    site.edit('"UTC"', '"Europe/Paris"')
+    assert arrive(site, {3: table([2, 1], "2025-01-01 09:00")}) == [name(3)]
+
+
+BY_DATE = BY_LINE.replace('["date", "line"]', '["date", "id"]')
+WITH_OWN_DATE = ('v = "integer"', 'v = "date"')
+
+
+@pytest.mark.parametrize("days", [(1, 2, 3), (2, 3, 1)])
+@pytest.mark.parametrize(
+    ("project", "files", "stopped"),
+    [
+        (BY_DATE, [table([1, 2])] * 3, []),
+        (BY_DATE, [table([3]), table([1, 2]), table([1, 2])], [3]),
+        (BY_DATE.replace(*WITH_OWN_DATE), [table([1, 2], "2026-01-01")] * 3, [2, 3]),
+    ],
+    ids=["standing list", "files that used to differ", "events"],
+)
+def test_the_same_list_day_after_day_loads_but_a_copy_of_sales_does_not(site, project, files, stopped, days):
+    assert arrive(site.project(project), dict(enumerate(files, start=1)), days) == list(map(name, stopped))
+
+
+def test_two_approved_repeats_make_a_habit(site):
+    arrive(site.project(BY_LINE), dict.fromkeys((1, 2, 3, 4), table([1, 2])))
+    site.warehouse.approve(2)
+    assert held(site) == [name(3), name(4)]
+    site.warehouse.approve(3)
+    assert (held(site), site.value("SELECT count(*) FROM latest.s")) == ([], 8)
+
+
+@pytest.mark.parametrize(("last_day", "stopped"), [(4, [name(2)]), (1, [])], ids=["events", "tariffs"])
+def test_one_shared_row_is_an_overlap_only_if_the_dates_move_on(site, last_day, stopped):
+    files = {
+        1: "id,v\n1,2025-01-01\n2,2025-01-02\n3,2025-01-03\n",
+        2: f"id,v\n3,2025-01-03\n4,2025-01-0{last_day}\n",
+    }
+    assert arrive(site.project(BY_LINE.replace(*WITH_OWN_DATE)), files) == stopped
+
+
+@pytest.mark.parametrize(
+    ("days", "sizes", "stopped"),
+    [((2, 3, 1), (1, 1, 10), [2, 3]), ((2, 1), (120, 200), [2]), ((300, 1), (120, 200), [])],
+    ids=["most", "over max_change", "drift"],
+)
+def test_a_truncated_snapshot_is_held_when_the_one_before_it_comes_late(site, days, sizes, stopped):
+    site.project(KEYED.replace("changes", "snapshot").replace("max_change = false", ""))
+    files = {day: table(range(size)) for day, size in zip(days, sizes, strict=True)}
+    assert arrive(site, files) == list(map(name, stopped))
+    assert site.value("SELECT count(*) FROM latest.s") == sizes[-1 if stopped else 0]
+
+
 def test_an_approved_repeat_is_not_held_again(site):
     files = {1: table([1]), 2: table([1], 2), 3: table([1], 3), 4: table([1])}
     arrive(site.project(KEYED), files, (1, 2, 4))
@@ -123,6 +193,7 @@ def test_exports_that_overlap_are_held_if_rows_are_known_by_their_line(site, sec
 def test_the_key_that_the_hold_names_counts_shared_rows_once(site):
     arrive(site.project(BY_LINE), {1: table(range(10)), 2: table(range(6, 15))})
     column = 'row_id = { type = "text", row_id = true }'
+    assert "migrate --yes" in site.warehouse.status().stopped[0].reason
     assert column in site.warehouse.status().stopped[0].reason
     site.edit('line = { type = "integer", line_number = true }', column)
     site.edit('["date", "line"]', '"row_id"')
@@ -167,10 +238,10 @@ BY_NAME_AND_LINE = BY_LINE.replace("s_{date}", "{part}").replace('date = "date"'
 FLAVOURS = {
     "dated changes": (KEYED, name),
     "dated lines": (BY_LINE, name),
-    "numbered changes": (KEYED.replace("{date}", "*"), lambda n: f"s_{n + 6}.csv"),
+    "numbered changes": (KEYED.replace("{date}", "*"), lambda n: f"s_{n + 96}.csv"),
     "numbered snapshots": (
         KEYED.replace("{date}", "*").replace("changes", "snapshot"),
-        lambda n: f"s_{n + 6}.csv",
+        lambda n: f"s_{n + 96}.csv",
     ),
     "copied changes": (KEYED.replace("{date}", "*"), lambda n: f"s_{'fbdaec'[n - 1]}.csv"),
     "copied lines": (

@@ -62,7 +62,7 @@ def test_what_two_names_tell(first, second, tells):
 @pytest.mark.parametrize("one_per_run", [False, True])
 def test_numbers_in_the_names_win_over_a_copy_and_place_a_late_file(site, time, one_per_run):
     site.project(project())
-    for place, number in enumerate((10, 1, 11, 2)):
+    for place, number in enumerate((10, 1, 11, 2) if time is burst else (1, 10, 11, 2)):
         site.deliver(f"stock_{number}.csv", f"id,v\n1,{number}\n", time(place))
         if one_per_run:
             site.run()
@@ -93,13 +93,34 @@ def test_numbers_that_may_have_started_again_are_held_until_order_is_set(site, l
     assert values(site) == (by_name if order == "name" else [0, 1, 2])
 
 
+@pytest.mark.parametrize("time", [burst, day])
+@pytest.mark.parametrize(
+    ("names", "wraps"),
+    [
+        ("Q3 Q4 Q1", True),
+        ("290926 300926 011026", True),
+        ("0109 0209 0110", True),
+        ("w51 w52 w1", True),
+        ("202511 202512 202601", False),
+    ],
+)
+def test_names_that_wrap_around_give_no_stale_state_in_silence(site, time, names, wraps):
+    site.project(project())
+    for place, name in enumerate(names.split()):
+        site.deliver(f"stock_{name}.csv", f"id,v\n1,{place}\n", time(place))
+    assert site.run().exit_code == (3 if wraps else 0)
+    if wraps:
+        assert site.project(project("snapshot", 'order = "modified"')).run().exit_code == 0
+    assert values(site) == [0, 1, 2]
+
+
 def test_an_edit_of_order_moves_the_files_that_are_loaded(site):
     site.project(project())
-    for place, number in enumerate((2, 3, 1)):
+    for place, number in enumerate((1, 3, 2)):
         last = site.load(f"{number}.csv", f"id,v\n1,{number}\n", day(place))
     known = site.warehouse.history("s", known_at=last.loaded_at)
     site.project(project("snapshot", 'order = "modified"')).run()
-    assert values(site) == [2, 3, 1]
+    assert values(site) == [1, 3, 2]
     site.project(project()).run()
     assert values(site) == [1, 2, 3]
     site.warehouse.rebuild(vault=True)

@@ -29,8 +29,6 @@ def upgrade_tables(session: Session) -> None:
         for column, kind in columns.items():
             if column not in present:  # a restore puts old rows into today's tables
                 engine.add_column("audit", table, column, kind)
-    # Format 2 did not record approvals, so none of its loads goes through the gates again.
-    engine.execute(f"UPDATE {ledger.table('batches')} SET waived = TRUE WHERE loaded_at IS NOT NULL")
     engine.execute(f"UPDATE {ledger.table('loads')} SET rules = 2")
     _fill_precedence(ledger)
     migration.replace_entity_views(session)

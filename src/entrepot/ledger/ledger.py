@@ -192,6 +192,15 @@ class Ledger:
         loaded_at = now if latest is None else max(now, latest + timedelta(microseconds=1))
         return Load(load=number + 1, loaded_at=loaded_at, source=source, **facts)
 
+    def next_withdrawal(self, now: datetime, old: Load) -> Load:
+        """Return a load that only takes back the statements of `old`."""
+        return self.next_load(now, old.source, withdraws=old.load, part=old.part)
+
+    def next_reload(self, now: datetime, old: Load, *, withdrawn: bool = False) -> Load:
+        """Return a load of the same batch that takes the place of `old`, unless that is `withdrawn`."""
+        withdraws, definition = None if withdrawn else old.load, old.definition
+        return self.next_load(now, old.source, batch=old.batch, withdraws=withdraws, definition=definition)
+
     def add_load(self, load: Load) -> None:
         """Store a load, and update `stands` on the loads that it withdraws or restores."""
         self.engine.insert(self.table("loads"), [vars(load)])

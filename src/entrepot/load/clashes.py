@@ -34,9 +34,9 @@ def find_clashes(session: Session, batch: Batch, diff: Diff) -> list[Clash]:
         (other, gates.describe_unknown_order(batch, other, written_together=doubts[other]))
         for other in _find_contradicting(session, batch, diff, list(doubts))
     ]
-    own = order.rank_seniority(batch)
+    own = order.rank_for_holding(batch)
     return [
-        Clash(other, reason, order.rank_seniority(other) > own and can_recall(session, other))
+        Clash(other, reason, order.rank_for_holding(other) > own and can_recall(session, other))
         for other, reason in found
     ]
 

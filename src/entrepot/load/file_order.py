@@ -10,9 +10,9 @@ from typing import Any
 
 from entrepot.ledger import Batch
 from entrepot.load.name_order import NameRank, rank_name, split_naturally
+from entrepot.load.time_steps import STEP
 from entrepot.project import Source
 
-STEP = timedelta(milliseconds=1)  # between two files whose own times will not do
 ACTIVE = ("staged", "loaded", "held", "rejected")
 _BURST = 0.5  # seconds between two files of one copy
 _COARSE_BURST = 2.0  # the same where times are in whole seconds, as on S3 and SFTP
@@ -36,7 +36,8 @@ class _File:
     modified: datetime  # no earlier than that of the name's former content
     is_rewritten: bool  # its name had other content before
     burst: int = 0  # files that were written together share this number, which grows with time
-    is_stray: bool = False  # it came after higher numbers, and is not simply late
+    is_out_of_turn: bool = False  # it came after higher numbers, and is not simply late
+    stretch: int = 0  # files share this number if their names cannot have wrapped around between them
 
     @property
     def series(self) -> tuple[str, str | None, str]:
@@ -65,16 +66,18 @@ class FileOrder:
             after.burst = before.burst + (not _is_same_burst(before, after))
         if source.order is None:
             for series in self._group_series():
-                _mark_strays(series)
+                _mark_out_of_turn(series)
+                _mark_stretches(series)
 
     def list_chains(self) -> list[list[Batch]]:
         """Return the lists of files whose order is known. Between two lists, the times decide."""
         if self.source.order is None:
-            strays: dict[str, list[_File]] = defaultdict(list)
+            out_of_turn: dict[str, list[_File]] = defaultdict(list)
             for file in self._files.values():
-                if file.is_stray:
-                    strays[file.batch.delivery].append(file)
-            chains = [*([f for f in s if not f.is_stray] for s in self._group_series()), *strays.values()]
+                if file.is_out_of_turn:
+                    out_of_turn[file.batch.delivery].append(file)
+            in_turn = ([f for f in series if not f.is_out_of_turn] for series in self._group_series())
+            chains = [*in_turn, *out_of_turn.values()]
         else:
             groups: dict[object, list[_File]] = defaultdict(list)
             for file in sorted(self._files.values(), key=self._sort_as_declared):
@@ -100,7 +103,7 @@ class FileOrder:
             if other.batch.delivery != batch.delivery and _is_in_doubt(file, other)
         ]
 
-    def rank_seniority(self, batch: Batch) -> tuple[Any, ...]:
+    def rank_for_holding(self, batch: Batch) -> tuple[Any, ...]:
         """Return a sort key that a copy of the files keeps. Of two files that clash, the greater is held."""
         file = self._files.get(batch.batch)
         at = self._burst_starts[file.burst] if file else batch.delivered_at
@@ -137,11 +140,11 @@ def _is_same_burst(before: _File, after: _File) -> bool:
     return (after.modified - before.modified).total_seconds() <= allowed
 
 
-def _mark_strays(series: Sequence[_File]) -> None:
+def _mark_out_of_turn(series: Sequence[_File]) -> None:
     """Mark the files that the names cannot place, as when week 1 follows week 52. `series` is in name order.
 
     A file that was written after higher numbers is only late if its date says so, or if its name is new and
-    its number is close to one below it or to all of those above.
+    its number fills a small gap. One that is too high to start again may be just below all the others.
     """
     first_burst = [file.burst for file in series]  # from each place on
     for place in reversed(range(len(series) - 1)):
@@ -150,10 +153,17 @@ def _mark_strays(series: Sequence[_File]) -> None:
     for place, file in enumerate(series):
         if first_burst[place] < file.burst:
             ahead = [other.rank for other in series[place + 1 :] if _has_overtaken(other, file)]
-            is_close = (below and below.rank.is_near(file.rank)) or all(map(file.rank.is_near, ahead))
-            file.is_stray = bool(ahead) and (file.is_rewritten or not is_close)
-        if not file.is_stray and file.rank.numbers:
+            fills_gap = below and all(map(file.rank.is_near, [below.rank, *ahead[:1]]))
+            is_close = fills_gap or (not file.rank.may_start_again and all(map(file.rank.is_near, ahead)))
+            file.is_out_of_turn = bool(ahead) and (file.is_rewritten or not is_close)
+        if not file.is_out_of_turn and file.rank.numbers:
             below = file
+
+
+def _mark_stretches(series: Sequence[_File]) -> None:
+    """Split the files where names such as 1, 51, 52 may have wrapped around. `series` is in name order."""
+    for lower, higher in pairwise(series):
+        higher.stretch = lower.stretch + lower.rank.may_have_wrapped_before(higher.rank, series[-1].rank)
 
 
 def _has_overtaken(higher: _File, lower: _File) -> bool:
@@ -165,5 +175,6 @@ def _has_overtaken(higher: _File, lower: _File) -> bool:
 def _is_in_doubt(one: _File, other: _File) -> bool:
     if one.burst != other.burst:
         earlier, later = sorted((one, other), key=lambda file: file.burst)
-        return later.is_stray and _has_overtaken(earlier, later)
-    return one.series != other.series or one.rank == other.rank or one.is_stray or other.is_stray
+        return later.is_out_of_turn and _has_overtaken(earlier, later)
+    are_comparable = (one.series, one.stretch) == (other.series, other.stretch) and one.rank != other.rank
+    return not are_comparable or one.is_out_of_turn or other.is_out_of_turn

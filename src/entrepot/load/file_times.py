@@ -2,18 +2,18 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from entrepot.ledger import Batch, state
 from entrepot.ledger.batches import STOPPED
-from entrepot.load.file_order import ACTIVE, STEP, FileOrder, get_modified_time, is_undated
+from entrepot.load.file_order import ACTIVE, FileOrder, get_modified_time, is_undated
+from entrepot.load.time_steps import LEAST_STEP, STEP, pick_time
 from entrepot.project import Source
 from entrepot.session import Session
 
 CORRECTIONS = (
     "corrections"  # a folder in .entrepot/, with an empty file for each batch that a person corrected
 )
-_LEAST_STEP = timedelta(microseconds=2)  # a delta ranks one microsecond after its time
 
 
 def place_new_files(session: Session, arrived: Sequence[Batch]) -> list[Batch]:
@@ -37,8 +37,30 @@ def follow_order_setting(session: Session, source: Source) -> None:
     with session.transaction():
         known = ledger.batches(source=source.name, status=ACTIVE)
         movable = {batch.batch for batch in known if _can_move(batch)}
-        _move_files(session, known, _plan_times(FileOrder(source, known), movable))
+        move_files(session, known, _plan_times(FileOrder(source, known), movable))
         ledger.put(note, source.order)
+
+
+def plan_old_files(source: Source, known: Sequence[Batch]) -> tuple[dict[int, datetime], list[Batch]]:
+    """Return better times for files that go by their modification time alone, and the files in doubt.
+
+    Those in doubt keep their times. A correction has the name and time of its file, and moves with it.
+    """
+    last = {(batch.delivery, batch.delivered_at): batch for batch in known}
+    order = FileOrder(source, last.values())
+    doubtful = {
+        batch.batch: batch
+        for batch in last.values()
+        for other, _ in order.find_doubts(batch)
+        if other.digest != batch.digest and (source.delivery != "snapshot" or other.part == batch.part)
+    }
+    movable = {batch.batch for batch in last.values() if _can_move(batch)} - doubtful.keys()
+    planned, times = _plan_times(order, movable), {}
+    for batch in filter(_can_move, known):
+        number = last[batch.delivery, batch.delivered_at].batch
+        if number in movable and planned.get(number, batch.delivered_at) != batch.delivered_at:
+            times[batch.batch] = planned[number]
+    return times, list(doubtful.values())
 
 
 def _time_new_files(session: Session, source: Source, new: Sequence[Batch]) -> list[Batch]:
@@ -55,7 +77,7 @@ def _time_new_files(session: Session, source: Source, new: Sequence[Batch]) -> l
     snapshots = {batch.delivery for batch in new if batch.kind == "snapshot"}  # they replace stopped ones
     known = [batch for batch in known if not (batch.status in STOPPED and batch.delivery in snapshots)]
     times = _plan_times(FileOrder(source, [*known, *files]), free)
-    _move_files(session, known, times)
+    move_files(session, known, times)
     return [replace(batch, delivered_at=times.get(batch.batch, batch.delivered_at)) for batch in files]
 
 
@@ -77,14 +99,16 @@ def _plan_times(order: FileOrder, free: Collection[int]) -> dict[int, datetime]:
             before = max(filter(None, [before, former.get(batch.delivery)]), default=None)
             at = batch.delivered_at
             if batch.batch in free:
-                at, is_pushing = _pick_time(order.suggest_time(batch), before, after, between), True
+                at, is_pushing = pick_time(order.suggest_time(batch), before, after, between), True
+                if before and at - before < LEAST_STEP:  # there is no room, so its successors must move
+                    at = before + STEP
             elif is_pushing and before and at <= before and _can_move(batch):
                 at = before + STEP
             else:
                 is_pushing = False
             if is_pushing:
                 while (batch.kind, batch.part, at) in taken:  # or one would override the other
-                    at += _LEAST_STEP
+                    at += LEAST_STEP
                 taken.add((batch.kind, batch.part, at))
                 times[batch.batch] = at
             before = former[batch.delivery] = max(at, before or at)
@@ -101,22 +125,12 @@ def _find_next_fixed(chain: Sequence[Batch], free: Collection[int]) -> list[tupl
     return found[::-1]
 
 
-def _pick_time(own: datetime, before: datetime | None, after: datetime | None, files: int) -> datetime:
-    """Return the file's own time if that lies between its neighbours', which leave room for `files`."""
-    at = own if not before or own > before else before + STEP
-    if not after or at <= after - files * _LEAST_STEP:
-        return at
-    if not before:
-        return after - files * STEP
-    share = (after - before) / (files + 1)
-    return before + (share if share >= _LEAST_STEP else STEP)
-
-
 def _can_move(batch: Batch) -> bool:
     return batch.raw is not None or batch.status != "loaded"
 
 
-def _move_files(session: Session, batches: Sequence[Batch], times: dict[int, datetime]) -> None:
+def move_files(session: Session, batches: Sequence[Batch], times: dict[int, datetime]) -> None:
+    """Give batches the `times` that they do not have yet. Call it in a transaction."""
     for batch in reversed(batches):
         if times.get(batch.batch, batch.delivered_at) != batch.delivered_at:
             from entrepot.load.sequence import move_batch

@@ -11,6 +11,9 @@ _DATE = re.compile(rf"(?<![0-9]){DATE}")
 _NUMBER = re.compile(r"([0-9]+)")
 _YEAR = re.compile(r"(?:19|20)[0-9][0-9]")
 _NEAR = 10  # a late file is fewer places behind than this; months that start again drop by more
+_NEVER_WRAPS = re.compile(r"(?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])?|[0-9]{9,}")  # a year, its month, or a clock
+_LONGEST_CYCLE = 60  # quarters, months, hours, days, weeks and minutes all start again before this
+_SHORT_CYCLES = (4, 7, 12)  # these start again with a drop that could pass for a few missing files
 _DATED = "/"  # the series of all names with a date; no file has this name
 
 
@@ -23,6 +26,24 @@ class NameRank(NamedTuple):
     def is_near(self, other: "NameRank") -> bool:
         """True if only a few files can lie between the two."""
         return self.numbers[:-1] == other.numbers[:-1] and abs(self.numbers[-1] - other.numbers[-1]) < _NEAR
+
+    @property
+    def may_wrap(self) -> bool:
+        """True if a lower number may be a later file, as with weeks, or a date whose year comes last."""
+        is_bare = self.series != _DATED and len(self.numbers) == 1
+        return is_bare and not _NEVER_WRAPS.fullmatch(str(self.numbers[0]))
+
+    @property
+    def may_start_again(self) -> bool:
+        """True if its number is low enough to be in a new round, though it is near those of the last."""
+        return self.may_wrap and self.numbers[0] <= _LONGEST_CYCLE
+
+    def may_have_wrapped_before(self, following: "NameRank", highest: "NameRank") -> bool:
+        """True if the gap up to the `following` name may be where a new round ends and the old one starts."""
+        if not (self.may_wrap or following.may_wrap):
+            return False
+        has_gap = following.numbers[0] - self.numbers[0] > 1
+        return not self.is_near(following) or (has_gap and highest.numbers[0] in _SHORT_CYCLES)
 
     def has_other_date(self, other: "NameRank") -> bool:
         return self.series == _DATED and self.numbers[0] != other.numbers[0]

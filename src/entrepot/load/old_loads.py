@@ -1,19 +1,22 @@
 """Applying today's rules of history to the loads that were made under those of format 2."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from entrepot.ledger import Batch, Load, state
 from entrepot.ledger.loads import RULES
-from entrepot.load import time_zones, writer
-from entrepot.load.restaging import NoLongerLoads
+from entrepot.load import file_times, time_zones, writer
+from entrepot.load.file_order import ACTIVE, is_undated
+from entrepot.load.restaging import NoLongerLoads, stage_as_loaded
 from entrepot.project import Source
 from entrepot.session import Session
-from entrepot.sql import anti_join, union
+from entrepot.sql import union
 from entrepot.staging import gates
 from entrepot.staging.lists import define_lists
 from entrepot.vault.layout import satellites
 from entrepot.vault.statements import Statements
 from entrepot.vault.timeline import Timeline
+from entrepot.words import count
 
 
 def apply_todays_rules(session: Session) -> dict[str, int]:
@@ -29,13 +32,15 @@ def apply_todays_rules(session: Session) -> dict[str, int]:
                 writer.reorder(session, ledger.next_load(session.workspace.now(), source.name, part=part))
             _withdraw_corrected_files(session, source)
     for name, loads in time_zones.find_outdated_loads(session).items():
-        if _require_raw(session, name, loads, "was parsed in a former time zone"):
-            time_zones.reload_in_todays_zone(session, name, loads)
-        else:
+        if expired := time_zones.find_expired_batch(session, loads):
+            _report_expired(session, expired, "was parsed in a former time zone")
             for load in loads:
                 ledger.put(state.FIXED_ZONES[load.definition or ""], True)
+        else:
+            time_zones.reload_in_todays_zone(session, name, loads)
     for source in session.project.sources.values():
         reload_old_loads(session, source)
+        _sort_undated_files(session, source)
         touched[source.name] = _count_changed_keys(session, source.name, before)
     for name in session.project.shapes.keys() - session.project.sources.keys():
         # Its cleared values stay cleared from the first load under today's rules on, so make sure of one.
@@ -53,16 +58,14 @@ def reload_old_loads(session: Session, source: Source) -> None:
     loads = [] if source.is_log else ledger.loads(of_format_2, source=source.name, stands=True)
     if loads and not _has_lists(session, source, loads):
         loads = [load for load in loads if _has_untimed_deletion(session, source, load)]
-    _require_raw(session, source.name, loads, "may lack deletions that today's rules would make")
+    if expired := time_zones.find_expired_batch(session, loads):
+        _report_expired(session, expired, "may lack deletions that today's rules would make")
     # The latest first, as its raw file is the most likely to show which columns identify a list's parent.
     for done, old in enumerate(sorted(loads, key=lambda load: -(load.batch or 0))):
         session.workspace.progress.step(f"Upgrading {source.name}", done, len(loads))
         if (batch := ledger.batch(old.batch or 0)).raw:
-            load = ledger.next_load(
-                now, source.name, batch=batch.batch, withdraws=old.load, definition=old.definition
-            )
             try:
-                staged = writer.reload(session, batch, load)
+                staged = writer.reload(session, batch, ledger.next_reload(now, old))
             except NoLongerLoads as error:
                 session.workspace.progress.note(f"{error} It keeps the history that it had.")
                 continue
@@ -102,13 +105,10 @@ def _withdraw_corrected_files(session: Session, source: Source) -> None:
             continue
         old, new = (ledger.loads(batch=b.batch, stands=True)[0] for b in (batch, successor))
         statements = Statements(session.engine.dialect, source, old.part)
-        had, has = (
-            f"(SELECT DISTINCT hash_key FROM ({statements.select_recorded(f'_load = {load.load}')}) AS s)"
-            for load in (old, new)
-        )
+        gone = statements.select_dropped_keys(old.load, f"({statements.select_keys(new.load)})")
         keys, dropped = (
-            session.engine.value(f"SELECT count(*) FROM {rows} AS k")
-            for rows in (had, f"({anti_join(had, has)})")
+            session.engine.value(f"SELECT count(*) FROM ({select}) AS k")
+            for select in (statements.select_keys(old.load), gone)
         )
         if dropped and (successor.errors or gates.check_resent(source, batch, dropped, keys)):
             session.workspace.progress.note(
@@ -117,20 +117,33 @@ def _withdraw_corrected_files(session: Session, source: Source) -> None:
                 f"If it corrects that one: `entrepot undo {batch.batch}`."
             )
             continue
-        load = ledger.next_load(session.workspace.now(), source.name, withdraws=old.load, part=old.part)
-        writer.withdraw(session, load)
+        writer.withdraw(session, ledger.next_withdrawal(session.workspace.now(), old))
         ledger.update_batch(batch, status="replaced", reason=f"Replaced by batch {successor.batch}.")
 
 
-def _require_raw(session: Session, source: str, loads: list[Load], problem: str) -> bool:
-    """Return True if these loads' raw batches are all kept. If not, tell the user what stays undone."""
-    expired = session.ledger.batches(batch=tuple(load.batch for load in loads), raw=None) if loads else []
-    if expired:
-        session.workspace.progress.note(
-            f"{source}: {expired[0].label} {problem}. Its raw copy has expired, so its history stays as "
-            "it is."
+def _sort_undated_files(session: Session, source: Source) -> None:
+    """Put the files with no date in today's order. Format 2 went by their modification times alone."""
+    ledger, note = session.ledger, session.workspace.progress.note
+    known = [b for b in ledger.batches(source=source.name, status=ACTIVE) if is_undated(source, b)]
+    times, doubtful = file_times.plan_old_files(source, known)
+    if doubtful:
+        note(
+            f"{source.name}: the order of {count(len(doubtful), 'file')}, such as {doubtful[-1].label}, is "
+            'in doubt, so they stay in that of their modification times. To go by names, set order = "name".'
         )
-    return not expired
+    try:
+        for old in ledger.loads(batch=tuple(times), stands=True) if times else []:
+            stage_as_loaded(session, ledger.batch(old.batch or 0), replace(old, rules=RULES))
+    except NoLongerLoads as error:
+        note(f"{error} The files keep the order that they had.")
+    else:
+        file_times.move_files(session, known, times)
+
+
+def _report_expired(session: Session, batch: Batch, problem: str) -> None:
+    session.workspace.progress.note(
+        f"{batch.source}: {batch.label} {problem}. Its raw copy has expired, so its history stays as it is."
+    )
 
 
 def _count_changed_keys(session: Session, name: str, before: datetime) -> int:

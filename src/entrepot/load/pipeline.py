@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from entrepot.ledger import Batch, state
 from entrepot.ledger.batches import KEYS_KEPT, VANISHED
-from entrepot.load import quarantine, sequence, writer
+from entrepot.load import quarantine, repeats, resent, sequence, writer
 from entrepot.load.pending import PendingLoad
 from entrepot.load.recall import recall_files
 from entrepot.load.restaging import NoLongerLoads, stage_as_loaded
@@ -66,15 +66,19 @@ def _load_or_stop(session: Session, batch: Batch, approved: bool, keep_rows: boo
         and (batch.stamp == VANISHED or batch.kind == "snapshot")
     ):
         return _record_verdict(session, batch, status="discarded", reason=KEYS_KEPT)
+    if batch.status == "staged":
+        resent.replace_corrected_files(session, batch)
+    repeats.fill_digests(session, batch)
     if batch.number is not None and batch.status in ("staged", "waiting"):
         batch, reason = sequence.assign_time(session, batch)
         if reason:
             return _record_verdict(session, batch, status="waiting", reason=reason)
     pending = PendingLoad(session, batch)
     replaces = pending.replaces
-    if replaces and replaces.batch > batch.batch:
+    successor = replaces if replaces and replaces.batch > batch.batch else None
+    if successor and (approved or resent.is_corrected_by(session, batch, successor)):
         return _record_verdict(
-            session, batch, status="replaced", reason=f"Replaced by batch {replaces.batch}."
+            session, batch, status="replaced", reason=f"Replaced by batch {successor.batch}."
         )
 
     staged = pending.staged
@@ -82,6 +86,10 @@ def _load_or_stop(session: Session, batch: Batch, approved: bool, keep_rows: boo
     counts = {**_count_rows(staged), "new": 0, "changed": 0, "deleted": 0}
     if reason := gates.check_errors(pending.source, staged, batch.rows):
         return _record_verdict(session, batch, **counts, status="rejected", reason=reason)
+    if successor:
+        return _record_verdict(
+            session, batch, **counts, status="held", reason=gates.describe_successor(successor)
+        )
 
     counts |= {**vars(pending.diff.counts), "rows_digest": pending.rows_digest}
     reason = None if approved else pending.find_hold_reason()

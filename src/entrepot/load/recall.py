@@ -5,6 +5,8 @@ A recalled file is withdrawn and held. The queue then judges it like any held ba
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import timedelta
+from itertools import takewhile
 
 from entrepot.ledger import Batch, state
 from entrepot.load import repeats
@@ -14,6 +16,8 @@ from entrepot.project import Source
 from entrepot.session import Session
 from entrepot.staging import gates
 from entrepot.vault.statements import Statements
+
+_NEARBY = timedelta(days=7)  # between two snapshots; over a longer time, a source may well have shrunk
 
 
 def recall_files(session: Session, cause: Batch, clashing: Iterable[Batch] = ()) -> list[Batch]:
@@ -26,14 +30,15 @@ def recall_files(session: Session, cause: Batch, clashing: Iterable[Batch] = ())
         return []
     due = {batch.batch: batch for batch in clashing}
     later = ledger.batches(
-        f"delivered_at >= {ledger.literal(cause.delivered_at)} AND batch <> {cause.batch} AND NOT waived",
+        f"delivered_at >= {ledger.literal(cause.delivered_at)} AND batch <> {cause.batch}",
         source=source.name,
         status="loaded",
     )
     if later:
         known = ledger.batches(source=source.name, status=gates.RECEIVED)
         suspects = [batch for batch in later if gates.check_new_keys(source, batch, batch.new, lambda: known)]
-        suspects += _find_affected_repeats(session, source, cause, later, known)
+        suspects += _find_affected_repeats(session, source, cause, later)
+        suspects += _find_truncated_snapshots(source, cause, later)
         due |= {b.batch: b for b in suspects if can_recall(session, b) and _passes_checks(session, source, b)}
     held = {"status": "held", "reason": f"It is to be judged again, after {cause.label}.", "judged_after": 0}
     return [
@@ -42,28 +47,52 @@ def recall_files(session: Session, cause: Batch, clashing: Iterable[Batch] = ())
     ]
 
 
+def _find_truncated_snapshots(source: Source, cause: Batch, later: Sequence[Batch]) -> list[Batch]:
+    """Return the snapshots that directly follow a late one, and have far fewer rows.
+
+    Other changes are left alone: a backfill of sparse history must not take today's snapshot out.
+    """
+    if cause.kind != "snapshot" or cause.status != "loaded" or source.keeps_absent_keys:
+        return []
+
+    def is_truncated(batch: Batch) -> bool:
+        removed = max(cause.good - batch.good - batch.errors, 0)
+        is_abrupt = 2 * removed > cause.good or batch.delivered_at - cause.delivered_at <= _NEARBY
+        return is_abrupt and bool(gates.check_max_change(source, removed, removed, lambda _: cause.good))
+
+    snapshots = [b for b in later if (b.kind, b.part) == (cause.kind, cause.part)]
+    following = (b for b in snapshots if b.delivered_at > cause.delivered_at)
+    return list(takewhile(is_truncated, sorted(following, key=lambda batch: batch.delivered_at)))
+
+
 def _find_affected_repeats(
-    session: Session, source: Source, cause: Batch, later: Sequence[Batch], known: Sequence[Batch]
+    session: Session, source: Source, cause: Batch, later: Sequence[Batch]
 ) -> list[Batch]:
     """Return the `later` files that repeat another, and that may no longer be harmless because of `cause`."""
     if source.allow_repeats:
         return []
+    known = session.ledger.batches(source=source.name, status=repeats.REMEMBERED)
+    if cause.status == "undone":  # that says nothing against a copy of it which is loaded already
+        known = [batch for batch in known if batch.batch != cause.batch]
     loaded = [batch for batch in known if batch.status == "loaded"]
     alike: dict[str | None, list[Batch]] = {}
-    for batch in loaded:
+    for batch in known:
         for digest in filter(None, (batch.digest, batch.rows_digest)):
             alike.setdefault(digest, []).append(batch)
-    found, exposed = [], []
+    found, old_repeats = [], []
     for batch in later:
         candidates = [*alike.get(batch.digest, []), *alike.get(batch.rows_digest, [])]
         twins = {other.batch for other in candidates if repeats.is_repeat(source, batch, other)}
-        if cause.batch in twins:  # it has only now become a repeat, or follows one that has
+        if twins and repeats.is_keyed_by_date(source, batch) and batch.new:
+            if not repeats.is_standing_list(session, batch, loaded):
+                found.append(batch)
+        elif cause.batch in twins:  # it has only now become a repeat, or follows one that has
             between = (b for b in loaded if cause.delivered_at < b.delivered_at < batch.delivered_at)
             if len(twins) == 1 or any(b.batch not in twins for b in between):
                 found.append(batch)
         elif twins:
-            exposed.append(batch)
-    return found + (_find_sharing_keys(session, source, cause, exposed) if exposed else [])
+            old_repeats.append(batch)
+    return found + (_find_sharing_keys(session, source, cause, old_repeats) if old_repeats else [])
 
 
 def _find_sharing_keys(session: Session, source: Source, cause: Batch, batches: list[Batch]) -> list[Batch]:

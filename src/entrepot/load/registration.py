@@ -88,8 +88,16 @@ def _reuse_known_times(session: Session, arrived: list[Batch]) -> list[Batch]:
 
 
 def _replace_stopped_batches(session: Session, batches: Sequence[Batch]) -> None:
+    stopped = session.ledger.batches(status=STOPPED) if batches else []
+    if not stopped:
+        return
+    from entrepot.load.resent import may_be_partial
+
     def identify(batch: Batch) -> object:
         """Return what a later delivery must share with a stopped one to take its place."""
+        source = session.project.sources.get(batch.source)
+        if source and may_be_partial(source, batch) and (batch.raw or source.resent == "adds"):
+            return batch.batch  # it takes their keys to tell, once the later one is judged
         if batch.digest:
             any_time = batch.kind == "snapshot" or batch.number is not None
             return batch.source, batch.delivery, None if any_time else batch.delivered_at
@@ -98,7 +106,7 @@ def _replace_stopped_batches(session: Session, batches: Sequence[Batch]) -> None
         return batch.source if batch.live and batch.kind == "snapshot" else batch.batch
 
     successors = {identify(batch): batch for batch in batches}
-    for old in session.ledger.batches(status=STOPPED) if batches else []:
+    for old in stopped:
         if new := successors.get(identify(old)):
             session.ledger.update_batch(old, status="replaced", reason=f"Replaced by batch {new.batch}.")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from entrepot.engines.duckdb import DIALECT as LOCAL
@@ -15,6 +15,7 @@ from entrepot.sql import names
 from entrepot.staging.fields import Field, resolve_fields
 from entrepot.staging.gates import LARGE
 from entrepot.staging.raw import LINE
+from entrepot.staging.stage import stage
 from entrepot.staging.staged import Staged, StagingJob
 
 if TYPE_CHECKING:
@@ -23,11 +24,16 @@ if TYPE_CHECKING:
 _NEIGHBOURS = 12  # files, the nearest in time, that are searched for shared rows
 _NEIGHBOUR_ROWS = 500_000  # past this, only the file before and the file after are
 _HEAD = 100  # rows at the start of a shared run that are compared
-_LEAST_SHARED = 3  # fewer rows may be equal by chance, unless they have a date
+_LEAST_SHARED = 3  # fewer rows may be equal by chance, unless their dates show otherwise
+_LEAST_HABIT = 2  # loaded repeats that make a habit, where the rows do not look like a standing list
+REMEMBERED = ("loaded", "replaced", "undone", "discarded")  # a faulty file is no better under another date
 
 
 def digest_rows(session: Session, batch: Batch, staged: Staged) -> str | None:
-    """Return a hash of a file's typed rows in any order, without what their line or the file's name gives."""
+    """Return a hash of a file's typed rows in any order, without what their line or the file's name gives.
+
+    Another version of DuckDB may hash otherwise. A repeat across that change is then known only by its bytes.
+    """
     source = session.project.sources[batch.source]
     is_needed = batch.kind != "snapshot" or is_undated(source, batch)
     if not (batch.digest and staged.good and is_needed) or source.is_log:
@@ -38,6 +44,33 @@ def digest_rows(session: Session, batch: Batch, staged: Staged) -> str | None:
     return f"{session.engine.local.execute(f'SELECT sum({row}) FROM {staged.rows}').fetchall()[0][0]:x}"
 
 
+def fill_digests(session: Session, batch: Batch) -> None:
+    """Digest the rows of the files that this one may repeat, where that is not done under today's settings.
+
+    Those are from format 2, or from before an edit of the time zone. It stages them, so call it first.
+    """
+    source, ledger = session.project.sources[batch.source], session.ledger
+    if not (batch.digest and batch.rows) or batch.kind == "snapshot" or source.allow_repeats or source.is_log:
+        return
+    where = "rows_digest IS NULL AND loaded_at IS NOT NULL AND raw IS NOT NULL"
+    due = ledger.batches(where, source=source.name, kind=batch.kind, rows=batch.rows, status=REMEMBERED)
+    for other in _pick_neighbours(batch, due):
+        raw, digest = session.raw.open(other), None
+        if not raw.layout or raw.layout in source.layouts:
+            job = StagingJob(source, raw, other.delivered_at, other.kind, other.part)
+            staged = stage(session.engine.local, job)
+            digest = None if staged.refusal else digest_rows(session, other, staged)
+        ledger.update_batch(other, rows_digest=digest or "")  # so that it is tried only once
+
+
+def forget_digests(session: Session, source: str) -> None:
+    """Drop the digests of a source's rows, whose typed values have changed."""
+    ledger = session.ledger
+    session.engine.execute(
+        f"UPDATE {ledger.table('batches')} SET rows_digest = NULL WHERE source = {ledger.literal(source)}"
+    )
+
+
 def has_same_rows(one: Batch, other: Batch) -> bool:
     return one.digest == other.digest or bool(one.rows_digest and one.rows_digest == other.rows_digest)
 
@@ -45,27 +78,59 @@ def has_same_rows(one: Batch, other: Batch) -> bool:
 def is_repeat(source: Source, batch: Batch, earlier: Batch) -> bool:
     """True if a file has the rows of an earlier one, where that could double rows or undo changes.
 
-    Two shops may well send the same short list. Files whose rows are known by their line are left to
-    `find_overlaps`.
+    Two shops may well send the same short list. Loaded files whose rows are known by their line are left
+    to `find_overlaps`.
     """
     return (
         bool(batch.rows and has_same_rows(batch, earlier))
         and (earlier.delivered_at, earlier.delivery) < (batch.delivered_at, batch.delivery)
         and batch.kind == earlier.kind
         and (batch.part == earlier.part or batch.rows >= LARGE)
-        and not _are_keyed_apart(source, batch, earlier)
+        and not (earlier.status == "loaded" and _are_keyed_apart(source, batch, earlier))
     )
 
 
 def find_repeated(session: Session, batch: Batch) -> list[Batch]:
-    """Return the loaded files that this one repeats."""
+    """Return the files that this one repeats, unless that is to be expected."""
     source, literal = session.project.sources[batch.source], session.ledger.literal
     if not batch.digest or source.allow_repeats or source.is_log:
         return []
     same = f"digest = {literal(batch.digest)}"
     same += f" OR rows_digest = {literal(batch.rows_digest)}" if batch.rows_digest else ""
-    loaded = session.ledger.batches(f"({same})", source=batch.source, status="loaded")
-    return [other for other in loaded if is_repeat(source, batch, other)]
+    alike = session.ledger.batches(f"({same})", source=batch.source, status=REMEMBERED)
+    repeated = [other for other in alike if is_repeat(source, batch, other)]
+    if repeated and is_keyed_by_date(source, batch):
+        loaded = session.ledger.batches(source=batch.source, status="loaded")
+        return [] if is_standing_list(session, batch, loaded) else repeated
+    return repeated
+
+
+def is_keyed_by_date(source: Source, batch: Batch) -> bool:
+    """True if the date in a file's name may make all its keys new."""
+    is_dated = source.is_dated(batch.kind, batch.delivery)
+    return is_dated and batch.kind != "snapshot" and "date" in source.key_columns
+
+
+def is_standing_list(session: Session, batch: Batch, loaded: Sequence[Batch]) -> bool:
+    """True if a file states a loaded list again for its own date, and its source is one that does so.
+
+    At least half of the recent files must be repeats too. A short list of keys with no date of its own needs
+    no more. Other rows may be yesterday's sales, so it takes some repeats that a person has let pass.
+    """
+    source = session.project.sources[batch.source]
+    earlier = [b for b in loaded if b.rows and b.part == batch.part and b.delivered_at < batch.delivered_at]
+    if not (is_keyed_by_date(source, batch) and any(has_same_rows(batch, other) for other in earlier)):
+        return False
+    earlier.sort(key=lambda other: other.delivered_at)
+    recent = range(1, len(earlier))[-_NEIGHBOURS:]
+    repeats = sum(any(has_same_rows(earlier[place], other) for other in earlier[:place]) for place in recent)
+    if 2 * repeats < len(recent) or not batch.raw:
+        return False
+    fields = _find_delivered_fields(session, batch)
+    if any(field.name == "date" for field in fields):  # the key's date is not the name's after all
+        return False
+    is_list = batch.rows < LARGE and not _has_line_key(source) and not any(map(_is_time, fields))
+    return is_list or repeats >= _LEAST_HABIT
 
 
 def find_overlaps(session: Session, batch: Batch) -> Iterator[tuple[Batch, int]]:
@@ -78,17 +143,21 @@ def find_overlaps(session: Session, batch: Batch) -> Iterator[tuple[Batch, int]]
     if source.allow_repeats or not (batch.digest and batch.rows and _has_line_key(source)):
         return
     loaded = session.ledger.batches('"rows" > 0', source=batch.source, status="loaded")
+    if is_standing_list(session, batch, loaded):
+        return
     loaded = [other for other in loaded if _are_keyed_apart(source, batch, other)]
     yield from ((other, other.rows) for other in loaded if has_same_rows(batch, other))
     if not (others := _pick_neighbours(batch, (b for b in loaded if b.raw and not has_same_rows(batch, b)))):
         return
-    own = _find_delivered_fields(session, batch)
-    least = 1 if any(field.column.kind in ("date", "timestamp") for field in own) else _LEAST_SHARED
     rows = _hash_rows(session, batch)
     for other in others:
         theirs = _hash_rows(session, other)
-        if shared := _measure_run(theirs, rows, least) or _measure_run(rows, theirs, least):
+        if shared := _measure_run(theirs, rows) or _measure_run(rows, theirs):
             yield other, shared
+
+
+def _is_time(field: Field) -> bool:
+    return field.column.kind in ("date", "timestamp")
 
 
 def _has_line_key(source: Source) -> bool:
@@ -123,23 +192,25 @@ def _find_delivered_fields(session: Session, batch: Batch) -> list[Field]:
     return [field for field in fields if field.name in matching.found and not field.column.line_number]
 
 
-def _hash_rows(session: Session, batch: Batch) -> pa.ChunkedArray:
-    """Return a hash of the text of each row's declared columns, in the file's order."""
+def _hash_rows(session: Session, batch: Batch) -> pa.Table:
+    """Return a hash of the text of each row's declared columns, and of each of its times, in order."""
     local, fields = session.engine.local, _find_delivered_fields(session, batch)
     row = ", ".join(field.raw for field in fields) or LINE
-    select = f"SELECT hash({row}) FROM {session.raw.open(batch).scan(local)} ORDER BY {LINE}"
-    return local.sql(select).to_arrow_table().column(0)
+    times = "".join(f", hash({field.raw}) AS {field.alias}" for field in fields if _is_time(field))
+    select = f"SELECT hash({row}) AS _row{times} FROM {session.raw.open(batch).scan(local)} ORDER BY {LINE}"
+    return local.sql(select).to_arrow_table()
 
 
-def _measure_run(first: pa.ChunkedArray, second: pa.ChunkedArray, least: int) -> int:
-    """Return the length of the overlap if `second` starts within `first`, or else 0.
+def _measure_run(first_file: pa.Table, second_file: pa.Table) -> int:
+    """Return the length of the overlap if the second file starts within the first, or else 0.
 
-    Laid over each other, most of their rows must be equal. Of those, `least` must occur only once in each
-    file, because rows that are common line up by chance.
+    Laid over each other, most of their rows must be equal. Of those, some must occur only once in each file,
+    because rows that are common line up by chance.
     """
     import pyarrow as pa
     import pyarrow.compute as pc
 
+    first, second = first_file["_row"], second_file["_row"]
     head = second[:_HEAD].to_pylist()
     rare = head
     for rows in (first, second):
@@ -149,8 +220,24 @@ def _measure_run(first: pa.ChunkedArray, second: pa.ChunkedArray, least: int) ->
             return 0
     places = pc.indices_nonzero(pc.is_in(first, pa.array(rare, first.type))).to_pylist()
     for start, found in Counter(place - head.index(first[place].as_py()) for place in places).most_common():
-        if start >= 0 and found >= least:
+        length = min(len(first) - start, len(second))
+        if start >= 0 and (found >= _LEAST_SHARED or _do_periods_touch(first_file, second_file, length)):
             equal = [a == b for a, b in zip(first[start : start + _HEAD].to_pylist(), head, strict=False)]
             if 2 * sum(equal) > len(equal):
-                return min(len(first) - start, len(second))
+                return length
     return 0
+
+
+def _do_periods_touch(first: pa.Table, second: pa.Table, length: int) -> bool:
+    """True if two files share no row, and in some column no date, but those of the second's first rows.
+
+    Dates of events move on from file to file. Dates that are all over both, as of a tariff, prove nothing.
+    """
+    import pyarrow.compute as pc
+
+    def shares_only_the_run(column: str) -> bool:
+        shared = second[column].filter(pc.is_in(second[column], first[column].combine_chunks()))
+        return bool(pc.all(pc.is_in(shared, second[column][:length].combine_chunks())).as_py())
+
+    times = (set(first.column_names) & set(second.column_names)) - {"_row"}
+    return any(map(shares_only_the_run, times)) and shares_only_the_run("_row")

@@ -6,10 +6,10 @@ from itertools import pairwise
 
 from entrepot.ledger import Batch, Load, state
 from entrepot.load import writer
+from entrepot.load.time_steps import STEP, pick_time
 from entrepot.session import Session
 from entrepot.staging import gates
 
-_STEP = timedelta(milliseconds=1)
 _SAME_DATE = timedelta(minutes=1)  # the steps of one date's files add up to less than this
 
 
@@ -26,10 +26,10 @@ def assign_time(session: Session, batch: Batch) -> tuple[Batch, str | None]:
         return batch, None
     passed = [b for b in near if b.status not in ("staged", "waiting")]
     if dated and all(b.raw or b.status != "loaded" for b in passed):
-        at = _pick_time(batch, [b for b in passed if (b.number or 0) <= (batch.number or 0)])
+        at = _place_by_number(batch, [b for b in passed if (b.number or 0) <= (batch.number or 0)])
         _make_room(session, at, [b for b in passed if (b.number or 0) > (batch.number or 0)])
     else:
-        at = _pick_time(batch, passed)
+        at = _place_by_number(batch, passed)
     return session.ledger.update_batch(batch, delivered_at=at), None
 
 
@@ -49,7 +49,7 @@ def _make_room(session: Session, at: datetime, successors: list[Batch]) -> None:
     """
     times: dict[int | None, datetime] = {}
     for batch in sorted(successors, key=lambda b: b.number or 0):
-        at = times.setdefault(batch.number, max(batch.delivered_at, at + _STEP))
+        at = times.setdefault(batch.number, max(batch.delivered_at, at + STEP))
     for batch in sorted(successors, key=lambda b: -(b.number or 0)):
         if batch.delivered_at != times[batch.number]:
             move_batch(session, batch, times[batch.number])
@@ -70,9 +70,8 @@ def move_batch(session: Session, batch: Batch, at: datetime) -> None:
     ledger, now = session.ledger, session.workspace.now
     batch = change_time(session, batch, at)
     for old in ledger.loads(batch=batch.batch, stands=True):
-        writer.withdraw(session, ledger.next_load(now(), batch.source, withdraws=old.load, part=old.part))
-        load = ledger.next_load(now(), batch.source, batch=batch.batch, definition=old.definition)
-        writer.reload(session, batch, load)
+        writer.withdraw(session, ledger.next_withdrawal(now(), old))
+        writer.reload(session, batch, ledger.next_reload(now(), old, withdrawn=True))
         if session.project.sources[batch.source].has_dependent_files:
             writer.reload_dependents(session, batch.batch, old)
 
@@ -83,19 +82,15 @@ def _do_numbers_restart(batches: list[Batch]) -> bool:
     return any(b[0] - a[0] >= _SAME_DATE and b[1] <= a[1] for a, b in pairwise(ordered))
 
 
-def _pick_time(batch: Batch, others: list[Batch]) -> datetime:
+def _place_by_number(batch: Batch, others: list[Batch]) -> datetime:
     """Return a time between those of the neighbouring numbers, which are not moved.
 
     The file's own time may not do: a file that fills a gap was written after its successors.
     """
-    at, number = batch.delivered_at, batch.number or 0
+    number = batch.number or 0
     passed = [(b.number or 0, b.delivered_at) for b in others]
     if same := [time for other, time in passed if other == number]:
         return same[0]
     before = max((time for other, time in passed if other < number), default=None)
     after = min((time for other, time in passed if other > number), default=None)
-    if before and at <= before:
-        at = before + _STEP
-    if after and at >= after:  # half-way leaves room for the other numbers of a gap that was waived
-        at = before + (after - before) / 2 if before else after - _STEP
-    return at
+    return pick_time(batch.delivered_at, before, after)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from entrepot.errors import ProjectError
 from entrepot.fingerprint import fingerprint
-from entrepot.ledger import Load, state
+from entrepot.ledger import Batch, Load, state
 from entrepot.project import Source
 from entrepot.session import Session
 from entrepot.words import count
@@ -19,9 +19,9 @@ def apply_time_zones(session: Session) -> list[str]:
     done = []
     for name, loads in find_outdated_loads(session).items():
         zone = session.project.sources[name].timezone or "UTC"
-        if expired := session.ledger.batches(batch=tuple(load.batch for load in loads), raw=None):
+        if expired := find_expired_batch(session, loads):
             raise ProjectError(
-                f"{name}: its time zone has changed, but the raw copy of {expired[0].label} has expired, "
+                f"{name}: its time zone has changed, but the raw copy of {expired.label} has expired, "
                 "so its history cannot follow. Take the edit back, or keep the former timezone on this "
                 "source. Nothing was changed."
             )
@@ -53,9 +53,15 @@ def find_outdated_loads(session: Session) -> dict[str, list[Load]]:
     return found
 
 
+def find_expired_batch(session: Session, loads: list[Load]) -> Batch | None:
+    """Return the first batch of these loads that has no raw copy, and so cannot be loaded again."""
+    expired = session.ledger.batches(batch=tuple(load.batch for load in loads), raw=None) if loads else []
+    return expired[0] if expired else None
+
+
 def reload_in_todays_zone(session: Session, name: str, loads: list[Load]) -> None:
     """Load these batches again, with today's time zones and the other settings that they had."""
-    from entrepot.load import sequence, writer
+    from entrepot.load import repeats, sequence, writer
     from entrepot.load.file_names import find_time_in_name
 
     ledger, source, now = session.ledger, session.project.sources[name], session.workspace.now()
@@ -63,15 +69,16 @@ def reload_in_todays_zone(session: Session, name: str, loads: list[Load]) -> Non
     # A live read or a change event is placed by its neighbours, which must not be in the former zone.
     together = source.is_log or not source.files
     for old in reversed(loads) if together else ():
-        writer.withdraw(session, ledger.next_load(now, name, withdraws=old.load, part=old.part))
+        writer.withdraw(session, ledger.next_withdrawal(now, old))
     for done, old in enumerate(loads):
         session.workspace.progress.step(f"Loading {name} in its new time zone", done, len(loads))
         batch = ledger.batch(old.batch or 0)
         batch = sequence.change_time(session, batch, find_time_in_name(source, batch))
         settings = _with_todays_zones(source, ledger.all(state.PARSE_SETTINGS)[old.definition or ""])
         ledger.put(state.PARSE_SETTINGS[definition := fingerprint(settings)], settings)
-        load = ledger.next_load(now, name, batch=batch.batch, definition=definition)
-        writer.reload(session, batch, load if together else replace(load, withdraws=old.load))
+        load = ledger.next_reload(now, old, withdrawn=together)
+        writer.reload(session, batch, replace(load, definition=definition))
+    repeats.forget_digests(session, name)
     writer.reload_partial_updates(session, source)
 
 

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from entrepot.ledger import Batch, Load, state
+from entrepot.ledger.loads import RULES
 from entrepot.load import writer
 from entrepot.load.time_zones import apply_time_zones
 from entrepot.session import Session
@@ -38,6 +39,8 @@ def withdraw_batch(session: Session, batch: Batch, **columns: object) -> tuple[B
 def can_recall(session: Session, batch: Batch) -> bool:
     """True if a loaded batch may be judged again: nobody approved it, and retention has not reached it."""
     if batch.waived or batch.raw is None:
+        return False
+    if session.ledger.loads(f"rules < {RULES}", batch=batch.batch):  # format 2 did not record approvals
         return False
     if horizon := session.ledger.get(state.HISTORY_HORIZON[batch.source]):
         has_own_times = session.project.sources[batch.source].inscribed_at

@@ -133,13 +133,7 @@ def _reload_batches(session: Session, due: set[int]) -> None:
             )
             continue
         old = ledger.loads(batch=batch.batch, stands=True)[0]
-        load = ledger.next_load(
-            session.workspace.now(),
-            batch.source,
-            batch=batch.batch,
-            withdraws=old.load,
-            definition=old.definition,
-        )
+        load = ledger.next_reload(session.workspace.now(), old)
         with suppress(NoLongerLoads):  # it stays as it is, rather than lose rows that are loaded
             diff = compare(session, batch, stage_as_loaded(session, batch, load), load)
             rows = session.engine.local.sql(

@@ -59,8 +59,9 @@ def check_repeat(repeated: Sequence[Batch], *, new: int, altered: int) -> str | 
     """
     if not repeated or new + altered < (FEW if repeated[0].kind == "snapshot" else 1):
         return None
+    first = min(repeated, key=lambda batch: (batch.status != "loaded", batch.delivered_at))
     effect = f"bring back old values of {count(altered, 'key')}" if altered else "add them again"
-    return _describe_repeat(min(repeated, key=lambda batch: batch.delivered_at), effect)
+    return _describe_repeat(first, effect if first.status == "loaded" else "load them after all")
 
 
 def describe_overlap(batch: Batch, other: Batch, rows: int) -> str:
@@ -70,15 +71,16 @@ def describe_overlap(batch: Batch, other: Batch, rows: int) -> str:
     return (
         f"It shares a run of {count(rows, 'row')} with {other.label}, which would count twice. If the "
         'exports overlap, make the key a new column row_id = { type = "text", '
-        'row_id = true }, and set delivery = "changes"; if equal rows are separate events, set '
-        "allow_repeats = true."
+        'row_id = true }, set delivery = "changes", and run `entrepot migrate --yes`; if equal rows are '
+        "separate events, set allow_repeats = true."
     )
 
 
 def _describe_repeat(other: Batch, effect: str) -> str:
+    fate = "" if other.status == "loaded" else f", which is {other.status}"
     return (
-        f"It repeats the rows of {other.label}, and would {effect}. If it was sent twice, discard it; if "
-        "equal files are usual, set allow_repeats = true."
+        f"It repeats the rows of {other.label}{fate}, and would {effect}. If it was sent twice, discard it; "
+        "if equal files are usual, set allow_repeats = true."
     )
 
 
@@ -155,6 +157,14 @@ def check_resent(source: Source, earlier: Batch, dropped: int, keys: int) -> str
         f"{count(keys, 'key')}. If it corrects that file, approve it or set max_change = false; if it "
         "adds to it, "
         'set resent = "adds".'
+    )
+
+
+def describe_successor(successor: Batch) -> str:
+    """Return why a file is held whose later version is loaded, and has other keys."""
+    return (
+        f"Batch {successor.batch} came later under its name and date, and lacks many of its keys. If that "
+        'corrects this file, discard this one; if it adds to it, set resent = "adds".'
     )
 
 

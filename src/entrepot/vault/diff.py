@@ -192,11 +192,10 @@ class Diff:
         """A temporary table of the withdrawn load's keys that this batch lacks, or None if there are none."""
         if not self.load.withdraws or self.load.covers or self.incoming.keyless:
             return None
-        before = self.statements.select_recorded(f"_load = {self.load.withdraws}")
-        gone = anti_join(f"({before})", self.incoming.keys)
+        gone = self.statements.select_dropped_keys(self.load.withdraws, self.incoming.keys)
         quarantined = _key_in_sql("n", self.incoming.quarantined_keys)
         return self.engine.temp_table_or_none(
-            "dropped", f"SELECT DISTINCT hash_key FROM ({gone}) AS n WHERE NOT {quarantined}"
+            "dropped", f"SELECT hash_key FROM ({gone}) AS n WHERE NOT {quarantined}"
         )
 
     @cached_property
@@ -277,8 +276,7 @@ class Diff:
         return count(None)
 
     def count_keys_of_load(self, load: int) -> int:
-        recorded = self.statements.select_recorded(f"_load = {load}")
-        return int(self.engine.value(f"SELECT count(DISTINCT hash_key) FROM ({recorded}) AS noted"))
+        return int(self.engine.value(f"SELECT count(*) FROM ({self.statements.select_keys(load)}) AS k"))
 
     def count_keys_in_other_loads(self) -> int:
         """Count the batch's keys that are also in an active load other than the one that it replaces."""

@@ -11,7 +11,7 @@ from entrepot.engines import Dialect
 from entrepot.ledger import Load
 from entrepot.ledger.loads import RULES
 from entrepot.project import Source
-from entrepot.sql import equal, names, quote, union
+from entrepot.sql import anti_join, equal, names, quote, union
 from entrepot.vault.layout import IMPLIED_LINE, Satellite, satellites, tracking_table
 
 INSTANT = ("hash_key", "inscribed_at", "_sequence")
@@ -62,6 +62,14 @@ class Statements:
             WHERE _state <> 'void' {explicit} AND {where}
             UNION ALL
             SELECT {names(INSTANT)}, _load, _line FROM {self.tracking} WHERE _stated AND {where}"""
+
+    def select_keys(self, load: int) -> str:
+        """Return a SELECT of the keys that a load has recorded."""
+        return f"SELECT DISTINCT hash_key FROM ({self.select_recorded(f'_load = {load}')}) AS noted"
+
+    def select_dropped_keys(self, load: int, kept: str) -> str:
+        """Return a SELECT of the keys that a load has recorded, and that its new version, `kept`, lacks."""
+        return anti_join(f"({self.select_keys(load)})", kept)
 
     def select_known_keys(self, keys: str) -> str:
         """Return a SELECT of those `keys` that have a recorded statement."""
