@@ -9,7 +9,7 @@ import pytest
 from kit import Site, utc
 
 from entrepot.commands.uploads import correct
-from entrepot.load.name_order import rank_name
+from entrepot.load.order.name_order import rank_name
 
 pytestmark = pytest.mark.slow
 

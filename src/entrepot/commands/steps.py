@@ -36,8 +36,8 @@ def open_queue(session: Session, sources: Collection[str], report: Report) -> Lo
 def reextract_stopped_files(session: Session, queue: LoadQueue) -> None:
     """Read stopped files again after an edit of their source, because a setting may have been the cause."""
     for batch in queue.find_files_to_reextract():
-        from entrepot.load.file_names import find_time_in_name, reparse_file_name
-        from entrepot.load.sequence import change_time
+        from entrepot.load.order.file_names import find_time_in_name, reparse_file_name
+        from entrepot.load.order.sequence import change_time
 
         with queue.keep_on_failure(batch):
             with session.transaction():

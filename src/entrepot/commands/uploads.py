@@ -14,8 +14,8 @@ from entrepot.errors import UsageError
 from entrepot.extract.files import inbox_path
 from entrepot.extract.files.listing import match_layout
 from entrepot.extract.files.marked_workbooks import check_marked_workbook
-from entrepot.load.file_order import is_undated
-from entrepot.load.file_times import CORRECTIONS
+from entrepot.load.order.file_order import is_undated
+from entrepot.load.order.file_times import CORRECTIONS
 from entrepot.project import Source
 from entrepot.workspace import Workspace
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from entrepot.ledger import Batch
 from entrepot.load import repeats
-from entrepot.load.file_order import ACTIVE, FileOrder, is_undated
+from entrepot.load.order.file_order import ACTIVE, FileOrder, is_undated
 from entrepot.load.withdrawal import can_recall
 from entrepot.session import Session
 from entrepot.sql import anti_join, differ, equal, union

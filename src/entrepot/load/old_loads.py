@@ -5,8 +5,9 @@ from datetime import datetime
 
 from entrepot.ledger import Batch, Load, state
 from entrepot.ledger.loads import RULES
-from entrepot.load import file_times, time_zones, writer
-from entrepot.load.file_order import ACTIVE, is_undated
+from entrepot.load import time_zones, writer
+from entrepot.load.order import file_times
+from entrepot.load.order.file_order import ACTIVE, is_undated
 from entrepot.load.restaging import NoLongerLoads, stage_as_loaded
 from entrepot.project import Source
 from entrepot.session import Session

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from entrepot.ledger import Batch, state
 from entrepot.ledger.batches import KEYS_KEPT, VANISHED
-from entrepot.load import quarantine, repeats, resent, sequence, writer
+from entrepot.load import quarantine, repeats, resent, writer
+from entrepot.load.order import sequence
 from entrepot.load.pending import PendingLoad
 from entrepot.load.recall import recall_files
 from entrepot.load.restaging import NoLongerLoads, stage_as_loaded

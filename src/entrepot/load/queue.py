@@ -14,7 +14,7 @@ from entrepot.engines.embedded import describe_error
 from entrepot.errors import BusyError, EntrepotError
 from entrepot.ledger import Batch
 from entrepot.ledger.batches import STOPPED
-from entrepot.load.file_times import follow_order_setting
+from entrepot.load.order.file_times import follow_order_setting
 from entrepot.report import Report
 from entrepot.secrets import redact
 from entrepot.session import Session

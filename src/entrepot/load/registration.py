@@ -6,7 +6,7 @@ from dataclasses import replace
 from entrepot.ledger import Batch
 from entrepot.ledger.batches import STOPPED, VANISHED, ScreenedBatches
 from entrepot.load.extraction import ExtractResult
-from entrepot.load.file_times import place_new_files
+from entrepot.load.order.file_times import place_new_files
 from entrepot.session import Session
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from entrepot.engines.duckdb import DIALECT as LOCAL
 from entrepot.ledger import Batch
-from entrepot.load.file_order import is_undated
+from entrepot.load.order.file_order import is_undated
 from entrepot.project import Source
 from entrepot.session import Session
 from entrepot.sql import names

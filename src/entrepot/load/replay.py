@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from entrepot.errors import ProjectError, WarehouseError
 from entrepot.ledger import Batch, Load, state
-from entrepot.load import sequence, writer
-from entrepot.load.file_names import find_time_in_name, reparse_file_name
+from entrepot.load import writer
+from entrepot.load.order import sequence
+from entrepot.load.order.file_names import find_time_in_name, reparse_file_name
 from entrepot.project import Source
 from entrepot.session import Session
 from entrepot.vault.layout import list_name

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from entrepot.ledger import Batch
 from entrepot.ledger.batches import STOPPED
-from entrepot.load.file_order import is_undated
+from entrepot.load.order.file_order import is_undated
 from entrepot.load.pending import PendingLoad
 from entrepot.project import Source
 from entrepot.session import Session

@@ -61,8 +61,9 @@ def find_expired_batch(session: Session, loads: list[Load]) -> Batch | None:
 
 def reload_in_todays_zone(session: Session, name: str, loads: list[Load]) -> None:
     """Load these batches again, with today's time zones and the other settings that they had."""
-    from entrepot.load import repeats, sequence, writer
-    from entrepot.load.file_names import find_time_in_name
+    from entrepot.load import repeats, writer
+    from entrepot.load.order import sequence
+    from entrepot.load.order.file_names import find_time_in_name
 
     ledger, source, now = session.ledger, session.project.sources[name], session.workspace.now()
     loads = sorted(loads, key=lambda load: load.batch or 0)

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from entrepot.ledger import Batch, state
 from entrepot.ledger.batches import STOPPED
-from entrepot.load.file_order import ACTIVE, FileOrder, get_modified_time, is_undated
-from entrepot.load.time_steps import LEAST_STEP, STEP, pick_time
+from entrepot.load.order.file_order import ACTIVE, FileOrder, get_modified_time, is_undated
+from entrepot.load.order.time_steps import LEAST_STEP, STEP, pick_time
 from entrepot.project import Source
 from entrepot.session import Session
 
@@ -133,7 +133,7 @@ def move_files(session: Session, batches: Sequence[Batch], times: dict[int, date
     """Give batches the `times` that they do not have yet. Call it in a transaction."""
     for batch in reversed(batches):
         if times.get(batch.batch, batch.delivered_at) != batch.delivered_at:
-            from entrepot.load.sequence import move_batch
+            from entrepot.load.order.sequence import move_batch
 
             batch = session.ledger.update_batch(batch, modified_at=get_modified_time(batch))
             move_batch(session, batch, times[batch.batch])

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from entrepot.ledger import Batch, Load, state
 from entrepot.load import writer
-from entrepot.load.time_steps import STEP, pick_time
+from entrepot.load.order.time_steps import STEP, pick_time
 from entrepot.session import Session
 from entrepot.staging import gates
 

@@ -9,8 +9,8 @@ from itertools import pairwise
 from typing import Any
 
 from entrepot.ledger import Batch
-from entrepot.load.name_order import NameRank, rank_name, split_naturally
-from entrepot.load.time_steps import STEP
+from entrepot.load.order.name_order import NameRank, rank_name, split_naturally
+from entrepot.load.order.time_steps import STEP
 from entrepot.project import Source
 
 ACTIVE = ("staged", "loaded", "held", "rejected")
