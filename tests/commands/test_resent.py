@@ -1,6 +1,10 @@
 """Files that come again under their name and date, while an earlier one is stopped or has freed a value."""
 
+import io
+
 import pytest
+
+from entrepot.commands.uploads import correct
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +45,13 @@ def test_no_held_part_is_lost_before_the_advice_is_followed(site):
 def test_a_rejected_file_is_replaced_only_by_its_own_correction(site, setting, second, first_is):
     send(site.project(PROJECT + setting), "a,1 b,x", second)
     assert site.statuses() == [first_is, "loaded"]
+
+
+def test_a_correction_from_the_console_replaces_it_whatever_its_keys(site):
+    send(site.project(PROJECT + ADDS), "a,1 b,x")
+    correct(site.warehouse.workspace, 1, io.BytesIO(b"id,v\nc,1\n"))
+    site.run()
+    assert site.statuses() == ["replaced", "loaded"]
 
 
 def test_a_file_that_passes_at_last_does_not_give_way_to_one_with_other_keys(site):

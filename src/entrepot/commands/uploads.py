@@ -14,7 +14,6 @@ from entrepot.errors import UsageError
 from entrepot.extract.files import inbox_path
 from entrepot.extract.files.listing import match_layout
 from entrepot.extract.files.marked_workbooks import check_marked_workbook
-from entrepot.load.order.file_order import is_undated
 from entrepot.load.order.file_times import CORRECTIONS
 from entrepot.project import Source
 from entrepot.workspace import Workspace
@@ -32,8 +31,7 @@ def correct(workspace: Workspace, number: int, content: IO[bytes]) -> str:
     with open_for_read(workspace) as session:
         batch = session.ledger.batch(number)
     source = workspace.project.source(batch.source)
-    if is_undated(source, batch):
-        (workspace.make_folder(CORRECTIONS) / str(number)).touch()
+    (workspace.make_folder(CORRECTIONS) / str(number)).touch()
     upload(
         workspace,
         source,

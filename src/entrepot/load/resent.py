@@ -5,6 +5,7 @@ from dataclasses import replace
 from entrepot.ledger import Batch
 from entrepot.ledger.batches import STOPPED
 from entrepot.load.order.file_order import is_undated
+from entrepot.load.order.file_times import is_corrected_by_hand
 from entrepot.load.pending import PendingLoad
 from entrepot.project import Source
 from entrepot.session import Session
@@ -36,7 +37,9 @@ def is_corrected_by(session: Session, old: Batch, new: Batch) -> bool:
     """
     source, local = session.project.sources[old.source], session.engine.local
     adds = source.resent == "adds"
-    if not may_be_partial(source, old) or (not adds and source.change_limit is None):
+    if not may_be_partial(source, old) or is_corrected_by_hand(session, old):
+        return True
+    if not adds and source.change_limit is None:
         return True
     if adds and old.status != "rejected":
         return False

@@ -11,9 +11,7 @@ from entrepot.load.order.time_steps import LEAST_STEP, STEP, pick_time
 from entrepot.project import Source
 from entrepot.session import Session
 
-CORRECTIONS = (
-    "corrections"  # a folder in .entrepot/, with an empty file for each batch that a person corrected
-)
+CORRECTIONS = "corrections"  # a folder in .entrepot/: an empty file for each batch that a person corrected
 
 
 def place_new_files(session: Session, arrived: Sequence[Batch]) -> list[Batch]:
@@ -63,6 +61,11 @@ def plan_old_files(source: Source, known: Sequence[Batch]) -> tuple[dict[int, da
     return times, list(doubtful.values())
 
 
+def is_corrected_by_hand(session: Session, batch: Batch) -> bool:
+    """True if a person has uploaded a file to take this batch's place."""
+    return session.workspace.home(CORRECTIONS, str(batch.batch)).exists()
+
+
 def _time_new_files(session: Session, source: Source, new: Sequence[Batch]) -> list[Batch]:
     known = session.ledger.batches(source=source.name, status=ACTIVE)
     last = {batch.delivery: batch for batch in known}
@@ -83,7 +86,7 @@ def _time_new_files(session: Session, source: Source, new: Sequence[Batch]) -> l
 
 def _is_correction(session: Session, old: Batch, new: Batch) -> bool:
     """True if new content takes the old content's place. An equal time alone may be chance."""
-    is_meant = old.status == "rejected" or session.workspace.home(CORRECTIONS, str(old.batch)).exists()
+    is_meant = old.status == "rejected" or is_corrected_by_hand(session, old)
     return is_meant and new.delivered_at in (old.delivered_at, old.modified_at)
 
 
