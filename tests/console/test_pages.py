@@ -192,3 +192,24 @@ def test_the_overview_tells_of_an_edit_that_stops_every_run(web, shop):
     shop.edit('name = { type = "text", personal = true }', "")
     page = web.read("/")
     assert "1 thing needs you" in page and "customers.name is gone" in page
+
+
+def test_the_pages_show_models_their_mistakes_and_a_test_that_stops_the_marts(web, shop):
+    shop.customers(1, "K1,Ada,Metz,1", "K2,Bo,Metz,1")
+    declared = """
+[models.towns]
+sql = "SELECT city, count(*) AS n FROM latest.customers WHERE city <> '<b>' GROUP BY city"
+key = "city"
+columns = { city = "text", n = "integer" }
+[dimensions.town]
+from = "towns"
+[tests.alone]
+sql = "SELECT * FROM mart.towns WHERE n > 1"
+"""
+    file = shop.folder / "entrepot.toml"
+    file.write_text(file.read_text() + declared)
+    shop.warehouse.run()
+    assert "The test alone finds 1 wrong row" in web.read("/")
+    assert "mart.towns is incremental, in groups by city." in web.read("/model")
+    shop.edit("count(*)", "count(nobody)")
+    assert "models.towns, line 1 of its sql" in web.read("/model")

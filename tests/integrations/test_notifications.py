@@ -80,3 +80,12 @@ def test_a_secret_that_cannot_be_sent_is_a_plain_failure(site, endpoint, mailbox
     failures = site.warehouse.run().failures
     assert failures.keys() == {"lineage events", "email notification"}
     assert all("a character that cannot be sent" in why for why in failures.values())
+
+
+def test_a_failing_test_is_told_once_and_with_no_value(site, endpoint):
+    test = '[tests.nobody]\nsql = "SELECT * FROM latest.people"'
+    site.project(f'[notify]\nwebhook = "{endpoint.url}"\n{SOURCE}{test}').now = utc("2026-01-02")
+    site.load("2026-01-01_a.csv", "id,born\nDupont,2000-01-01\n")
+    assert site.run().exit_code == 3
+    assert events(endpoint) == [("test", None)]
+    assert "Dupont" not in repr(endpoint.bodies)

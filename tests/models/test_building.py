@@ -26,6 +26,7 @@ def test_models_are_built_in_order_and_follow_each_load(shop):
     assert shop.run().derived == []
 
 
+@pytest.mark.slow
 def test_a_model_follows_its_file_and_goes_with_its_declaration(shop):
     shop.declare('[models.people]\nfile = "people.sql"')
     assert "people.sql: models.people: The file cannot be read" in shop.cli("run").err
@@ -37,6 +38,27 @@ def test_a_model_follows_its_file_and_goes_with_its_declaration(shop):
     assert shop.rows("SELECT * FROM mart.people ORDER BY 1") == [("Metz",), ("Nancy",)]
     shop.declare("").run()
     assert "failed" in shop.cli("sql", "SELECT * FROM mart.people").err
+
+
+TIES = {  # on the sales 1 and 3 of C1, and 2 of C2
+    "SELECT sale_id FROM latest.sales QUALIFY row_number() OVER (ORDER BY customer_id) = 2": [(3,)],
+    "SELECT sale_id FROM latest.sales ORDER BY customer_id LIMIT 1": [(1,)],
+    "(SELECT amount FROM latest.sales) LIMIT 1": [(5,)],
+    "SELECT string_agg(amount::TEXT, ' ') AS a, arg_max(amount, 1) AS b FROM latest.sales": [
+        ("10.00 20.00 5.00", 20)
+    ],
+    "SELECT string_agg(sale_id::TEXT, '') OVER (ORDER BY amount ROWS 2 PRECEDING) AS a FROM latest.sales "
+    "QUALIFY length(a) = 3": [("312",)],
+    "SELECT name FROM latest.customers c WHERE EXISTS "
+    "(SELECT 1 FROM latest.sales s WHERE s.customer_id = c.customer_id AND amount > 10 LIMIT 1)": [
+        ("Bertrand",)
+    ],
+}
+
+
+def test_ties_are_settled_by_the_other_columns(shop):
+    shop.declare("".join(f'[models.m{n}]\nsql = "{sql}"\n' for n, sql in enumerate(TIES))).run()
+    assert [shop.rows(f"SELECT * FROM mart.m{n}") for n in range(len(TIES))] == list(TIES.values())
 
 
 MISTAKES = {
@@ -59,6 +81,7 @@ MISTAKES = {
     "SELECT random() AS a": "random cannot be used",
     "SELECT current_setting('threads') AS a": "current_setting cannot be used",
     "SELECT * FROM latest.sales USING SAMPLE 1": "cannot be used",
+    "SELECT last_value(amount) OVER (ORDER BY sold_on) AS a FROM latest.sales": "a frame of ROWS",
     "SELECT first(amount) AS a FROM latest.sales": "may depend on the order of the rows",
 }
 
@@ -71,6 +94,7 @@ def test_a_mistake_is_named_with_its_model_and_line(shop, sql):
     assert MISTAKES[sql] in result.err
 
 
+@pytest.mark.slow
 def test_a_model_that_fails_leaves_the_marts_as_they_were_and_quotes_no_value(shop):
     shop.declare(BY_CITY).run()
     shop.declare(BY_CITY + '[models.wrong]\nsql = "SELECT name::INT AS n FROM latest.customers"')

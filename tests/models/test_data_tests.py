@@ -4,6 +4,8 @@ import duckdb
 import pytest
 from traces import traces
 
+pytestmark = pytest.mark.slow
+
 POSITIVE = '''
 [tests.positive]
 sql = """
@@ -36,6 +38,7 @@ def stopped(shop):
     return shop
 
 
+@pytest.mark.sample
 def test_readers_never_see_a_state_that_fails_a_test_and_a_correction_lets_it_through(stopped):
     assert stopped.value("SELECT count(*) FROM latest.sales") == 5
     assert stopped.value("SELECT total FROM mart_all.total") == 35
@@ -71,6 +74,16 @@ def test_accepted_rows_pass_and_hide_no_others(stopped):
     assert stopped.warehouse.failing_rows("positive")["amount"].to_pylist() == ["-60.00"]
 
 
+def test_accepted_rows_are_known_again_after_a_stopped_first_run_and_a_restore(shop, tmp_path):
+    shop.declare('[tests.big]\nsql = "SELECT *, amount / 3 AS third FROM mart.fact_sales WHERE amount > 5"')
+    assert shop.run().failed_tests[0].rows == 2
+    assert shop.warehouse.accept("big").exit_code == 0
+    assert shop.warehouse.restore(shop.warehouse.backup(tmp_path / "backup"), overwrite=True).exit_code == 0
+    assert shop.value("SELECT count(*) FROM mart.fact_sales") == 3
+    shop.declare("").run()
+    assert shop.value("SELECT count(*) FROM audit.test_rows") == 0
+
+
 def test_a_test_that_only_warns_stops_nothing(stopped):
     stopped.edit("[tests.positive]", '[tests.positive]\nseverity = "warn"')
     result = stopped.cli("run")
@@ -90,6 +103,19 @@ def test_an_erasure_cleans_the_state_that_readers_see_and_does_not_publish_the_s
     stopped.warehouse.accept("positive")
     assert stopped.value("SELECT total FROM mart.total") == 129
     assert stopped.is_sound()
+
+
+def test_a_restriction_does_not_wait_for_a_test_either(stopped):
+    assert stopped.cli("restrict", "customers", "C2").code == 0
+    assert exported(stopped, "FROM mart.names") == [("C1", "Adalind")]
+    assert stopped.warehouse.failing_rows("positive")["name"].to_pylist() == [None]
+
+
+def test_a_rule_that_fails_in_an_erasure_leaves_no_model_and_no_sample(stopped):
+    rule = '[rules.bad]\nfrom = "sales"\ndescription = "Fails."\nsql = "customer_id"\ntype = "integer"\n'
+    stopped.declare(POSITIVE + rule).edit('measures = ["amount"]', 'measures = ["amount", "bad"]')
+    assert stopped.cli("erase", "customers", "C2", "--yes").code == 1
+    assert traces(stopped, ["Bertrand"]) == []
 
 
 @pytest.mark.parametrize("broken", ["name::INT::TEXT AS name", "nmae"])

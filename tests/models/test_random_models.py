@@ -153,5 +153,4 @@ def test_a_model_always_equals_its_query(site, seed, monkeypatch):
         world.step()
         compare_with_reference(site, queries)
     assert [found for found in site.warehouse.verify().to_pylist() if found["offending"]] == []
-    print(ways)
     assert ways["updated"] >= ways["written"] / 10 > 0

@@ -50,6 +50,7 @@ TOTALS = """
     FROM mart.fact_monthly AS f JOIN mart.dim_customer USING (customer_sk) ORDER BY total"""
 
 
+@pytest.mark.slow
 def test_a_model_with_periods_gives_a_type_2_dimension_whose_keys_last(shop):
     shop.declare(PERIODS).run()
     before = shop.rows("SELECT resident_sk, town FROM mart.dim_resident ORDER BY 1")
@@ -60,6 +61,7 @@ def test_a_model_with_periods_gives_a_type_2_dimension_whose_keys_last(shop):
     assert shop.rows("SELECT resident_sk, town FROM mart.dim_resident ORDER BY 1")[:-1] == before
 
 
+@pytest.mark.slow
 def test_a_fact_can_be_made_from_a_model_of_the_star_and_keeps_its_totals_through_an_erasure(shop):
     shop.declare(MONTHLY).run()
     shop.sell("02-11", "4,C9,2026-02-08,7", "3,C1,2026-01-07,5")
@@ -74,6 +76,7 @@ def test_a_fact_can_be_made_from_a_model_of_the_star_and_keeps_its_totals_throug
     assert shop.is_sound()
 
 
+@pytest.mark.slow
 def test_a_document_can_embed_a_model(shop):
     shop.declare(MONTHLY + '[documents.buyer]\nfrom = "customers"\nembed = { months = "months" }').run()
     shop.sell("02-11", "4,C2,2026-01-08,7")

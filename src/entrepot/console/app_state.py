@@ -98,7 +98,8 @@ class AppState:
         """Return a workspace for a page to read from. Parse the project file again if it has changed."""
         workspace = self.workspace
         file = workspace.folder / workspace.file_name
-        if (content := file.read_bytes()) != self._project_bytes:
+        has_sql_files = any(query.file for query in workspace.project.queries)  # they may have changed too
+        if (content := file.read_bytes()) != self._project_bytes or has_sql_files:
             workspace.project, self._project_bytes = read_project(file), content
         return ReadOnlyWorkspace(
             workspace.project,

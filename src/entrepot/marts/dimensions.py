@@ -63,11 +63,16 @@ class DimensionRows:
         )
         if not self.plan.fingerprint_restrictions(self.reader):
             return known
-        # Restricted people stay in the registry, to get their surrogate keys back when readmitted.
-        known = self.reader.temp_table(known)
-        others = self.natural_key.anti_join(
-            f"({self._select_periods(self.reader.without_restrictions(), scope)})", known
-        )
+        return self.add_withheld(known, self.reader.without_restrictions(), scope)
+
+    def add_withheld(self, rows: str, unrestricted: VaultReader, scope: str | None = None) -> str:
+        """Add the members that only restrictions hide. They stay in the registry, to get their keys back."""
+        return self.add_missing(rows, self._select_periods(unrestricted, scope))
+
+    def add_missing(self, rows: str, periods: str) -> str:
+        """Add, as withheld, those of `periods` whose natural key `rows` lacks."""
+        known = self.reader.temp_table(rows)
+        others = self.natural_key.anti_join(f"({periods})", known)
         return f"SELECT * FROM {known} AS k UNION ALL SELECT r.*, 'withheld' FROM {others} AS r"
 
     def _join(self, reader: VaultReader, keys: str | None) -> JoinClause:

@@ -73,6 +73,13 @@ def select_inferred(natural_key: NaturalKey, table: DimensionTable, referenced: 
         FROM (SELECT DISTINCT {names(natural_key.columns)} FROM {missing} AS c) AS lacking"""
 
 
+def select_withheld(natural_key: NaturalKey, table: DimensionTable, registry: str) -> str:
+    """Select the periods of a registry's withheld members, with null attributes."""
+    nulls = [f"{natural_key.dialect.null(p.type)} AS {quote(name)}" for name, p in table.attributes.items()]
+    columns = ", ".join([names(natural_key.columns), *nulls, "_from", "_to"])
+    return f"SELECT {columns} FROM {registry} AS w WHERE _member = 'withheld'"
+
+
 def assign_new_keys(natural_key: NaturalKey, members: str, last_key: int) -> str:
     """Select the rows of `members`, each with a new surrogate key above `last_key`."""
     order = ", ".join([names(natural_key.columns), "_from"])

@@ -26,6 +26,8 @@ def specify_tables(
             view = TableSpec(
                 f"mart_{name}", table.name, table.columns, None, table.comments, view_of=table.label
             )
+            if mart.purpose and table.name in project.models:
+                view = replace(view, view_of=None)
             comment = " ".join(filter(None, [table.comment, mart.description]))
             tables[view.label] = replace(tables.get(view.label, view), comment=comment)
     return tables

@@ -6,6 +6,7 @@ from uuid import uuid4
 
 from entrepot.fingerprint import fingerprint
 from entrepot.ledger import Lag, state
+from entrepot.marts import layout
 from entrepot.marts.refresh import Refresh, prepare_tables
 from entrepot.models import test_results
 from entrepot.models.data_tests import TestsFailed
@@ -88,14 +89,14 @@ def _clean_published_state(session: Session, star: Output) -> tuple[list[str], l
 
 def empty_all_models(session: Session) -> None:
     """Empty every model and forget what the tests found, as an erasure could not refresh the marts at all."""
-    ledger, star = session.ledger, {f"mart.{name}" for name in session.project.mart_relations()}
-    models = [f"mart.{name}" for name in session.project.models]
-    # A model that has just left the project file still has its table.
-    models += [
-        label for label in ledger.all(state.MART_TABLES) if label.startswith("mart.") and label not in star
+    ledger, project = session.ledger, session.project
+    star = layout.specify_tables(session.engine.dialect, project)
+    # All that is not the star's, since a model that has just left the project file still has its table.
+    models = [
+        label for label in ledger.all(state.MART_TABLES) if label.startswith("mart") and label not in star
     ]
     with session.transaction():
         for label in models:
-            empty_model(ledger, label.removeprefix("mart."))
-        ledger.put(state.EMPTIED_MODELS, models or None)
+            empty_model(ledger, label)
+        ledger.put(state.EMPTIED_MODELS, [label for label in models if label.startswith("mart.")] or None)
         test_results.forget(ledger, accepted_too=True)

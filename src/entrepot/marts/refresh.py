@@ -1,16 +1,17 @@
 """Bringing the marts up to date: dimensions, facts and models in the order of their needs, then the tests."""
 
 from collections.abc import Collection
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 
 from entrepot.fingerprint import fingerprint
 from entrepot.ledger import Lag, Ledger, state
 from entrepot.marts import keys, layout
 from entrepot.marts.dimensions import DimensionRows
 from entrepot.marts.facts import FactRows
-from entrepot.marts.store import StoredDimension, StoredFact
+from entrepot.marts.store import StoredDimension, StoredFact, guard_rules
+from entrepot.marts.temp_build import build_models
 from entrepot.models.data_tests import run_tests
 from entrepot.models.plan import Plan, load_plan
 from entrepot.models.query import Query
@@ -22,10 +23,10 @@ from entrepot.outputs.joins import JoinPlan
 from entrepot.outputs.output import FEW, Output, RefreshScope
 from entrepot.outputs.periods import START_OF_TIME
 from entrepot.outputs.reader import VaultReader
-from entrepot.outputs.rule_errors import explain_rule_errors
 from entrepot.outputs.tables import TableChanges, sync_tables
 from entrepot.project import Project
 from entrepot.project.star import FactTable, StarTables
+from entrepot.sql import names
 
 
 def refresh_marts(ledger: Ledger, star: Output, scope: RefreshScope) -> list[str]:
@@ -72,6 +73,7 @@ class Refresh:
         self.ledger, self.engine, self.project, self.tables = ledger, ledger.engine, plan.project, tables
         self.plan, self.scope, self.changes = plan, scope, Changes(ledger.engine, plan.watched)
         self.stand_ins: dict[str, str] = {}
+        self.emptied: Collection[str] = ()
         reader = VaultReader.open(
             self.engine, self.project, self.engine.relations(), purposes=tables.purposes
         )
@@ -95,7 +97,19 @@ class Refresh:
     def lag(self, mart: DimensionRows | FactRows) -> Lag | None:
         """Return how far a table is behind its sources, definition and restrictions; None if it is not."""
         definition = self.fingerprint_definition(mart) + mart.plan.fingerprint_restrictions(self.reader)
+        if self._hides_members(mart):  # a restriction or an erasure renews the sources' generations
+            definition += fingerprint(self.ledger.all(state.GENERATION))
         return self.ledger.lag(mart.table.label, definition, mart.plan.sources)
+
+    def _hides_members(self, mart: DimensionRows | FactRows) -> bool:
+        """True for a dimension whose model may lack members because they are restricted."""
+        is_dimension = isinstance(mart, DimensionRows) and not self.tables.mart
+        return is_dimension and bool(mart.plan.models and self.reader.restricted)
+
+    @cached_property
+    def _unrestricted(self) -> VaultReader:
+        reader = self.reader.without_restrictions()
+        return replace(reader, stand_ins=build_models(self.ledger, self.plan, reader, self.emptied))
 
     def run(self, changes: TableChanges, emptied: Collection[str] = ()) -> list[str]:
         """Refresh all tables, once `prepare_tables` has made `changes`. Return those whose rows were written.
@@ -107,9 +121,12 @@ class Refresh:
         created = {relation.name for relation in changes.created if relation.schema in (schema, "audit")}
         # For each changed dimension: the result of `StoredDimension.update`, or None if it was rebuilt.
         moved: dict[str, str | None] = {}
+        self.emptied = emptied
+        if self.plan.has_own_models(self.tables):
+            self._write_own_models()
         for step in self.plan.list_steps(self.tables):
             if isinstance(step, Query):
-                self._refresh_model(step, emptied)
+                self._refresh_model(step)
             elif isinstance(step, FactTable):
                 fact = next(stored for stored in self.facts if stored.label == step.label)
                 with guard_rules(fact.rows):
@@ -124,13 +141,27 @@ class Refresh:
         if self.facts and (facts_changed or calendar.RELATION in created):
             self._refresh_calendar(rebuild=rebuild or calendar.RELATION in created)
         for model in () if self.tables.mart else self.plan.later_models:
-            self._refresh_model(model, emptied)
+            self._refresh_model(model)
         shown = self.project.mart_relations(self.tables.mart)
         return [f"{schema}.{name}" for name in shown if name in self.updated]
 
-    def _refresh_model(self, model: Query, emptied: Collection[str]) -> None:
-        if model.label in emptied:
-            empty_model(self.ledger, model.name)
+    def _write_own_models(self) -> None:
+        """Compute the models without those who object, for a data mart. Nothing of that is incremental."""
+        self.stand_ins |= build_models(self.ledger, self.plan, self.reader, self.emptied)
+        shown = self.project.mart_relations(self.tables.mart)
+        for label in self.plan.models:
+            self.changes.mark_rewritten(label)
+        for model in (spec for spec in specify_models(self.ledger, self.plan) if spec.name in shown):
+            table, columns = self.engine.dialect.table(self.tables.schema, model.name), list(model.columns)
+            self.engine.execute(f"DELETE FROM {table}")
+            self.engine.append(
+                table, columns, f"SELECT {names(columns)} FROM {self.stand_ins[model.label]} AS m"
+            )
+            self.updated.add(model.name)
+
+    def _refresh_model(self, model: Query) -> None:
+        if model.label in self.emptied:
+            empty_model(self.ledger, model.label)
             self.changes.mark_rewritten(model.label)
             if types := self.project.models[model.name].types:  # its table may lack them, or not exist
                 self.stand_ins[model.label] = f"({self.engine.dialect.empty_select(types)})"
@@ -148,7 +179,7 @@ class Refresh:
             scope = rows.find_affected(*news)
             size = self.reader.count(scope)
         if rebuild or self._is_most(size, stored.relation):
-            stored.rebuild()
+            stored.rebuild(self._unrestricted if self._hides_members(rows) else None)
             moved[stored.table.name] = None
         elif size:
             moved[stored.table.name] = stored.update(scope)
@@ -234,8 +265,3 @@ class Refresh:
             self.engine.append(table, list(calendar.COLUMNS), added)
             self.ledger.put(note, fingerprint(extent))
             self.updated.add(calendar.RELATION)
-
-
-def guard_rules(mart: DimensionRows | FactRows) -> AbstractContextManager[None]:
-    """Keep the values of a row on which one of the mart's rules fails out of the error message."""
-    return explain_rule_errors(mart.table.label, mart.plan.rules, "marts")

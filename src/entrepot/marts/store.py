@@ -1,5 +1,6 @@
 """Writing the marts' tables: rebuilding them, or updating only the rows that a load affects."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
 
@@ -11,6 +12,7 @@ from entrepot.marts.facts import FactRows, build_unresolved_test
 from entrepot.outputs.changes import ADDED, REMOVED, Changes
 from entrepot.outputs.key_match import KeyMatch
 from entrepot.outputs.reader import VaultReader
+from entrepot.outputs.rule_errors import explain_rule_errors
 from entrepot.sql import names, quote
 from entrepot.vault.new_rows import NewRows
 
@@ -31,8 +33,11 @@ class StoredDimension:
         """The highest surrogate key that was ever assigned."""
         return int(self.ledger.get(state.LAST_SURROGATE_KEY[self.table.name]) or 0)
 
-    def rebuild(self) -> None:
-        """Write every row again, with the surrogate keys that the registry remembers."""
+    def rebuild(self, unrestricted: VaultReader | None = None) -> None:
+        """Write every row again, with the surrogate keys that the registry remembers.
+
+        For a dimension from a model, `unrestricted` reads that model as it would be with no restrictions.
+        """
         self.changes.mark_rewritten(self.label)
         self.engine.execute(f"DELETE FROM {self.relation}")
         self._append(keys.select_special_members(self.engine.dialect, self.table))
@@ -42,6 +47,8 @@ class StoredDimension:
             self._upload(local_build.number_members(self.rows, new_rows.select, self.last_key))
             return
         rows = self.rows.select(reader=self.reader.limit_to_new_keys(self.table.origin))
+        if unrestricted:
+            rows = self.rows.add_withheld(rows, unrestricted)
         if has_keys_to_keep or self.reader.restricted:
             numbered = self._assign_keys(rows, self.registry)
             self.engine.execute(f"DELETE FROM {self.registry}")
@@ -303,3 +310,8 @@ class StoredFact:
             self.engine.execute(f"DELETE FROM {self.relation} WHERE {unknown}")
         self._append(orphans)
         return grown
+
+
+def guard_rules(mart: DimensionRows | FactRows) -> AbstractContextManager[None]:
+    """Keep the values of a row on which one of the mart's rules fails out of the error message."""
+    return explain_rule_errors(mart.table.label, mart.plan.rules, "marts")

@@ -1,5 +1,6 @@
 """Building the marts in temporary tables: to verify the stored ones, or to export them as of a past load."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
 
@@ -7,8 +8,7 @@ from entrepot.ledger import Ledger, state
 from entrepot.marts import keys
 from entrepot.marts.dimensions import DimensionRows
 from entrepot.marts.facts import FactRows
-from entrepot.marts.refresh import guard_rules
-from entrepot.marts.store import StoredDimension
+from entrepot.marts.store import StoredDimension, guard_rules
 from entrepot.models.inputs import Inputs
 from entrepot.models.plan import Plan
 from entrepot.models.query import Query
@@ -33,36 +33,55 @@ def build_in_temp_tables(
     Rows take their surrogate keys from the stored registries, which are not changed. With `stored_models`,
     the models are read as they are stored, and not built.
     """
-    build = _TempBuild(ledger, plan, star, known_at)
-    for step in plan.list_steps(star):
-        if isinstance(step, DimensionTable):
-            build.add_dimension(step)
-        elif isinstance(step, FactTable):
-            build.add_fact(step)
-        elif not stored_models:
-            build.add_model(step)
-    build.add_calendar(star.schema)
-    for model in () if stored_models or star.mart else plan.later_models:
-        build.add_model(model)
-    return {label: f"SELECT * FROM {relation} AS t" for label, relation in build.relations.items()}
+    engine, emptied = ledger.engine, ledger.get(state.EMPTIED_MODELS) or ()
+    reader = VaultReader.open(engine, plan.project, engine.relations(), "rebuilt", star.purposes)
+    build = _TempBuild(ledger, plan, reader.as_known_at(known_at), emptied)
+    models = build_models(ledger, plan, build.reader, emptied) if plan.has_own_models(star) else {}
+    build.relations |= models
+    build.add_star(star, with_models=not (stored_models or star.mart))
+    built = {label: relation for label, relation in build.relations.items() if label not in models}
+    for name in plan.project.marts[star.mart].models if star.mart else ():
+        built |= {f"{star.schema}.{name}": models[f"mart.{name}"]} if f"mart.{name}" in models else {}
+    return {label: f"SELECT * FROM {relation} AS t" for label, relation in built.items()}
+
+
+def build_models(ledger: Ledger, plan: Plan, reader: VaultReader, emptied: Collection[str]) -> dict[str, str]:
+    """Return a relation for each model, as it would be with the people that this reader leaves out."""
+    build = _TempBuild(ledger, plan, reader, emptied)
+    build.add_star(plan.project.stars[None], with_models=True)
+    return {label: relation for label, relation in build.relations.items() if label in plan.models}
 
 
 class _TempBuild:
-    def __init__(self, ledger: Ledger, plan: Plan, star: StarTables, known_at: datetime | None) -> None:
-        self.ledger, self.engine, self.plan = ledger, ledger.engine, plan
+    def __init__(self, ledger: Ledger, plan: Plan, reader: VaultReader, emptied: Collection[str]) -> None:
+        self.ledger, self.engine, self.plan, self.emptied = ledger, ledger.engine, plan, emptied
         self.relations: dict[str, str] = {}  # by label
-        reader = VaultReader.open(
-            self.engine, plan.project, self.engine.relations(), "rebuilt", star.purposes
-        )
-        self.reader = replace(reader, known_at=known_at, stand_ins=self.relations)
+        self.reader = replace(reader, stand_ins=self.relations, changes=None)
         self.dimensions: dict[str, StoredDimension] = {}
         self.members: dict[str, str] = {}  # by dimension: its members so far, with their surrogate keys
         self.date_columns: list[tuple[str, str]] = []
 
+    def add_star(self, star: StarTables, *, with_models: bool) -> None:
+        for step in self.plan.list_steps(star):
+            if isinstance(step, DimensionTable):
+                self.add_dimension(step)
+            elif isinstance(step, FactTable):
+                self.add_fact(step)
+            elif with_models:
+                self.add_model(step)
+        self.add_calendar(star.schema)
+        for model in self.plan.later_models if with_models else ():
+            self.add_model(model)
+
     def add_dimension(self, table: DimensionTable) -> None:
         stored = self.dimensions[table.name] = StoredDimension(self.ledger, DimensionRows(self.reader, table))
         with guard_rules(stored.rows):
-            self._add_members(stored, stored.rows.select())
+            rows = stored.rows.select()
+            if stored.rows.plan.models and self.reader.restricted:  # the last rebuild found who is withheld
+                rows = stored.rows.add_missing(
+                    rows, keys.select_withheld(stored.natural_key, table, stored.registry)
+                )
+            self._add_members(stored, rows)
 
     def _add_members(self, stored: StoredDimension, rows: str) -> None:
         """Number the rows of natural keys that a dimension lacks so far, and add them to it."""
@@ -109,7 +128,7 @@ class _TempBuild:
             self.relations[f"{schema}.{calendar.RELATION}"] = calendar.upload_days(self.engine, extent)
 
     def add_model(self, model: Query) -> None:
-        if model.label in (self.ledger.get(state.EMPTIED_MODELS) or ()):
+        if model.label in self.emptied:
             made = [
                 table.columns for table in specify_models(self.ledger, self.plan) if table.name == model.name
             ]

@@ -8,7 +8,7 @@ from entrepot.marts import layout
 from entrepot.marts.temp_build import build_in_temp_tables
 from entrepot.models.plan import load_plan
 from entrepot.models.store import specify_models
-from entrepot.models.verification import check_models
+from entrepot.models.verification import check_models, select_differences
 from entrepot.outputs import calendar
 from entrepot.outputs.output import Finding, Output
 from entrepot.project.star import DimensionTable, FactTable, StarTables
@@ -53,13 +53,10 @@ def run_checks(ledger: Ledger, star: Output) -> Iterator[Finding]:
     )
     for label, select in rebuilt:
         relation = wanted[label]
-        columns = names(relation.columns)
-        differences = f"""
-            SELECT 1 AS one FROM (
-                SELECT {columns}, 1 AS _side FROM {dialect.table(relation.schema, relation.name)}
-                UNION ALL
-                SELECT {columns}, -1 FROM ({select}) AS rebuilt
-            ) AS sides GROUP BY {columns} HAVING sum(_side) <> 0"""
+        stored = dialect.table(relation.schema, relation.name)
+        differences = select_differences(
+            relation.columns, stored, select, is_exact=relation.name not in project.models
+        )
         yield Finding("equals a rebuild", label, count(differences))
 
 

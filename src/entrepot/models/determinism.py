@@ -24,7 +24,7 @@ _PURE_MACROS = ("date_add", "fdiv", "fmod", "round_even", "split_part", "days_in
 _CLOCK_WORDS = ("now", "today", "tomorrow", "yesterday")  # PostgreSQL and Spark read these as times
 _BY_POSITION = (exp.RowNumber, exp.Ntile, exp.Lag, exp.Lead)
 _BY_PEERS = (exp.Rank, exp.DenseRank, exp.PercentRank, exp.CumeDist)
-_PICKING = (exp.FirstValue, exp.LastValue, exp.NthValue)
+_PICKING = (exp.FirstValue, exp.LastValue, exp.NthValue, exp.GroupConcat, exp.ArrayAgg)
 
 
 def refuse_unrepeatable(tree: exp.Expr, binder: Binder) -> None:
@@ -67,7 +67,7 @@ def break_ties(tree: exp.Expr) -> None:
     """Extend each order that decides a result, so that only rows that are alike are still tied."""
     for node in list(tree.find_all(exp.AnyValue, exp.GroupConcat, exp.ArrayAgg, exp.ArgMax, exp.ArgMin)):
         _order_aggregate(node)
-    for query in list(tree.find_all(exp.Select, exp.SetOperation)):
+    for query in list(tree.find_all(exp.Select, exp.SetOperation, exp.Subquery)):
         if query.args.get("limit") or query.args.get("offset"):
             _extend_order(query, [make_column(name) for name in query.named_selects])
         if isinstance(query, exp.Select):
@@ -121,13 +121,15 @@ def _order_aggregate(node: exp.Expr) -> None:
         if node.args.get("count") or isinstance(node.this, exp.Order) or get_window(node):
             raise Mistake(f"Give {_name(node)} two arguments, and no window.", find_line(node))
         return  # each engine needs its own SQL for that: see translation.py
-    order = node.this if isinstance(node.this, exp.Order) else exp.Order(this=node.this)
+    order = node.this if isinstance(node.this, exp.Order) else exp.Order(this=node.this.copy())
     if isinstance(node, exp.AnyValue):
         if order.expressions:
             raise Mistake("any_value takes no order here. Use arg_min or arg_max.", find_line(node))
         least = node.replace(exp.Min(this=order.this))
         if isinstance(least.parent, exp.IgnoreNulls):
             least.parent.replace(least)
+        return
+    if get_window(node):  # it takes the rows in the window's order
         return
     values = order.this.expressions if isinstance(order.this, exp.Distinct) else [order.this]
     node.set("this", order)

@@ -13,6 +13,7 @@ from entrepot.vault.layout import satellites
 
 _RANGED = ("integer", "decimal", "date", "timestamp")  # the types whose bounds let an engine skip blocks
 _MARGIN = 2  # days, which covers any time zone
+_MOST_PERIODS, _MOST_RANGES = 1000, 20
 
 
 class TouchedGroups:
@@ -20,6 +21,7 @@ class TouchedGroups:
 
     def __init__(self, inputs: Inputs, changed: Mapping[str, str]) -> None:
         self.inputs, self.query, self.changed = inputs, inputs.query, changed
+        self._is_exact = True  # false once a condition has let rows of other groups through
         self.reader, self.dialect, groups = inputs.reader, inputs.reader.dialect, inputs.query.groups
         touched = union(
             f"SELECT * FROM ({self.query.render(self.query.select_touched[label], self._fill)}) AS t"
@@ -42,7 +44,8 @@ class TouchedGroups:
 
     def select_rows(self) -> str:
         """Select the query's rows in these groups."""
-        return self.query.render(self.query.select_groups, self._fill)
+        select = self.query.render(self.query.select_groups, self._fill)
+        return select if self._is_exact else f"SELECT * FROM ({select}) AS g WHERE {self.build_filter('g')}"
 
     def build_filter(self, alias: str) -> str:
         """Return a condition that a row of the query's own table is in these groups."""
@@ -72,28 +75,38 @@ class TouchedGroups:
         return self.inputs.select_rows(label)
 
     def _build_condition(self, terms: list[GroupTerm]) -> str:
-        tests = [self.key.has_values({term["column"]: f"({term['sql']})" for term in terms}, self.table)]
-        for term in (term for term in terms if term["column"] not in self.key.nullable):
-            low, high = self._bounds[term["column"]]
-            if "time" in term:
-                tests += self._bound_time(term, low, high)
-            elif self.query.columns[term["column"]].startswith(_RANGED) and not _is_extreme(low, high):
-                tests.append(
-                    f"({term['sql']}) BETWEEN {self.dialect.literal(low)} AND {self.dialect.literal(high)}"
-                )
+        """Return a condition that is true for the rows of these groups and, near a period, for a few more."""
+        values, tests = {}, []
+        for term in terms:
+            column, (low, high) = term["column"], self._bounds[term["column"]]
+            is_given = column not in self.key.nullable
+            if is_given and "time" in term and (ranges := self._bound_periods(term)):
+                tests.append(ranges)  # far quicker than finding the period of each time
+                self._is_exact = False
+                continue
+            values[column] = f"({term['sql']})"
+            if is_given and self.query.columns[column].startswith(_RANGED) and not _is_extreme(low, high):
+                low, high = map(self.dialect.literal, (low, high))
+                tests.append(f"{values[column]} BETWEEN {low} AND {high}")
+        tests += [self.key.has_values(values, self.table)] if values else []
         return f"({' AND '.join(tests)})"
 
-    def _bound_time(self, term: GroupTerm, low: Any, high: Any) -> list[str]:
-        """Return bounds on the times that a group such as a month comes from, so that no others are read."""
+    def _bound_periods(self, term: GroupTerm) -> str | None:
+        """Return a condition on the times that groups such as months come from, unless they are scattered."""
+        periods = f"SELECT DISTINCT {quote(term['column'])} FROM {self.table} AS t LIMIT {_MOST_PERIODS + 1}"
+        found, ranges = self.reader.engine.rows(periods), list[list[int]]()
         try:
-            first = date.fromordinal(_find_first_day(low).toordinal() - _MARGIN)
-            last = date.fromordinal(_find_first_day(high).toordinal() + term["days"] + _MARGIN)
-        except (ValueError, OverflowError):
-            return []
-        start, end = (
-            self.dialect.cast(self.dialect.literal(day), term["time_type"]) for day in (first, last)
-        )
-        return [f"{term['time']} BETWEEN {start} AND {end}"]
+            for first in sorted(_find_first_day(period).toordinal() for (period,) in found):
+                if not ranges or first - _MARGIN > ranges[-1][1]:
+                    ranges.append([first - _MARGIN, first])
+                ranges[-1][1] = first + term["days"] + _MARGIN
+            days = [[self.dialect.literal(date.fromordinal(day)) for day in ends] for ends in ranges]
+        except (ValueError, OverflowError):  # outside the years 1 to 9999
+            return None
+        if len(found) > _MOST_PERIODS or len(ranges) > _MOST_RANGES:
+            return None
+        bounds = (" AND ".join(self.dialect.cast(day, term["time_type"]) for day in ends) for ends in days)
+        return "(" + " OR ".join(f"{term['time']} BETWEEN {between}" for between in bounds) + ")"
 
     def _find_hash_keys(self, name: str, sought: Mapping[str, str]) -> str | None:
         """Return a table of the keys that ever had a touched value, or None if reading all is as quick.

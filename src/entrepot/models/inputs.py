@@ -58,13 +58,11 @@ class Inputs:
 
     def fingerprint(self) -> str:
         """Return a fingerprint of what changes the inputs' rows, other than loads and refreshes."""
-        vault = [
-            (
-                self.reader.fingerprint_restrictions(name, self._list_stored(label)),
-                self.project.entities.get(name),
-            )
-            for label, name in self.vault_inputs.items()
-        ]
+        vault: list[object] = []
+        for label, name in self.vault_inputs.items():
+            stored, sources = self._list_stored(label), [s.name for s in self.project.shapes[name].sources]
+            vault += [stored, sources, self.project.entities.get(name)]
+            vault += [self.reader.fingerprint_restrictions(name, stored)]
         types = [[self.types[label][column] for column in read] for label, read in self.query.reads.items()]
         return fingerprint([vault, types, [decides for _, decides in self._partial.values()]])
 

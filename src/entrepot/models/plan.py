@@ -13,7 +13,7 @@ from entrepot.outputs.joins import JoinPlan
 from entrepot.project import Project
 from entrepot.project.star import DimensionTable, FactTable, StarTables
 
-_COMPILER = 2  # raise it when a release compiles the same SQL otherwise
+_COMPILER = 1  # raise it when a release compiles the same SQL otherwise
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,11 @@ class Plan:
         if star.mart:
             return [*star.dimensions.values(), *star.facts.values()]
         return [self.star_tables.get(label) or self.models[label] for label in self.star_steps]
+
+    def has_own_models(self, star: StarTables) -> bool:
+        """True if a data mart that leaves out those who object needs models computed without them."""
+        shown = self.project.mart_relations(star.mart) if star.mart else []
+        return bool(self.list_dependents(set(self.models)) & {f"mart.{name}" for name in shown})
 
     @property
     def later_models(self) -> list[Query]:

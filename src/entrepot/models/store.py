@@ -31,12 +31,13 @@ def specify_models(ledger: Ledger | None, plan: Plan) -> list[TableSpec]:
     return tables
 
 
-def empty_model(ledger: Ledger, name: str) -> None:
+def empty_model(ledger: Ledger, label: str) -> None:
     """Delete a model's rows, so that the next refresh rebuilds it and all that is made from it."""
-    if ("mart", name) in ledger.engine.relations() and f"mart.{name}" in ledger.all(state.MART_TABLES):
-        ledger.engine.execute(f"DELETE FROM {ledger.engine.dialect.table('mart', name)}")
-    ledger.put(state.CHECKPOINT[f"mart.{name}"], None)
-    ledger.put(state.OUTPUT_VERSION[f"mart.{name}"], None)
+    engine, (schema, name) = ledger.engine, label.split(".")
+    if engine.relations().get((schema, name)) == "table" and label in ledger.all(state.MART_TABLES):
+        engine.execute(f"DELETE FROM {engine.dialect.table(schema, name)}")
+    ledger.put(state.CHECKPOINT[label], None)
+    ledger.put(state.OUTPUT_VERSION[label], None)
 
 
 class StoredModel:

@@ -1,11 +1,10 @@
 """The check that `verify` runs on each model: that its table equals its query on the stored inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from entrepot.ledger import Ledger
 from entrepot.models.inputs import Inputs
 from entrepot.models.plan import Plan
-from entrepot.models.query import Query
 from entrepot.models.scope import explain_errors
 from entrepot.outputs.output import Finding
 from entrepot.outputs.reader import VaultReader
@@ -21,18 +20,18 @@ def check_models(ledger: Ledger, plan: Plan) -> Iterator[Finding]:
     for label, model in plan.models.items():
         with explain_errors(plan.project, model):
             rebuilt = Inputs(reader, plan, model).select_all()
-            differences = _select_differences(model, reader.get_mart_table(label), rebuilt)
+            differences = select_differences(model.columns, reader.get_mart_table(label), rebuilt)
             yield Finding("equals a rebuild", label, reader.count(f"({differences})"))
 
 
-def _select_differences(model: Query, stored: str, rebuilt: str) -> str:
-    """Select a row for each difference. Rows that agree on all but their floats are paired in order."""
-    columns, floats = names(model.columns), [quote(c) for c, kind in model.columns.items() if kind == "float"]
-    exact = [quote(column) for column, kind in model.columns.items() if kind != "float"]
+def select_differences(types: Mapping[str, str], stored: str, rebuilt: str, *, is_exact: bool = False) -> str:
+    """Select a row for each difference. Unless `is_exact`, floats may differ in their last digits."""
+    columns, floats = names(types), [quote(c) for c, kind in types.items() if kind == "float"]
+    exact = [quote(column) for column, kind in types.items() if kind != "float"]
     sides = f"""
         SELECT {columns}, 1 AS _side FROM {stored} AS s
         UNION ALL SELECT {columns}, -1 FROM ({rebuilt}) AS r"""
-    if not floats:
+    if is_exact or not floats:
         return f"SELECT 1 AS one FROM ({sides}) AS sides GROUP BY {columns} HAVING sum(_side) <> 0"
     # Each float is ranked by itself, because two that are nearly equal may sort either way.
     return " UNION ALL ".join(

@@ -13,7 +13,6 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from entrepot.project.columns import TIME_TYPES
-from entrepot.project.models import NO_PURPOSE_FOR_MODELS
 from entrepot.project.paths import ColumnPath, JoinStep, Paths
 from entrepot.project.settings import Name, SettingError, Settings, Strings, require_choice
 from entrepot.project.star_settings import NamedPaths
@@ -241,7 +240,8 @@ class Documents(Paths):
         taken: set[tuple[str, str]] = set()
         for name, documents in self.document_sets.items():
             if self.documents[name].purpose and self.documents_read_models(documents):
-                raise SettingError("documents", name, "purpose", problem=NO_PURPOSE_FOR_MODELS)
+                problem = "Those who object cannot be left out of documents that read a model. Read sources."
+                raise SettingError("documents", name, "purpose", problem=problem)
             destination = (documents.store, documents.prefix or name.lower())
             if destination in taken:
                 what = "prefix" if documents.in_redis else "name"

@@ -11,10 +11,6 @@ from entrepot.project.settings import Name, SettingError, Settings, Strings, req
 from entrepot.project.shapes import Shape, Shapes, list_references
 from entrepot.project.sources import CompositeReference, Source, Validity
 
-NO_PURPOSE_FOR_MODELS = (
-    "A model is computed from everybody's rows, so those who object cannot be left out of what it gives. "
-    "Show nothing here that comes from a model."
-)
 _RESERVED_COLUMNS = ("hash_key", "inscribed_from", "inscribed_to")
 
 

@@ -7,7 +7,6 @@ from typing import Self
 
 from pydantic import model_validator
 
-from entrepot.project.models import NO_PURPOSE_FOR_MODELS
 from entrepot.project.paths import ColumnPath, Paths
 from entrepot.project.settings import Name, SettingError, Strings, require_choice
 from entrepot.project.star_settings import DataMart, Dimension, Fact, describe_name_clash
@@ -322,9 +321,6 @@ class Star(Paths):
                 known = [*self.dimensions, *(["date"] if self.facts else [])]
                 require_choice(dimension, known, "a dimension", "marts", name, "dimensions")
         tables = [*self.dimension_tables, *self.fact_tables, *self.models]
-        for name, mart in self.marts.items():
-            if mart.purpose and (mart.models or any(map(self.reads_models, self.mart_relations(name)))):
-                raise SettingError("marts", name, "purpose", problem=NO_PURPOSE_FOR_MODELS)
         if self.export and not tables:
             raise SettingError("export", problem="There is nothing to export. Declare a dimension or a fact.")
         exports = [*self.export, *(path for mart in self.marts.values() for path in mart.export)]
