@@ -82,6 +82,24 @@ def test_any_other_is_rebuilt_and_says_why(sql, reason):
     )
 
 
+TRICKY = [  # what chance rarely finds
+    """SELECT customer_id, shop, sum(amount) OVER (PARTITION BY customer_id, shop) AS a,
+        count(*) OVER (PARTITION BY shop) AS b FROM latest.sales""",
+    """SELECT a.shop, count(c.name) AS n FROM latest.sales a
+        LEFT JOIN mart.fact_sales b ON b.sale_id = a.sale_id AND b.amount = 8
+        LEFT JOIN latest.customers c ON c.customer_id = a.customer_id AND b.shop IS DISTINCT FROM c.city
+            AND (b.sale_id IS NULL OR b.amount < a.amount)
+        GROUP BY ALL""",
+    """SELECT a.shop, count(*) AS n FROM latest.sales a LEFT JOIN latest.customers c USING (customer_id)
+        WHERE c.customer_id IS NULL GROUP BY ALL""",
+    """SELECT c.city, sum(s.n) AS n FROM latest.customers c
+        JOIN (SELECT customer_id, count(*) AS n FROM latest.sales GROUP BY ALL) s USING (customer_id)
+        WHERE s.n > 1 GROUP BY ALL""",
+    """SELECT a.sale_id, b.n FROM latest.sales a
+        ASOF JOIN (SELECT shop, sold_on, max(amount) AS n FROM mart.fact_sales GROUP BY ALL) b
+        ON a.shop = b.shop AND a.sold_on >= b.sold_on""",
+    "SELECT city FROM latest.customers ANTI JOIN latest.sales USING (customer_id)",
+]
 VALUES = {
     "text": ["C1", "C2", "C3", "Metz", None],
     "date": [date(2026, 1, 1), date(2026, 1, 31), date(2026, 2, 1), None],
@@ -124,9 +142,9 @@ def test_the_touched_groups_are_all_that_differs_on_any_rows(seed):
         table = slot.get("rows") or f"{slot['changes']}_changes"
         return f"SELECT * FROM {table} WHERE {' AND '.join(['TRUE', *needs])}"
 
-    for _ in range(25):
-        model = compile_model(sql := RANDOM["make_query"](dice, [], depth=dice.choice([1, 2, 2])))
-        for _ in range(4 if model.groups else 0):
+    for sql in [*TRICKY, *(RANDOM["make_query"](dice, [], depth=dice.choice([1, 2, 2])) for _ in range(20))]:
+        model = compile_model(sql)
+        for _ in range((12 if sql in TRICKY else 4) if model.groups else 0):
             database.execute(f"CREATE OR REPLACE TABLE stored AS {sql}")
             changed = dice.sample(list(model.select_touched), dice.randint(1, len(model.select_touched)))
             for label in changed:

@@ -329,12 +329,21 @@ MODEL = """
 """
 
 
-@pytest.mark.parametrize("shown", ['models = ["teams"]', 'dimensions = ["copy"]'])
-def test_a_data_mart_with_a_purpose_cannot_show_them_through_a_model(site, shown):
+@pytest.mark.parametrize(
+    ("shown", "table"), [('models = ["teams"]', "teams"), ('dimensions = ["copy"]', "dim_copy")]
+)
+def test_a_data_mart_with_a_purpose_does_not_show_them_through_a_model(site, shown, table):
     site.project(f"{CLUB}{MODEL}\n    [marts.other]\n    {shown}")
     assert "marts.other declares no purpose" in " ".join(site.warehouse.register().gaps)
     site.edit("[marts.other]", '[marts.other]\npurpose = "research"')
-    with pytest.raises(ProjectError, match="those who object cannot be left out"):
+    site.load("members_2026-01-01.csv", "id,team,age,sponsor\nz,rare,30,\na,x,30,z\n")
+    site.warehouse.object("members", "z", purpose="research")
+    assert site.rows(f"SELECT id FROM mart_other.{table} WHERE id IS NOT NULL") == [("a",)]
+
+
+def test_a_document_with_a_purpose_cannot_read_a_model(site):
+    site.project(f'{CLUB}{MODEL}\n    [documents.cards]\n    from = "teams"\n    purpose = "research"')
+    with pytest.raises(ProjectError, match="Those who object cannot be left out"):
         site.run()
 
 

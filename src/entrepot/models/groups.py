@@ -45,7 +45,8 @@ class TouchedGroups:
     def select_rows(self) -> str:
         """Select the query's rows in these groups."""
         select = self.query.render(self.query.select_groups, self._fill)
-        return select if self._is_exact else f"SELECT * FROM ({select}) AS g WHERE {self.build_filter('g')}"
+        is_touched = self.key.is_in("g", self.table)  # without bounds, which an engine would push down
+        return select if self._is_exact else f"SELECT * FROM ({select}) AS g WHERE {is_touched}"
 
     def build_filter(self, alias: str) -> str:
         """Return a condition that a row of the query's own table is in these groups."""

@@ -2,7 +2,9 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
+from zlib import crc32
 
 from entrepot.engines.duckdb import DIALECT
 from entrepot.fingerprint import fingerprint
@@ -12,8 +14,6 @@ from entrepot.models.query import Query, QueryError, describe_place
 from entrepot.outputs.joins import JoinPlan
 from entrepot.project import Project
 from entrepot.project.star import DimensionTable, FactTable, StarTables
-
-_COMPILER = 1  # raise it when a release compiles the same SQL otherwise
 
 
 @dataclass(frozen=True)
@@ -147,6 +147,12 @@ class Plan:
         return labels
 
 
+@cache
+def _fingerprint_compiler() -> list[int]:
+    """Return checksums of this package's code, so that no release runs SQL that another has compiled."""
+    return [crc32(file.read_bytes()) for file in sorted(Path(__file__).parent.glob("*.py"))]
+
+
 def make_plan(project: Project) -> Plan:
     """Compile a project's queries, for a command that does not run them."""
     if not project.queries:
@@ -164,7 +170,13 @@ def load_plan(ledger: Ledger, project: Project, *, save: bool = False) -> Plan:
         return Plan(project, [])
     dialect, saved = ledger.engine.dialect, ledger.get(state.COMPILED_QUERIES)
     current = fingerprint(
-        [_COMPILER, dialect.name, list_relations(project), list_keys(project), project.describe_queries()]
+        [
+            _fingerprint_compiler(),
+            dialect.name,
+            list_relations(project),
+            list_keys(project),
+            project.describe_queries(),
+        ]
     )
     if saved and saved["fingerprint"] == current:
         return Plan(project, [Query(**query) for query in json.loads(saved["queries"])])
