@@ -243,9 +243,11 @@ def test_a_bad_old_value_of_a_new_column_is_empty_and_listed(site):
 
 
 def test_an_undone_file_can_be_read_again_under_a_better_setting(site):
-    site.project(source("partition", "{date}", 'encoding = "latin-1"')).load("2026-10-01.csv", "id,v\n1,é\n")
+    site.project(source("partition", "{date}", 'encoding = "cp850"')).load(
+        "2026-10-01.csv", b"id,v\n1,\xe9\n"
+    )
     site.warehouse.undo(1)
-    site.edit("latin-1", "utf-8")
+    site.edit("cp850", "latin-1")
     site.warehouse.approve(1)
     assert live(site) == [(1, "é")]
     site.warehouse.undo(1)

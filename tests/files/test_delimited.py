@@ -205,6 +205,24 @@ def test_bytes_that_do_not_fit_are_never_replaced(refusal, data):
     assert "encoding = " in refusal(data)
 
 
+@pytest.mark.parametrize("value", ["£5.00", "Citroën", "così", "São João", "Þórður", "ÆRØ"])
+def test_western_text_that_could_pass_for_another_code_page_stays_cp1252(read, value):
+    assert read(f"id,v\n1,{value}\n".encode("cp1252"))["v"] == [value]
+
+
+def test_the_refusal_of_another_script_names_its_encoding(refusal):
+    assert 'encoding = "cp1251"' in refusal("id,v\n1,Москва\n".encode("cp1251"))
+
+
+@pytest.mark.parametrize("sent", ["cp1250", "utf-8", "utf-8-sig", "utf-16"])
+def test_a_sender_may_switch_from_a_code_page_to_unicode(read, sent):
+    assert read("id,v\n1,Łódź\n".encode(sent), encoding="cp1250")["v"] == ["Łódź"]
+
+
+def test_a_code_page_that_is_valid_utf8_by_chance_is_read_as_named(read):
+    assert read("id,v\n1,SPÓŁKA\n".encode("cp1250"), encoding="cp1250")["v"] == ["SPÓŁKA"]
+
+
 def test_a_wrongly_named_encoding_gives_the_line(refusal):
     assert "Line 3 is not valid utf-8" in refusal(b"id,v\n1,a\n2,\xe9\n", encoding="utf-8")
 

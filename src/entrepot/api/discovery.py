@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 
 def init(
-    *samples: str | PathLike[str], project: str | PathLike[str] = ".", dry_run: bool = False
+    *samples: str | PathLike[str],
+    project: str | PathLike[str] = ".",
+    dry_run: bool = False,
+    encoding: str | None = None,
 ) -> Proposal:
     """Write a project file in the folder `project`, proposed from sample files or folders of them."""
     from entrepot.discover.proposal import propose
@@ -24,7 +27,7 @@ def init(
         raise UsageError(
             f"{file} exists, and is left as it is. `entrepot init --dry-run` prints a proposal instead."
         )
-    proposal = propose([Path(sample) for sample in samples], file.parent)
+    proposal = propose([Path(sample) for sample in samples], file.parent, encoding)
     if not dry_run:
         (file.parent if samples else file.parent / "inbox").mkdir(parents=True, exist_ok=True)
         with file.open("x", encoding="utf-8") as written:

@@ -17,11 +17,15 @@ def init(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the proposal, and write nothing.")
     ] = False,
+    encoding: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The samples' encoding, such as cp850. By default, a guess."),
+    ] = None,
 ) -> None:
     """Write a project file, proposed from sample files."""
     from entrepot.api import discovery
 
-    proposed = discovery.init(*files or (), project=options.project, dry_run=dry_run)
+    proposed = discovery.init(*files or (), project=options.project, dry_run=dry_run, encoding=encoding)
     for line in (*proposed.summary, *proposed.doubts):
         notify(line)
     if dry_run:

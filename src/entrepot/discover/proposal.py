@@ -1,5 +1,6 @@
 """Runs the steps that turn sample files into a proposed project."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -15,13 +16,14 @@ from entrepot.discover.overlaps import complete_row_id
 from entrepot.discover.personal_data import propose_privacy
 from entrepot.discover.project_text import render_project, render_starter
 from entrepot.discover.relationships import propose_references
-from entrepot.discover.samples import Sample, build_sample_table, read_sample
+from entrepot.discover.samples import Sample, build_sample_table, read_sample, settle_encoding
 from entrepot.discover.star import StarDraft
 from entrepot.engines.embedded import open_embedded
 from entrepot.errors import UnreadableDelivery, UsageError
 from entrepot.extract.files.headers import normalise_header
 from entrepot.extract.files.inbox import DATA_EXTENSIONS
 from entrepot.project import Project
+from entrepot.project.file_settings import FileSettings
 
 _SAMPLED_ROWS = 500_000  # over all files; approximate, since files are read in whole chunks
 _SQLITE = (".sqlite", ".sqlite3", ".db")
@@ -37,12 +39,16 @@ class Proposal:
     doubts: tuple[str, ...] = ()
 
 
-def propose(paths: Sequence[Path], folder: Path) -> Proposal:
+def propose(paths: Sequence[Path], folder: Path, encoding: str | None = None) -> Proposal:
     """Propose a project in `folder` from sample files or folders. With none, return the starter project."""
     if not paths:
         return Proposal(render_starter())
+    try:
+        FileSettings(encoding=encoding)
+    except ValueError:
+        raise UsageError(f'"{encoding}" is not an encoding. Give one such as utf-8 or cp1250.') from None
     with TemporaryDirectory() as scratch, open_embedded(Project(), Path(scratch)) as local:
-        sheets, skipped = _read_samples(paths, Path(scratch))
+        sheets, skipped = _read_samples(paths, Path(scratch), encoding)
         drafts: dict[str, Draft] = {}
         for sheet, samples in sheets.items():
             headers = {
@@ -50,6 +56,7 @@ def propose(paths: Sequence[Path], folder: Path) -> Proposal:
             }
             for draft in group_files(headers, folder, sheet, drafts):
                 drafts[draft.name] = draft
+                settle_encoding(draft, samples)
                 build_sample_table(local, draft, samples, folder)
                 semicolons = any(samples[file].raw.about["delimiter"] == ";" for file in draft.files)
                 propose_types(local, draft, "continental" if semicolons else "unknown")
@@ -72,7 +79,9 @@ def propose(paths: Sequence[Path], folder: Path) -> Proposal:
     )
 
 
-def _read_samples(paths: Sequence[Path], scratch: Path) -> tuple[dict[str | None, Samples], list[str]]:
+def _read_samples(
+    paths: Sequence[Path], scratch: Path, encoding: str | None
+) -> tuple[dict[str | None, Samples], list[str]]:
     """Read the sample files. Return the samples by sheet, and a message for each file that was skipped.
 
     The sheet is None, except for a workbook that has several tables.
@@ -86,13 +95,13 @@ def _read_samples(paths: Sequence[Path], scratch: Path) -> tuple[dict[str | None
             scratch / f"{next(numbers)}.parquet",
             file.name + (f' (sheet "{sheet}")' if sheet else ""),
         )
+        given = {name: value for name, value in (("sheet", sheet), ("encoding", encoding)) if value}
         try:
-            sample = read_sample(
-                file, copy, _SAMPLED_ROWS // len(files) + 1, {"sheet": sheet} if sheet else {}
-            )
+            sample = read_sample(file, copy, _SAMPLED_ROWS // len(files) + 1, given)
         except UnreadableDelivery as error:
             sqlite_advice = f'For a table of it, write a source with database = "sqlite:///{file}" and table.'
-            skipped.append(f"{label} is left out. {sqlite_advice if file.suffix in _SQLITE else error}")
+            reason = re.sub(r'(?:set |(?<=with ))encoding = "(.*?)"', _as_option, str(error))
+            skipped.append(f"{label} is left out. {sqlite_advice if file.suffix in _SQLITE else reason}")
             return
         if sample.sheets[1:]:
             for name in sample.sheets:
@@ -109,6 +118,11 @@ def _read_samples(paths: Sequence[Path], scratch: Path) -> tuple[dict[str | None
             "\n".join([*skipped, "No sample could be read. Give files that have a header and rows."])
         )
     return sheets, skipped
+
+
+def _as_option(advice: re.Match[str]) -> str:
+    """Turn advice about the setting `encoding` into advice that can be followed with no project file."""
+    return f"{'give ' if advice[0].startswith('set') else ''}--encoding {advice[1].replace('...', 'NAME')}"
 
 
 def _list_files(paths: Sequence[Path]) -> Iterator[Path]:

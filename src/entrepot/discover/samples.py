@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from duckdb import DuckDBPyConnection
 
 from entrepot.discover.drafts import Draft, DraftColumn
 from entrepot.discover.file_patterns import file_dates
+from entrepot.errors import UnreadableDelivery
 from entrepot.extract.delivery import PROBLEM, Rows
 from entrepot.extract.files import read_local_file
 from entrepot.extract.files.headers import normalise_header
@@ -32,6 +34,7 @@ class Sample:
     complete: bool  # False if the file has more rows than were read
     layout: dict[str, Any]  # the settings that it was read with
     sheets: list[str]
+    guessed_encoding: str | None = None  # unless it is ASCII or Unicode
 
 
 def read_sample(file: Path, copy: Path, max_rows: int, layout: dict[str, Any]) -> Sample:
@@ -40,7 +43,7 @@ def read_sample(file: Path, copy: Path, max_rows: int, layout: dict[str, Any]) -
     If the rows show that the header takes more lines, that there is no header, or that there is a footer, the
     file is read again with a corrected layout.
     """
-    reader, complete = read_local_file(file, FileSettings.model_validate(layout)), True
+    reader, complete = read_local_file(file, FileSettings.model_validate(layout), guess_encoding=True), True
     header_rows = layout.get("header_rows", 1)
     corrections: dict[str, int] = {}
 
@@ -66,7 +69,29 @@ def read_sample(file: Path, copy: Path, max_rows: int, layout: dict[str, Any]) -
     )
     if corrections and not reader.sheets[1:]:
         return read_sample(file, copy, max_rows, layout | corrections)
-    return Sample(raw, complete, layout, reader.sheets)
+    guessed = None if (reader.detection.used or "").startswith("utf") else reader.detection.used
+    return Sample(raw, complete, layout, reader.sheets, guessed)
+
+
+def settle_encoding(draft: Draft, samples: dict[Path, Sample]) -> None:
+    """Give the source the encoding that most of its rows suggest, and read its other samples again in it."""
+    votes = Counter[str]()
+    for sample in (samples[file] for file in draft.files):
+        if sample.guessed_encoding:
+            votes[sample.guessed_encoding] += sample.raw.rows + 1
+    for encoding, _ in votes.most_common(1):
+        draft.settings["encoding"] = encoding
+        draft.warnings.append(
+            f"Its encoding, {encoding}, is a guess. If letters come out wrong, name another in encoding."
+        )
+        for file in draft.files:
+            if (sample := samples[file]).guessed_encoding not in (None, encoding):
+                with suppress(UnreadableDelivery):  # `run` will name the line that does not decode
+                    copy, layout = (
+                        sample.raw.path.with_suffix(".again"),
+                        sample.layout | {"encoding": encoding},
+                    )
+                    samples[file] = read_sample(file, copy, sample.raw.rows + 1, layout)
 
 
 def _header_is_data(chunk: Rows) -> bool:

@@ -113,7 +113,7 @@ class FileSettings(Settings):
     member: str | None = None
     """Which file to read in a zip that holds several. * is a wildcard."""
     encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
-    """The text encoding. UTF-8, cp1252, and UTF-16 with a byte-order mark are detected."""
+    """The text encoding. UTF-8, and UTF-16 with a byte-order mark, are detected. The default is cp1252."""
     delimiter: Character | None = None
     """The field separator. Comma, semicolon, tab and | are detected."""
     quote: Character | None = None

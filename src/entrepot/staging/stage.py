@@ -65,7 +65,8 @@ def stage(local: DuckDBPyConnection, job: StagingJob) -> Staged:
     untimed = UNTIMED_DELETIONS if has_deletions and AT in aliases else None
     staged = replace(finalize_rows(local, job, fields, counts), unsent=unsent, untimed_deletions=untimed)
     refusal = _join_messages([*typing.refusals, *errors]) or None
-    return replace(staged, refusal=refusal, notes=(*matching.notes, *warnings), empty_lists=empty_lists)
+    notes = (*job.raw.about.get("notes", ()), *matching.notes, *warnings)
+    return replace(staged, refusal=refusal, notes=notes, empty_lists=empty_lists)
 
 
 def typed_rows(local: DuckDBPyConnection, job: StagingJob, columns: Sequence[str]) -> str:

@@ -20,12 +20,18 @@ def deliveries(request: Request) -> Iterator[Delivery]:
         reading = FileReader(
             open_file, delivery.name, request.source.in_layout(delivery.layout), request.scratch
         )
-        yield replace(delivery, rows=reading, columns=reading.columns, delimiter=reading.delimiter)
+        yield replace(
+            delivery, rows=reading, columns=reading.columns, delimiter=reading.delimiter, notes=reading.notes
+        )
 
 
-def read_local_file(path: Path, settings: FileSettings | None = None) -> FileReader:
+def read_local_file(
+    path: Path, settings: FileSettings | None = None, *, guess_encoding: bool = False
+) -> FileReader:
     """Return the rows of a local file that belongs to no source.
 
     With no declared columns to look for, the header is detected from the shape of the first rows.
     """
-    return FileReader(lambda: path.open("rb"), path.name, settings or FileSettings())
+    return FileReader(
+        lambda: path.open("rb"), path.name, settings or FileSettings(), guess_encoding=guess_encoding
+    )

@@ -3,49 +3,72 @@
 import codecs
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import BinaryIO
 
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract.files import limits
 
 BLOCK = limits.MIB
-# The sample for detection: a byte-order mark, or else a run that starts at the first non-ASCII byte and does
-# not end inside a character.
-_SAMPLE = re.compile(rb"\A\xff\xfe|\A\xfe\xff|[\x80-\xff](?:.{0,65536}[\x00-\x7f]|.*)", re.S)
-# Almost any bytes decode as cp1252. These sequences suggest UTF-8, or words in a non-Latin script.
+# The sample for detection: a run that starts just before the first non-ASCII byte and does not end inside a
+# character.
+_SAMPLE = re.compile(rb".{0,65536}[\x00-\x2f]|.*", re.S)
+_NON_ASCII = re.compile(rb"[\x80-\xff]")
+_LONE_SIGN = re.compile(rb"(?<![@-\xff])[\x80-\xff](?![@-\xff])")  # the £ of £5 says nothing of a language
+# Almost any bytes decode as cp1252. These sequences mean UTF-8, or words in a non-Latin script.
 _NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|\xef\xbb\xbf|[\xc0-\xff]{5}")
+# The detector's names are those of browsers, which mean Windows' larger sets by them.
+_CODECS = {"shift_jis": "cp932", "euc_kr": "cp949", "big5": "cp950"}
+
+
+@dataclass
+class Detection:
+    """What was found out about a file's encoding. It stays empty for ASCII, and if the named one was used."""
+
+    trusted: bool = False  # read the file in the likeliest encoding, whichever that is
+    used: str | None = None
+    rival: str | None = None  # a likelier encoding than `used`, which would give other letters
 
 
 def read_as_utf8(
-    stream: BinaryIO, encoding: str | None = None, found: list[str] | None = None
+    stream: BinaryIO, encoding: str | None = None, detection: Detection | None = None
 ) -> Iterator[bytes]:
     """Yield the stream as UTF-8, in blocks of whole characters and with no byte-order mark.
 
-    A byte that does not decode raises `UnreadableDelivery`. It is never replaced. An encoding that is
-    detected is appended to `found`.
+    A byte that does not decode raises `UnreadableDelivery`. It is never replaced.
+
+    A file that is not in Unicode is in `encoding`, by default cp1252. A guess can differ between two files of
+    one sender, and would then change their keys. So only `init` trusts it, and writes it down.
     """
+    found = detection or Detection()
     decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
-    detected, is_first = None, True
+    is_open, is_first = encoding is None or _is_code_page(encoding), True
     while True:
         block = stream.read(BLOCK)
         is_last = not block
-        if decoder is None and not block.isascii():  # ASCII is the same in all candidate encodings
+        if is_open and not block.isascii():  # ASCII is the same in all candidate encodings
             block += stream.read(1 << 17)  # so that the sample is complete
-            detected = _detect_encoding(block)
-            decoder = codecs.getincrementaldecoder(detected)()
-            if found is not None:
-                found.append(detected)
-        if detected == "cp1252" and (foreign := _NOT_WESTERN.search(block)):
-            raise _encoding_error(stream, len(block) - foreign.start(), "in cp1252 like others")
+            is_open, likeliest = False, _detect_encoding(block, is_first)
+            if not encoding or _overrides(likeliest, encoding, block):
+                found.used = likeliest if found.trusted or likeliest.startswith("utf") else "cp1252"
+                decoder = codecs.getincrementaldecoder(found.used)()
+                if found.used != likeliest and block.decode(likeliest, "replace") != block.decode(
+                    found.used, "replace"
+                ):
+                    found.rival = likeliest
+        if found.used == "cp1252" and (foreign := _NOT_WESTERN.search(block)):
+            raise _encoding_error(stream, len(block) - foreign.start(), "in cp1252 like others", found.rival)
         if decoder:
             pending = decoder.getstate()[0]
             try:
                 text = decoder.decode(block, is_last)
-                if detected != "utf-8" or pending or decoder.getstate()[0]:
+                if found.used != "utf-8" or pending or decoder.getstate()[0]:
                     block = text.encode()
             except UnicodeError as error:
                 unread = len(pending + block) - getattr(error, "start", 0)
-                raise _encoding_error(stream, unread, f"valid {encoding or detected}") from None
+                raise _encoding_error(
+                    stream, unread, f"valid {found.used or encoding}", found.rival
+                ) from None
         if is_first:
             block, is_first = block.removeprefix(codecs.BOM_UTF8), False
         if block:
@@ -54,22 +77,37 @@ def read_as_utf8(
             return
 
 
-def _detect_encoding(block: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    sample = next(_SAMPLE.finditer(block))[0]
-    # Tables do not look like prose, so disable the "mess" threshold: accept any encoding that decodes.
-    matches = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=float("inf"))
-    candidates = [match.encoding for match in matches]
-    if not candidates:
-        raise UnreadableDelivery(
-            "It is not text in UTF-8, UTF-16 or cp1252. If it is text at all, name its encoding with "
-            'encoding = "...".'
-        )
-    return "utf-8" if "utf_8" in candidates else candidates[0].replace("_", "-")
+def _is_code_page(encoding: str) -> bool:
+    """True for an encoding of one byte per character, in which any UTF-8 would pass for other letters."""
+    return len("é€Ж東".encode(encoding, "replace")) == 4 and "\n".encode(encoding) == b"\n"
 
 
-def _encoding_error(stream: BinaryIO, unread: int, what: str) -> UnreadableDelivery:
+def _overrides(likeliest: str, named: str, block: bytes) -> bool:
+    """True if a block is in Unicode, and not in the code page that is named.
+
+    A pair such as ÓŁ in cp1250 is valid UTF-8 by chance, but then stands for no letter of that code page.
+    """
+    if likeliest == "utf-8" and not block.startswith(codecs.BOM_UTF8):
+        return not block.decode(errors="ignore").encode(named, "ignore").isascii()
+    return likeliest.startswith("utf")
+
+
+def _detect_encoding(block: bytes, starts_file: bool) -> str:
+    """Return Python's name for the likeliest encoding of a block that is not ASCII."""
+    from chardetng_py import detect
+
+    if starts_file and block.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-8" if block.startswith(codecs.BOM_UTF8) else "utf-16"
+    start = max(0, next(_NON_ASCII.finditer(block)).start() - 100)
+    sample = next(_SAMPLE.finditer(block, start))[0]
+    words = _LONE_SIGN.sub(b" ", sample)
+    # With no word to go by, lean to Western Europe. The detector takes that hint as a top-level domain.
+    sample, hint = (sample, b"fr") if words.isascii() else (words, None)
+    name = codecs.lookup(detect(sample, allow_utf8=True, tld=hint)).name
+    return _CODECS.get(name, name)
+
+
+def _encoding_error(stream: BinaryIO, unread: int, what: str, likeliest: str | None) -> UnreadableDelivery:
     """Return the error for a byte that does not decode, with its line number.
 
     Lines are counted only here, so that a valid file does not pay for the counting.
@@ -79,5 +117,5 @@ def _encoding_error(stream: BinaryIO, unread: int, what: str) -> UnreadableDeliv
     line = 1 + sum(stream.read(min(BLOCK, end - at)).count(b"\n") for at in range(0, end, BLOCK))
     return UnreadableDelivery(
         f"Line {line} is not {what}: the file has another encoding, or mixes two. "
-        'Name it with encoding = "...", or have the file saved as UTF-8.'
+        f'Name it with encoding = "{likeliest or "..."}", or have the file saved as UTF-8.'
     )

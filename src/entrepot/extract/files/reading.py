@@ -11,7 +11,7 @@ from entrepot.errors import UnreadableDelivery
 from entrepot.extract.delivery import Rows
 from entrepot.extract.files.cells import ValueKinds
 from entrepot.extract.files.declared_columns import DeclaredColumns
-from entrepot.extract.files.decoding import read_as_utf8
+from entrepot.extract.files.decoding import Detection, read_as_utf8
 from entrepot.extract.files.unpacking import PARQUET, XLS, ZIP, open_unpacked, peek
 from entrepot.project import Source
 from entrepot.project.file_settings import FileSettings
@@ -45,18 +45,28 @@ class FileReader:
         name: str,
         settings: FileSettings,
         scratch: Path | None = None,
+        *,
+        guess_encoding: bool = False,
     ) -> None:
         self._open, self._name, self._settings, self._scratch = open_file, name, settings, scratch
         self.columns = ValueKinds()
         """See `Delivery.columns`."""
         self.sheets: list[str] = []
         """The sheets that were examined and hold a table. Filled once the first rows have been read."""
+        self.detection = Detection(trusted=guess_encoding)
+        """Filled once the rows have been read."""
         self._delimiter: str | None = None
         self._picks_types = False  # the format's reader itself keeps only the source's record types
 
     def delimiter(self) -> str | None:
         """Return the delimiter of a delimited file, once its first rows have been read."""
         return self._delimiter
+
+    def notes(self) -> list[str]:
+        """Return what the user should know of how the file was read, once its rows have been."""
+        used, rival = self.detection.used, self.detection.rival
+        advice = f'Set encoding = "{rival}" if its letters came out wrong, and encoding = "{used}" if not.'
+        return [f"It was read as {used}, but looks like {rival}. {advice}"] if rival else []
 
     def __iter__(self) -> Iterator[Rows]:
         with (
@@ -101,8 +111,8 @@ class FileReader:
         self, stream: BinaryIO, extension: str, head: bytes, expected: DeclaredColumns
     ) -> Iterator[Rows]:
         settings = self._settings
-        encodings = [settings.encoding or "utf-8"]
-        blocks = read_as_utf8(stream, settings.encoding or _xml_declared_encoding(head), encodings)
+        encoding = settings.encoding or _xml_declared_encoding(head)
+        blocks = read_as_utf8(stream, encoding, self.detection)
         first = next(blocks, b"")
         blocks = chain([first], blocks)
         if re.match(rb"[^\r\n\0]{0,1000}\0", first):
@@ -113,7 +123,8 @@ class FileReader:
             from entrepot.extract.files.fixed_width import FixedWidth
 
             self._picks_types = True
-            return FixedWidth(settings, expected, lambda: encodings[-1]).chunks(blocks, self.columns)
+            fixed = FixedWidth(settings, expected, lambda: self.detection.used or encoding or "utf-8")
+            return fixed.chunks(blocks, self.columns)
         named = settings.format or _EXTENSIONS.get(extension)
         match named or _guess_format(first):
             case "json" | "jsonl":
