@@ -71,9 +71,18 @@ class TouchedGroups:
                 label, self._find_hash_keys(self.inputs.vault_inputs[label], sought)
             )
         if sought:
-            types = {column: self.inputs.types[label][column] for column in sought}
-            self.reader.engine.ensure_index(self.reader.get_mart_table(label), types)
+            self._ensure_indexes(label, list(sought))
         return self.inputs.select_rows(label)
+
+    def _ensure_indexes(self, label: str, columns: list[str]) -> None:
+        """Index the columns that find an input's rows and, for a dimension, the facts that join it."""
+        wanted = [(label, columns)]
+        for fact in self.inputs.project.fact_tables.values():
+            roles = (sk for sk, key in fact.dimension_keys.items() if f"mart.dim_{key.dimension}" == label)
+            wanted += [(fact.label, [sk]) for sk in roles if sk in self.query.reads.get(fact.label, ())]
+        for table, indexed in wanted:
+            types = {column: self.inputs.types[table][column] for column in indexed}
+            self.reader.engine.ensure_index(self.reader.get_mart_table(table), types)
 
     def _build_condition(self, terms: list[GroupTerm]) -> str:
         """Return a condition that is true for the rows of these groups and, near a period, for a few more."""
