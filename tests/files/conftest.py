@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
+import pyarrow.compute as pc
 import pytest
 
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract import files
-from entrepot.extract.delivery import PROBLEM, TEXT, ExtractedFile, Request
+from entrepot.extract.delivery import NO_RECORD, PROBLEM, TEXT, ExtractedFile, Request
 from entrepot.extract.files import folders
 from entrepot.extract.files.reading import FileReader
 from entrepot.project import Project
@@ -25,9 +26,14 @@ class Table:
     def __init__(self, chunks, kinds=dict):
         chunks = list(chunks)
         self.chunks, self.kinds = len(chunks), kinds()
-        self.lines, self.problems, self.texts = [], {}, {}
+        self.lines, self.problems, self.texts, self.left_out = [], {}, {}, {}
         places, records = {}, []
         for chunk in chunks:
+            if PROBLEM in chunk.marks and chunk.values.num_columns:
+                left_out = chunk.filter(is_out := pc.starts_with(chunk.marks[PROBLEM], NO_RECORD))
+                for line, why in zip(left_out.lines, left_out.marks[PROBLEM], strict=True):
+                    self.left_out[line.as_py()] = why.as_py().removeprefix(f"{NO_RECORD} ")
+                chunk = chunk.filter(pc.invert(is_out.fill_null(False)))
             names, lines = chunk.values.schema.names, chunk.lines.to_pylist()
             keys = [(name, names[:n].count(name)) for n, name in enumerate(names)]
             places |= dict.fromkeys(keys)

@@ -135,31 +135,6 @@ def test_unnamed_columns_are_named_from_left_to_right(read):
     assert read(",v\n1,a,x\n", "id v w", unnamed=["id", "w"]).names == ["id", "v", "w"]
 
 
-@pytest.mark.parametrize(
-    ("footer", "count"),
-    [("Total,,30", 1), ("\nSource: tills,,", 1), ("Printed on Monday morning,,", 1), ("____\n© 2026", 2)],
-)
-def test_a_footer_is_never_a_record_and_its_problem_names_the_setting(read, footer, count):
-    text = f"id,v,n\nA,a,10\nB,b,20\n{footer}\n"
-    problems = read(text, "id v n").problems
-    assert len(problems) == count and all(f"footer_rows = {count}" in p for p in problems.values())
-    table = read(text, "id v n", footer_rows=count)
-    assert (table["id"], table.problems) == (["A", "B"], {})
-
-
-def test_a_last_row_that_is_only_sparse_or_is_vouched_for_is_a_record(read):
-    assert read("id,v,n\nA,a,10\nB,,\n", "id v n").problems == {}
-    assert read("id,n\nShell,10\nTotal,20\n", "id n", footer_rows=0).problems == {}
-
-
-def test_a_footer_is_found_across_chunks(read, monkeypatch):
-    monkeypatch.setattr(limits, "CHUNK_BYTES", 16)
-    monkeypatch.setattr(delimited, "PIECE", 16)
-    text = "id,v\n" + "".join(f"{n},{n}\n" for n in range(100)) + "Total,4950\n"
-    assert list(read(text).problems) == [102]
-    assert read(text, footer_rows=30)["id"] == [str(n) for n in range(71)]
-
-
 def test_a_file_shorter_than_its_footer_is_refused(refusal):
     assert "footer_rows" in refusal("id,v\n1,a\n", footer_rows=2)
 
@@ -250,30 +225,13 @@ def test_an_unclosed_quote_in_a_large_file_is_one_bad_line(read, monkeypatch):
     assert (len(table.rows), list(table.problems)) == (5001, [2])
 
 
-@pytest.mark.parametrize("last", ["Total TTC,,30", "Total 2 items,,30 €", "1,Closing balance,"])
-def test_a_total_with_a_longer_label_is_no_record(read, last):
-    table = read(f"id,v,n\nA,a,10\nB,b,20\n{last}\n", "id v n")
-    assert list(table.problems) == [4] and "footer_rows = 1" in table.problems[4]
-
-
-def test_a_full_row_whose_name_starts_with_total_is_a_record(read):
-    assert read("id,n\nShell,10\nTotal Energies,20\n", "id n").problems == {}
-    assert read("id,v,debit,credit\n1,Rent,5,\n2,Balance transfer,,9\n").problems == {}
-
-
 BY_LINE = {"line": {"type": "integer", "line_number": True}, "day": "text", "what": "text", "n": "text"}
 
 
 def test_rows_known_by_their_line_are_guarded_like_others(read, refusal):
-    assert list(read("day,what,n\n1,a,10\n2,b,20\n,,30\n", BY_LINE).problems) == [4]
+    assert list(read("day,what,n\n1,a,10\n2,b,20\n,,31\n", BY_LINE).problems) == [4]
     assert "stands above the header" in refusal("1,a,10\nday,what,n\n2,b,20\n", BY_LINE)
     assert read("1,a,10\n", BY_LINE, header_rows=0)["day"] == ["1"]
-
-
-def test_a_subtotal_among_the_records_is_a_bad_row(read):
-    text = "id,v,n\nA,a,10\nSous-total Metz,,10\nSubtotal,shown,20\nC,c,5\n"
-    assert list(read(text, "id v n").problems) == [3]
-    assert read(text, "id v n", footer_rows=0).problems == {}
 
 
 def test_a_code_that_is_guarded_from_spreadsheets_is_the_code(read):

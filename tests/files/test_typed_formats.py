@@ -80,7 +80,7 @@ def test_two_sheets_with_the_columns_are_refused_rather_than_one_lost(refusal):
 
 def test_a_sheet_has_footers_too(read):
     data = workbook(s=[["id", "v"], ["a", 1], ["b", 2], ["TOTAL", 3]])
-    assert list(read(data).problems) == [4]
+    assert read(data).left_out == {4: "a total"}
     assert read(data, footer_rows=1)["id"] == ["a", "b"]
 
 

@@ -80,7 +80,7 @@ def _check_raw_files(session: Session) -> Iterator[bool]:
     """Yield, for each raw file, True if it is missing, damaged or has the wrong number of rows."""
     for batch in session.ledger.batches("raw IS NOT NULL"):
         try:
-            yield session.raw.open(batch).rows != batch.rows - batch.erased
+            yield session.raw.open(batch).records != batch.rows - batch.erased
         except WarehouseError:
             yield True
 

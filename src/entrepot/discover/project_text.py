@@ -20,7 +20,7 @@ _DELIVERY_COMMENTS = {
 }
 _SETTING_COMMENTS = {
     "absent": 'what becomes of the rows that a later file lacks: "kept" or "deleted"',
-    "footer_rows": "left out at the end of every file, whatever they hold",
+    "footer_rows": "left out at the end of a file, unless they are records",
     "ignore": "not loaded, as they differ between downloads of one row",
     "subject": "each key is a person",
     "belongs_to": "whose personal data its rows hold",

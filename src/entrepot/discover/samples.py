@@ -17,12 +17,14 @@ from entrepot.extract.delivery import PROBLEM, Rows
 from entrepot.extract.files import read_local_file
 from entrepot.extract.files.headers import normalise_header
 from entrepot.extract.files.patterns import Pattern, normalise_file_name
+from entrepot.extract.files.verdicts import UNITS
 from entrepot.project.file_settings import FileSettings
 from entrepot.sql import quote, text
 from entrepot.staging.headers import column_name
 from entrepot.staging.raw import RawFile, write_raw
+from entrepot.words import count
 
-_FIRST_ROWS = 20
+_FIRST_ROWS, _LAST_ROWS = 20, 50
 _NUMBER_OR_DATE = re.compile(r"\W*\d[\d\WT]*")
 
 
@@ -54,12 +56,18 @@ def read_sample(file: Path, copy: Path, max_rows: int, layout: dict[str, Any]) -
             if rows >= max_rows:
                 complete = False
                 return
-            if not rows and 0 < header_rows < 4 and _first_row_is_header(chunk):
+            problems = chunk.marks.get(PROBLEM, chunk.lines[:0])
+            # Below a header with gaps or repeats, a row of units is needed to tell the columns apart.
+            names = chunk.values.schema.names
+            has_units = UNITS.what in "".join(filter(None, problems[:1].to_pylist()))
+            continues = has_units and (len(set(names)) < len(names) or not all(map(str.strip, names[1:])))
+            if not rows and 0 < header_rows < 4 and (continues or _first_row_is_header(chunk)):
                 corrections["header_rows"] = header_rows + 1
             elif not rows and header_rows == 1 and _header_is_data(chunk):
                 corrections["header_rows"] = 0
-            last_problem = chunk.marks[PROBLEM][-1:].to_pylist() if PROBLEM in chunk.marks else []
-            if last_problem and (footer := re.search(r"set footer_rows = (\d+)", last_problem[0] or "")):
+            last_problems = " ".join(filter(None, problems[-_LAST_ROWS:].to_pylist()))
+            footer = re.search(r"set footer_rows = ([1-9]\d*)", last_problems)
+            if footer and int(footer[1]) > layout.get("footer_rows", 0):
                 corrections["footer_rows"] = int(footer[1])
             rows += len(chunk.lines)
             yield chunk
@@ -182,8 +190,13 @@ def build_sample_table(
             del draft.columns[column.name]
     if draft.settings.get("header_rows") == 0:
         draft.warnings.append("It seems to have no header. Give its columns names.")
-    if malformed := sum(samples[file].raw.rows for file in draft.files) - draft.rows:
+    if malformed := sum(samples[file].raw.records for file in draft.files) - draft.rows:
         draft.warnings.append(f"Malformed rows in the samples: {malformed:,}. `entrepot run` will list them.")
+    if left_out := sum(samples[file].raw.left_out for file in draft.files):
+        draft.warnings.append(
+            f"Left out as no record, such as a total or a note: {count(left_out, 'row')}. "
+            "After a run, `entrepot errors` shows them."
+        )
     if not all(samples[file].complete for file in draft.files):
         draft.warnings.append(f"Its key and types rest on the first {draft.rows:,} rows alone.")
 

@@ -19,6 +19,7 @@ Position = dict[str, Any]  # how far a source has been read; stored as JSON, so 
 
 # Marks are metadata that a reader adds to a row. Each is a text column, null where it does not apply.
 PROBLEM = "_problem"  # why the record is malformed; never quotes a value
+NO_RECORD = "the row is left out, as"  # how PROBLEM starts for a total or a note, which is no bad row
 TEXT = "_text"  # the original text of a malformed record
 AT = "_at"  # from a change log: the inscription time, ISO 8601 with an offset
 SEQUENCE = "_sequence"  # from a change log: a whole number that orders changes within one instant

@@ -221,5 +221,5 @@ def store_delivery(request: Request, delivery: Delivery, incoming: Path, write_r
         )
     else:
         position = json.dumps(reached) if (reached := delivery.position()) else None
-        batch = replace(batch, raw=raw.path.name, rows=raw.rows, position=position)
+        batch = replace(batch, raw=raw.path.name, rows=raw.records, position=position)
     return replace(batch, digest=delivery.digest())

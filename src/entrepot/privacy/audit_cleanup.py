@@ -147,7 +147,7 @@ def _update_batch(search: Search, ledger: Ledger, file: RawBatchFile, batch: Bat
                 search.local, replace(file.job, lines_to_check=bad_lines, checked=False)
             ).repeated
         changes |= {"errors": bad, "warnings": warned, "pending": min(batch.pending, unresolved)}
-        changes |= {"repeated": repeated, "good": file.raw.rows - bad - repeated}
+        changes |= {"repeated": repeated, "good": file.raw.records - bad - repeated}
     if batch.status in ("rejected", "held") and (cleared or changes["erased"] != batch.erased):
         changes["judged_after"] = -1  # what stopped it may have gone, so the next run retries
     ledger.update_batch(batch, **changes)

@@ -20,6 +20,7 @@ from entrepot.sql import quote, text, union
 from entrepot.staging.keys import hash_key
 from entrepot.staging.parsers import normalised_sql, sql_type
 from entrepot.staging.raw import LINE
+from entrepot.staging.rows import IS_LEFT_OUT
 from entrepot.workspace import Workspace
 
 GetTraces = Callable[[], str | None]  # returns a local table of lower-case traces, built only if needed
@@ -41,7 +42,13 @@ def find_mentioning_lines(search: Search, file: RawBatchFile, condition: str, ge
     """Return a local table of each `_line` that meets the SQL `condition` and mentions a sought person."""
     cells = ", ".join(["''", *map(quote, [*file.raw.header, *({TEXT} & set(file.raw.marks))])])
     texts = f"SELECT {LINE}, unnest([{cells}]) AS said FROM {file.raw.scan(search.local)} WHERE {condition}"
-    return _find_mentions(search, file, texts, get_traces)
+    lines = _find_mentions(search, file, texts, get_traces)
+    if file.raw.left_out and (traces := get_traces()):  # a note is prose, with a name of several words in it
+        search.local.execute(f"""
+            INSERT INTO {lines} SELECT {LINE} FROM {file.raw.scan(search.local)} SEMI JOIN {traces}
+                ON contains(trace, ' ') AND contains(lower(nfc_normalize({TEXT})), trace)
+            WHERE ({condition}) AND {IS_LEFT_OUT} AND {LINE} NOT IN (FROM {lines})""")
+    return lines
 
 
 def is_mentioned(search: Search, file: RawBatchFile, texts: list[str], get_traces: GetTraces) -> bool:

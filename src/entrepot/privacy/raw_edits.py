@@ -83,7 +83,7 @@ def plan_edits(
             PARTITION BY {LINE} ORDER BY _gone IS TRUE DESC, _blank IS TRUE DESC, _lost IS NULL
         ) = 1""")
     edited, removed, new_name = search.count_rows(table), search.count_rows(f"{table} WHERE _gone"), None
-    if edited == file.raw.rows > 0 and is_named_after_person(search, file):
+    if edited >= file.raw.records > 0 and is_named_after_person(search, file):
         token = search.local.execute(f"SELECT {search.token_sql(text(file.delivery))}").fetchall()[0][0]
         new_name = f"erased-{token[:20]}"
     erase_header = unknown_columns and is_mentioned(search, file, list(file.raw.header.values()), get_traces)

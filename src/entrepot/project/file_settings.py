@@ -130,7 +130,9 @@ class FileSettings(Settings):
     header_rows: Annotated[int, Field(strict=True, ge=0, le=10)] | None = None
     """How many rows the header takes, usually 1. With 0, the file has the declared columns in their order."""
     footer_rows: Count | None = None
-    """How many rows to skip at the end, not counting empty ones. With 0, a last row "Total" is a record."""
+    """How many rows to leave out at the end, unless they are records. With 0, even a total is a record."""
+    footer_always: bool = False
+    """Every file has its `footer_rows`, so leave them out even if they look like records."""
     unnamed: Strings = ()
     """Names for the columns whose header is empty, from left to right."""
     records: str | None = None

@@ -65,14 +65,18 @@ def finalize_rows(
         else _replay_errors(job)
     )
     selects += [f"FROM {job.known_errors}"] if job.known_errors else []
-    error_count = counts.flagged + sum(scalar(f"INSERT INTO {ROW_ERRORS} {select}") for select in selects)
+    error_count = (
+        counts.flagged
+        + job.raw.left_out
+        + sum(scalar(f"INSERT INTO {ROW_ERRORS} {select}") for select in selects)
+    )
     unwanted = f"_line IN {_BAD_LINES}"
     if has_duplicate_keys := counts.keys < counts.rows:
         local.execute(f"CREATE OR REPLACE TEMP TABLE {_DUPLICATES} AS {_duplicates_query(job)}")
         error_count += scalar(f"INSERT INTO {ROW_ERRORS} {_conflict_errors(job)}")
         unwanted += f" OR _line IN (SELECT _line FROM {_DUPLICATES} WHERE NOT kept)"
     elif not error_count:
-        return Staged(ROWS, ROW_ERRORS, good=counts.rows, repeated=job.raw.rows - counts.rows)
+        return Staged(ROWS, ROW_ERRORS, good=counts.rows, repeated=job.raw.records - counts.rows)
 
     malformed = f"{PROBLEM} NOT NULL" if PROBLEM in job.raw.marks else "false"
     keyless, bad, warned = local.execute(f"""
@@ -84,7 +88,7 @@ def finalize_rows(
     one_per_key = not has_duplicate_keys or scalar(f"SELECT count(DISTINCT hash_key) FROM {TYPED}") == good
     error_summary = summarize_errors(local, "error" if bad else "warning") if error_count else ""
     return Staged(
-        ROWS, ROW_ERRORS, good, bad, job.raw.rows - good - bad, warned, keyless, one_per_key, error_summary
+        ROWS, ROW_ERRORS, good, bad, job.raw.records - good - bad, warned, keyless, one_per_key, error_summary
     )
 
 

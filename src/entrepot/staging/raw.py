@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
 
 from entrepot.errors import WarehouseError
-from entrepot.extract.delivery import Rows
+from entrepot.extract.delivery import NO_RECORD, PROBLEM, Rows
 from entrepot.sql import path_literal
 from entrepot.staging.clean_text import is_tidy
 
@@ -36,6 +37,7 @@ class RawFile:
     about: Mapping[str, Any]  # facts about the delivery
     key: bytes | None = field(default=None, repr=False)  # the encryption key, if it is encrypted
     tidy: frozenset[str] = frozenset()  # the columns that need no cleaning
+    left_out: int = 0  # the rows that are no records, such as totals
 
     @classmethod
     def open(cls, path: Path, key: bytes | None = None) -> RawFile:
@@ -55,7 +57,21 @@ class RawFile:
                 else f"The raw batch {path} is missing or damaged. Put it back from a backup."
             ) from error
         marks, tidy = tuple(metadata["marks"]), frozenset(metadata["tidy"])
-        return cls(path, metadata["header"], marks, footer.num_rows, metadata["about"], key, tidy)
+        return cls(
+            path,
+            metadata["header"],
+            marks,
+            footer.num_rows,
+            metadata["about"],
+            key,
+            tidy,
+            metadata.get("left_out", 0),
+        )
+
+    @property
+    def records(self) -> int:
+        """How many rows count as read, good or bad."""
+        return self.rows - self.left_out
 
     @property
     def layout(self) -> str | None:
@@ -137,7 +153,7 @@ class _RawWriter:
         self.marks: list[str] = []
         self.pieces: list[Path] = []
         self.file: Any = None
-        self.rows = 0
+        self.rows = self.left_out = 0
         self.untidy: set[str] = set()
 
     def add(self, chunk: Rows) -> None:
@@ -155,6 +171,8 @@ class _RawWriter:
         if self.rows:  # while the next chunk is read, so that little is left to wait for at the end
             self._sync()
         self.rows += len(chunk.lines)
+        if PROBLEM in chunk.marks:
+            self.left_out += pc.starts_with(chunk.marks[PROBLEM], NO_RECORD).true_count
 
     def _choose_column_name(self, header: str) -> str:
         """Return an unused column name for a header.
@@ -206,13 +224,21 @@ class _RawWriter:
                         self._write(dict(zip(batch.schema.names, batch.columns, strict=True)))
         header = {name: delivered for (delivered, _), name in self.columns.items()}
         tidy = [name for name in header if name not in self.untidy]
-        metadata = {"header": header, "marks": self.marks, "about": about, "tidy": tidy}
+        metadata = {
+            "header": header,
+            "marks": self.marks,
+            "about": about,
+            "tidy": tidy,
+            "left_out": self.left_out,
+        }
         self.file.add_key_value_metadata({_FOOTER: json.dumps(metadata)})
         self.file.close()
         self.pieces[-1].chmod(0o600)
         self._sync()
         self.pieces[-1].replace(self.path)
-        return RawFile(self.path, header, tuple(self.marks), self.rows, about, self.key, frozenset(tidy))
+        return RawFile(
+            self.path, header, tuple(self.marks), self.rows, about, self.key, frozenset(tidy), self.left_out
+        )
 
     def remove_pieces(self) -> None:
         try:

@@ -12,7 +12,7 @@ from entrepot.staging.checks import RowCheck, column_checks, custom_checks, year
 from entrepot.staging.fields import NULL_TEXT, Field
 from entrepot.staging.parsers import text_of
 from entrepot.staging.raw import LINE
-from entrepot.staging.rows import TYPED, is_deletion_sql, key_hash
+from entrepot.staging.rows import IS_LEFT_OUT, TYPED, is_deletion_sql, key_hash
 from entrepot.staging.staged import StagingJob
 from entrepot.staging.typed import RowTyper, problem_of, raw_of
 
@@ -76,11 +76,16 @@ def row_checks(job: StagingJob, fields: Sequence[Field]) -> Iterator[RowCheck]:
 
 
 def collect_row_errors(job: StagingJob, typing: RowTyper, checks: Sequence[RowCheck]) -> None:
-    """Recreate the table of row errors, and fill it with the failures of these checks."""
+    """Recreate the table of row errors, with the rows left out and the failures of these checks."""
     typing.local.execute(
         f'CREATE OR REPLACE TEMP TABLE {ROW_ERRORS} (line BIGINT, "column" VARCHAR, value VARCHAR, '
         "problem VARCHAR, severity VARCHAR, hash_key UUID)"
     )
+    if job.raw.left_out:
+        typing.local.execute(f"""
+            INSERT INTO {ROW_ERRORS}
+            SELECT {LINE}, NULL, replace({TEXT}, chr(0), '␀'), {PROBLEM}, 'warning', NULL
+            FROM {job.raw.scan(typing.local)} WHERE {IS_LEFT_OUT}""")
     if not checks:
         return
     found = ",\n".join(

@@ -6,7 +6,18 @@ from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.extract.delivery import AT, DELETED, EMPTY_LIST, ERASED, LIST, PROBLEM, ROW_ID, SEQUENCE, TEXT
+from entrepot.extract.delivery import (
+    AT,
+    DELETED,
+    EMPTY_LIST,
+    ERASED,
+    LIST,
+    NO_RECORD,
+    PROBLEM,
+    ROW_ID,
+    SEQUENCE,
+    TEXT,
+)
 from entrepot.project import Source
 from entrepot.sql import names, quote, text
 from entrepot.staging.checks import RowCheck
@@ -23,6 +34,7 @@ from entrepot.staging.typed import RowTyper
 TYPED = "staged_typed"
 ROWS = "staged_rows"  # a view, which adds the columns that are the same in every row
 UNTIMED = "_untimed"  # in a batch that can have deletions: the row has no inscription time of its own
+IS_LEFT_OUT = f"starts_with({PROBLEM}, {text(NO_RECORD)})"
 _READ_ELSEWHERE = (LIST, EMPTY_LIST, ROW_ID)  # the marks that typed rows do not carry
 
 
@@ -44,6 +56,8 @@ def build_typer(
     """Return the `RowTyper` for these fields of a batch. `skipped` is a table of `_line`s to leave out."""
     raw = job.raw
     rows = f"(FROM {raw.scan(local)} ANTI JOIN {skipped} USING ({LINE}))" if skipped else raw.scan(local)
+    if raw.left_out:
+        rows = f"(SELECT * FROM {rows} WHERE {IS_LEFT_OUT} IS NOT TRUE)"
     headers = [(quote(name), raw.header[name].strip()) for name in matching.found.values()]
     headers = [(name, text(header)) for name, header in headers if header][:8]
     if job.source.files and headers:  # concatenated files repeat their header; skip those rows

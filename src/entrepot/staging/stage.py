@@ -21,6 +21,7 @@ from entrepot.staging.raw import LINE
 from entrepot.staging.row_errors import collect_row_errors, row_checks
 from entrepot.staging.rows import ROWS, build_typer, type_rows
 from entrepot.staging.staged import Staged, StagingJob
+from entrepot.words import count
 
 _SAMPLE = 4096  # rows sampled from a large batch, to avoid typing all of it with the wrong parser
 _MAX_MESSAGES = 5
@@ -66,6 +67,8 @@ def stage(local: DuckDBPyConnection, job: StagingJob) -> Staged:
     staged = replace(finalize_rows(local, job, fields, counts), unsent=unsent, untimed_deletions=untimed)
     refusal = _join_messages([*typing.refusals, *errors]) or None
     notes = (*job.raw.about.get("notes", ()), *matching.notes, *warnings)
+    if job.raw.left_out:
+        notes += (f"Left out as no record, such as a total or a note: {count(job.raw.left_out, 'row')}.",)
     return replace(staged, refusal=refusal, notes=notes, empty_lists=empty_lists)
 
 

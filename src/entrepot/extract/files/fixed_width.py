@@ -11,9 +11,9 @@ from entrepot.errors import UnreadableDelivery
 from entrepot.extract.delivery import PROBLEM, TEXT, Rows
 from entrepot.extract.files.cells import ValueKinds
 from entrepot.extract.files.declared_columns import DeclaredColumns
-from entrepot.extract.files.footers import strip_footer
 from entrepot.extract.files.layout import HEADER_SEARCH_ROWS
 from entrepot.extract.files.lines import BLANK, is_filled, join_lines, read_lines, split_bytes
+from entrepot.extract.files.non_records import cut_last_lines, mark_non_records
 from entrepot.extract.files.record_types import TypeFilter
 from entrepot.project import Source
 from entrepot.project.columns import NUMBER_TYPES
@@ -42,17 +42,16 @@ class FixedWidth:
 
     def chunks(self, blocks: Iterator[bytes], kinds: ValueKinds) -> Iterator[Rows]:
         chunks = self._skip_header(c.filter(is_filled(c.values[0])) for c in read_lines(blocks))
-        if self.source.footer_rows:
-            chunks = strip_footer(chunks, self.source.footer_rows, self.expected)
         for name in self.spans:
             if self.source.columns[name].implied_decimals is not None and self._decimal_mark(name) == ".":
                 kinds.add(name, "number")
-        for chunk in chunks:
-            if self.types:
-                chunk = chunk.filter(self.types.find_own(self._read_types(chunk.values[0]), chunk.lines))
-            yield self._read_rows(chunk)
-        if self.types:
-            yield from self.types.report_unknown(list(self.spans))
+        if not self.types:
+            yield from mark_non_records(map(self._read_rows, chunks), self.source, self.expected)
+            return
+        for chunk in cut_last_lines(chunks, self.source.footer_rows) if self.source.footer_rows else chunks:
+            own = self.types.find_own(self._read_types(chunk.values[0]), chunk.lines)
+            yield self._read_rows(chunk.filter(own))
+        yield from self.types.report_unknown(list(self.spans))
 
     def _skip_header(self, chunks: Iterator[Rows]) -> Iterator[Rows]:
         source, first = self.source, next(chunks)

@@ -115,7 +115,13 @@ def _find_header_by_shape(rows: Sequence[Row], tops: range, height: int) -> int:
     while height == 1 and top + 2 < len(rows) and top + 1 in tops:
         this, below = ({cell.strip() for cell in row.cells} - {""} for row in rows[top : top + 2])
         grouping = len(this) < filled[top] / 2
-        like_a_record = _record_similarity(rows[top + 1].cells, _column_shapes(rows[top + 2 :])) > 0.4
+        shapes = _column_shapes(rows[top + 2 :])
+        like_a_record = _record_similarity(rows[top + 1].cells, shapes) > 0.4
+        # So may a line of metadata. It has figures of its own, where the header has words above all figures.
+        numeric = [n for n, seen in enumerate(shapes) if seen - {_EMPTY} == {_NUMBER}]
+        names_figures = len(numeric) > 1 and all(_cell_shape(rows[top + 1].cells, n)[1] for n in numeric)
+        has_figures = any(_cell_shape(rows[top].cells, n) == _NUMBER for n in range(len(rows[top].cells)))
+        like_a_record &= not (names_figures and has_figures)
         if len(below) <= len(this) or (like_a_record and not grouping):
             break
         top += 1

@@ -12,8 +12,8 @@ from entrepot.extract.files.chunks import concat_chunks
 from entrepot.extract.files.csv_dialect import Dialect
 from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.delimited import Delimited
-from entrepot.extract.files.footers import strip_footer
 from entrepot.extract.files.lines import BLANK, join_lines, read_lines
+from entrepot.extract.files.non_records import cut_last_lines
 from entrepot.extract.files.record_types import TypeFilter
 from entrepot.extract.files.sniffing import DELIMITERS, SEP_LINE
 from entrepot.project.file_settings import FileSettings
@@ -63,7 +63,7 @@ class MixedDelimited:
     def _pick_own_text(self) -> Iterator[bytes]:
         records = self._join_continuation_lines()
         if self.settings.footer_rows:
-            records = strip_footer(records, self.settings.footer_rows, self.expected)
+            records = cut_last_lines(records, self.settings.footer_rows)
         for chunk in records:
             own = chunk.filter(
                 self.types.find_own(self._read_types(chunk.values[0], self.dialect), chunk.lines)

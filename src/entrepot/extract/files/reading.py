@@ -97,14 +97,14 @@ class FileReader:
 
             return read_parquet(stream, settings, expected, self.columns)
         if settings.format == "excel" or head.startswith((*ZIP, XLS)):
-            from entrepot.extract.files.footers import strip_footer
             from entrepot.extract.files.marked_workbooks import adapt_to_marked_workbook
+            from entrepot.extract.files.non_records import mark_non_records
             from entrepot.extract.files.workbooks import read_workbook
 
             if isinstance(settings, Source):
                 settings = adapt_to_marked_workbook(stream, settings)
             rows = read_workbook(stream, settings, expected, self.columns, self.sheets)
-            return strip_footer(rows, settings.footer_rows, expected)
+            return mark_non_records(rows, settings, expected)
         return self._read_text(stream, PurePosixPath(name).suffix.lower(), head, expected)
 
     def _read_text(
@@ -143,11 +143,11 @@ class FileReader:
                 return mixed.chunks()
             case _:
                 from entrepot.extract.files.delimited import Delimited
-                from entrepot.extract.files.footers import strip_footer
+                from entrepot.extract.files.non_records import mark_non_records
 
                 table = Delimited(blocks, settings, expected)
                 self._delimiter = table.dialect.delimiter.decode()
-                return strip_footer(table.chunks(), settings.footer_rows, expected)
+                return mark_non_records(table.chunks(), settings, expected)
 
 
 def _guess_format(text: bytes) -> str:

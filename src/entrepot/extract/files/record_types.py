@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from entrepot.errors import UnreadableDelivery
-from entrepot.extract.delivery import LIST, PROBLEM, Rows
+from entrepot.extract.delivery import LIST, NO_RECORD, PROBLEM, Rows
 from entrepot.extract.files.chunks import rows_from_columns
 from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.headers import normalise_header
@@ -62,6 +62,9 @@ def filter_rows(chunks: Iterable[Rows], settings: RecordType, expected: Declared
         found = (
             chunk.values[position - 1] if position <= len(names) else pa.nulls(len(chunk.lines), pa.string())
         )
+        if PROBLEM in chunk.marks:  # a row that is left out has no type, and may hold any source's values
+            is_record = pc.invert(pc.fill_null(pc.starts_with(chunk.marks[PROBLEM], NO_RECORD), False))
+            chunk, found = chunk.filter(is_record), found.filter(is_record)
         own = types.find_own(found, chunk.lines)
         chunk = chunk.filter(own)
         values = chunk.values
