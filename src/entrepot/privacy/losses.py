@@ -124,6 +124,10 @@ class Losses:
         if source.row_id_column in scope.personal_key_columns:  # it is a hash of values that the row may lose
             inputs, row_id = _list_sql(source.row_id_inputs), _list_sql([source.row_id_column])
             lost = f"list_concat({lost}, if(list_has_any({lost}, {inputs}), {row_id}, []))"
+        verdicts = {flag: f"o.{flag} IS TRUE" for flag in _ROW_FLAGS}
+        if not scope.person and source.hub not in self.project.owner_model.owned_hubs:
+            # Nobody owns the row, so only the people that it names can be in its undeclared columns.
+            verdicts["_stripped"] = " OR ".join(flags.values())
         secret = self.search.journal.derive_key("stand-ins")
         new_values = "".join(
             f""", if(list_contains(_lost, {text(c)}), {stand_in_sql(secret, source.columns[c], quote(c))},
@@ -133,8 +137,7 @@ class Losses:
         all_erased = "list_filter(string_split(coalesce(_erased, ''), ',') || _lost, lambda c: c <> '')"
         return self.search.temp_table(f"""
             WITH flagged AS (
-                SELECT r.*, {", ".join(f"{sql} AS {flag}" for flag, sql in flags.items())},
-                    {", ".join(f"o.{flag} IS TRUE AS {flag}" for flag in _ROW_FLAGS)},
+                SELECT r.*, {", ".join(f"{sql} AS {flag}" for flag, sql in (flags | verdicts).items())},
                     {", ".join(f"coalesce(o.{c}, []) AS {c}" for c in ("_shown", "_shared", "_open"))},
                     o._emptied, o._id NOT NULL AS _concerned
                 FROM {rows} AS r LEFT JOIN ({self._select_owned(source, rows, cells)}) AS o USING (_id)
