@@ -4,14 +4,14 @@ from typing import Self
 
 from pydantic import model_validator
 
-from entrepot.project.people import People
+from entrepot.project.owner_graph import OwnerGraph
 from entrepot.project.settings import SettingError, require_choice
 from entrepot.project.sources import Source
 
 _VALUE_CHECKS = ("allowed", "pattern", "min_length", "max_length")
 
 
-class PrivacyChecks(People):
+class PrivacyChecks(OwnerGraph):
     """The part of `Project` that validates the privacy settings of all sources together."""
 
     @model_validator(mode="after")
