@@ -77,10 +77,19 @@ def test_an_upload_never_overwrites_a_delivery_that_no_run_has_taken(web, shop):
     assert "S2" in waiting.read_text()
 
 
+OTHER_TYPE = """record_type = { column = "id", values = ["K1", "K2"] }
+        [sources.others]
+        files = "inbox/card*"
+        delivery = "snapshot"
+        key = "id"
+        record_type = { column = "id", values = "K3" }
+        columns = { id = "text" }"""
+
+
 @pytest.mark.parametrize(
     ("setting", "key", "said"),
     [
-        ('record_type = { column = "id", values = ["K1", "K2", "K3"] }', '"text"', "record types"),
+        (OTHER_TYPE, '"text"', "others reads the file too"),
         ("subject = true", '{ type = "text", pseudonymise = true }', "pseudonyms"),
         ("", '"text"', "only the faulty rows"),
     ],
@@ -93,8 +102,8 @@ def test_a_marked_file_that_would_lose_or_alter_rows_is_refused(web, shop, monke
         files = "inbox/cards.csv"
         delivery = "snapshot"
         key = "id"
-        {setting}
         columns = {{ id = {key}, points = "integer" }}
+        {setting}
     """)
     original = shop.deliver("cards.csv", "id,points\nK1,ten\nK2,2\nK3,3\n")
     shop.run()
@@ -102,7 +111,7 @@ def test_a_marked_file_that_would_lose_or_alter_rows_is_refused(web, shop, monke
     book.active["B2"] = "10"
     book.save(mended := io.BytesIO())
     assert said in web.act("/batches/1/upload", files={"file": ("mended.xlsx", mended.getvalue())})
-    assert shop.statuses() == ["rejected"]
+    assert shop.statuses()[0] == "rejected"
     assert original.read_text().startswith("id,points")
 
 

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import sys
 import zipfile
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -11,6 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
+
+from entrepot.extract.files import limits
 
 
 def workbook(hidden=(), **sheets):
@@ -244,3 +247,25 @@ def test_empty_parquet_keeps_its_columns_and_cut_off_parquet_is_refused(read, re
     data = parquet(pa.table({"id": [1], "v": [{"w": "a"}]}).slice(0, 0))
     assert (read(data).names, read(data).rows) == (["id", "v"], [])
     assert "cut off" in refusal(data[:-20])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the limit")
+@pytest.mark.parametrize("fault", ["stray cell", "repeated text"])
+def test_a_small_workbook_that_asks_for_much_memory_is_refused(read, refusal, monkeypatch, fault):
+    monkeypatch.setattr(limits, "SHEET_MEMORY", 48 * limits.MIB)
+    with xlsxwriter.Workbook(file := io.BytesIO()) as book:
+        book.add_worksheet("sound").write_row(0, 0, ["id", "v"])
+        sheet = book.add_worksheet("huge")
+        if fault == "stray cell":
+            sheet.write("A1", "id")
+            sheet.write("Z200000", "note")
+        else:
+            sheet.write_column(0, 0, ["terms " * 5000] * 3000)
+    assert '"huge" needs more memory' in refusal(file.getvalue())
+    assert read(file.getvalue(), sheet="sound").names == ["id", "v"]
+
+
+def test_the_chunks_of_a_sheet_follow_the_size_of_its_texts(read, monkeypatch):
+    monkeypatch.setattr(limits, "CHUNK_BYTES", 10_000)
+    table = read(workbook(s=[["id", "v"], *([n, "x" * 1000] for n in range(100))]), footer_rows=0)
+    assert table.chunks > 5 and table["id"] == list(map(str, range(100)))

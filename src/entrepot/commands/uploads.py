@@ -12,8 +12,8 @@ from typing import IO
 from entrepot.commands.sessions import NothingLoaded, open_for_read
 from entrepot.errors import UsageError
 from entrepot.extract.files import inbox_path
-from entrepot.extract.files.listing import match_layout
-from entrepot.extract.files.marked_workbooks import check_marked_workbook
+from entrepot.extract.files.listing import match_layout, parse_patterns
+from entrepot.extract.files.marked_workbooks import find_original
 from entrepot.load.order.file_times import CORRECTIONS
 from entrepot.project import Source
 from entrepot.workspace import Workspace
@@ -56,9 +56,7 @@ def upload(
             "The inbox has a file of that name that no run has taken yet, and it would be lost. "
             "Run now, or move it away; then upload again."
         )
-    layout, _ = match_layout(workspace, source, name) or ("", None)
-    if why := check_marked_workbook(content, source.in_layout(layout)):
-        raise UsageError(why)
+    _check_marked(workspace, source, name, path, content)
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent, prefix=".upload-") as hidden:
         partial = Path(hidden, "partial")
@@ -73,6 +71,21 @@ def upload(
             nanoseconds = (at - _EPOCH) // timedelta(microseconds=1) * 1000
             os.utime(partial, ns=(nanoseconds, nanoseconds))
         partial.replace(path)
+
+
+def _check_marked(workspace: Workspace, source: Source, name: str, path: Path, content: IO[bytes]) -> None:
+    """Raise `UsageError` if a marked workbook cannot stand for the file, for every source that reads it."""
+    if not (original := find_original(content)):
+        return
+    readers = [(source, name)]
+    for other in filter(takes_uploads, workspace.project.sources.values()):
+        for pattern, prefix in parse_patterns(workspace, other):
+            if not pattern.server and path.is_relative_to(pattern.base):
+                readers.append((other, prefix + path.relative_to(pattern.base).as_posix()))
+    for reader, known_as in readers:
+        layout = match_layout(workspace, reader, known_as)
+        if layout and (why := original.find_refusal(reader.in_layout(layout[0]))):
+            raise UsageError(why)
 
 
 def _is_extracted(workspace: Workspace, source: Source, name: str, path: Path) -> bool:

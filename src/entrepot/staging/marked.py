@@ -1,9 +1,10 @@
 """Export of a delivery as a workbook with its row errors highlighted, to return to its sender.
 
-Every cell is written as text.
+Every cell is written as text. `extract/files/marked_format.py` describes the workbook.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,14 +13,15 @@ import pyarrow as pa
 import xlsxwriter
 
 from entrepot.errors import UsageError
-from entrepot.extract.delivery import TEXT
+from entrepot.extract.delivery import LIST, NULLS, TEXT
+from entrepot.extract.files import marked_format
+from entrepot.extract.files.marked_format import KEPT_MARKS, Original, RowNote, show_value
 from entrepot.project import Source
 from entrepot.project.columns import Column
 from entrepot.staging.headers import match_headers
 from entrepot.staging.raw import RawFile
 
 MOST_ROWS = 1_048_575  # Excel's limit, less the header row
-_MAX_CELL_LENGTH = 32_767  # in UTF-16 units
 _ERROR_COLUMNS = ("line", "column", "value", "problem", "severity")
 _STYLES: dict[str, dict[str, object]] = {
     "plain": {},
@@ -48,49 +50,101 @@ def write_marked(raw: RawFile, source: Source, row_errors: pa.Table, path: Path)
             partial, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
         ) as book:
             styles = {name: book.add_format({"num_format": "@", **style}) for name, style in _STYLES.items()}
-            title = "Delivery" if raw.rows <= MOST_ROWS else "Faulty rows"
-            headers = [*raw.header.values(), "Delivered on line", "Faults found"]
-            _write_sheet(book.add_worksheet(title), styles, headers, _marked_rows(raw, source, listed))
-            _write_sheet(
-                book.add_worksheet("Faults"), styles, [name.title() for name in _ERROR_COLUMNS], rows
+            title = marked_format.ROWS_SHEET if raw.rows <= MOST_ROWS else "Faulty rows"
+            delivery, faults, notes = map(
+                book.add_worksheet, (title, marked_format.FAULTS_SHEET, marked_format.NOTES_SHEET)
             )
+            notes.very_hidden()
+            source = source.in_layout(raw.layout)
+            original, add_note = _describe(raw, source), _start_notes(notes)
+            add_note(original.model_dump_json())
+            headers = [*raw.header.values(), *marked_format.ADDED_HEADERS]
+            _write_sheet(delivery, styles, headers, _marked_rows(raw, source, listed, original, add_note))
+            _write_sheet(faults, styles, [name.title() for name in _ERROR_COLUMNS], rows)
         partial.chmod(0o600)
         partial.replace(path)
 
 
-def _marked_rows(raw: RawFile, source: Source, row_errors: list[RowError]) -> Iterator[Cells]:
+def _describe(raw: RawFile, source: Source) -> Original:
+    """Return what the reader must know of the delivery that the workbook stands for."""
+    about, first = raw.about, next(raw.chunks())
+    lacks = {
+        "has only the faulty rows of a long delivery": raw.rows > MOST_ROWS,
+        marked_format.HAS_PSEUDONYMS: about.get("pseudonymised"),
+        "lacks the values that have expired": "expired" in about,
+    }
+    kinds = about.get("columns") or {}
+    marks: dict[str, str | None] = {NULLS: None} if NULLS in raw.marks else {}
+    if LIST in raw.marks and raw.rows:
+        marks[LIST] = first.marks[LIST][0].as_py()
+    return Original(
+        source=source.name,
+        table=marked_format.describe_table(source) if about.get("delimiter") else None,
+        headers=list(raw.header.values()),
+        kinds=[kinds.get(header) for header in raw.header.values()],
+        delimiter=about.get("delimiter"),
+        blank="" if about.get("delimiter") or source.is_fixed_width else None,
+        shows_left_out=bool(about.get("delimiter") or about.get("partial_updates")),
+        marks=marks,
+        refusal=next((reason for reason, applies in lacks.items() if applies), None),
+    )
+
+
+def _start_notes(sheet: Any) -> Callable[[str], None]:
+    """Return a function that writes a note on the sheet's next row."""
+    rows = count()
+
+    def add_note(note: str) -> None:
+        row = next(rows)
+        for position, piece in enumerate(marked_format.split_note(note)):
+            sheet.write_string(row, position, piece)
+
+    return add_note
+
+
+def _marked_rows(
+    raw: RawFile,
+    source: Source,
+    row_errors: list[RowError],
+    original: Original,
+    add_note: Callable[[str], None],
+) -> Iterator[Cells]:
+    """Yield the cells of each row, and add a note for each row that its cells do not tell whole."""
     by_line: dict[int, list[RowError]] = {}
     for error in row_errors:
         by_line.setdefault(error["line"], []).append(error)
-    source = source.in_layout(raw.layout)
     declared = dict.fromkeys(source.control_columns, Column()) | source.columns
     positions = {
         name: list(raw.header).index(found)
         for name, found in match_headers(source, raw, declared).found.items()
     }
     for chunk in raw.chunks():
-        texts = chunk.marks[TEXT].to_pylist() if TEXT in chunk.marks else [None] * len(chunk.lines)
+        kept = {name: mark.to_pylist() for name, mark in chunk.marks.items() if name in KEPT_MARKS}
         columns = [column.to_pylist() for column in chunk.values.columns]
-        for line, original, *values in zip(chunk.lines.to_pylist(), texts, *columns, strict=True):
+        for row, (line, *values) in enumerate(zip(chunk.lines.to_pylist(), *columns, strict=True)):
             line_errors = sorted(by_line.get(line, ()), key=lambda error: error["severity"] == "error")
             if not line_errors and raw.rows > MOST_ROWS:
                 continue
+            marks = {name: mark[row] for name, mark in kept.items() if mark[row] is not None}
+            shown = list(map(show_value, values))
+            if marks or not any(shown) or values != [cell or original.blank for cell in shown]:
+                add_note(RowNote(line=line, values=values, marks=marks).model_dump_json())
             styles = ["plain"] * len(values)
             for error in line_errors:  # errors are sorted last, so their style overrides that of warnings
                 named = [positions[name] for name in (error["column"] or "").split(", ") if name in positions]
                 for position in named if error["column"] else range(len(values)):
                     styles[position] = error["severity"]
             messages = [f"{error['column'] or 'The row:'} {error['problem']}" for error in line_errors]
-            messages += [f"It came as: {original}"] if original else []
+            messages += [f"It came as: {marks[TEXT]}"] if marks.get(TEXT) else []
             message_cell = ("; ".join(messages), line_errors[-1]["severity"] if line_errors else "plain")
-            yield [*zip(values, styles, strict=True), (line, "plain"), message_cell]
+            yield [*zip(shown, styles, strict=True), (line, "plain"), message_cell]
 
 
 def _write_sheet(sheet: Any, styles: dict[str, Any], headers: Sequence[str], rows: Iterable[Cells]) -> None:
     sheet.freeze_panes(1, 0)
     sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
     for position, header in enumerate(headers):
-        wide = header in ("Faults found", "Problem")
+        wide = header in (marked_format.FAULTS_HEADER, "Problem")
         sheet.set_column(
             position, position, 80 if wide else min(max(len(header) + 4, 14), 40), styles["plain"]
         )
@@ -104,8 +158,7 @@ def _write_sheet(sheet: Any, styles: dict[str, Any], headers: Sequence[str], row
 
 
 def _write_cell(sheet: Any, row: int, position: int, value: str, style: Any) -> None:
-    if len(value) > _MAX_CELL_LENGTH // 2 and len(units := value.encode("utf-16-le")) > 2 * _MAX_CELL_LENGTH:
-        value = units[: 2 * _MAX_CELL_LENGTH - 2].decode("utf-16-le", errors="ignore") + "…"
+    value = show_value(value)
     if value.startswith("<r>") and value.endswith("</r>"):  # XlsxWriter would treat it as rich text
         sheet.write_rich_string(row, position, value[0], style, value[1:], style)
     else:

@@ -10,6 +10,8 @@ UNPACKED = 256 * 1024 * MIB
 PACKING = 500  # the highest compression ratio allowed for content larger than ALWAYS_UNPACKED
 ALWAYS_UNPACKED = 128 * MIB
 WORKBOOK = 1024 * MIB  # unpacked; a sheet is held in memory
+SHEET_MEMORY = 640 * MIB  # for the parser of any workbook
+SHEET_MEMORY_PER_BYTE = 6  # and this much more for each byte that it unpacks to, which a full table needs
 
 CHUNK_BYTES = 12 * MIB
 CHUNK_ROWS = 250_000

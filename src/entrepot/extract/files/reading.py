@@ -12,6 +12,8 @@ from entrepot.extract.delivery import Rows
 from entrepot.extract.files.cells import ValueKinds
 from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.decoding import Detection, read_as_utf8
+from entrepot.extract.files.decoding import read_as_utf8
+from entrepot.extract.files.marked_format import refuse_marked_copy
 from entrepot.extract.files.unpacking import PARQUET, XLS, ZIP, open_unpacked, peek
 from entrepot.project import Source
 from entrepot.project.file_settings import FileSettings
@@ -78,7 +80,9 @@ class FileReader:
                 from entrepot.extract.files.record_types import filter_rows
 
                 chunks = filter_rows(chunks, record_type, DeclaredColumns(self._settings))
-            yield from chunks
+            for chunk in chunks:
+                refuse_marked_copy(chunk.values.schema.names)
+                yield chunk
 
     def _read(self, stream: BinaryIO, name: str) -> Iterator[Rows]:
         settings, expected, head = self._settings, DeclaredColumns(self._settings), peek(stream, 1024)
@@ -97,15 +101,25 @@ class FileReader:
 
             return read_parquet(stream, settings, expected, self.columns)
         if settings.format == "excel" or head.startswith((*ZIP, XLS)):
-            from entrepot.extract.files.marked_workbooks import adapt_to_marked_workbook
-            from entrepot.extract.files.non_records import mark_non_records
-            from entrepot.extract.files.workbooks import read_workbook
-
-            if isinstance(settings, Source):
-                settings = adapt_to_marked_workbook(stream, settings)
-            rows = read_workbook(stream, settings, expected, self.columns, self.sheets)
-            return mark_non_records(rows, settings, expected)
+            self._picks_types = bool(settings.record_type and settings.record_type.start)
+            return self._read_workbook(stream, expected)
         return self._read_text(stream, PurePosixPath(name).suffix.lower(), head, expected)
+
+    def _read_workbook(self, stream: BinaryIO, expected: DeclaredColumns) -> Iterator[Rows]:
+        from entrepot.extract.files.marked_workbooks import MarkedWorkbook, is_marked
+        from entrepot.extract.files.non_records import mark_non_records
+        from entrepot.extract.files.workbook_process import open_workbook
+        from entrepot.extract.files.workbooks import read_workbook
+
+        settings = self._settings
+        with open_workbook(stream) as workbook:
+            if isinstance(settings, Source) and is_marked(workbook):
+                marked = MarkedWorkbook(workbook, settings)
+                self._delimiter = marked.original.delimiter
+                yield from marked.chunks(self.columns)
+            else:
+                rows = read_workbook(workbook, settings, expected, self.columns, self.sheets)
+                yield from mark_non_records(rows, settings, expected)
 
     def _read_text(
         self, stream: BinaryIO, extension: str, head: bytes, expected: DeclaredColumns

@@ -1,19 +1,10 @@
 """The reader for one sheet of an xlsx, xls or ods workbook."""
 
-import zipfile
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import chain, islice
-from typing import Any, BinaryIO, NamedTuple
-
-from python_calamine import (
-    CalamineError,
-    CalamineWorkbook,
-    CellError,
-    PasswordError,
-    SheetTypeEnum,
-    SheetVisibleEnum,
-)
+from typing import Any, NamedTuple
 
 from entrepot.errors import UnreadableDelivery
 from entrepot.extract.delivery import Rows
@@ -23,22 +14,21 @@ from entrepot.extract.files.chunks import rows_from_columns
 from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.formulas import find_uncalculated_rows
 from entrepot.extract.files.layout import HEADER_SEARCH_ROWS, Layout, Row, find_layout
+from entrepot.extract.files.workbook_process import SheetRow, Workbook
 from entrepot.project.file_settings import FileSettings
 from entrepot.project.settings import suggest_choice
-
-Cells = tuple[int, list[Any]]  # a row's number, and its values
 
 
 class _Sheet(NamedTuple):
     name: str
     layout: Layout
-    records: Iterator[Cells]
+    records: Iterator[SheetRow]
     width: int
     header: int  # the number of the last row above the records
 
 
 def read_workbook(
-    stream: BinaryIO,
+    workbook: Workbook,
     settings: FileSettings,
     expected: DeclaredColumns,
     kinds: ValueKinds,
@@ -48,70 +38,62 @@ def read_workbook(
 
     The name of each sheet that could have been chosen is appended to `table_sheets`.
     """
-    if package := zipfile.ZipFile(stream) if zipfile.is_zipfile(stream) else None:
-        _check_size(package)
-    stream.seek(0)
-    try:
-        with CalamineWorkbook.from_filelike(stream) as workbook:
-            sheet = _choose_sheet(workbook, settings, expected, table_sheets)
-    except PasswordError:
-        raise UnreadableDelivery("The workbook has a password. Have it saved without one.") from None
-    except BaseException as error:  # a Rust panic does not derive from Exception
-        if not isinstance(error, CalamineError) and type(error).__name__ != "PanicException":
-            raise
-        if "limit" in str(error).lower():
-            raise UnreadableDelivery(
-                "A sheet spans more than the limit of 100 million cells. Delete any stray cell far away."
-            ) from None
-        raise UnreadableDelivery(
-            "It is damaged, or not an xlsx, xls or ods workbook. Have it saved and sent again."
-        ) from None
-    uncalculated = find_uncalculated_rows(package, sheet.name) if package else set()
+    sheet = _choose_sheet(workbook, settings, expected, table_sheets)
     if sheet.layout.refusal:
         raise UnreadableDelivery(sheet.layout.refusal)
     names = sheet.layout.names
-    size = max(1, limits.CHUNK_CELLS // sheet.width)
     limits.check_columns(len(names))
-    records = (
-        _require_calculated(sheet, uncalculated, settings.footer_rows or 0) if uncalculated else sheet.records
-    )
-    chunk = list(islice(records, size))
-    if not chunk:
-        yield rows_from_columns(names, [], [])
-    while chunk:
-        columns = list(zip(*(cells for _, cells in chunk), strict=True))[: len(names)]
+    records = require_calculated(workbook, sheet.name, sheet.records, sheet.header, settings.footer_rows or 0)
+    for chunk in split_rows(records):
+        columns = list(zip(*(row.cells for row in chunk), strict=True))[: len(names)]
         columns += [(None,) * len(chunk)] * (len(names) - len(columns))
         for name, column in zip(names, columns, strict=True):
             kinds.observe(name, column, set(map(type, column)))
         yield rows_from_columns(
-            names, [list(map(_format_cell, column)) for column in columns], [line for line, _ in chunk]
+            names, [list(map(format_cell, column)) for column in columns], [row.line for row in chunk]
         )
-        chunk = list(islice(records, size))
 
 
-def _require_calculated(sheet: _Sheet, uncalculated: set[int], footer_rows: int) -> Iterator[Cells]:
-    """Return the sheet's records, or raise `UnreadableDelivery` if one has an uncalculated formula.
+def split_rows(rows: Iterable[SheetRow]) -> Iterator[list[SheetRow]]:
+    """Yield the rows in lists of limited size. With no rows, yield one empty list."""
+    chunk: list[SheetRow] = []
+    size = 0
+    for row in rows:
+        if size > limits.CHUNK_BYTES or len(chunk) * len(row.cells) >= limits.CHUNK_CELLS:
+            yield chunk
+            chunk, size = [], 0
+        chunk.append(row)
+        size += row.size
+    yield chunk
 
-    Such formulas are harmless above the table and in its footer.
+
+def require_calculated(
+    workbook: Workbook, sheet: str, records: Iterable[SheetRow], header: int, footer_rows: int = 0
+) -> Iterator[SheetRow]:
+    """Yield a sheet's records, then raise `UnreadableDelivery` if one had an uncalculated formula.
+
+    Such formulas are harmless down to the row `header`, and in the footer.
     """
-    records = list(sheet.records)
-    end = records[-footer_rows][0] if 0 < footer_rows <= len(records) else float("inf")
-    if line := min((row for row in uncalculated if sheet.header < row < end), default=None):
+    uncalculated = find_uncalculated_rows(workbook.package, sheet) if workbook.package else set()
+    footer: deque[int] = deque(maxlen=footer_rows)
+    for record in records:
+        footer.append(record.line)
+        yield record
+    end = footer[0] if 0 < footer_rows == len(footer) else float("inf")
+    if line := min((row for row in uncalculated if header < row < end), default=None):
         raise UnreadableDelivery(
             f"Row {line} has a formula that was never calculated. Open and save the workbook in a "
             "spreadsheet program, or have it sent with values. If the row is a total, set footer_rows."
         )
-    return iter(records)
 
 
 def _choose_sheet(
-    workbook: CalamineWorkbook, settings: FileSettings, expected: DeclaredColumns, table_sheets: list[str]
+    workbook: Workbook, settings: FileSettings, expected: DeclaredColumns, table_sheets: list[str]
 ) -> _Sheet:
     """Return the sheet that the settings name, or else the visible one with the most declared columns."""
-    sheets = [metadata for metadata in workbook.sheets_metadata if metadata.typ == SheetTypeEnum.WorkSheet]
-    names, wanted = [metadata.name for metadata in sheets], settings.sheet
+    names, wanted = list(workbook.sheets), settings.sheet
     if wanted is None:
-        candidates = [metadata.name for metadata in sheets if metadata.visible == SheetVisibleEnum.Visible]
+        candidates = [name for name, is_visible in workbook.sheets.items() if is_visible]
     elif isinstance(wanted, int):
         candidates = names[wanted - 1 : wanted]
     else:
@@ -125,7 +107,11 @@ def _choose_sheet(
         if sum(map(bool, sheet.layout.names)) > 1:
             table_sheets.append(sheet.name)
         if best is None or (sheet.layout.score, sheet.width > 1) > (best.layout.score, best.width > 1):
+            if best:
+                workbook.close_sheet(best.name)
             best = sheet
+        else:
+            workbook.close_sheet(sheet.name)
     if best is None:
         raise UnreadableDelivery(
             "Its sheet is empty. Have it sent again with a header, or choose another sheet."
@@ -140,34 +126,27 @@ def _choose_sheet(
 
 
 def _open_sheet(
-    workbook: CalamineWorkbook, name: str, settings: FileSettings, expected: DeclaredColumns
+    workbook: Workbook, name: str, settings: FileSettings, expected: DeclaredColumns
 ) -> _Sheet | None:
     """Open a sheet and detect its layout. Return None if it is empty."""
-    sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
-    if not sheet.start or not sheet.end:
-        return None
-    rows = enumerate(sheet.iter_rows(preserve_errors=True, empty_as_none=True), start=1)
-    filled = (row for row in rows if row[1].count(None) < len(row[1]) and any(map(_is_filled, row[1])))
+    filled = workbook.read_sheet(name)
     head = list(islice(filled, (settings.skip_rows or 0) + 2 * HEADER_SEARCH_ROWS))
     if not head:
         return None
     layout = find_layout(
-        [Row(n, [_format_cell(c) or "" for c in cells]) for n, cells in head], settings, expected
+        [Row(row.line, [format_cell(c) or "" for c in row.cells]) for row in head], settings, expected
     )
-    header = head[layout.start - 1][0] if layout.start else settings.skip_rows or 0
-    return _Sheet(name, layout, chain(head[layout.start :], filled), sheet.width, header)
+    header = head[layout.start - 1].line if layout.start else settings.skip_rows or 0
+    return _Sheet(name, layout, chain(head[layout.start :], filled), len(head[0].cells), header)
 
 
-def _is_filled(cell: Any) -> bool:
-    return cell is not None and (type(cell) is not str or bool(cell.strip()))
-
-
-def _format_cell(cell: Any) -> str | None:
+def format_cell(cell: Any) -> str | None:
+    """Return a cell's value as text."""
     if cell is None or type(cell) is str:
         return cell
     if type(cell) is float:
         return _format_number(cell)
-    return cell.value if isinstance(cell, CellError) else format_value(cell)
+    return format_value(cell)
 
 
 def _format_number(cell: float) -> str:
@@ -180,14 +159,3 @@ def _format_number(cell: float) -> str:
     if len(text) > 16 and abs(cell) < 1e12 and float(f"{cell:.15g}") == float(f"{cell:.14g}"):
         text = f"{cell:.14g}"
     return format(Decimal(text), "f") if "e" in text else text
-
-
-def _check_size(package: zipfile.ZipFile) -> None:
-    parts = package.infolist()
-    unpacked = sum(part.file_size for part in parts)
-    if unpacked > limits.WORKBOOK:
-        raise UnreadableDelivery(
-            f"The workbook unpacks to more than the limit of {limits.WORKBOOK // limits.MIB:,} MiB. "
-            "Have it sent as CSV."
-        )
-    limits.check_compression_ratio(sum(part.compress_size for part in parts), unpacked)
