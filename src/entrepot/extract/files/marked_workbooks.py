@@ -55,7 +55,7 @@ class _Column(NamedTuple):
     origin: int | None  # its place in the original, unless it is new
     kind: str | None
     is_number: bool
-    decimal_mark: str | None  # as declared
+    decimal_mark: str  # as declared, or empty
 
 
 class _Record(NamedTuple):
@@ -157,7 +157,8 @@ class MarkedWorkbook:
             origin = origins.get(place)
             kind = None if origin is None else original.kinds[origin]
             is_number = declared is not None and declared.kind in NUMBER_TYPES
-            columns.append(_Column(header, place, origin, kind, is_number, formats.get("decimal_mark")))
+            mark = str(formats.get("decimal_mark") or "")
+            columns.append(_Column(header, place, origin, kind, is_number, mark))
         return columns
 
     def chunks(self, kinds: ValueKinds) -> Iterator[Rows]:

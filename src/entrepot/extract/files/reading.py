@@ -12,7 +12,6 @@ from entrepot.extract.delivery import Rows
 from entrepot.extract.files.cells import ValueKinds
 from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.decoding import Detection, read_as_utf8
-from entrepot.extract.files.decoding import read_as_utf8
 from entrepot.extract.files.marked_format import refuse_marked_copy
 from entrepot.extract.files.unpacking import PARQUET, XLS, ZIP, open_unpacked, peek
 from entrepot.project import Source
@@ -117,6 +116,8 @@ class FileReader:
                 marked = MarkedWorkbook(workbook, settings)
                 self._delimiter = marked.original.delimiter
                 yield from marked.chunks(self.columns)
+            elif self._picks_types:
+                raise UnreadableDelivery("It is a workbook. Have it sent as fixed-width text.")
             else:
                 rows = read_workbook(workbook, settings, expected, self.columns, self.sheets)
                 yield from mark_non_records(rows, settings, expected)

@@ -62,7 +62,7 @@ def _serve(memory: int) -> None:
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would be a copy of the data
         resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
-    copyreg.pickle(CellError, lambda error: (UserString, (error.value,)))
+    copyreg.pickle(CellError, lambda error: (UserString, (error.value,)))  # type: ignore[arg-type, return-value]
     server = _Server()
     while True:
         method, arguments = pickle.load(sys.stdin.buffer)
