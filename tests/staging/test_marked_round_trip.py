@@ -86,6 +86,7 @@ FIXED = (
 FORMATS = {  # how a file is written, the source's settings, and its columns
     "csv": (as_csv, "", COLUMNS),
     "titled": (lambda *a: f"Report\n\n{as_csv(*a)}End\n", "skip_rows = 2\nfooter_rows = 1", COLUMNS),
+    "commented": (lambda *a: as_csv(*a) + "\n# Made by the till\n", "", COLUMNS),
     "ragged": (as_csv, "allow_ragged = true\npartial_updates = true", COLUMNS),
     "headless": (lambda *a: as_csv(*a, header=False), "header_rows = 0", COLUMNS),
     "typed": (

@@ -230,7 +230,7 @@ class MarkedWorkbook:
             *([EMPTY_LIST, ERASED, ROW_ID] * has_new_value),
         ]
         marks = {name: mark for name, mark in note.marks.items() if name not in outdated}
-        if PROBLEM in marks:
+        if PROBLEM in marks and any(note.values):
             marks[PROBLEM] = marks[PROBLEM].removesuffix(_UNTOUCHED) + _UNTOUCHED
         record.marks.update(marks)
         return is_untouched
