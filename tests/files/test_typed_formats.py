@@ -267,5 +267,5 @@ def test_a_small_workbook_that_asks_for_much_memory_is_refused(read, refusal, mo
 
 def test_the_chunks_of_a_sheet_follow_the_size_of_its_texts(read, monkeypatch):
     monkeypatch.setattr(limits, "CHUNK_BYTES", 10_000)
-    table = read(workbook(s=[["id", "v"], *([n, "x" * 1000] for n in range(100))]), footer_rows=0)
-    assert table.chunks > 5 and table["id"] == list(map(str, range(100)))
+    table = read(workbook(s=[["id", "v"], *([n, "x" * 1000] for n in range(500))]), footer_rows=0)
+    assert table.chunks > 5 and table["id"] == list(map(str, range(500)))
