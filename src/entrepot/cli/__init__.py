@@ -33,7 +33,7 @@ def main() -> None:
         # Always write UTF-8: a cron job may run under an ASCII locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app(prog_name="entrepot")
+        app.narrow_to(sys.argv[1] if sys.argv[1:] else "")(prog_name="entrepot")
     except EntrepotError as error:
         fail(str(error), error.exit_code)
     except BrokenPipeError:  # the reader closed the pipe, as `| head` does

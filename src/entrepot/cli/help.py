@@ -1,6 +1,7 @@
 """Typer subclasses that format `--help`: commands by topic, and arguments written as in the manual."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import typer
@@ -24,6 +25,15 @@ class App(typer.Typer):
 
     def command(self, *names: Any, **settings: Any) -> Callable[[Any], Any]:
         return super().command(*names, cls=_Command, **settings)
+
+    def narrow_to(self, name: str) -> "App":
+        """Return the application with only this command, if it has it. Building all slows every start."""
+        narrowed = copy(self)
+        named = [
+            c for c in self.registered_commands if (c.name or getattr(c.callback, "__name__", "")) == name
+        ]
+        narrowed.registered_commands = named or self.registered_commands
+        return narrowed
 
 
 class _Group(TyperGroup):
