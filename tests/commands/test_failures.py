@@ -26,3 +26,14 @@ def test_a_batch_said_to_be_kept_is_kept_and_later_files_load(site, monkeypatch)
     assert site.statuses() == ["staged", "loaded"]
     site.run()
     assert site.statuses() == ["loaded", "loaded"]
+
+
+def test_a_path_that_duckdb_cannot_write_to_is_refused_before_anything_is_stored(tmp_path):
+    site = Site(tmp_path / "what?").project(
+        '[sources.c]\nfiles = "inbox/c.csv"\ndelivery = "snapshot"\nkey = "id"\ncolumns = { id = "text" }'
+    )
+    site.deliver("c.csv", "id\n1\n")
+    result = site.cli("run")
+    assert result.code == 2 and "Rename the folder" in result.err
+    assert not [*site.folder.glob("*.duckdb*"), *site.folder.rglob("*.parquet")]
+    assert Site(site.folder.rename(tmp_path / "what")).cli("run").code == 0

@@ -262,3 +262,39 @@ def test_random_json_is_read_back_whatever_the_size_of_its_blocks(read, monkeypa
     wanted = [record["o"]["v"] for record in records]
     assert table["o.v"] == [v if v is None or isinstance(v, str) else json.dumps(v) for v in wanted]
     assert len(set(table.lines)) == len(records)
+
+
+def stock_lines(rows, keys):
+    stocks = ({f"sku{n % keys}": {"units": n, "email": "x"}} for n in range(rows))
+    return "\n".join(json.dumps({"id": n, "stock": stock}) for n, stock in enumerate(stocks))
+
+
+def test_an_object_keyed_by_data_is_one_column_beside_its_declared_fields(read):
+    table = read(stock_lines(5000, 5000), "id stock_sku1_units", name="a.jsonl", drop="*email")
+    assert [name for name in table.names if "email" not in name] == ["id", "stock.sku1.units", "stock"]
+    assert (table["stock"][7], table["stock.sku1.units"][:3]) == ('{"sku7":{"units":7}}', [None, "1", None])
+
+
+def test_keys_that_come_after_the_first_chunk_leave_every_column_whole(read, monkeypatch):
+    monkeypatch.setattr(limits, "CHUNK_CELLS", 1000)
+    table = read(stock_lines(600, 300), "id", name="a.jsonl")
+    assert "stock" not in table.names and len(table.names) < 2 * limits.OBJECT_KEYS
+    assert list(filter(None, table["stock.sku0.units"])) == ["0", "300"]
+    assert table["stock.(other fields)"][299:301] == ['{"sku299":{"units":299,"email":"x"}}', None]
+
+
+def test_an_object_with_many_fields_in_every_record_keeps_its_columns(read):
+    record = {"id": 1, "answers": {f"q{n}": n for n in range(300)}}
+    assert len(read(json.dumps([record] * 3), name="a.json").names) == 301
+
+
+def test_records_keyed_by_data_keep_their_declared_columns(read):
+    table = read(json.dumps([{"id": n, f"k{n}": 1} for n in range(5000)]), "id", name="a.json")
+    assert (table.names, table.rows[2]) == (["id", "(other fields)"], ("2", '{"k2":1}'))
+
+
+def test_sparse_records_are_flattened_a_few_at_a_time(read, monkeypatch):
+    monkeypatch.setattr(limits, "SPARSE_CHUNK_CELLS", 500)
+    table = read(stock_lines(100, 100), "id", name="a.jsonl")
+    assert table.chunks > 4 and table.lines == list(range(1, 101))
+    assert [table[f"stock.sku{n}.units"][n] for n in range(100)] == table["id"]

@@ -99,7 +99,7 @@ def test_columns_are_read_up_to_the_limit_and_refused_past_it(read, refusal):
     names = ["id", *(f"c{n}" for n in range(limits.COLUMNS))]
     assert len(read(",".join(names[:-1]) + "\n" + "1," * (limits.COLUMNS - 1) + "1").names) == limits.COLUMNS
     assert "more columns" in refusal(",".join(names))
-    assert "more columns" in refusal(json.dumps([{name: 1} for name in names]), name="a.json")
+    assert "more columns" in refusal(json.dumps([dict.fromkeys(names, 1)]), name="a.json")
 
 
 @pytest.mark.parametrize("depth", [100, 100_000])

@@ -269,3 +269,12 @@ def test_the_chunks_of_a_sheet_follow_the_size_of_its_texts(read, monkeypatch):
     monkeypatch.setattr(limits, "CHUNK_BYTES", 10_000)
     table = read(workbook(s=[["id", "v"], *([n, "x" * 1000] for n in range(500))]), footer_rows=0)
     assert table.chunks > 5 and table["id"] == list(map(str, range(500)))
+
+
+@pytest.mark.parametrize("nest", [lambda text: text, lambda text: {"w": text}, lambda text: [text]])
+def test_the_chunks_of_parquet_follow_the_decoded_size(read, monkeypatch, nest):
+    monkeypatch.setattr(limits, "CHUNK_BYTES", 100_000)
+    values = [nest("short")] * 100 + [nest("terms " * 500)] * 900
+    table = read(parquet(pa.table({"id": range(1000), "v": values})))
+    assert 5 < table.chunks < 100 and table.lines == list(range(1, 1001))
+    assert "terms " * 500 in table["v"][-1]

@@ -16,6 +16,7 @@ from entrepot.engines import Engine
 from entrepot.errors import ProjectError, UsageError, WarehouseError
 from entrepot.ledger import Ledger, state
 from entrepot.ledger.ledger import FORMAT
+from entrepot.load import long_rows
 from entrepot.load.time_zones import apply_time_zones
 from entrepot.privacy import pending, purposes, storage
 from entrepot.privacy.encryption import raw_key
@@ -39,6 +40,7 @@ def open_for_read(workspace: Workspace) -> Iterator[Session]:
         if not session.ledger.exists():
             raise NothingLoaded
         _require_usable(session)
+        long_rows.prepare_engine(session)
         upgraded = session.ledger.format == FORMAT and not session.ledger.get(state.UPGRADED_FROM)
         if upgraded and not pending.is_erasure_pending(session):
             yield session
@@ -46,7 +48,9 @@ def open_for_read(workspace: Workspace) -> Iterator[Session]:
     with open_for_write(workspace):
         pass
     with workspace.connect() as engine:
-        yield _make_session(workspace, engine)
+        session = _make_session(workspace, engine)
+        long_rows.prepare_engine(session)
+        yield session
 
 
 @contextmanager
@@ -160,6 +164,7 @@ def _create_or_upgrade(session: Session) -> None:
         with session.transaction():
             session.ledger.create()
     _require_usable(session)
+    long_rows.prepare_engine(session)
     if session.ledger.format < FORMAT:
         with session.transaction():
             upgrade_tables(session)

@@ -45,6 +45,17 @@ DIALECT = _Dialect(
     },
 )
 _STORAGE_VERSION = "STORAGE_VERSION 'v1.0.0'"  # many BI tools have 1.x clients, which cannot open a 2.0 file
+_LONG_ROWS_STREAMED = 256  # in one batch
+
+
+def check_database_path(path: Path) -> Path:
+    """Return the path, or raise `UsageError` if DuckDB could not write to a database there."""
+    if "?" in str(path.resolve()):  # DuckDB takes it for a URL's query, and puts its log in another folder
+        raise UsageError(
+            f'DuckDB cannot write a file whose path has a "?", as {path.resolve()} has. '
+            'Rename the folder or file with the "?", and try again.'
+        )
+    return path
 
 
 class DuckDB(Engine):
@@ -53,13 +64,14 @@ class DuckDB(Engine):
     dialect = DIALECT
 
     def __init__(self, project: Project, path: Path, scratch: Path, *, mode: Mode, patience: float) -> None:
+        check_database_path(path)
         self.path = path
         self.local = open_embedded(project, scratch)
         self._patience = patience
         self._temp_relations: dict[str, str] = {}
         self._depth = 0
         if mode == "dry_run":  # a dry run works on a copy, since even a rollback alters the file
-            self.path = scratch / path.name
+            self.path = check_database_path(scratch / path.name)
             if path.exists():
                 with self._lock_for_reading(path):  # copy the main file last: closing it releases the lock
                     for file in (path.with_name(path.name + ".wal"), path):
@@ -136,7 +148,8 @@ class DuckDB(Engine):
 
     def stream(self, select: str) -> pa.RecordBatchReader:
         try:
-            return self.local.sql(select).to_arrow_reader()
+            rows = self.local.sql(select)
+            return rows.to_arrow_reader(_LONG_ROWS_STREAMED) if self.vector_bytes else rows.to_arrow_reader()
         except duckdb.Error as error:
             raise WarehouseError(f"{self.path.name}: {describe_error(error)}") from error
 

@@ -1,12 +1,19 @@
 """The in-process DuckDB that types and checks every batch, whatever the warehouse."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
 
 from entrepot.project import Project
 from entrepot.sql import text
+
+
+VECTOR_ROWS = 2048  # DuckDB holds this many rows at once in each step of a query, and cannot spill them
+_VECTORS_PER_THREAD = 4.5  # measured on the joins of a load, and on the checks of `verify`
+_MOST_DEFAULT_MEMORY = 850_000_000  # with this, the whole process stays at about 1 GiB
 
 
 def open_embedded(project: Project, scratch: Path) -> duckdb.DuckDBPyConnection:
@@ -28,13 +35,46 @@ def open_embedded(project: Project, scratch: Path) -> duckdb.DuckDBPyConnection:
     return connection
 
 
+def fit_long_rows(connection: duckdb.DuckDBPyConnection, project: Project, vector_bytes: int) -> None:
+    """Leave room for vectors of this size: use fewer threads, and a little more than the default `memory`."""
+    memory = _choose_memory(project, vector_bytes)
+    (threads,) = connection.execute("SELECT current_setting('threads')").fetchall()[0]
+    threads = max(1, min(threads, int(memory / (2 * _VECTORS_PER_THREAD * vector_bytes))))
+    connection.execute(f"SET memory_limit = '{memory}B'; SET threads = {threads}")
+    # Otherwise the process keeps up to 512 MB that DuckDB has freed.
+    connection.execute("SET allocator_bulk_deallocation_flush_threshold = '32MB'")
+
+
+@contextmanager
+def share_memory(project: Project, vector_bytes: int, *connections: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """Divide the memory among connections that only pass long rows on, for the length of the block."""
+    memory = _choose_memory(project, vector_bytes)
+    try:
+        for connection in connections:
+            share = min(memory, max(memory // len(connections), int(1.5 * vector_bytes)))
+            connection.execute(f"SET memory_limit = '{share}B'")
+        yield
+    finally:
+        for connection in connections:
+            connection.execute(f"SET memory_limit = '{memory}B'")
+
+
+def _choose_memory(project: Project, vector_bytes: int) -> int:
+    if "memory" in project.model_fields_set:
+        return project.memory_bytes
+    return max(project.memory_bytes, min(int(_VECTORS_PER_THREAD * vector_bytes), _MOST_DEFAULT_MEMORY))
+
+
 def describe_error(error: duckdb.Error) -> str:
     """Describe a DuckDB error in one line, without the values that it quotes, which may be personal."""
     line = str(error).splitlines()[0]
     if "No space left" in str(error):
         return "There is no space left on the disk. Free some, and run again: nothing is half loaded."
     if isinstance(error, duckdb.OutOfMemoryException):
-        return f"{line} Raise `memory` in the project file, or free some disk space."
+        return (
+            f"{line} Raise `memory` in the project file, or free some disk space. "
+            "Long rows need 10 MB of it for each KB of a row."
+        )
     if isinstance(error, duckdb.OutOfRangeException):  # it gives numbers without quotes
         return re.sub(r"""['"].*| \(.*|(?<![\w(])-?\d.*""", "...", line)
     if isinstance(error, duckdb.DataError | duckdb.InvalidInputException | duckdb.IntegrityError):

@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from entrepot.engines.dialect import Dialect
+from entrepot.engines.embedded import fit_long_rows
+from entrepot.project import Project
 from entrepot.sql import equal, names, quote
 
 if TYPE_CHECKING:
@@ -44,6 +46,13 @@ class Engine(ABC):
     """The embedded DuckDB, where batches are typed and checked. Only temporary tables may be made in it."""
     prefers_local_joins = False
     """True if a large join is faster on `local`, even counting the download and the upload."""
+    vector_bytes = 0
+    """If rows are long, about the most bytes that `VECTOR_ROWS` of them take."""
+
+    def expect_long_rows(self, project: Project, vector_bytes: int) -> None:
+        """Prepare for rows of which `VECTOR_ROWS` take this many bytes."""
+        self.vector_bytes = vector_bytes
+        fit_long_rows(self.local, project, vector_bytes)
 
     @abstractmethod
     def execute(self, statement: str) -> None:

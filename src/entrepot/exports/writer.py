@@ -3,14 +3,15 @@
 import os
 import shutil
 from collections.abc import Collection, Iterable
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from datetime import datetime
 from pathlib import Path
 from uuid import uuid4
 
 import duckdb
 
-from entrepot.engines.embedded import open_embedded
+from entrepot.engines.duckdb import check_database_path
+from entrepot.engines.embedded import describe_error, fit_long_rows, open_embedded, share_memory
 from entrepot.errors import WarehouseError
 from entrepot.exports.folder_swap import remove_substitute, swap_out
 from entrepot.ledger import Ledger
@@ -64,8 +65,14 @@ def write(
     try:
         targets[0].parent.mkdir(parents=True, exist_ok=True)
         remove_leftovers([*targets, *stale])
-        with workspace.scratch() as scratch, closing(open_embedded(project, scratch)) as copier:
+        with workspace.scratch() as scratch, closing(open_embedded(project, scratch)) as copier, ExitStack() as stack:
+            if engine.vector_bytes:
+                fit_long_rows(copier, project, engine.vector_bytes)
+                sharing = [copier] if past_selects else [copier, engine.local]
+                stack.enter_context(share_memory(project, engine.vector_bytes, *sharing))
+                options += ", ROW_GROUP_SIZE_BYTES '16MB'"
             if is_database:
+                check_database_path(path)
                 copier.execute(f"ATTACH {text(str(_get_temp_paths(path)[0]))} AS copied ({_STORAGE_VERSION})")
                 copier.execute("CREATE SCHEMA copied.mart")
             for number, table in enumerate(tables):
@@ -83,6 +90,8 @@ def write(
                     file = text(str(_get_temp_paths(targets[number])[0]))
                     rows[table.name] = copier.execute(f"COPY incoming TO {file} ({options})").fetchall()[0][0]
         _put_in_place(targets, stale, atomic=not is_database)
+    except duckdb.OutOfMemoryException as error:
+        raise WarehouseError(f"The export {path} cannot be written: {describe_error(error)}") from None
     except (OSError, duckdb.Error) as error:
         reason = error.strerror if isinstance(error, OSError) else str(error).splitlines()[0]
         raise WarehouseError(

@@ -40,6 +40,7 @@ FORMAT = Note[int]("format")
 UPGRADED_FROM = Note[int]("upgraded")  # a format; it stays until the upgrade's last step is done
 WAREHOUSE_ID = Note[str]("warehouse", "id")
 RESTORING = Note[bool]("restoring")  # a backup's tables are in, but not yet its raw batches
+LONG_ROWS = Note[int]("long rows")  # about the most bytes that one vector of stored rows takes in DuckDB
 COMPACTION_ROUND = Note[int]("compacted")
 NOTIFIED = Notes[list[str]]("notified")  # by channel: the open problems that it has been told of
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from entrepot.ledger import Batch, Load
 from entrepot.ledger.batches import VANISHED
-from entrepot.load import quarantine, repeats, writer
+from entrepot.load import long_rows, quarantine, repeats, writer
 from entrepot.load.clashes import Clash, find_clashes
 from entrepot.load.list_gates import check_lists
 from entrepot.load.uniqueness import stage_and_check
@@ -53,6 +53,8 @@ class PendingLoad:
         raw = self.session.raw.open(batch)
         if raw.layout and raw.layout not in self.source.layouts:
             return Staged(refusal=f"Its layout {raw.layout} is gone. Declare it again, or discard the batch.")
+        if batch.status == "staged":
+            long_rows.note_batch(self.session, self.source, raw)
         job = StagingJob(self.source, raw, batch.delivered_at, batch.kind, batch.part, parents, bad_lines)
         return stage_and_check(self.session, batch, job, self.replaced_load)
 

@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from entrepot.extract.delivery import TEXT, Rows
-from entrepot.extract.files.headers import normalise_header
+from entrepot.extract.files.headers import matches_any, normalise_header
 from entrepot.privacy.hashing import hmac_sql
 from entrepot.privacy.journal import Journal
 from entrepot.project import Source
@@ -70,7 +70,7 @@ class Minimiser:
             elif (
                 name is None
                 and not _is_control_column(source, header)
-                and (headers_in_doubt or _is_dropped(source, header))
+                and (headers_in_doubt or matches_any(header, source.drop))
             ):
                 values = pa.nulls(size, pa.string())
             arrays.append(values)
@@ -94,13 +94,6 @@ class Minimiser:
             pseudonym = f"coalesce({pseudonym}, given)"
         hashed = local.sql(f"SELECT {pseudonym} FROM delivered").to_arrow_table()
         return hashed.column(0).combine_chunks()
-
-
-def _is_dropped(source: Source, header: str) -> bool:
-    return any(
-        fnmatchcase(normalise_header(header), "*".join(map(normalise_header, pattern.split("*"))))
-        for pattern in source.drop
-    )
 
 
 def _is_control_column(source: Source, header: str) -> bool:

@@ -20,6 +20,11 @@ class Storage(Settings):
     memory: str = "640MB"
     """How much memory the embedded DuckDB may use before it spills to disk."""
 
+    @property
+    def memory_bytes(self) -> int:
+        number, unit, binary = re.findall(r"([\d.]+) ?([MG])(i?)B", self.memory)[0]
+        return int(float(number) * (1024 if binary else 1000) ** (3 if unit == "G" else 2))
+
     @field_validator("memory")
     @classmethod
     def _check_memory(cls, memory: str) -> str:

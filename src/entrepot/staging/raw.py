@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -19,11 +20,13 @@ from duckdb import DuckDBPyConnection
 
 from entrepot.errors import WarehouseError
 from entrepot.extract.delivery import NO_RECORD, PROBLEM, Rows
+from entrepot.extract.files import limits
 from entrepot.sql import path_literal
 from entrepot.staging.clean_text import is_tidy
 
 LINE = "_line"
 _FOOTER = "entrepot"
+_BATCH_ROWS = 65_536
 
 
 @dataclass(frozen=True)
@@ -91,11 +94,23 @@ class RawFile:
         local.register(name, ds.dataset(self.path, format=decrypting))
         return name
 
+    def measure_longest_rows(self, rows: int, columns: Container[str]) -> int:
+        """Return about the most bytes that so many consecutive rows have in these columns."""
+        footer = pq.read_metadata(self.path, decryption_properties=_build_decryption(self.key))
+        groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
+        if self.key:  # Arrow cannot read the metadata of an encrypted column on its own
+            sizes = [group.total_byte_size for group in groups]
+        else:
+            places = [n for n, name in enumerate(footer.schema.names) if name in columns]
+            sizes = [sum(group.column(n).total_uncompressed_size for n in places) for group in groups]
+        starts, offsets = np.cumsum([0, *(group.num_rows for group in groups)]), np.cumsum([0, *sizes])
+        return int((np.interp(starts + rows, starts, offsets) - offsets).max())
+
     def chunks(self) -> Iterator[Rows]:
         """Yield the rows in the form that `write_raw` takes."""
         with pq.ParquetFile(self.path, decryption_properties=_build_decryption(self.key)) as file:
             empty = [pa.RecordBatch.from_pylist([], schema=file.schema_arrow)]
-            for batch in file.iter_batches() if self.rows else empty:
+            for batch in _read_batches(file) if self.rows else empty:
                 values = batch.select(list(self.header)).rename_columns(list(self.header.values()))
                 yield Rows(values, batch[LINE], {mark: batch[mark] for mark in self.marks})
 
@@ -123,6 +138,15 @@ def write_raw(
         return writer.finish(about())
     finally:
         writer.remove_pieces()
+
+
+def _read_batches(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
+    """Yield a raw file's rows in batches of limited bytes, however long the rows are."""
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        pieces = max(1, group.total_byte_size // limits.CHUNK_BYTES)
+        size = min(_BATCH_ROWS, group.num_rows // pieces + 1)
+        yield from file.iter_batches(size, row_groups=[number])
 
 
 def _build_encryption(key: bytes | None) -> Any:
@@ -220,7 +244,7 @@ class _RawWriter:
             self._start_piece()
             for piece in self.pieces[:-1]:
                 with pq.ParquetFile(piece, decryption_properties=_build_decryption(self.key)) as file:
-                    for batch in file.iter_batches():
+                    for batch in _read_batches(file):
                         self._write(dict(zip(batch.schema.names, batch.columns, strict=True)))
         header = {name: delivered for (delivered, _), name in self.columns.items()}
         tidy = [name for name in header if name not in self.untidy]

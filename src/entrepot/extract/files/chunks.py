@@ -1,10 +1,11 @@
 """Functions that build `Rows` chunks from Python values, and combine them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
 from entrepot.extract.delivery import PROBLEM, TEXT, Rows
+from entrepot.extract.files import limits
 
 Texts = Sequence[str | bytes | None]
 
@@ -33,6 +34,20 @@ def mark_problems(rows: Rows, problems: Texts, texts: Texts) -> Rows:
         return rows
     marks = {PROBLEM: pa.array(problems, pa.string()), TEXT: pa.array(texts, pa.string())}
     return Rows(rows.values, rows.lines, marks)
+
+
+def merge_small_chunks(pieces: Iterable[Rows]) -> Iterator[Rows]:
+    """Yield pieces that have the same columns as fewer, larger chunks."""
+    held: list[Rows] = []
+    size = rows = 0
+    for piece in pieces:
+        held.append(piece)
+        size, rows = size + piece.values.nbytes, rows + len(piece.lines)
+        if 2 * size > limits.CHUNK_BYTES or 2 * rows > limits.CHUNK_ROWS:
+            yield concat_chunks(held)
+            held, size, rows = [], 0, 0
+    if held:
+        yield concat_chunks(held)
 
 
 def concat_chunks(pieces: list[Rows]) -> Rows:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from entrepot.extract.files.headers import normalise_header
+from entrepot.extract.files.headers import matches_any, normalise_header
 from entrepot.project import Source
 from entrepot.project.columns import Column
 from entrepot.project.file_settings import FileSettings
@@ -18,6 +18,8 @@ class DeclaredColumns:
         declared: dict[str, Column] = {}
         key: set[str] = set()
         composite: set[str] = set()
+        others = [source.record_type.column] if source.record_type else []  # read, though not declared
+        self.drop = source.drop if isinstance(source, Source) else ()
         if isinstance(source, Source):
             undeclared = [name for name in source.control_columns if name not in source.columns]
             declared = {name: column for name, column in source.columns.items() if not column.is_derived}
@@ -25,6 +27,8 @@ class DeclaredColumns:
             declared = {name: column for name, column in declared.items() if name not in source.lacks}
             key = set(source.key) & declared.keys()
             composite = {name for link in source.references.values() for name in link.columns}
+            others += [source.cursor.column] if source.cursor else []
+        self._others = [normalise_header(name) for name in others if name]
         from_name = {name for name in ("date", "part") if f"{{{name}}}" in (source.files or "")}
         self._inside: dict[str, set[str]] = {}
         for name, column in declared.items():
@@ -66,6 +70,13 @@ class DeclaredColumns:
     def columns_among(self, headers: Iterable[str]) -> set[str]:
         """Return the declared columns that these headers match."""
         return {column for header in headers if (column := self.column(header))}
+
+    def needs(self, path: str) -> bool:
+        """True if the source reads the field at `path`, or may read a field inside it."""
+        return bool(self.column(path) or self.inside(path)) or normalise_header(path) in self._others
+
+    def is_dropped(self, path: str) -> bool:
+        return matches_any(path, self.drop)
 
     def inside(self, path: str) -> set[str]:
         """Return the columns that may be fields of the object at `path`: `address_city` for `address`."""

@@ -1,6 +1,8 @@
 """Normalisation of headers, so that `Unit Price` and `unit_price` compare equal."""
 
 import unicodedata
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 # These symbols and currency signs are kept: `% Ins` differs from `Ins`, and `Price $` from `Price €`.
@@ -19,6 +21,14 @@ def normalise_header(header: str) -> str:
         elif category[0] == "M" and kept and not _has_optional_accents(kept[-1]):
             kept.append(character)  # in Indic scripts, Thai and kana, a combining mark changes the word
     return "".join(kept) or "".join(header.split())
+
+
+def matches_any(header: str, patterns: Iterable[str]) -> bool:
+    """True if the header, once normalised, matches one of the patterns. `*` is a wildcard."""
+    return any(
+        fnmatchcase(normalise_header(header), "*".join(map(normalise_header, pattern.split("*"))))
+        for pattern in patterns
+    )
 
 
 def _has_optional_accents(letter: str) -> bool:

@@ -14,7 +14,7 @@ from entrepot.extract.files import limits
 from entrepot.extract.files.cells import ValueKinds
 from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.record_paths import find_records
-from entrepot.extract.files.records import DECODER, Flattener, Item, Parent, Steps, loads
+from entrepot.extract.files.records import DECODER, Flattener, Item, Parent, Steps, charge_size, loads
 from entrepot.project.file_settings import FileSettings
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -76,18 +76,11 @@ def _parse_lines(blocks: Iterator[bytes], flattener: Flattener) -> Iterator[Item
             yield Item(text, line, problem=f"the line is not valid JSON, at character {error.colno}")
             continue
         if flattener.path or isinstance(value, list):
-            yield from _with_size(flattener.items(value, flattener.path), len(text))
+            yield from charge_size(flattener.items(value, flattener.path), len(text))
         elif isinstance(value, dict):
             yield Item(value, line, size=len(text))
         else:
             yield Item(text, line, problem="the line is not a JSON object")
-
-
-def _with_size(items: Iterator[Item], size: int) -> Iterator[Item]:
-    """Charge a parent's whole size to its first child, so that its memory is counted once."""
-    for item in items:
-        yield item._replace(size=size) if size else item
-        size = 0
 
 
 class _Document:
@@ -143,7 +136,7 @@ class _Document:
             line = self._current_line()
             value, size = self._decode_value()
             if path:
-                yield from _with_size(self.flattener.items(value, path, parents, name, is_item=True), size)
+                yield from charge_size(self.flattener.items(value, path, parents, name, is_item=True), size)
             else:
                 yield Item(value, line, parents, position, size)
         self.flattener.path_found |= not path or not position

@@ -6,6 +6,8 @@ MIB = 1 << 20
 RECORD = 32 * MIB  # also the limit for one field
 COLUMNS = 4096
 NESTING = 64
+OBJECT_KEYS = 200  # a nested object with more, and few of them in each record, is keyed by data
+RECORD_KEYS = 1000  # the same for the record itself
 UNPACKED = 256 * 1024 * MIB
 PACKING = 500  # the highest compression ratio allowed for content larger than ALWAYS_UNPACKED
 ALWAYS_UNPACKED = 128 * MIB
@@ -16,6 +18,7 @@ SHEET_MEMORY_PER_BYTE = 6  # and this much more for each byte that it unpacks to
 CHUNK_BYTES = 12 * MIB
 CHUNK_ROWS = 250_000
 CHUNK_CELLS = 500_000  # for cells held as Python objects
+SPARSE_CHUNK_CELLS = 10_000_000  # for cells of which most are null
 
 
 def too_long(line: int) -> UnreadableDelivery:

@@ -12,7 +12,9 @@ from entrepot.extract.delivery import Rows
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import ValueKinds, format_value
 from entrepot.extract.files.declared_columns import DeclaredColumns
-from entrepot.extract.files.records import Flattener
+from entrepot.extract.files.chunks import merge_small_chunks
+from entrepot.extract.files.parquet_sizes import count_batch_rows
+from entrepot.extract.files.records import Flattener, charge_size
 from entrepot.project.file_settings import FileSettings
 
 _KINDS = [
@@ -36,10 +38,19 @@ def read_parquet(
     """Read a Parquet file as chunks of text rows."""
     batches = _read_batches(stream)
     if settings.records:
-        yield from Flattener(settings, kinds=kinds).rows(
-            b.to_pylist(maps_as_pydicts="lossy") for b in batches
+        flattener = Flattener(settings, kinds=kinds)
+        yield from flattener.chunks(
+            item
+            for b in batches
+            for item in charge_size(flattener.items(b.to_pylist(maps_as_pydicts="lossy"), flattener.path), b.nbytes)
         )
-        return
+    else:
+        yield from merge_small_chunks(_convert_batches(batches, expected, kinds))
+
+
+def _convert_batches(
+    batches: Iterator[pa.RecordBatch], expected: DeclaredColumns, kinds: ValueKinds
+) -> Iterator[Rows]:
     line = 1
     for batch in batches:
         named = zip(batch.schema.names, batch.columns, strict=True)
@@ -62,9 +73,8 @@ def _read_batches(stream: BinaryIO) -> Iterator[pa.RecordBatch]:
             yield pa.record_batch(
                 [pa.nulls(0, field.type) for field in file.schema_arrow], file.schema_arrow.names
             )
-        unpacked = sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups))
-        row_bytes = max(1, unpacked // max(1, metadata.num_rows), 8 * metadata.num_columns)
-        yield from file.iter_batches(min(limits.CHUNK_ROWS, max(1, limits.CHUNK_BYTES // row_bytes)))
+        for group, rows in enumerate(list(count_batch_rows(stream, metadata))):
+            yield from file.iter_batches(rows, row_groups=[group])
     except (pa.ArrowException, OSError, UnicodeError):
         raise UnreadableDelivery("The Parquet file is cut off or damaged. Have it sent again.") from None
 

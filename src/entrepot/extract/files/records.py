@@ -21,6 +21,7 @@ from entrepot.extract.files.cells import Number, ValueKinds, as_json, format_val
 from entrepot.extract.files.chunks import mark_problems, rows_from_columns
 from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.headers import normalise_header
+from entrepot.extract.files.keyed_objects import KeyedObjects
 from entrepot.extract.files.nested_lists import Ancestor, NestedList, find_nested_list
 from entrepot.project import Source
 from entrepot.project.file_settings import FileSettings
@@ -54,6 +55,10 @@ class Item(NamedTuple):
 
 class _DuplicateKeys(dict[str, Any]):
     """A JSON object that has the same key twice, with different values."""
+
+
+class _TooManyCells(Exception):
+    """The records of a chunk have so many different fields that it must be split."""
 
 
 def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -101,6 +106,8 @@ class Flattener:
         # The last item of the previous chunk, with the columns that it inherited from its parents.
         self._last: tuple[Item, Columns] | None = None
         self._line = 0
+        self._keyed = KeyedObjects(self.expected)
+        self._cells = 0  # flattened for the current chunk
         # A snapshot states every key, so it needs no lists. Nor does a sample, which has no declared columns.
         self._source = source if isinstance(source, Source) and source.may_state_lists else None
         self._list: NestedList | None = None
@@ -196,7 +203,14 @@ class Flattener:
         items = [item for item in items if item.position or self._names_its_parent(item)]
         if not items:
             return
-        rows = self._build_chunk(items)
+        try:
+            rows = self._build_chunk(items)
+        except _TooManyCells:
+            rows = None  # the traceback holds the cells, so leave this block first
+        if rows is None:
+            for half in (items[: len(items) // 2], items[len(items) // 2 :]):
+                yield from self._build_chunks(half)
+            return
         if self._is_partial:
             rows = Rows(rows.values, rows.lines, {**rows.marks, NULLS: self._list_nulls(items)})
         if self._list and self._source:
@@ -275,7 +289,8 @@ class Flattener:
             {} if i.problem else i.record if isinstance(i.record, Mapping) else {VALUE: i.record}
             for i in items
         ]
-        columns = self._flatten(records, problems)
+        self._cells = 0
+        columns = self._flatten(records, problems, may_split=True)
         self._in_records |= self.expected.columns_among(columns)
         self._check_parents()
         if any(item.parents for item in items):
@@ -298,7 +313,7 @@ class Flattener:
         return mark_problems(rows_from_columns(list(columns), arrays, lines), problems, texts)
 
     def _flatten(
-        self, records: Sequence[Any], problems: list[str | None], prefix: str = "", depth: int = 1
+        self, records: Sequence[Any], problems: list[str | None], prefix: str = "", depth: int = 1, *, may_split: bool = False
     ) -> Columns:
         """Return each field's values, keyed by dotted path. `records` has {} where a row lacks the object."""
         if depth > limits.NESTING:
@@ -307,35 +322,40 @@ class Flattener:
             for row, record in enumerate(records):
                 if type(record) is _DuplicateKeys:
                     problems[row] = "the record has two values under one name"
-        columns: Columns = {}
-        keys = dict.fromkeys(chain.from_iterable(records))
+        keys, shared = self._keyed.split(prefix, records, dict.fromkeys(chain.from_iterable(records)))
         limits.check_columns(len(keys))
+        self._cells += len(keys) * len(records)
+        if may_split and self._cells > limits.SPARSE_CHUNK_CELLS and len(records) > 1:
+            raise _TooManyCells
+        columns: Columns = {}
         for key in keys:
             header = prefix + _SURROGATE.sub("\ufffd", str(key))
             values = [record.get(key) for record in records]
             found = {header: values}
             if any(issubclass(kind, Mapping) for kind in set(map(type, values))):
-                found = self._flatten_object(header, values, problems, depth)
+                found = self._flatten_object(header, values, problems, depth, may_split)
             for path, cells in found.items():
                 columns[path] = _merge_columns(columns[path], cells, problems) if path in columns else cells
             limits.check_columns(len(columns))
-        return columns
+        return columns | shared
 
     def _flatten_object(
-        self, header: str, values: list[Any], problems: list[str | None], depth: int
+        self, header: str, values: list[Any], problems: list[str | None], depth: int, may_split: bool
     ) -> Columns:
         """Return the columns for a field that holds objects. A declared field is kept whole."""
         declared = self.expected.column(header)
         if declared and not self.expected.inside(header):
             return {header: values}
         inner = self._flatten(
-            [v if isinstance(v, Mapping) else {} for v in values], problems, f"{header}.", depth + 1
+            [v if isinstance(v, Mapping) else {} for v in values], problems, f"{header}.", depth + 1, may_split=may_split
         )
         if declared:
             return {header: values} | {
-                path: cells for path, cells in inner.items() if self.expected.column(path)
+                path: cells for path, cells in inner.items() if path != header and self.expected.column(path)
             }
         others = [None if isinstance(value, Mapping) else value for value in values]
+        if header in inner:  # the object is kept whole
+            return inner | {header: _merge_columns(inner[header], others, problems)}
         return inner | ({header: others} if not inner or others.count(None) < len(others) else {})
 
     def _parent_columns(self, items: Sequence[Item]) -> Columns:
@@ -389,6 +409,13 @@ class Flattener:
                 if value and _SURROGATE.search(value):
                     values[row], problems[row] = None, "the record has half of a character, as an escape"
             return pa.array(values, pa.string())
+
+
+def charge_size(items: Iterator[Item], size: int) -> Iterator[Item]:
+    """Charge a parent's whole size to its first child, so that its memory is counted once."""
+    for item in items:
+        yield item._replace(size=size) if size else item
+        size = 0
 
 
 def _find_nulls(record: Mapping[str, Any], prefix: str = "", depth: int = 1) -> Iterator[str]:
