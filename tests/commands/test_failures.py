@@ -1,3 +1,5 @@
+from kit import Site
+
 from entrepot.errors import WarehouseError
 from entrepot.load import pipeline
 

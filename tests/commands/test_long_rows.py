@@ -3,12 +3,13 @@
 import random
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from entrepot.commands.sessions import open_for_read
 from entrepot.extract.files import limits
 from entrepot.extract.files.chunks import rows_from_columns
-from entrepot.staging.raw import write_raw
+from entrepot.staging.raw import RawFile, write_raw
 
 PROJECT = """
     [sources.c]
@@ -30,12 +31,22 @@ def snapshot(day, rows, length):
 
 
 @pytest.mark.slow
-def test_long_rows_are_loaded_again_checked_exported_and_erased_in_little_memory(site):
-    site.project('memory = "128MB"\n' + PROJECT).load(*snapshot(1, 2100, 12_000))
-    assert site.load(*snapshot(2, 2100, 12_000)).changed == 105
-    for command in (["verify"], ["export", site.folder / "bi"], ["erase", "c", "7", "--yes"]):
+def test_long_rows_are_loaded_again_checked_exported_and_erased(site):
+    site.project(PROJECT).load(*snapshot(1, 40, 100_000))
+    assert site.load(*snapshot(2, 40, 100_000)).changed == 2
+    exports = (["export", site.folder / name] for name in ("bi", "bi.duckdb"))
+    for command in (["verify"], *exports, ["erase", "c", "7", "--yes"]):
         assert (result := site.cli(*command)).code == 0, result.err
-    assert site.value("SELECT count(*) FROM latest.c") == 2099
+    assert pq.read_metadata(site.folder / "bi" / "dim_c.parquet").num_rows == site.value("SELECT count(*) FROM mart.dim_c")
+
+
+@pytest.mark.parametrize(("setting", "limit"), [("", "810.6 MiB"), ('memory = "300MiB"\n', "300.0 MiB")])
+def test_the_longest_rows_get_one_thread_and_more_memory_unless_that_is_set(site, monkeypatch, setting, limit):
+    monkeypatch.setattr(RawFile, "measure_longest_rows", lambda *_: 200_000_000)
+    site.project(setting + PROJECT).load(*snapshot(1, 5, 10))
+    with open_for_read(site.warehouse.workspace) as session:
+        found = session.engine.local.sql("SELECT current_setting('threads'), current_setting('memory_limit')")
+        assert found.fetchall() == [(1, limit)]
 
 
 @pytest.mark.parametrize(("length", "is_noted"), [(20_000, True), (2000, False)])

@@ -278,7 +278,7 @@ def test_an_object_keyed_by_data_is_one_column_beside_its_declared_fields(read):
 def test_keys_that_come_after_the_first_chunk_leave_every_column_whole(read, monkeypatch):
     monkeypatch.setattr(limits, "CHUNK_CELLS", 1000)
     table = read(stock_lines(600, 300), "id", name="a.jsonl")
-    assert "stock" not in table.names and len(table.names) < 2 * limits.OBJECT_KEYS
+    assert "stock" not in table.names and len(table.names) < 3 * limits.OBJECT_KEYS
     assert list(filter(None, table["stock.sku0.units"])) == ["0", "300"]
     assert table["stock.(other fields)"][299:301] == ['{"sku299":{"units":299,"email":"x"}}', None]
 

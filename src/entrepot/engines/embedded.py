@@ -10,7 +10,6 @@ import duckdb
 from entrepot.project import Project
 from entrepot.sql import text
 
-
 VECTOR_ROWS = 2048  # DuckDB holds this many rows at once in each step of a query, and cannot spill them
 _VECTORS_PER_THREAD = 4.5  # measured on the joins of a load, and on the checks of `verify`
 _MOST_DEFAULT_MEMORY = 850_000_000  # with this, the whole process stays at about 1 GiB
@@ -41,12 +40,12 @@ def fit_long_rows(connection: duckdb.DuckDBPyConnection, project: Project, vecto
     (threads,) = connection.execute("SELECT current_setting('threads')").fetchall()[0]
     threads = max(1, min(threads, int(memory / (2 * _VECTORS_PER_THREAD * vector_bytes))))
     connection.execute(f"SET memory_limit = '{memory}B'; SET threads = {threads}")
-    # Otherwise the process keeps up to 512 MB that DuckDB has freed.
-    connection.execute("SET allocator_bulk_deallocation_flush_threshold = '32MB'")
 
 
 @contextmanager
-def share_memory(project: Project, vector_bytes: int, *connections: duckdb.DuckDBPyConnection) -> Iterator[None]:
+def share_memory(
+    project: Project, vector_bytes: int, *connections: duckdb.DuckDBPyConnection
+) -> Iterator[None]:
     """Divide the memory among connections that only pass long rows on, for the length of the block."""
     memory = _choose_memory(project, vector_bytes)
     try:

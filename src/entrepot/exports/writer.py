@@ -65,7 +65,11 @@ def write(
     try:
         targets[0].parent.mkdir(parents=True, exist_ok=True)
         remove_leftovers([*targets, *stale])
-        with workspace.scratch() as scratch, closing(open_embedded(project, scratch)) as copier, ExitStack() as stack:
+        with (
+            workspace.scratch() as scratch,
+            closing(open_embedded(project, scratch)) as copier,
+            ExitStack() as stack,
+        ):
             if engine.vector_bytes:
                 fit_long_rows(copier, project, engine.vector_bytes)
                 sharing = [copier] if past_selects else [copier, engine.local]

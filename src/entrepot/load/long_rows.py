@@ -24,7 +24,10 @@ def prepare_engine(session: Session) -> None:
 
 def note_batch(session: Session, source: Source, raw: RawFile) -> None:
     """If a batch has long rows, tell the engine, now and in later sessions."""
-    rows, columns = min(raw.rows, VECTOR_ROWS), match_headers(source.in_layout(raw.layout), raw).found.values()
+    rows, columns = (
+        min(raw.rows, VECTOR_ROWS),
+        match_headers(source.in_layout(raw.layout), raw).found.values(),
+    )
     size = raw.measure_longest_rows(rows, set(columns))
     if not rows or size < rows * _LONG_ROW:
         return

@@ -34,7 +34,9 @@ class KeyedObjects:
         return own, {header: [self._select(path, fields, apart) or None for fields in objects]}
 
     def _is_keyed(self, path: str, objects: Sequence[Mapping[str, Any]], keys: int) -> bool:
-        if keys <= (limits.OBJECT_KEYS if path else limits.RECORD_KEYS) or not (path or self._expected.columns):
+        if keys <= (limits.OBJECT_KEYS if path else limits.RECORD_KEYS) or not (
+            path or self._expected.columns
+        ):
             return False
         sizes = list(filter(None, map(len, objects)))
         is_sparse = 4 * sum(sizes) < keys * len(sizes)

@@ -11,8 +11,8 @@ from entrepot.errors import UnreadableDelivery
 from entrepot.extract.delivery import Rows
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import ValueKinds, format_value
-from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.chunks import merge_small_chunks
+from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.parquet_sizes import count_batch_rows
 from entrepot.extract.files.records import Flattener, charge_size
 from entrepot.project.file_settings import FileSettings
@@ -42,7 +42,9 @@ def read_parquet(
         yield from flattener.chunks(
             item
             for b in batches
-            for item in charge_size(flattener.items(b.to_pylist(maps_as_pydicts="lossy"), flattener.path), b.nbytes)
+            for item in charge_size(
+                flattener.items(b.to_pylist(maps_as_pydicts="lossy"), flattener.path), b.nbytes
+            )
         )
     else:
         yield from merge_small_chunks(_convert_batches(batches, expected, kinds))

@@ -29,7 +29,14 @@ def count_batch_rows(stream: BinaryIO, metadata: pq.FileMetaData) -> Iterator[in
             longest = _measure_longest_entry(undecoded, number, column.path_in_schema)
             longest_row += longest * column.num_values // rows
         stored_row = max(1, group.total_byte_size // rows, 8 * metadata.num_columns)
-        yield max(1, min(limits.CHUNK_ROWS, limits.CHUNK_BYTES // stored_row, _WORST_CASE * limits.CHUNK_BYTES // longest_row))
+        yield max(
+            1,
+            min(
+                limits.CHUNK_ROWS,
+                limits.CHUNK_BYTES // stored_row,
+                _WORST_CASE * limits.CHUNK_BYTES // longest_row,
+            ),
+        )
 
 
 def _measure_longest_entry(file: pq.ParquetFile, group: int, path: str) -> int:

@@ -313,7 +313,13 @@ class Flattener:
         return mark_problems(rows_from_columns(list(columns), arrays, lines), problems, texts)
 
     def _flatten(
-        self, records: Sequence[Any], problems: list[str | None], prefix: str = "", depth: int = 1, *, may_split: bool = False
+        self,
+        records: Sequence[Any],
+        problems: list[str | None],
+        prefix: str = "",
+        depth: int = 1,
+        *,
+        may_split: bool = False,
     ) -> Columns:
         """Return each field's values, keyed by dotted path. `records` has {} where a row lacks the object."""
         if depth > limits.NESTING:
@@ -347,7 +353,11 @@ class Flattener:
         if declared and not self.expected.inside(header):
             return {header: values}
         inner = self._flatten(
-            [v if isinstance(v, Mapping) else {} for v in values], problems, f"{header}.", depth + 1, may_split=may_split
+            [v if isinstance(v, Mapping) else {} for v in values],
+            problems,
+            f"{header}.",
+            depth + 1,
+            may_split=may_split,
         )
         if declared:
             return {header: values} | {
