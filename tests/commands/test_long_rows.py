@@ -37,11 +37,15 @@ def test_long_rows_are_loaded_again_checked_exported_and_erased(site):
     exports = (["export", site.folder / name] for name in ("bi", "bi.duckdb"))
     for command in (["verify"], *exports, ["erase", "c", "7", "--yes"]):
         assert (result := site.cli(*command)).code == 0, result.err
-    assert pq.read_metadata(site.folder / "bi" / "dim_c.parquet").num_rows == site.value("SELECT count(*) FROM mart.dim_c")
+    assert pq.read_metadata(site.folder / "bi" / "dim_c.parquet").num_rows == site.value(
+        "SELECT count(*) FROM mart.dim_c"
+    )
 
 
 @pytest.mark.parametrize(("setting", "limit"), [("", "810.6 MiB"), ('memory = "300MiB"\n', "300.0 MiB")])
-def test_the_longest_rows_get_one_thread_and_more_memory_unless_that_is_set(site, monkeypatch, setting, limit):
+def test_the_longest_rows_get_one_thread_and_more_memory_unless_that_is_set(
+    site, monkeypatch, setting, limit
+):
     monkeypatch.setattr(RawFile, "measure_longest_rows", lambda *_: 200_000_000)
     site.project(setting + PROJECT).load(*snapshot(1, 5, 10))
     with open_for_read(site.warehouse.workspace) as session:
