@@ -113,6 +113,22 @@ def test_a_parent_that_lacks_the_field_of_its_list_is_held_until_the_project_say
     assert (site.run().exit_code, site.rows(LATEST), is_sound(site)) == (0, left, True)
 
 
+def test_a_late_snapshot_that_lacks_a_member_ends_what_a_later_list_implied(site):
+    site.project("""
+        [sources.s]
+        files = "inbox/all_{date}.csv"
+        delta_files = "inbox/some_{date}.csv"
+        delivery = "snapshot"
+        key = "id"
+        list_per = "team"
+        max_change = false
+        columns = { id = "text", team = "integer" }
+    """)
+    for name, row in [("some_1", "A,1"), ("some_4", "B,1"), ("all_2", "C,3"), ("some_3", "A,2")]:
+        site.load(name.replace("_", "_2026-10-0") + ".csv", f"id,team\n{row}\n")
+    assert site.rows("SELECT id, team FROM latest.s ORDER BY 1") == [("A", 2), ("B", 1), ("C", 3)]
+
+
 def test_what_lists_delete_passes_the_gates(site):
     site.project(LINES.replace("max_change = false", "")).load(
         "orders_2026-10-01.json", as_json({7: "ABCDEFG"})

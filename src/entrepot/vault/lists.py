@@ -66,7 +66,10 @@ class ListChange:
         touched = [f"SELECT hash_key, inscribed_at FROM ({withdrawn}) AS n"]
         touched += [f"SELECT hash_key, inscribed_at FROM {incoming.rows}"] if incoming else []
         earliest = self._find_earliest([changed_lists, *touched], others)
-        if earliest is None:
+        if self.load.covers:
+            earliest = min(earliest or self.load.covers, self.load.covers)
+        later = f"SELECT 1 FROM {self.table} WHERE inscribed_at >= {engine.dialect.literal(earliest)} LIMIT 1"
+        if earliest is None or not (new_lists or engine.rows(later)):
             return None
 
         rows, types = self.statements.rows(self.satellite), self.satellite.columns
@@ -75,11 +78,11 @@ class ListChange:
             f"SELECT hash_key FROM {rows} AS s WHERE ({parent}) IN (SELECT {parent} "
             f"FROM ({changed_lists}) AS c)"
         )
-        # A snapshot that is withdrawn has recorded only its changes, but it stated every key.
+        # A snapshot states every key, also those that it lacks or has not recorded.
         snapshot = (
             f'SELECT 1 FROM {self.statements.loads} AS l WHERE "load" IN ({others}) AND covers IS NOT NULL'
         )
-        if engine.rows(snapshot):
+        if self.load.covers or engine.rows(snapshot):
             members = f"SELECT hash_key FROM {rows} AS s"
         keys = engine.temp_table(
             "list_keys", " UNION ".join([members, *(f"SELECT hash_key FROM ({t}) AS t" for t in touched)])
