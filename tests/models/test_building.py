@@ -1,5 +1,7 @@
 """Models as tables: their order, their columns, and their mistakes."""
 
+from collections import Counter
+
 import pytest
 
 BY_CITY = '''
@@ -78,6 +80,11 @@ MISTAKES = {
     "SELECT * FROM mart.wrong": "mart.wrong reads mart.wrong",
     "SELECT * FROM latest.sales WHERE sold_on < current_date": "current_date cannot be used",
     "SELECT now() AS a": "cannot be used",
+    "SELECT ago(INTERVAL 1 DAY) AS a": "ago cannot be used: a query must give the same result",
+    "SELECT age(sold_on)::TEXT AS a FROM latest.sales": "age cannot be used",
+    "SELECT wavg(amount, 2) AS a FROM latest.sales": "The aggregate wavg cannot be used",
+    "SELECT name.upper() AS a FROM latest.customers": "Write f(x) in place of x.f()",
+    "SELECT date_trunc(d, sold_on) AS a FROM (SELECT *, 'year' AS d FROM latest.sales)": "the unit of",
     "SELECT random() AS a": "random cannot be used",
     "SELECT current_setting('threads') AS a": "current_setting cannot be used",
     "SELECT * FROM latest.sales USING SAMPLE 1": "cannot be used",
@@ -108,3 +115,30 @@ def test_a_model_that_fails_leaves_the_marts_as_they_were_and_quotes_no_value(sh
     shop.declare(BY_CITY).run()
     assert shop.value("SELECT * FROM mart.best") == "Metz"
     assert shop.is_sound()
+
+
+AS_IN_DUCKDB = [
+    "SELECT date_part('quarter', sold_on) AS q, mean(amount) AS a FROM latest.sales GROUP BY ALL",
+    "SELECT extract(year FROM inscribed_from) AS y, date_part('dow', inscribed_from) AS d, count(*) AS n "
+    "FROM history.sales GROUP BY ALL",
+    "SELECT jaro_winkler_similarity(name, upper(name), 0.1) AS a FROM latest.customers",
+    "SELECT yearweek(sold_on) AS w, list_sum([sale_id, 1])::INT AS a FROM latest.sales",
+    "SELECT sale_id, age(sold_on, DATE '2020-01-01')::TEXT AS a, hash(sale_id) AS h FROM latest.sales",
+    "SELECT customer_id, last(amount ORDER BY sold_on) AS a FROM latest.sales GROUP BY ALL",
+    "SELECT to_json(s) AS j FROM latest.sales AS s",
+    "SELECT sale_id, to_json(s) AS j FROM (SELECT sale_id, amount FROM latest.sales) AS s",
+    "SELECT (SELECT to_json(s)) AS j FROM latest.sales AS s",
+    "SELECT a, amount FROM latest.sales AS s(a, b)",
+    "SELECT c.city, sum(s.amount) AS a FROM mart.dim_customer AS d LEFT JOIN "
+    "(latest.customers AS c JOIN latest.sales AS s ON s.customer_id = c.customer_id) "
+    "ON d.customer_id = c.customer_id GROUP BY ALL",
+]
+
+
+@pytest.mark.slow
+def test_a_model_gives_what_duckdb_gives_for_its_sql_after_a_correction(shop):
+    shop.declare("".join(f'[models.m{n}]\nsql = "{sql}"\n' for n, sql in enumerate(AS_IN_DUCKDB))).run()
+    shop.sell("02-11", "3,C2,2026-04-08,6")
+    shop.run()
+    for n, sql in enumerate(AS_IN_DUCKDB):
+        assert Counter(shop.rows(f"SELECT * FROM mart.m{n}")) == Counter(shop.rows(sql)), sql

@@ -55,6 +55,21 @@ def test_readers_never_see_a_state_that_fails_a_test_and_a_correction_lets_it_th
     assert stopped.cli("status").code == 0
 
 
+def test_commands_that_a_test_holds_back_say_so(stopped):
+    assert stopped.cli("rebuild").code == 3
+    assert "says which test or model stops that" in stopped.cli("verify").err
+    assert "A test holds the marts back" in stopped.cli("export", stopped.folder / "out").err
+
+
+def test_a_restore_of_held_marts_keeps_their_export(stopped, tmp_path):
+    backup = stopped.warehouse.backup(tmp_path / "backup")
+    stopped.warehouse.accept("positive")
+    assert stopped.cli("erase", "customers", "C2", "--yes").code == 0
+    assert stopped.warehouse.restore(backup, overwrite=True).exit_code == 3
+    assert exported(stopped, "FROM mart.total") == [(35,)]
+    assert exported(stopped, "FROM mart.names") == [("C1", "Adalind")]
+
+
 def test_undoing_the_batch_ends_the_stop(stopped):
     assert stopped.warehouse.undo(3).exit_code == 0
     assert stopped.cli("status").code == 0
@@ -132,3 +147,20 @@ def test_a_model_that_cannot_be_rebuilt_in_an_erasure_is_emptied(shop, broken):
     shop.declare(POSITIVE).run()
     assert exported(shop, "FROM mart.names") == [("C1", "Adalind")]
     assert shop.cli("status").code == 0
+
+
+SHOWING_A_NAME = [
+    "SELECT c FROM latest.customers AS c",
+    "WITH c AS (SELECT name FROM latest.customers) SELECT to_json(c) AS j FROM c",
+    "SELECT (SELECT c::TEXT) AS j FROM latest.customers AS c",
+    "SELECT b FROM latest.customers AS c(a, b)",
+    "SELECT name FROM latest.customers AS c(a)",
+    "SELECT c.name FROM (latest.sales AS s JOIN latest.customers AS c ON c.customer_id = s.customer_id)",
+]
+
+
+def test_status_masks_a_name_however_a_test_comes_by_it(shop):
+    shop.declare("".join(f'[tests.t{n}]\nsql = "{sql}"\n' for n, sql in enumerate(SHOWING_A_NAME))).run()
+    status = shop.cli("status").out
+    assert status.count("wrong rows") == len(SHOWING_A_NAME)
+    assert "Adalind" not in status

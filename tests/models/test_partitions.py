@@ -70,7 +70,8 @@ def test_the_usual_queries_are_incremental(sql, groups):
             "SELECT shop, rank() OVER (ORDER BY amount) AS n FROM latest.sales",
             "its windows have no PARTITION BY",
         ),
-        ("SELECT sum(amount) AS n FROM latest.sales GROUP BY shop", "no column of it tells which rows"),
+        ("SELECT sum(amount) AS n FROM latest.sales GROUP BY shop", "it does not show the columns that"),
+        ("SELECT shop FROM latest.sales WHERE shop NOT IN (SELECT shop FROM latest.sales)", "a subquery"),
         ("SELECT shop FROM latest.sales WHERE amount > (SELECT avg(amount) FROM latest.sales)", "a subquery"),
     ],
 )

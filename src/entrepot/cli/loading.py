@@ -111,7 +111,11 @@ def rebuild(
     ] = False,
 ) -> None:
     """Derive the marts and documents again, with the same surrogate keys."""
-    _print_report_and_exit(open_warehouse().rebuild(vault=vault, reread=reread))
+    report = open_warehouse().rebuild(vault=vault, reread=reread)
+    if any(test.blocks for test in report.failed_tests):  # so the marts were not derived again
+        _print_report(report)
+        raise typer.Exit(report.exit_code)
+    _print_report_and_exit(report)
 
 
 @app.command()

@@ -7,7 +7,7 @@ from entrepot.commands.registry import list_outputs
 from entrepot.commands.sessions import open_dry_run
 from entrepot.errors import WarehouseError
 from entrepot.load.replay import replay
-from entrepot.outputs.output import Finding
+from entrepot.outputs.output import UP_TO_DATE, Finding
 from entrepot.privacy import retention
 from entrepot.project import FILE_NAME
 from entrepot.session import Session
@@ -45,6 +45,8 @@ def suggest_remedy(check: str, relation: str) -> str:
         return "Deliver a correction for one of the rows that share a value, or undo its batch."
     if relation == FILE_NAME:
         return "The project file was edited: `entrepot run` applies that, and the other checks wait for it."
+    if check == UP_TO_DATE:
+        return "`entrepot run` brings it up to date, or says which test or model stops that."
     if relation == _RAW:
         return "What is loaded stands, but cannot be replayed. `entrepot restore` brings raw batches back."
     if relation in ("audit.batches", "audit.loads"):

@@ -7,11 +7,11 @@ from entrepot.documents.assembly import Assembly
 from entrepot.documents.keyspace import RedisFailure, open_keyspace
 from entrepot.documents.places import Place
 from entrepot.ledger import Ledger
-from entrepot.outputs.output import Finding
+from entrepot.outputs.output import UP_TO_DATE, Finding
 from entrepot.project import Project
 from entrepot.project.documents import DocumentSet
 
-_SEEN, _EQUAL = "has seen every load and edit", "equals a rebuild"
+_EQUAL = "equals a rebuild"
 
 
 def run_checks(ledger: Ledger, project: Project, documents: DocumentSet) -> list[Finding]:
@@ -25,7 +25,7 @@ def run_checks(ledger: Ledger, project: Project, documents: DocumentSet) -> list
 def _check_table(assembly: Assembly) -> Iterator[tuple[str, int]]:
     fits = table_store.fits(assembly.ledger, assembly.documents)
     yield "is as the project file declares", not fits
-    yield _SEEN, (is_behind := assembly.lag() is not None)
+    yield UP_TO_DATE, (is_behind := assembly.lag() is not None)
     if fits and not is_behind:
         yield _EQUAL, table_store.count_differences(assembly, assembly.build(None))
 
@@ -38,7 +38,7 @@ def _check_redis(assembly: Assembly) -> Iterator[tuple[str, int]]:
             is_behind = not redis_store.is_in_sync(ledger, documents, keyspace) or bool(
                 assembly.lag(place.id)
             )
-            yield _SEEN, is_behind
+            yield UP_TO_DATE, is_behind
             if not is_behind:
                 yield _EQUAL, redis_store.count_differences(assembly, assembly.build(None), keyspace)
     except RedisFailure as failure:  # report it as a finding, so that the other checks still run

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Self
 
-from entrepot.errors import ProjectError, UsageError
+from entrepot.errors import ProjectError, UsageError, WarehouseError
 from entrepot.ledger import Ledger, state
 from entrepot.marts.star import Star
 from entrepot.models.query import QueryError
@@ -57,6 +57,9 @@ class Exports(Output):
         from entrepot.exports.writer import remove_leftovers
 
         ledger, project = session.ledger, self.project
+        # Marts that a test holds back show nobody whom they should not, once every erasure is finished.
+        is_held = ledger.get(state.STOPPED_STATE) and not ledger.get(state.UNFINISHED_ERASURE)
+        is_clean = not stale or is_held or not Star(project).lag(ledger)
         for name, saved in ledger.all(state.EXPORTS).items():
             path, mart = session.workspace.folder / name, saved["mart"]
             files = [path.parent / file for file in saved["files"]]
@@ -64,9 +67,10 @@ class Exports(Output):
             present = [file for file in files if file.exists()]
             declared = mart in project.marts if mart else bool(project.mart_relations())
             wanted = declared and bool(present or saved.get("deleted"))
-            if wanted and (not stale or not Star(project).lag(ledger)):
+            if wanted and is_clean:
                 known_at = datetime.fromisoformat(saved["known_at"]) if saved["known_at"] else None
-                with suppress(QueryError):  # a model can fail on a past state alone
+                # A model can fail on a past state alone, and held marts may lack a newer table.
+                with suppress(QueryError, *([WarehouseError] if is_held else [])):
                     _write(session, path.resolve(), mart, known_at)
                     continue
             if wanted:  # recorded first, so that it comes back even after a crash
@@ -96,8 +100,14 @@ def export(
     if mart and mart not in project.marts:
         raise UsageError(f'There is no data mart "{mart}". {suggest_choice(mart, project.marts)}')
     if not project.mart_relations(mart):
-        raise UsageError("There is nothing to export. Declare a dimension or a fact in the project file.")
+        raise UsageError(
+            "There is nothing to export. Declare a dimension, a fact or a model in the project file."
+        )
     if Star(project).lag(session.ledger):
+        if session.ledger.get(state.STOPPED_STATE):
+            raise UsageError(
+                "A test holds the marts back. `entrepot status` shows the ways on; then export them."
+            )
         raise UsageError("The marts are not up to date. Run `entrepot run`, then export them.")
     return _write_safely(session, path.resolve(), mart, known_at)
 

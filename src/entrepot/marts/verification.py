@@ -10,7 +10,7 @@ from entrepot.models.plan import load_plan
 from entrepot.models.store import specify_models
 from entrepot.models.verification import check_models, select_differences
 from entrepot.outputs import calendar
-from entrepot.outputs.output import Finding, Output
+from entrepot.outputs.output import UP_TO_DATE, Finding, Output
 from entrepot.project.star import DimensionTable, FactTable, StarTables
 from entrepot.sql import names, quote
 
@@ -41,7 +41,7 @@ def run_checks(ledger: Ledger, star: Output) -> Iterator[Finding]:
             for check, select in _build_fact_checks(dialect, tables, fact).items():
                 yield Finding(check, fact.label, count(select))
     is_behind = star.lag(ledger) is not None
-    yield Finding("has seen every load and edit", "mart", int(is_behind))
+    yield Finding(UP_TO_DATE, "mart", int(is_behind))
     if is_behind:
         return
     # Each table is compared with what the stored models give, so that one wrong table is one finding.

@@ -16,7 +16,8 @@ from entrepot.sql import quote
 _TYPES = {
     **dict.fromkeys(("VARCHAR", "UUID", "ENUM", '"NULL"'), "text"),
     **dict.fromkeys(("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"), "integer"),
-    **dict.fromkeys(("UTINYINT", "USMALLINT", "UINTEGER", "UBIGINT"), "integer"),
+    **dict.fromkeys(("UTINYINT", "USMALLINT", "UINTEGER"), "integer"),
+    "UBIGINT": "decimal(20,0)",  # as from hash(), which does not fit an integer
     **dict.fromkeys(("FLOAT", "DOUBLE"), "float"),
     **dict.fromkeys(("TIMESTAMP", "TIMESTAMP WITH TIME ZONE"), "timestamp"),
     **{"BOOLEAN": "boolean", "DATE": "date", "JSON": "json"},
@@ -51,10 +52,29 @@ class Binder:
     @cached_property
     def pure_functions(self) -> set[str]:
         """The names of DuckDB's scalar functions whose result depends only on their arguments."""
-        found = self._connection.execute("""
-            SELECT lower(function_name) FROM duckdb_functions() WHERE function_type = 'scalar'
-            GROUP BY ALL HAVING bool_and(stability = 'CONSISTENT')""")
-        return {name for (name,) in found.fetchall()}
+        # One that uses the time zone counts as consistent only within a query, as the clock does.
+        return set(
+            self._list_functions(
+                "scalar",
+                """
+            stability = 'CONSISTENT' OR (stability = 'CONSISTENT_WITHIN_QUERY' AND parameters <> [])""",
+            )
+        )
+
+    @cached_property
+    def aggregates(self) -> set[str]:
+        return set(self._list_functions("aggregate"))
+
+    @cached_property
+    def macros(self) -> dict[str, list[str]]:
+        """DuckDB's functions that are written in SQL, with their definitions."""
+        return self._list_functions("macro")
+
+    def _list_functions(self, kind: str, condition: str = "TRUE") -> dict[str, list[str]]:
+        found = self._connection.execute(f"""
+            SELECT lower(function_name), list(macro_definition) FROM duckdb_functions()
+            WHERE function_type = '{kind}' GROUP BY ALL HAVING bool_and({condition})""")
+        return dict(found.fetchall())
 
     def close(self) -> None:
         self._connection.close()

@@ -32,7 +32,7 @@ from entrepot.models.trees import (
 )
 
 NOT_ANALYSED = "a part of its SQL is not analysed"
-_UNKEYED_SUBQUERY = "a subquery reads it, and is not tied to each row by an equality"
+_UNKEYED_SUBQUERY = "a subquery reads it that is in a NOT IN, or is not tied to each row by an equality"
 
 
 def analyse(context: Context, tree: exp.Expr) -> Relation:
@@ -94,6 +94,10 @@ class Block(Relation):
             and all(_is_built_from(value, k) for k in keys)
         ]
         self.grain = (not keys and self._find_inherited_grain()) or self.traceable
+        if any(key not in self.values.values() for listed in keys for key in listed):
+            self.obstacle = "it does not show the columns that it is grouped or partitioned by"
+        elif keys:
+            self.obstacle = "it is grouped by a total, a rank, a float or the optional side of an outer join"
         sources = [source.relation for source in self.joins.sources.values() if not source.is_optional]
         self.obstacle = next(
             (relation.obstacle for relation in sources if not relation.traceable), self.obstacle
@@ -113,7 +117,7 @@ class Block(Relation):
         context, labels = self.context, list_labels(item)
         if list_outer_columns(item) or item.args.get("joins") or not item.alias:
             return Opaque(context, item, "it is read by a LATERAL or a nested join")
-        if isinstance(item, exp.Table) and item.db and not item.alias_column_names:
+        if isinstance(item, exp.Table) and item.db:
             return Input(context, item)
         own = item.this.named_selects if isinstance(item.this, exp.Query) else []
         is_plain = isinstance(item, exp.Subquery) and own and item.alias_column_names in ([], own)

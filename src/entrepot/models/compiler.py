@@ -64,6 +64,7 @@ class _Compiler:
                 return
         inputs = {label: self.catalog[label] for label in query.reads}
         columns = self._name_columns(query, self.binder.describe(sql), tree)
+        parsing.normalise_calls(tree)
         determinism.refuse_unrepeatable(tree, self.binder)
         schema = qualifying.build_schema(inputs)
         tree = qualifying.qualify_query(tree, schema)

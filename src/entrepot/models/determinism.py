@@ -3,12 +3,14 @@
 What reads the clock or draws random numbers is refused. Where SQL leaves an order open, it is settled.
 """
 
-from sqlglot import exp
+from collections.abc import Iterator
+
+from sqlglot import exp, parse_one
 
 from entrepot.models.binding import Binder
 from entrepot.models.parsing import find_line
 from entrepot.models.query import Mistake
-from entrepot.models.trees import find_own, get_window, is_grouped, list_sources, make_column
+from entrepot.models.trees import find_own, get_window, is_grouped, list_named_sources, make_column
 
 _AGGREGATES = """
     Sum Count CountIf Min Max Avg Median Stddev StddevPop StddevSamp Variance VariancePop Corr CovarPop
@@ -19,9 +21,17 @@ _AGGREGATES = """
 _REPEATABLE_AGGREGATES = frozenset(_AGGREGATES.split())
 _IMPURE = ("Current", "Local", "Utc", "Rand", "Uuid", "SessionUser", "TableSample", "NextValue", "Systime")
 # DuckDB calls these consistent, but they read the clock or the session.
-_IMPURE_NAMES = ("current_", "get_current", "age", "getvariable", "getenv", "version", "in_search_path")
-_PURE_MACROS = ("date_add", "fdiv", "fmod", "round_even", "split_part", "days_in_month", "list_append")
+_IMPURE_NAMES = ("current_", "get_current", "getvariable", "getenv", "version", "in_search_path")
 _CLOCK_WORDS = ("now", "today", "tomorrow", "yesterday")  # PostgreSQL and Spark read these as times
+_ORDERED_AGGREGATES = (
+    exp.AnyValue,
+    exp.GroupConcat,
+    exp.ArrayAgg,
+    exp.ArgMax,
+    exp.ArgMin,
+    exp.First,
+    exp.Last,
+)
 _BY_POSITION = (exp.RowNumber, exp.Ntile, exp.Lag, exp.Lead)
 _BY_PEERS = (exp.Rank, exp.DenseRank, exp.PercentRank, exp.CumeDist)
 _PICKING = (exp.FirstValue, exp.LastValue, exp.NthValue, exp.GroupConcat, exp.ArrayAgg)
@@ -35,27 +45,55 @@ def refuse_unrepeatable(tree: exp.Expr, binder: Binder) -> None:
 
 
 def _explain_refusal(node: exp.Expr, binder: Binder) -> str | None:
-    kind = type(node).__name__
-    if isinstance(node, exp.AggFunc) and kind not in _REPEATABLE_AGGREGATES:
-        return (
-            f"{_name(node)} cannot be used, as its result may depend on the order of the rows. "
-            "docs/models.md lists the aggregates, such as min, max and arg_max."
-        )
     if isinstance(node, exp.Join) and node.method == "POSITIONAL":
         return "A POSITIONAL JOIN depends on the order of the rows. Join on a key."
-    name = node.name.lower()
-    is_unknown = isinstance(node, exp.Anonymous) and name not in _PURE_MACROS
-    is_time = isinstance(node, exp.Cast) and node.to.is_type(*exp.DataType.TEMPORAL_TYPES)
-    if (
-        kind.startswith(_IMPURE)
-        or (is_unknown and (name.startswith(_IMPURE_NAMES) or name not in binder.pure_functions))
-        or (is_time and node.this.is_string and node.this.name.strip().lower() in _CLOCK_WORDS)
-    ):
+    parts = list(_expand_macro(node, binder))
+    if any(_is_impure(part, binder) for part in parts):
         return (
             f"{_name(node)} cannot be used: a query must give the same result whenever it runs. "
             "For today's date, take the latest date in the data."
         )
+    if isinstance(node, exp.First | exp.Last):
+        is_ordered = isinstance(node.this, exp.Order) and not get_window(node)
+        problem = f"The result of {_name(node)} may depend on the order of the rows."
+        return None if is_ordered else f"{problem} Write {_name(node)}(x ORDER BY y), with no window."
+    if type(node).__name__ in _REPEATABLE_AGGREGATES:
+        return None
+    if any(_is_aggregate(part, binder) for part in parts):
+        return (
+            f"The aggregate {_name(node)} cannot be used. docs/models.md lists those that can, "
+            "such as sum, avg and arg_max."
+        )
+    if any(isinstance(part, exp.Query | exp.Explode) for part in parts[1:]):  # the analysis would miss that
+        return f"{_name(node)} cannot be used. Write it another way, such as with unnest."
     return None
+
+
+def _expand_macro(node: exp.Expr, binder: Binder, around: tuple[str, ...] = ()) -> Iterator[exp.Expr]:
+    """Yield a node and, if it calls one of DuckDB's macros, all the nodes of that macro's SQL."""
+    yield node
+    name = node.name.lower()
+    is_call = isinstance(node, exp.Anonymous) and name not in around  # a macro may call its namesake
+    for definition in binder.macros.get(name, ()) if is_call else ():
+        for part in parse_one(definition, read="duckdb").walk():
+            yield from _expand_macro(part, binder, (*around, name))
+
+
+def _is_aggregate(node: exp.Expr, binder: Binder) -> bool:
+    is_unknown = isinstance(node, exp.Anonymous)
+    return node.name.lower() in binder.aggregates if is_unknown else isinstance(node, exp.AggFunc)
+
+
+def _is_impure(node: exp.Expr, binder: Binder) -> bool:
+    """True if a node itself reads the clock or the session, or draws random numbers."""
+    if isinstance(node, exp.Cast) and node.to.is_type(*exp.DataType.TEMPORAL_TYPES):
+        return node.this.is_string and node.this.name.strip().lower() in _CLOCK_WORDS
+    if not isinstance(node, exp.Anonymous):
+        return type(node).__name__.startswith(_IMPURE)
+    name = node.name.lower()
+    if name.startswith(_IMPURE_NAMES) or (name == "age" and len(node.expressions) == 1):
+        return True
+    return not (name in binder.pure_functions or name in binder.macros or name in binder.aggregates)
 
 
 def _name(node: exp.Expr) -> str:
@@ -65,7 +103,7 @@ def _name(node: exp.Expr) -> str:
 
 def break_ties(tree: exp.Expr) -> None:
     """Extend each order that decides a result, so that only rows that are alike are still tied."""
-    for node in list(tree.find_all(exp.AnyValue, exp.GroupConcat, exp.ArrayAgg, exp.ArgMax, exp.ArgMin)):
+    for node in list(tree.find_all(*_ORDERED_AGGREGATES)):
         _order_aggregate(node)
     for query in list(tree.find_all(exp.Select, exp.SetOperation, exp.Subquery)):
         if query.args.get("limit") or query.args.get("offset"):
@@ -86,7 +124,7 @@ def _list_row_values(select: exp.Select) -> list[exp.Expr]:
         ]
         plain = [e for e in group.expressions if e not in sets]
         return [*plain, *(column for item in sets for column in item.find_all(exp.Column))]
-    own = {source.alias_or_name for source in list_sources(select)}
+    own = {source.alias_or_name for source in list_named_sources(select)}
     clauses = [*select.expressions, *filter(None, [select.args.get("qualify")])]
     return [column for clause in clauses for column in clause.find_all(exp.Column) if column.table in own]
 
@@ -120,7 +158,7 @@ def _order_aggregate(node: exp.Expr) -> None:
     if isinstance(node, exp.ArgMax | exp.ArgMin):
         if node.args.get("count") or isinstance(node.this, exp.Order) or get_window(node):
             raise Mistake(f"Give {_name(node)} two arguments, and no window.", find_line(node))
-        return  # each engine needs its own SQL for that: see translation.py
+        return  # each engine needs its own SQL for that: see portability.py
     order = node.this if isinstance(node.this, exp.Order) else exp.Order(this=node.this.copy())
     if isinstance(node, exp.AnyValue):
         if order.expressions:

@@ -46,6 +46,8 @@ class Joins:
 
     def select_touched(self, changed: Source, label: str, values: Terms) -> exp.Query:
         """Select the values that the joined rows have, wherever one source's input has changed."""
+        if not changed.relation.traceable:
+            raise Obstacle(changed.relation.obstacle)
         conditions = self._list_conditions(changed)
         own = self._find_equals(changed, conditions)
         values = {name: _rename(value, own, changed.alias) for name, value in values.items()}

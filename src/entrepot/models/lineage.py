@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from entrepot.models.parsing import find_cte
 from entrepot.models.query import Query
-from entrepot.models.trees import find_own, get_label, list_sources
+from entrepot.models.trees import find_own, get_label, list_named_sources
 
 Read = tuple[str, str]  # an input's label and its column, in lower case
 
@@ -55,13 +55,12 @@ class _Tracer:
     def _trace_column(self, column: exp.Column) -> Iterator[Read]:
         select = column.find_ancestor(exp.Select)
         while select:
-            for source in list_sources(select):
+            for source in list_named_sources(select):
                 if source.alias_or_name == column.table:
                     yield from self._trace_source(source, column.name)
                     return
-                if not column.table and not source.find(
-                    exp.GenerateSeries
-                ):  # as in range(n): it may be any's
+                # An argument of a series, as in range(n), is not qualified, so any other source may have it.
+                if not column.table and not source.find(exp.GenerateSeries):
                     yield from self._trace_source(source, column.name)
             select = select.find_ancestor(exp.Select)
 

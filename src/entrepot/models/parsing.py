@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 import sqlglot
-from sqlglot import exp
+from sqlglot import TokenType, exp
 from sqlglot.errors import ParseError, SqlglotError
 
 from entrepot.models.query import MARK, Mistake
@@ -12,7 +12,8 @@ from entrepot.project.settings import suggest_choice
 _WRITES = (exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock, exp.Drop, exp.Alter, exp.Pragma, exp.Set)
 _GENERATORS = (exp.GenerateSeries, exp.Unnest, exp.Explode)  # the table functions that read nothing
 _UNSUPPORTED: dict[type[exp.Expr], str] = {
-    exp.Pivot: "The columns of a PIVOT depend on the rows. Write one sum(...) FILTER (WHERE ...) for each.",
+    exp.Pivot: "PIVOT and UNPIVOT cannot be used. Write a sum(...) FILTER (WHERE ...) for each column of a "
+    "PIVOT, or a SELECT for each column of an UNPIVOT, with UNION ALL between them.",
     exp.Columns: "COLUMNS(...) cannot be used. Name the columns.",
     exp.Collate: "COLLATE cannot be used: texts compare by code point on every engine. Use lower(...).",
     exp.Placeholder: "A query takes no parameters. Write the value in its place.",
@@ -38,6 +39,7 @@ def parse(sql: str) -> exp.Query:
         raise Mistake("This is not valid SQL. Check its quotes and brackets.") from None
     if len(statements) != 1:
         raise Mistake("Write one SELECT.", find_line(statements[1]) if statements else None)
+    _require_written_units(sql)
     tree = statements[0]
     if (writing := tree.find(*_WRITES)) or not isinstance(tree, exp.Query):
         raise Mistake("Write a SELECT: it may only read.", find_line(writing or tree))
@@ -47,11 +49,39 @@ def parse(sql: str) -> exp.Query:
             raise Mistake(
                 "BY NAME cannot be used. List the same columns on both sides.", find_line(node.right)
             )
+        if isinstance(node, exp.Dot) and isinstance(
+            node.expression, exp.Func
+        ):  # sqlglot sees no column in it
+            raise Mistake("Write f(x) in place of x.f().", find_line(node))
         if type(node) in _UNSUPPORTED:
             raise Mistake(_UNSUPPORTED[type(node)], find_line(node))
     while isinstance(tree, exp.Subquery) and not any(tree.args.get(a) for a in ("order", "limit", "with_")):
         tree = tree.this
     return tree.copy()
+
+
+def _require_written_units(sql: str) -> None:
+    """Refuse date_trunc(column, ...), in which sqlglot would take the column's name for the unit."""
+    tokens = sqlglot.tokenize(sql, read="duckdb")
+    for name, bracket, unit in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        is_call = name.text.lower() in ("date_trunc", "datetrunc") and bracket.text == "("
+        if is_call and unit.token_type != TokenType.STRING:
+            raise Mistake("Write the unit of date_trunc as text, such as 'month'.", name.line)
+
+
+def normalise_calls(tree: exp.Expr) -> None:
+    """Rewrite the calls that sqlglot does not know or misreads, so that it can analyse and translate them."""
+    for call in reversed(list(tree.find_all(exp.Anonymous))):  # inner ones first
+        name, arguments = call.name.lower(), call.expressions
+        if name == "mean":
+            call.replace(exp.Avg(this=arguments[0]))
+        elif name in ("date_part", "datepart") and arguments[0].is_string and arguments[0].name.isalpha():
+            extraction = sqlglot.parse_one(f"extract({arguments[0].name} FROM ?)", read="duckdb")
+            call.replace(exp.replace_placeholders(extraction, arguments[1]))
+    for match in list(tree.find_all(exp.JarowinklerSimilarity)):
+        if cutoff := match.args.get("case_insensitive"):  # which is what sqlglot takes a third argument for
+            arguments = [match.this, match.expression, cutoff]
+            match.replace(exp.Anonymous(this="jaro_winkler_similarity", expressions=arguments))
 
 
 def list_inputs(tree: exp.Expr, labels: Collection[str]) -> list[str]:

@@ -42,6 +42,10 @@ def make_portable(tree: exp.Expr, schema: MappingSchema, engine: str) -> exp.Exp
     if engine == "duckdb":
         _truncate_dates(tree)
     make_rounding_portable(tree, engine, annotate=False)
+    for extraction in tree.find_all(exp.Extract) if engine == "duckdb" else ():
+        extraction.expression.type = (
+            None  # sqlglot refuses a timestamp here, as Snowflake's zone might differ
+        )
     return tree
 
 
@@ -65,6 +69,10 @@ def _rewrite_for_servers(node: exp.Expr) -> None:
         raise Mistake(
             "Only DuckDB has ASOF JOIN. Join on the start and the end of each period.", find_line(node)
         )
+    if isinstance(node, exp.First | exp.Last):
+        raise Mistake(
+            "Only DuckDB has first and last with an order. Use arg_min or arg_max.", find_line(node)
+        )
     if isinstance(node, exp.DateFromParts):
         for part in ("year", "month", "day"):
             node.set(part, exp.cast(node.args[part], "int"))
@@ -76,9 +84,8 @@ def _rewrite_for_spark(node: exp.Expr) -> None:
     elif isinstance(node, exp.GenerateSeries) and not (
         node.args.get("step") or node.args.get("is_end_exclusive")
     ):
-        node.set(
-            "end", exp.Paren(this=node.args["end"] + 1)
-        )  # or it would count down to an end before its start
+        # With the end included, Spark would count down to an end that is before the start.
+        node.set("end", exp.Paren(this=node.args["end"] + 1))
         node.set("is_end_exclusive", True)
     elif isinstance(node, exp.DateDiff):
         count_boundaries(node)
@@ -99,17 +106,15 @@ def _rewrite_for_postgres(node: exp.Expr) -> None:
         node.set("this", exp.cast(node.this, "json"))
     elif part := _DATE_PARTS.get(type(node)):
         _replace(node, lambda old: exp.cast(exp.Extract(this=exp.var(part), expression=old.this), "int"))
-    elif isinstance(node, exp.Explode) and isinstance(
-        node.this, exp.GenerateSeries
-    ):  # which gives rows there
+    elif isinstance(node, exp.Explode) and isinstance(node.this, exp.GenerateSeries):
+        # There a series gives rows, and not a list.
         _replace(node, lambda old: old.this)
     elif isinstance(node, exp.Min | exp.Max) and node.this.is_type("boolean"):
         _replace(
             node, lambda old: (exp.LogicalAnd if isinstance(old, exp.Min) else exp.LogicalOr)(this=old.this)
         )
-    elif isinstance(node, exp.Order) and isinstance(
-        node.this, exp.Distinct
-    ):  # it must repeat the order's term
+    elif isinstance(node, exp.Order) and isinstance(node.this, exp.Distinct):
+        # An aggregate of distinct values must be ordered by those very values.
         for value in list(node.this.expressions):
             _collate(value)
     elif isinstance(node, exp.Ordered):

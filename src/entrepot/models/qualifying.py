@@ -9,12 +9,13 @@ from sqlglot.schema import MappingSchema
 
 from entrepot.engines.duckdb import DIALECT
 from entrepot.models.catalog import Catalog
-from entrepot.models.parsing import find_line
+from entrepot.models.parsing import find_cte, find_line
 from entrepot.models.query import Mistake
 from entrepot.models.trees import (
     find_own,
     get_label,
     get_window,
+    list_named_sources,
     make_alias,
     make_column,
     make_select,
@@ -35,21 +36,64 @@ def qualify_query(tree: exp.Query, schema: MappingSchema) -> exp.Query:
     """Return the query in its plain form. Names are then in lower case."""
     for select in tree.find_all(exp.Select):
         _expand_named_windows(select)
+    for table in list(tree.find_all(exp.Table)):
+        if table.db and table.alias_column_names:  # in a subquery, each new name says which column it is
+            alias, joins = table.args.pop("alias"), table.args.pop("joins", None)
+            table.replace(exp.Subquery(this=exp.select("*").from_(table.copy()), alias=alias, joins=joins))
     for written in tree.find_all(exp.Coalesce):
         written.meta["written"] = True
     try:
         tree = qualify(tree, schema=schema, dialect="duckdb", validate_qualify_columns=False)
     except SqlglotError as error:
         raise Mistake(f"{error}. Write it another way.") from None
+    _expand_whole_rows(tree, schema)
     for select in list(tree.find_all(exp.Select)):
-        if select.is_star:
-            raise Mistake("Name the columns here, instead of *.", find_line(select))
         _simplify_using(select)
         if (group := select.args.get("group")) and group.args.get("all"):
             keys = [output.unalias().copy() for output in select.selects if _is_group_key(output)]
             select.set("group", exp.Group(expressions=keys) if keys else None)
         _expand_distinct_on(select)
     return tree
+
+
+def _expand_whole_rows(tree: exp.Expr, schema: MappingSchema) -> None:
+    """Write out the columns where a source's name stands for its whole row, as in to_json(c).
+
+    Lineage and the search for groups see only columns, so they would take such a value for a constant.
+    """
+    for node in list(tree.find_all(exp.TableColumn, exp.Column, exp.Star)):
+        if isinstance(node, exp.Star):
+            if not isinstance(node.parent, exp.Count):
+                raise Mistake("Name the columns here, instead of *.", find_line(node))
+            continue
+        may_be_row = isinstance(node, exp.TableColumn) or not (node.text("table") or _is_output_name(node))
+        if may_be_row and (columns := _list_row_columns(node, schema)):
+            values = [make_column(column, node.name) for column in columns]
+            fields = [exp.PropertyEQ(this=value.this.copy(), expression=value) for value in values]
+            node.replace(exp.Struct(expressions=fields))
+
+
+def _is_output_name(column: exp.Expr) -> bool:
+    """True if a name, such as one in ORDER BY, stands for a column of its own query."""
+    query = column.find_ancestor(exp.Select, exp.SetOperation)
+    is_shown = query and any(column is node for output in query.selects for node in output.walk())
+    return bool(query and column.name in query.named_selects and not is_shown)
+
+
+def _list_row_columns(name: exp.Expr, schema: MappingSchema) -> list[str]:
+    """Return the columns of the source that has this name, or none if there is no such source."""
+    select = name.find_ancestor(exp.Select)
+    while select:
+        for source in (source for source in list_named_sources(select) if source.alias == name.name):
+            if isinstance(source, exp.Table) and source.db:
+                return list(schema.column_names(source))
+            query = (find_cte(source) if isinstance(source, exp.Table) else None) or source
+            own = query.this.named_selects if isinstance(query.this, exp.Query) else []
+            renamed = source.alias_column_names or query.alias_column_names
+            columns = [*renamed, *own[len(renamed) :]]
+            return [] if name.name in columns else columns
+        select = select.find_ancestor(exp.Select)
+    return []
 
 
 def _expand_named_windows(select: exp.Select) -> None:
@@ -122,6 +166,4 @@ def list_read_columns(tree: exp.Expr, label: str, columns: Mapping[str, str]) ->
     """Return the columns of an input that a query may use: at least one."""
     aliases = {"", *(t.alias_or_name for t in tree.find_all(exp.Table) if get_label(t) == label.lower())}
     used = {column.name for column in tree.find_all(exp.Column) if column.table in aliases}
-    tables = (table for table in tree.find_all(exp.Table) if get_label(table) == label.lower())
-    by_position = any(table.alias_column_names for table in tables) or tree.find(exp.TableColumn)
-    return [column for column in columns if by_position or column.lower() in used] or list(columns)[:1]
+    return [column for column in columns if column.lower() in used] or list(columns)[:1]

@@ -69,9 +69,10 @@ def explain_errors(project: Project, query: Query, kind: type[QueryError] = Quer
     except WarehouseError as error:
         if isinstance(error, BusyError) or is_operational(error):
             raise
+        cause = str(error) if str(error).endswith(".") else f"{error}."  # "..." stands for a value
         raise kind(
             query,
-            f"{describe_place(project, query)}: It failed in the warehouse. {str(error).rstrip('.')}. The "
+            f"{describe_place(project, query)}: It failed in the warehouse. {cause} The "
             "vault is loaded, and the marts are as they were. Correct the SQL or the rows, and run again.",
             on_rows=True,
         ) from None

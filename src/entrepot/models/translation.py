@@ -35,7 +35,8 @@ class Translator:
                     slot = Slot(changes=label) if table.meta.get(CHANGES) else Slot(rows=label)
                     if needs := table.meta.get(NEEDS):
                         slot["needs"] = needs
-                    table.replace(exp.Subquery(this=self._add_slot(slot), alias=table.args["alias"]))
+                    alias, joins = table.args["alias"], table.args.get("joins")
+                    table.replace(exp.Subquery(this=self._add_slot(slot), alias=alias, joins=joins))
             return self._generate(tree)
         except SqlglotError as error:
             cause = str(error).rstrip(".")

@@ -41,6 +41,19 @@ def list_sources(select: exp.Select) -> list[exp.Expr]:
     return [clause.this for clause in clauses if clause]
 
 
+def list_named_sources(select: exp.Select) -> list[exp.Expr]:
+    """Return the sources that a SELECT's columns can name, so also those of a join in brackets."""
+    found, waiting = [], list_sources(select)
+    while waiting:
+        source = waiting.pop(0)
+        waiting += [join.this for join in source.args.get("joins") or ()]
+        if isinstance(source, exp.Subquery) and not source.alias:
+            waiting.append(source.this)
+        else:
+            found.append(source)
+    return found
+
+
 def find_own(node: exp.Expr, *kinds: type[E]) -> Iterator[E]:
     """Yield the nodes of these kinds under `node`, without looking into its subqueries."""
     for inner in node.walk(prune=lambda inner: inner is not node and isinstance(inner, exp.Query)):

@@ -17,6 +17,7 @@ from entrepot.session import Session
 from entrepot.vault.new_rows import NewRows
 
 MARTS = "marts"  # the name of the output that holds the star and the models
+UP_TO_DATE = "has seen every load and edit"  # a check of `verify`
 FEW = 100_000  # affected rows; with more than this and over half of its table, a rebuild is quicker
 
 
