@@ -143,6 +143,14 @@ def test_entries_that_came_before_the_news_of_a_hand_over_return_when_they_are_d
     assert labels(bank) == ["UlmoRent", None, "UlmoPay"]
 
 
+def test_a_superseded_row_does_not_date_the_value_that_it_lost(bank):
+    load(bank, 4, accounts="A1,C2 A2,C3", entries="T1,A2,UlmoRent")
+    bank.warehouse.undo(bank.value("SELECT max(batch) FROM audit.batches WHERE source = 'entries'"))
+    bank.warehouse.erase("customers", "C1")
+    load(bank, 5, accounts="A1,C2 A2,C2", entries="T1,A2,UlmoRent")
+    assert "UlmoRent" in shown(bank, "customers", "C2") - shown(bank, "customers", "C3")
+
+
 def test_expiring_versions_keeps_those_that_say_whose_the_entries_are(bank):
     bank.edit("# accounts", 'retention.versions = "1 day"')
     bank.run()

@@ -155,7 +155,7 @@ class Ownership:
 
         It adds `_fact`, a number; `_stands`; `_was_erased`, true if another row with these references lost
         the column; `_is_remembered`, true if this very value was erased before; and `_remembered`, the time
-        since which it was then stated under these parents.
+        since which it was then stated under these parents, if an emptied row under them stands.
         """
         search, holders = self.search, self.holders
         listed = [
@@ -190,7 +190,7 @@ class Ownership:
         assumed = "if(cell.token IS NULL AND v._tokens NOT NULL, _emptied_at, NULL)" if parents else "NULL"
         return search.temp_table(f"""
             SELECT c.*, anywhere.token NOT NULL AS _is_remembered,
-                coalesce(here.since, {assumed}) AS _remembered
+                if(_emptied_at IS NULL, NULL, coalesce(here.since, {assumed})) AS _remembered
             FROM {cells} AS c LEFT JOIN {values} AS v USING (_key, _column, _value, _parents)
             LEFT JOIN {known} AS cell ON cell.token = v._tokens[1]
             LEFT JOIN {known} AS anywhere ON anywhere.token = v._tokens[2]
