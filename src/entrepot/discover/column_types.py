@@ -13,7 +13,7 @@ from entrepot.project.columns import Column
 from entrepot.sql import text
 from entrepot.staging.fields import Field
 from entrepot.staging.numbers import Origin
-from entrepot.staging.parsers import NO, YES, text_of
+from entrepot.staging.parsers import DAY_WITH_OFFSET, NO, YES, text_of
 from entrepot.staging.typed import RowTyper
 
 _NULLS = ["NULL", "\\N"]  # these mean a missing value even in a text column
@@ -180,7 +180,7 @@ def _likely_types(column: DraftColumn, examples: list[str], padded: bool) -> Ite
     if digits < 0.9 * len(examples) or name in keywords.PHONE or name in keywords.POSTCODE:
         return
     dated = name in keywords.DAY or name in keywords.BIRTH
-    timed = any(":" in value for value in examples) and not dated
+    timed = any(":" in value and not re.fullmatch(DAY_WITH_OFFSET, value) for value in examples) and not dated
     temporal = ["timestamp"] if timed else ["date", "timestamp"]
     number = [] if padded or name in keywords.CODE else [_ANY_NUMBER]
     if not dated and all(value.isdigit() for value in examples):

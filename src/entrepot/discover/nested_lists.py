@@ -23,6 +23,8 @@ def propose_list_columns(draft: Draft) -> None:
                     draft.columns[name] = lists[path] = DraftColumn(
                         name, "NULL", {"header": path}, "json", path
                     )
+        for path, column in lists.items():
+            column.settings["header"] = f"{path}[]"
     for column in draft.columns.values():
         if column.kind == "json":
             column.settings["optional"] = True

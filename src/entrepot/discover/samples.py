@@ -147,15 +147,21 @@ def build_sample_table(
     by_header: dict[tuple[str, int], DraftColumn] = {}
     files_with: dict[DraftColumn, set[int]] = {}
     selects, days = [], file_dates(draft.files)
+    alike = _find_alike_paths([samples[file] for file in draft.files]) if _is_nested(draft) else set()
     for number, file in reversed(list(enumerate(draft.files))):
         raw, items = samples[file].raw, []
         header_counts, occurrence = Counter(map(normalise_header, raw.header.values())), Counter[str]()
         for position, (name, header) in enumerate(raw.header.items(), start=1):
-            occurrence[key := normalise_header(header)] += 1
+            occurrence[key := header if header in alike else normalise_header(header)] += 1
             if (identity := (key, occurrence[key])) not in by_header:
                 by_header[identity] = _add_column(
-                    draft, header.strip(), position, unique_header=bool(key) and header_counts[key] == 1
+                    draft,
+                    header.strip(),
+                    position,
+                    unique_header=bool(key) and (header in alike or header_counts[key] == 1),
                 )
+                if header in alike:
+                    by_header[identity].settings["header"] = header
             column = by_header[identity]
             column.cell_type = column.cell_type or raw.about["columns"].get(header)
             files_with.setdefault(column, set()).add(number)
@@ -184,7 +190,7 @@ def build_sample_table(
             f"count(*) AS n FROM {draft.table} WHERE value NOT NULL GROUP BY 1)"
         ).fetchall()[0]
         column.examples = examples or []
-        if column.filled < draft.rows and re.search(r"(?i)\.(n?d?jsonl?|xml)(\.|$)", draft.files[-1].name):
+        if column.filled < draft.rows and _is_nested(draft):
             column.settings["optional"] = True  # JSON and XML records may omit empty fields
         if not column.filled and "header" not in column.settings and "position" in column.settings:
             del draft.columns[column.name]
@@ -199,6 +205,17 @@ def build_sample_table(
         )
     if not all(samples[file].complete for file in draft.files):
         draft.warnings.append(f"Its key and types rest on the first {draft.rows:,} rows alone.")
+
+
+def _is_nested(draft: Draft) -> bool:
+    return bool(re.search(r"(?i)\.(n?d?jsonl?|xml)(\.|$)", draft.files[-1].name))
+
+
+def _find_alike_paths(samples: list[Sample]) -> set[str]:
+    """Return the paths that only their exact spelling tells apart, as `ship.cost` and `ship_cost`."""
+    paths = [list(sample.raw.header.values()) for sample in samples]
+    shared = {form for own in paths for form, n in Counter(map(normalise_header, own)).items() if n > 1}
+    return {path for own in paths for path in own if normalise_header(path) in shared}
 
 
 def _add_column(draft: Draft, header: str, position: int, unique_header: bool) -> DraftColumn:

@@ -51,7 +51,13 @@ class Minimiser:
 
     def _minimise_chunk(self, local: duckdb.DuckDBPyConnection, chunk: Rows) -> Rows:
         source, headers, size = self.source, chunk.values.schema.names, len(chunk.lines)
-        shape = RawFile(Path(), {str(position): header for position, header in enumerate(headers)}, (), 0, {})
+        shape = RawFile(
+            Path(),
+            {str(position): header for position, header in enumerate(headers)},
+            tuple(chunk.marks),
+            0,
+            {},
+        )
         matching = match_headers(source, shape)
         declared = {int(position): name for name, position in matching.found.items()}
         if not declared:  # its first row of values may have been taken for the header

@@ -11,7 +11,8 @@ from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from entrepot.extract.files.headers import normalise_header
+from entrepot.extract.delivery import BY_PATH
+from entrepot.extract.files.headers import find_rivalries, normalise_header
 from entrepot.project import Source
 from entrepot.project.columns import Column
 from entrepot.project.settings import MAX_NAME_BYTES
@@ -54,9 +55,13 @@ def match_headers(
     for name, header in headers.items():
         if header not in claimed:
             by_normal_form.setdefault(normalise_header(header), []).append(name)
-    candidates = {
-        name: _find_candidates(name, column, headers, by_normal_form) for name, column in columns.items()
-    }
+    if BY_PATH in raw.marks:
+        rivalries = find_rivalries({name: column.header for name, column in columns.items()})
+        candidates = {
+            n: _find_by_path(n, c, headers, by_normal_form, rivalries[n]) for n, c in columns.items()
+        }
+    else:
+        candidates = {n: _find_candidates(n, c, headers, by_normal_form) for n, c in columns.items()}
 
     mentioned = (
         *source.columns,
@@ -144,6 +149,19 @@ def _find_candidates(
         if exact or alike:
             return exact or alike
     return []
+
+
+def _find_by_path(
+    name: str,
+    column: Column,
+    headers: dict[str, str],
+    by_normal_form: dict[str, list[str]],
+    rivalries: set[str],
+) -> list[str]:
+    """Return the fields of a nested record that match a column: never by position, nor another column's."""
+    exact = [found for found, header in headers.items() if header in (column.header or [name])]
+    forms = [form for form in map(normalise_header, (*column.header, name)) if form not in rivalries]
+    return exact or next(filter(None, map(by_normal_form.get, forms)), [])
 
 
 def _guess_renamed_header(name: str, column: Column, undeclared: list[str]) -> str | None:

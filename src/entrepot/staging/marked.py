@@ -13,7 +13,7 @@ import pyarrow as pa
 import xlsxwriter
 
 from entrepot.errors import UsageError
-from entrepot.extract.delivery import LIST, NULLS, TEXT
+from entrepot.extract.delivery import BY_PATH, LIST, NULLS, TEXT
 from entrepot.extract.files import marked_format
 from entrepot.extract.files.marked_format import KEPT_MARKS, Original, RowNote, show_value
 from entrepot.project import Source
@@ -74,7 +74,7 @@ def _describe(raw: RawFile, source: Source) -> Original:
         "lacks the values that have expired": "expired" in about,
     }
     kinds = about.get("columns") or {}
-    marks: dict[str, str | None] = {NULLS: None} if NULLS in raw.marks else {}
+    marks: dict[str, str | None] = {mark: None for mark in (NULLS, BY_PATH) if mark in raw.marks}
     if LIST in raw.marks and raw.rows:
         marks[LIST] = first.marks[LIST][0].as_py()
     return Original(

@@ -28,6 +28,7 @@ _TYPES = {
 }
 _SPACES = " \t\n\v\f\r\x85\xa0\u202f\u205f\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x200C)))
 _DAY = r"\d{4}-\d\d-\d\d"
+DAY_WITH_OFFSET = _DAY + r"(?:Z|[+-](?:0\d|1[0-4]):(?:00|30|45))"  # as XML Schema writes a date
 _TIME = r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
 _JSON_TOKENS = r'(?:"(?:[^"\\]|\\.)*"|true|false|null|[-+.\deE\s\[\]{}:,])*'
 
@@ -133,12 +134,17 @@ def parse_iso_sql(field: Field, given: str) -> str:
     """Return SQL that parses an ISO 8601 date or timestamp, and gives null for other text."""
     if field.column.kind == "date":
         midnight = matches(given, _DAY + r"(?:[T ]00:00:00(?:\.0+)?)?")
-        return f"CASE WHEN {given} >= '0001' AND {midnight} THEN TRY_CAST({given} AS DATE) END"
+        return (
+            f"CASE WHEN {given} < '0001' THEN NULL WHEN {midnight} THEN TRY_CAST({given} AS DATE) "
+            f"WHEN {matches(given, DAY_WITH_OFFSET)} THEN TRY_CAST({given}[:10] AS DATE) END"
+        )
     offset = _DAY + r"[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-][01]\d(?::?[0-5]\d)?)"
     return (
         f"CASE WHEN {given} < '0001' THEN NULL WHEN {matches(given, f'{_DAY}(?:{_TIME})?')} "
         f"THEN {in_zone(f'TRY_CAST({given} AS TIMESTAMP)', field.zone)} "
-        f"WHEN {matches(given, offset)} THEN TRY_CAST({given} AS TIMESTAMPTZ) END"
+        f"WHEN {matches(given, offset)} THEN TRY_CAST({given} AS TIMESTAMPTZ) "
+        f"WHEN {matches(given, DAY_WITH_OFFSET)} "
+        f"THEN TRY_CAST({given}[:10] || 'T00:00:00' || {given}[11:] AS TIMESTAMPTZ) END"
     )
 
 

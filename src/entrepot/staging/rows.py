@@ -8,6 +8,7 @@ from duckdb import DuckDBPyConnection
 
 from entrepot.extract.delivery import (
     AT,
+    BY_PATH,
     DELETED,
     EMPTY_LIST,
     ERASED,
@@ -35,7 +36,7 @@ TYPED = "staged_typed"
 ROWS = "staged_rows"  # a view, which adds the columns that are the same in every row
 UNTIMED = "_untimed"  # in a batch that can have deletions: the row has no inscription time of its own
 IS_LEFT_OUT = f"starts_with({PROBLEM}, {text(NO_RECORD)})"
-_READ_ELSEWHERE = (LIST, EMPTY_LIST, ROW_ID)  # the marks that typed rows do not carry
+_READ_ELSEWHERE = (BY_PATH, LIST, EMPTY_LIST, ROW_ID)  # the marks that typed rows do not carry
 
 
 class Counts(NamedTuple):

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
-from entrepot.extract.files.headers import matches_any, normalise_header
+from entrepot.extract.files.headers import find_rivalries, matches_any, normalise_header
 from entrepot.project import Source
 from entrepot.project.columns import Column
 from entrepot.project.file_settings import FileSettings
@@ -29,6 +30,7 @@ class DeclaredColumns:
             composite = {name for link in source.references.values() for name in link.columns}
             others += [source.cursor.column] if source.cursor else []
         self._others = [normalise_header(name) for name in others if name]
+        self._ignore = source.ignore if isinstance(source, Source) else ()
         from_name = {name for name in ("date", "part") if f"{{{name}}}" in (source.files or "")}
         self._inside: dict[str, set[str]] = {}
         for name, column in declared.items():
@@ -40,6 +42,9 @@ class DeclaredColumns:
         self.columns |= {
             normalise_header(header): name for name, column in declared.items() for header in column.header
         }
+        self.headers = {name: name for name, column in declared.items() if not column.header}  # as written
+        self.headers |= {header: name for name, column in declared.items() for header in column.header}
+        self._given = {name: column.header for name, column in declared.items()}
         self.in_order = [name for name in declared if name not in from_name]
         self.key = key - from_name
         # Key and reference columns. A nested record may inherit these from its parent without a prefix.
@@ -49,6 +54,15 @@ class DeclaredColumns:
         self.last_position = max((column.position or 0 for column in declared.values()), default=0)
         self._positions = {name: declared[name].position for name in self.in_order}
         self._type_position = source.record_type.position if source.record_type else None
+
+    @cached_property
+    def look_alike(self) -> dict[str, str]:
+        """The exact header of each column that only its exact header tells from another."""
+        return {
+            name: (*self._given[name], name)[0]
+            for name, forms in find_rivalries(self._given).items()
+            if forms
+        }
 
     def name_fields(self) -> list[str]:
         """Return a name for each field of a file with no header, or "" where staging goes by position.
@@ -65,11 +79,18 @@ class DeclaredColumns:
 
     def column(self, header: str) -> str | None:
         """Return the name of the declared column that a header matches, or None."""
-        return self.columns.get(normalise_header(header)) if len(header) <= _LONGEST_HEADER else None
+        if len(header) > _LONGEST_HEADER:
+            return None
+        return self.headers.get(header) or self.columns.get(normalise_header(header))
 
     def columns_among(self, headers: Iterable[str]) -> set[str]:
         """Return the declared columns that these headers match."""
         return {column for header in headers if (column := self.column(header))}
+
+    def takes_whole(self, path: str) -> bool:
+        """True if a column is declared for the object or list at `path`, and not for a field of it."""
+        column = self.column(path)
+        return bool(column) and not any(h.startswith(f"{path}.") for h in self._given[column or ""])
 
     def needs(self, path: str) -> bool:
         """True if the source reads the field at `path`, or may read a field inside it."""
@@ -77,6 +98,9 @@ class DeclaredColumns:
 
     def is_dropped(self, path: str) -> bool:
         return matches_any(path, self.drop)
+
+    def is_ignored(self, path: str) -> bool:
+        return matches_any(path, (*self._ignore, *self.drop))
 
     def inside(self, path: str) -> set[str]:
         """Return the columns that may be fields of the object at `path`: `address_city` for `address`."""

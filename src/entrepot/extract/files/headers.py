@@ -1,7 +1,7 @@
 """Normalisation of headers, so that `Unit Price` and `unit_price` compare equal."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -21,6 +21,25 @@ def normalise_header(header: str) -> str:
         elif category[0] == "M" and kept and not _has_optional_accents(kept[-1]):
             kept.append(character)  # in Indic scripts, Thai and kana, a combining mark changes the word
     return "".join(kept) or "".join(header.split())
+
+
+def find_rivalries(headers: Mapping[str, Sequence[str]]) -> dict[str, set[str]]:
+    """Return, by column, those of its normalised names that another column asks for in another spelling.
+
+    `headers` has each column's declared headers. With `ship.cost` and `ship_cost`, both have `shipcost`.
+    """
+    spellings: dict[str, set[str]] = {}
+    for name, given in headers.items():
+        for header in given or [name]:
+            spellings.setdefault(normalise_header(header), set()).add(header)
+    return {
+        name: {
+            form
+            for form in map(normalise_header, (name, *given))
+            if spellings.get(form, set()).difference(given or [name])
+        }
+        for name, given in headers.items()
+    }
 
 
 def matches_any(header: str, patterns: Iterable[str]) -> bool:

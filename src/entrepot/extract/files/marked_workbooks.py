@@ -16,7 +16,7 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from entrepot.errors import UnreadableDelivery
-from entrepot.extract.delivery import EMPTY_LIST, ERASED, LIST, PROBLEM, ROW_ID, TEXT, Rows
+from entrepot.extract.delivery import BY_PATH, EMPTY_LIST, ERASED, LIST, PROBLEM, ROW_ID, TEXT, Rows
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import ValueKinds
 from entrepot.extract.files.chunks import rows_from_cells
@@ -190,7 +190,7 @@ class MarkedWorkbook:
         usual = self.original.marks
         marks = {
             name: pa.array([record.marks.get(name, usual.get(name)) for record in records], pa.string())
-            for name in (*KEPT_MARKS, LIST)
+            for name in (*KEPT_MARKS, LIST, BY_PATH)
             if name in usual or any(name in record.marks for record in records)
         }
         return Rows(rows.values, rows.lines, marks)

@@ -39,10 +39,10 @@ def find_records(head: Any, expected: DeclaredColumns) -> tuple[str, ...]:
 
 def _choose_by_shape(candidates: list[_Candidate], expected: DeclaredColumns) -> tuple[str, ...]:
     """Choose the path to the records when no candidate has the key."""
-    lists = [candidate for candidate in candidates if candidate.is_list]
+    lists = [candidate for candidate in candidates if candidate.is_list or candidate.columns]
     if not lists or not lists[0].path or candidates[0].columns:
         return ()
-    best = max(lists, key=lambda candidate: (len(candidate.columns), -len(candidate.path), candidate.size))
+    best = max(lists, key=lambda c: (len(c.columns), c.size > 0, -len(c.path), c.size))
     if expected.columns and not best.size:  # the empty list may be one of errors, in a reply with no data
         raise _ambiguity_error(lists)
     return best.path
@@ -62,18 +62,20 @@ def _find_candidates(
     if not objects and (items or not is_list):
         return
     columns = expected.columns_among(
-        header for record in objects for header in _headers(record, "", expected)
+        header for record in objects for header in list_paths(record, "", expected)
     )
     yield _Candidate(path, is_list, columns, len(items))
-    if len(path) < _MAX_DEPTH and not (is_list and (columns or not expected.key)):
+    has_part_of_key = set() < columns & expected.key < expected.key  # so they may be the records' parents
+    if len(path) < _MAX_DEPTH and (has_part_of_key or not (is_list and (columns or not expected.key))):
         for key in dict.fromkeys(key for record in objects for key in record):
             yield from _find_candidates(
                 [record[key] for record in objects if key in record], (*path, key), expected
             )
 
 
-def _headers(record: dict[str, Any], prefix: str, expected: DeclaredColumns) -> Iterator[str]:
-    for key, value in record.items():
-        yield prefix + key
-        if isinstance(value, dict) and expected.inside(prefix + key):
-            yield from _headers(value, f"{prefix}{key}.", expected)
+def list_paths(record: Any, prefix: str, expected: DeclaredColumns) -> Iterator[str]:
+    """Yield the paths of an object's fields, and of those within them that may be declared."""
+    for key, value in record.items() if isinstance(record, dict) else ():
+        yield f"{prefix}{key}"
+        if isinstance(value, dict) and expected.inside(f"{prefix}{key}"):
+            yield from list_paths(value, f"{prefix}{key}.", expected)

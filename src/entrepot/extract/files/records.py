@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from entrepot.errors import UnreadableDelivery
-from entrepot.extract.delivery import EMPTY_LIST, LEFT_OUT, LIST, NULLS, Rows
+from entrepot.extract.delivery import BY_PATH, EMPTY_LIST, LEFT_OUT, LIST, NULLS, Rows
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import Number, ValueKinds, as_json, format_value
 from entrepot.extract.files.chunks import mark_problems, rows_from_columns
@@ -23,6 +23,7 @@ from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.headers import normalise_header
 from entrepot.extract.files.keyed_objects import KeyedObjects
 from entrepot.extract.files.nested_lists import Ancestor, NestedList, find_nested_list
+from entrepot.extract.files.record_paths import list_paths
 from entrepot.project import Source
 from entrepot.project.file_settings import FileSettings
 
@@ -179,7 +180,15 @@ class Flattener:
         yield from self._build_chunks(buffered)
         self._check_parents()
         if implied := self._implied_columns():
-            yield rows_from_columns(implied, [], [])
+            yield self._mark_by_path(
+                rows_from_columns([self.expected.look_alike.get(c, c) for c in implied], [], [])
+            )
+
+    def _mark_by_path(self, rows: Rows) -> Rows:
+        """Add the `BY_PATH` mark, if the rules for a table's headers could give a column the wrong field."""
+        if not (self.expected.last_position or self.expected.look_alike):
+            return rows
+        return Rows(rows.values, rows.lines, {**rows.marks, BY_PATH: pa.nulls(len(rows.lines), pa.string())})
 
     def _implied_columns(self) -> list[str]:
         """Return the declared columns that are absent only because the data is empty.
@@ -226,7 +235,7 @@ class Flattener:
             if not all(item.position for item in items):
                 marks[EMPTY_LIST] = pa.array([item.empty_list for item in items], pa.string())
             rows = Rows(rows.values, rows.lines, {**rows.marks, **marks})
-        yield rows
+        yield self._mark_by_path(rows)
 
     def _list_nulls(self, items: list[Item]) -> pa.Array:
         """Return the `NULLS` mark, by which a field that is cleared differs from one that is left out."""
@@ -337,19 +346,39 @@ class Flattener:
         for key in keys:
             header = prefix + _SURROGATE.sub("\ufffd", str(key))
             values = [record.get(key) for record in records]
-            found = {header: values}
-            if any(issubclass(kind, Mapping) for kind in set(map(type, values))):
+            found, types = {header: values}, set(map(type, values))
+            if list in types and self.expected.inside(header) and not self.expected.takes_whole(header):
+                siblings = self.expected.columns_among(f"{prefix}{other}" for other in keys)
+                self._unwrap_lists(header, values, problems, siblings)
+                types = set(map(type, values))
+            if any(issubclass(kind, Mapping) for kind in types):
                 found = self._flatten_object(header, values, problems, depth, may_split)
             for path, cells in found.items():
                 columns[path] = _merge_columns(columns[path], cells, problems) if path in columns else cells
             limits.check_columns(len(columns))
         return columns | shared
 
+    def _unwrap_lists(
+        self, path: str, values: list[Any], problems: list[str | None], taken: set[str]
+    ) -> None:
+        """Where columns are declared inside a list, replace it by its one member. Several make a bad row."""
+        for row, value in enumerate(values):
+            if type(value) is list:
+                paths = (p for member in value for p in list_paths(member, f"{path}.", self.expected))
+                wanted = self.expected.columns_among(paths) - taken
+                if wanted and len(value) == 1:
+                    values[row] = value[0]
+                elif wanted:
+                    problems[row] = (
+                        f"the record has several values for {min(wanted)}; declare their list as a source "
+                        "of its own, or as a json column"
+                    )
+
     def _flatten_object(
         self, header: str, values: list[Any], problems: list[str | None], depth: int, may_split: bool
     ) -> Columns:
         """Return the columns for a field that holds objects. A declared field is kept whole."""
-        declared = self.expected.column(header)
+        declared = self.expected.takes_whole(header)
         if declared and not self.expected.inside(header):
             return {header: values}
         inner = self._flatten(
@@ -377,9 +406,9 @@ class Flattener:
             parents = [item.parents[level] if level < len(item.parents) else None for item in items]
             distinct = {id(parent): parent for parent in parents}
             indexes = {identity: index for index, identity in enumerate(distinct)}
-            name = next(parent.name for parent in parents if parent)
             fields = [parent.fields() if parent else {} for parent in distinct.values()]
-            for prefix in dict.fromkeys(["parent." * (level + 1), f"{name}." if name else "", ""]):
+            names = dict.fromkeys(parent.name for parent in distinct.values() if parent and parent.name)
+            for prefix, name in [("parent." * (level + 1), ""), *((f"{n}.", n) for n in names), ("", "")]:
                 paths = {key: f"{prefix}{key}" for key in chain.from_iterable(fields)}
                 keys = [
                     k for k, path in paths.items() if self.expected.column(path) or self.expected.inside(path)
@@ -387,9 +416,17 @@ class Flattener:
                 wanted = [{key: f[key] for key in keys if key in f} for f in fields]
                 for header, values in self._flatten(wanted, [None] * len(wanted), prefix).items():
                     column = self.expected.column(header)
-                    taken = column in self._in_records or column in self.expected.columns_among(columns)
-                    if column and not taken and (prefix or column in self.expected.links):
-                        columns[header] = [values[indexes[id(parent)]] for parent in parents]
+                    if (
+                        not column
+                        or column in self._in_records
+                        or not (prefix or column in self.expected.links)
+                    ):
+                        continue
+                    cells = [values[indexes[id(parent)]] for parent in parents]
+                    if name and (names.keys() - {name} or header in columns):  # records are at several depths
+                        cells = _pick_by_parent(items, level, name, cells, columns.get(header))
+                    if (name and header in columns) or column not in self.expected.columns_among(columns):
+                        columns[header] = cells
         return columns
 
     def _check_parents(self) -> None:
@@ -434,6 +471,14 @@ def _find_nulls(record: Mapping[str, Any], prefix: str = "", depth: int = 1) -> 
             yield prefix + _SURROGATE.sub("\ufffd", str(key))
         elif type(value) is not str and isinstance(value, Mapping) and depth < limits.NESTING:
             yield from _find_nulls(value, f"{prefix}{key}.", depth + 1)
+
+
+def _pick_by_parent(
+    items: Sequence[Item], level: int, name: str, cells: list[Any], others: list[Any] | None
+) -> list[Any]:
+    """Return `cells` for the items whose nearest parent called `name` is at `level`, and else `others`."""
+    levels = (next((n for n, p in enumerate(item.parents) if p.name == name), None) for item in items)
+    return [cells[row] if at == level else others[row] if others else None for row, at in enumerate(levels)]
 
 
 def _without_key(container: Mapping[str, Any], step: str) -> Mapping[str, Any]:

@@ -15,7 +15,9 @@ from entrepot.extract.files import limits
 from entrepot.extract.files.cells import ValueKinds
 from entrepot.extract.files.declared_columns import DeclaredColumns
 from entrepot.extract.files.record_paths import find_records
-from entrepot.extract.files.records import VALUE, Flattener, Item, Parent, Steps, split_path
+from entrepot.extract.files.records import Flattener, Item, Parent, Steps, split_path
+from entrepot.extract.files.xml_fields import FieldReader, local_name, read_text
+from entrepot.extract.files.xml_trees import RecordTree
 from entrepot.project.file_settings import FileSettings, RecordType
 
 _MAX_CHILDLESS = 100_000
@@ -27,26 +29,43 @@ def read_xml(blocks: Iterator[bytes], settings: FileSettings, kinds: ValueKinds)
     head = next(blocks, b"")
     path = split_path(settings.records) or _find_record_path(head, DeclaredColumns(settings))
     flattener = Flattener(settings, path, kinds)
-    return flattener.chunks(_Parser(flattener, settings.record_type).items(chain([head], blocks)))
+    return flattener.chunks(
+        _Parser(flattener, flattener.expected, settings.record_type).items(chain([head], blocks))
+    )
 
 
 def _find_record_path(head: bytes, expected: DeclaredColumns) -> Steps:
-    parser = _Parser(None)
+    parser = _Parser(None, expected)
     parser.feed(head)
     if parser.root is None:
         return ("",)
-    root = parser.root
+    root, tag = parser.root, parser.root.tag
     if not len(root) and not expected.columns_among(root.attrib):
-        return ("", root.tag, "*")
-    path = find_records(_fields(root), expected)
+        return ("", tag, "*")
+    fields = parser.fields.read(root)
+    path = find_records(fields if expected.columns else _mark_lists_of_one(tag, fields), expected)
     if (
         not path
-        and not expected.columns_among(_fields(root))
+        and not expected.columns_among(fields)
         and len(root) == 1
         and (len(root[0]) or root[0].attrib)
     ):
         path = (root[0].tag,)  # a single record
-    return ("", root.tag, *path)
+    return ("", tag, *map(local_name, path))
+
+
+def _mark_lists_of_one(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """Return an element's fields, with a list for a child that is named like a member: `order` in `orders`."""
+    marked = dict(fields)
+    for name, child in fields.items():
+        if isinstance(child, dict):
+            stem = re.escape(name.removesuffix("y"))
+            is_member = re.fullmatch(
+                rf"(?i)((list|array)_?of_?)?{stem}(y|i?e?s|e?n|e|x|y?_?(list|liste|set))?", tag
+            )
+            has_values = any(isinstance(value, str) for value in child.values())
+            marked[name] = [child] if is_member and has_values else _mark_lists_of_one(name, child)
+    return marked
 
 
 @dataclass
@@ -67,8 +86,14 @@ class _Parser:
     passed over without being built.
     """
 
-    def __init__(self, flattener: Flattener | None, record_type: RecordType | None = None) -> None:
+    def __init__(
+        self, flattener: Flattener | None, expected: DeclaredColumns, record_type: RecordType | None = None
+    ) -> None:
         self.flattener = flattener
+        self.headers, self.fields = expected.headers, FieldReader(expected.headers)
+        # A path that is not anchored may match again within a record.
+        self.record_tag = flattener.path[-1] if flattener and flattener.path[0] else None
+        self.namesakes: dict[Element, int] = {}  # those in the current record, with their lines
         self.type_attribute = record_type and record_type.column
         self.other_types = set(record_type.skip) - set(record_type.values) if record_type else set()
         self.is_skipping = False  # within such a record
@@ -133,13 +158,12 @@ class _Parser:
                 (self.parser.GetInputContext() or b"").partition(b">")[0]
             ):
                 _reject_entities()
-            attributes = {
-                key.rpartition(":")[2]: value
-                for key, value in attributes.items()
-                if not key.startswith(("xmlns", "xsi:"))
-            }
-        element = self.tree.start(tag, attributes)
+            attributes = self.fields.name_attributes(attributes)
+        # The path to the records has no prefixes, so the search for it ignores them.
+        element = self.tree.start(name if self.flattener or name in self.headers else tag, attributes)
         if self.depth:
+            if tag == self.record_tag:
+                self.namesakes[element] = self.parser.CurrentLineNumber
             return
         self.tags.append(tag)
         if len(self.tags) > limits.NESTING + 1:
@@ -152,7 +176,9 @@ class _Parser:
             self.is_skipping = attributes.get(self.type_attribute or "") in self.other_types
         else:
             outer = self.ancestors[-1].parents if self.ancestors else ()
-            self.ancestors.append(_OpenElement(element, (Parent(tag, partial(_fields, element)), *outer)))
+            self.ancestors.append(
+                _OpenElement(element, (Parent(tag, partial(self.fields.read, element)), *outer))
+            )
 
     def _is_at(self, path: Steps) -> bool:
         return tuple(self.tags[-len(path) :]) == path
@@ -161,9 +187,9 @@ class _Parser:
         if self.depth > 1:
             self.depth -= 1
             if not self.is_skipping:
-                self.tree.end(name.rpartition(":")[2] if ":" in name else name)
+                self.tree.end(name)
             return
-        element = self.tree.end(self.tags[-1])
+        element = self.tree.end(name)
         if self.depth == 1:
             self._emit(element)
         elif not self.depth:
@@ -172,10 +198,10 @@ class _Parser:
             # An empty element on the path to the records counts as an empty list of records.
             on_path = any(self._is_at(self.flattener.path[:n]) for n in range(1, len(self.flattener.path)))
             self.flattener.path_found |= (
-                not len(element) and (on_path or not self.ancestors) and not _text(element)
+                not len(element) and (on_path or not self.ancestors) and not read_text(element)
             )
             self.flattener.path_missing = True
-            if self.ancestors and self.ancestors[-1].element.find(element.tag) is not element:
+            if self.ancestors and _is_repeat(element, self.ancestors[-1].element):
                 # A repeated element is not a parent's field, and keeping them all could use unbounded memory.
                 del self.ancestors[-1].element[-1]
         self.depth = max(0, self.depth - 1)
@@ -223,46 +249,23 @@ class _Parser:
             parents, position = container.parents, container.records  # type: ignore[assignment]
         if self.type_attribute:  # records that share a line are counted, those of other types included
             line = self.line = max(self.line + 1, line)
-        if not self.is_skipping:
-            self.found.append(Item(_fields(element), line, parents, position, self.bytes_done - start))
+        if self.namesakes:
+            tree = RecordTree(self.flattener.path, self.flattener.expected, self.fields, self.namesakes)
+            item = Item(None, line, parents, position, self.bytes_done - start)
+            self.found += tree.split(element, tuple(self.tags), item)
+            self.namesakes = {}
+        elif not self.is_skipping:
+            self.found.append(
+                Item(self.fields.read(element), line, parents, position, self.bytes_done - start)
+            )
+
+
+def _is_repeat(element: Element, parent: Element) -> bool:
+    """True if an earlier child of the parent has the element's tag."""
+    return next((child for child in parent if child.tag == element.tag), element) is not element
 
 
 def _reject_entities(*_: object) -> NoReturn:
     raise UnreadableDelivery(
         "It uses entities of its own, which are never expanded. Have it sent without them."
     )
-
-
-def _text(element: Element) -> str | None:
-    """Return the text of a leaf, or of an element that has text between its children. Otherwise None."""
-    if not len(element):
-        return element.text if element.text and element.text.strip() else None
-    between = (element.text, *(child.tail for child in element))
-    return "".join(element.itertext()) if any(text and text.strip() for text in between) else None
-
-
-def _fields(element: Element) -> dict[str, Any]:
-    """Return an element's attributes and children as a dict. Repeated children become a list."""
-    leaves = {
-        child.tag: child.text if child.text and not child.text.isspace() else None
-        for child in element
-        if not (len(child) or child.keys() or (child.tail and not child.tail.isspace()))
-    }
-    is_flat = len(leaves) == len(element) and not (element.text and not element.text.isspace())
-    if is_flat and leaves.keys().isdisjoint(element.attrib):  # the usual record, which needs none of the rest
-        return element.attrib | leaves
-    groups: dict[str, list[Element]] = {}
-    for child in element:
-        groups.setdefault(child.tag, []).append(child)
-    fields: dict[str, Any] = {f"@{key}" if key in groups else key: value for key, value in element.items()}
-    if (text := _text(element)) is not None:
-        return {**fields, "#text" if VALUE in fields else VALUE: text}
-    for tag, (first, *others) in groups.items():
-        if others:
-            fields[tag] = [_fields(c) if len(c) or c.attrib else c.text for c in groups[tag]]
-        elif (text := _text(first)) is not None or not (len(first) or first.attrib):
-            fields[tag] = text
-            fields |= {f"{tag}.{key}": value for key, value in first.items()}
-        else:
-            fields[tag] = _fields(first)
-    return fields
