@@ -165,8 +165,21 @@ def test_thousands_are_read_where_the_type_and_the_other_columns_agree(bench):
 
 
 def test_a_percentage_is_told_what_to_do(bench):
-    assert bench.read('"float"', ["20 %"]) == [None] and "percentage" in bench.last.faults[0][3]
+    assert bench.read('"float"', ["20 %"]) == [None] and "percent = true" in bench.last.faults[0][3]
 
 
 def test_a_minus_may_be_a_dash_or_follow_the_currency(bench):
     assert bench.read('"float"', ["–12,50", "12,50 €-"]) == [-12.5, -12.5]
+
+
+def test_a_percentage_needs_its_sign_and_is_exact(bench):
+    read = bench.read('{ type = "decimal(6,3)", percent = true }', ["12.5%", "7 %", "0", "12", "0.05%"])
+    assert read == [Decimal("0.125"), Decimal("0.07"), 0, None, None]
+    assert [fault[3][:19] for fault in bench.last.faults] == ["has no percent sign", "has more than 3 dec"]
+
+
+def test_the_setting_says_which_of_debit_and_credit_is_negative(bench):
+    given = ["1,200.50 CR", "$3.00Dr", "DR 4", "5", "-6 DR"]
+    assert bench.read('{ type = "decimal(9,2)", negative = "DR" }', given) == [1200.5, -3, -4, 5, None]
+    assert bench.read('{ type = "decimal(9,2)", negative = "CR" }', given) == [-1200.5, 3, 4, 5, None]
+    assert bench.read('"decimal(9,2)"', given[:1]) == [None] and "set negative" in bench.last.faults[0][3]

@@ -12,31 +12,23 @@ from entrepot.discover.file_patterns import file_date_orders
 from entrepot.project.columns import Column
 from entrepot.sql import text
 from entrepot.staging.fields import Field
-from entrepot.staging.numbers import Origin
-from entrepot.staging.parsers import DAY_WITH_OFFSET, NO, YES, text_of
+from entrepot.staging.numbers import DEBIT_OR_CREDIT, Origin
+from entrepot.staging.parsers import DAY_WITH_OFFSET, NO, YES, matches, text_of
 from entrepot.staging.typed import RowTyper
 
 _NULLS = ["NULL", "\\N"]  # these mean a missing value even in a text column
-_MISSING_MARKS = [
-    *_NULLS,
-    "null",
-    "-",
-    "–",
-    ".",
-    "..",
-    "...",
-    "x",
-    "X",
-    "?",
-    "NA",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "NaN",
-    "None",
-]
+_FAILED_FORMULA = r"#[\pL¡¿/0 ]{2,12}[!?]|#N/?[AVD]|#{3,}|Err:5\d\d"  # in any of a spreadsheet's languages
+_MISSING_MARK = "|".join(
+    [
+        r"(?i:null|n/?a|n\.[ad]\.|nan|nat|none|x)|\\N|[-–—]{1,3}|\.{1,3}|[…?:]",
+        r"(?:0000[-/.]00[-/.]00|00[-/.]00[-/.](?:00)?00)(?:[ T]00:00(?::00(?:\.0+)?)?)?",
+        _FAILED_FORMULA,
+    ]
+)
 _ANY_NUMBER = "decimal(38,18)"
 _MAX_DECIMAL_SCALE = 6
+_SPELLING_COMMENTS = {"percent": "12% is read as 0.12", "negative": 'or the other of "DR" and "CR"'}
+_SERIAL_DAY = re.compile(r"(3[3-9]|[45]\d)\d{3}([.,]\d+)?")  # a spreadsheet's count, from 1990 to 2064
 _FORMAT_SETTINGS = ("decimal_mark", "date_order")
 
 
@@ -135,35 +127,66 @@ def _choose_type(
     local: DuckDBPyConnection, draft: Draft, column: DraftColumn, origin: Origin, formats: dict[str, Any]
 ) -> bool:
     """Set the column's type. Return False, and leave it as text, if its values can be parsed in two ways."""
-    listed = ", ".join(map(text, _MISSING_MARKS))
     marks, padded, has_decimals = local.execute(f"""
-        SELECT list_sort(list(DISTINCT {column.sql}) FILTER ({column.sql} IN ({listed}))),
+        SELECT list_sort(list(DISTINCT {column.sql}) FILTER ({matches(column.sql, _MISSING_MARK)})),
             bool_or(regexp_full_match({column.sql}, '0[\\d ]+|\\+\\d{{8,}}|\\d{{16,}}')),
             bool_or(regexp_matches({column.sql}, '[.,]\\d\\d?\\D*$'))
         FROM {draft.table}""").fetchall()[0]
     marks = marks or []
     examples = [value for value in column.examples if value not in marks]
-    column.comment = "a code: no digit may be lost" if padded else ""
+    column.comment, near_miss = "a code: no digit may be lost" if padded else "", None
+    if _holds_versions(column, examples):
+        column.comment, examples = "versions: 1.10 is not 1.1", []
     for kind in _likely_types(column, examples, padded) if examples else ():
-        result = _try_type(
-            local, draft, column, Column.model_construct(type=kind, missing=marks, **formats), origin
-        )
+        spelling = _find_spelling(local, draft, column, examples) if kind == _ANY_NUMBER else {}
+        candidate = Column.model_construct(type=kind, missing=marks, **formats, **spelling)
+        result = _try_type(local, draft, column, candidate, origin)
         if result.ambiguous:
             column.ambiguous_type, column.comment = kind, ""
             return False
-        if 0 < result.unparsed <= column.filled / 20 and not column.comment:
-            column.comment = (
-                f"all but {result.unparsed:,} of its values would fit the type {kind.partition('(')[0]}"
+        if 0 < result.unparsed <= max(column.filled / 20, column.filled > 4):
+            near_miss = near_miss or (
+                f"{column.name} stays text, though all but {result.unparsed:,} of its values would fit the "
+                f"type {kind.partition('(')[0]}. Give it that type, and list what means no value in missing."
             )
         if not result.unparsed:
             column.type = _number_type(column, result, has_decimals) if kind == _ANY_NUMBER else kind
-            column.comment = ""
-            column.settings |= {"missing": marks} if marks else {}
+            column.comment = _SPELLING_COMMENTS.get(next(iter(spelling), ""), "")
+            column.settings |= spelling | ({"missing": marks} if marks else {})
             column.settings |= [result.learned] if result.learned else []
+            if any(mark.startswith(("#", "Err")) for mark in marks):
+                draft.warnings.append(f"{column.name} has formulas that failed. They are read as no value.")
             return True
+    draft.warnings += [near_miss] if near_miss and not padded else []
     if nulls := [mark for mark in marks if mark in _NULLS]:
         column.settings["missing"] = nulls
     return True
+
+
+def _holds_versions(column: DraftColumn, examples: list[str]) -> bool:
+    """True if the values are dotted counters, by the column's name, or as it has both 1.1 and 1.10."""
+    if column.cell_type == "number" or not all(re.fullmatch(r"\d+(\.\d+)*", value) for value in examples):
+        return False
+    if column.name in keywords.VERSION and column.name not in keywords.DAY:
+        return any("." in value for value in examples)
+    is_measure = any(column.name in k for k in (keywords.MONEY, keywords.AMOUNT, keywords.QUANTITY))
+    has_twins = any("." in value and f"{value}0" in examples for value in examples)
+    return has_twins and not is_measure and not any(re.search(r"\.0\d", value) for value in examples)
+
+
+def _find_spelling(
+    local: DuckDBPyConnection, draft: Draft, column: DraftColumn, examples: list[str]
+) -> dict[str, Any]:
+    """Return the setting that numbers with a percent sign, or with DR and CR, need."""
+    if any(value.endswith("%") for value in examples):
+        return {"percent": True}
+    ((debits, credits),) = local.execute(f"""
+        SELECT count(*) FILTER (mark LIKE '%DR%'), count(*) FILTER (mark LIKE '%CR%')
+        FROM (SELECT upper(regexp_extract({column.sql}, {text(DEBIT_OR_CREDIT)})) AS mark FROM {draft.table})
+    """).fetchall()
+    # A card's statement marks only its credits, which lower the amount owed.
+    marks_only_credits = not debits and credits < column.filled
+    return {"negative": "CR" if marks_only_credits else "DR"} if debits or credits else {}
 
 
 def _likely_types(column: DraftColumn, examples: list[str], padded: bool) -> Iterator[str]:
@@ -177,12 +200,17 @@ def _likely_types(column: DraftColumn, examples: list[str], padded: bool) -> Ite
     if all(value[0] in "[{" for value in examples):
         yield "json"
     digits = sum(bool(re.search(r"\d", value)) for value in examples)
-    if digits < 0.9 * len(examples) or name in keywords.PHONE or name in keywords.POSTCODE:
+    if (
+        digits < min(0.9 * len(examples), max(len(examples) - 1, 1))
+        or name in keywords.PHONE
+        or name in keywords.POSTCODE
+    ):
         return
     dated = name in keywords.DAY or name in keywords.BIRTH
     timed = any(":" in value and not re.fullmatch(DAY_WITH_OFFSET, value) for value in examples) and not dated
     temporal = ["timestamp"] if timed else ["date", "timestamp"]
     number = [] if padded or name in keywords.CODE else [_ANY_NUMBER]
+    dated |= name in keywords.MOMENT and all(map(_SERIAL_DAY.fullmatch, examples))
     if not dated and all(value.isdigit() for value in examples):
         temporal = []
     yield from temporal + number if dated else number + temporal

@@ -5,6 +5,8 @@ They cover English, French, German, Spanish, Italian and Dutch.
 
 import re
 
+from entrepot.staging.fields import BIRTH_WORDS
+
 
 class Keywords:
     """A set of keywords. `name in keywords` is true if the name has one as a whole word, or its plural.
@@ -37,6 +39,8 @@ QUANTITY = Keywords(
 )
 FLAG = Keywords("^is ^has active actif enabled flag")
 DAY = Keywords("date day jour [a-z]*datum fecha data birthday dob")
+MOMENT = Keywords("(?<=_)on$ (?<=_)at$ (?<=_)le$ (?<=_)am$ since until due time timestamp")
+VERSION = Keywords("version ver release revision rev firmware build chapter section")
 CHANGE_TIME = Keywords("updated modified changed last_update maj geandert")
 OPERATION = Keywords("op operation action change_type")
 LABEL = Keywords("name nom naam nombre nome title titre titel label libelle description bezeichnung")
@@ -73,7 +77,7 @@ FREE_TEXT = Keywords(
     "note comment remark message memo feedback instruction narrative commentaire remarque bemerkung notiz "
     "kommentar verwendungszweck comentario observacion nota commento causale opmerking omschrijving"
 )
-BIRTH = Keywords("birth birthday birthdate dob born naissance geburtsdatum nacimiento nascita geboortedatum")
+BIRTH = Keywords(BIRTH_WORDS)
 PHONE = Keywords(
     "phone telephone telefon telefono tel mobile fax cellphone msisdn portable$ handy$ movil cellulare "
     "mobiel telefoon telefoo?nnummer"

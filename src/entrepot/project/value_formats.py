@@ -70,7 +70,11 @@ class ValueFormats(Settings):
     """How dates and times are written besides ISO 8601: patterns such as "%d%m%Y", or "unix", "unix_ms",
     "unix_us", "unix_ns", "unix_days", "excel" or "excel_1904"."""
     century_from: int | None = Field(default=None, ge=1000, le=9900)
-    """The earliest year that a two-digit year can mean. By default 1950, which gives 1950 to 2049."""
+    """The earliest year that a two-digit year can mean. By default 1950, but no birth is in a later year."""
+    percent: bool | None = None
+    """Numbers are percentages, written with their sign: 12.5% is read as 0.125."""
+    negative: Literal["DR", "CR"] | None = None
+    """Which of the marks DR and CR makes an amount negative. The other, or none, leaves it positive."""
     missing: Strings | None = None
     """Texts that are read as null, such as "-" or "N/A"."""
     trim: bool | None = None

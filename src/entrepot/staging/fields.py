@@ -3,10 +3,12 @@
 Control columns give a row's inscription time, its sequence number and whether it is a deletion.
 """
 
+import re
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 from entrepot.extract.delivery import AT, DELETED, ROW_ID, SEQUENCE
+from entrepot.ledger.loads import RULES
 from entrepot.project import Source
 from entrepot.project.columns import Column
 from entrepot.sql import quote, text
@@ -15,6 +17,11 @@ from entrepot.staging.raw import LINE
 from entrepot.staging.staged import StagingJob
 
 NULL_TEXT = "CAST(NULL AS VARCHAR)"
+BIRTH_WORDS = (
+    "birth birthday birthdate dateofbirth dob born naissance geburtsdatum geburtstag nacimiento nascita "
+    "nascimento geboortedatum"
+)
+_BIRTH = re.compile(f"(?i)(?:^|_)(?:{BIRTH_WORDS.replace(' ', '|')})(?:_|$)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +68,8 @@ def resolve_fields(job: StagingJob) -> tuple[list[Field], Matching]:
         if found := matching.found.get(name):
             cells = (raw.about.get("columns") or {}).get(raw.header[found])
             resolved = with_source_formats(source, column)
+            if resolved.century_from is None and job.rules >= RULES and _BIRTH.search(name):
+                resolved = resolved.model_copy(update={"century_from": job.at.year - 99})
             # Erasure may remove the only value that showed a format, so it stores the detected settings.
             learned = (raw.about.get("spelling") or {}).get(name, {})
             resolved = resolved.model_copy(

@@ -32,6 +32,7 @@ _CURRENCY = rf"(?:[A-Z]{{0,2}}\$|[€£¥₹₽₺₩]|{_CODES}|kr\.?|zł|Kč|Ft
 _SAME_CURRENCY = {"EUR": "€", "GBP": "£", "USD": "$", "US$": "$", "Fr.": "CHF"}
 _OTHER_MARK = {".": ",", ",": "."}
 _GAP = r"\p{Zs}*"
+DEBIT_OR_CREDIT = r"(?i)\d\W*([CD]R)\.?$|^([CD]R)\.? +\W?\d"
 _PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?"
 
 
@@ -113,7 +114,7 @@ def _gather_evidence(
             CASE WHEN point OR comma THEN {currency} END, count(*)
         FROM (
             SELECT unnest(range({len(fields)})) AS place,
-                unnest([{", ".join(map(cleaned_sql, fields))}]) AS given
+                unnest([{", ".join((_without_percent_sql(f, _signed_sql(f)) for f in fields))}]) AS given
             FROM {rows}
         )
         WHERE regexp_matches(given, '\\d')
@@ -166,7 +167,8 @@ def _possible_marks(field: Field, found: _Evidence, origin: Origin, other_marks:
 
 def _build_parser(field: Field, marks: list[str], found: _Evidence) -> Parser:
     """Return the parser for a column with these possible marks. With two, a value must be alike in both."""
-    column, given = field.column, text_of(field)
+    column, written = field.column, text_of(field)
+    given = _without_percent_sql(field, written)
     digits = _plain_digits_sql(given, marks[0], found.patterns)
     refusal = None
     mark_problem = f'does not have the decimal mark "{marks[0]}": see the setting decimal_mark'
@@ -191,6 +193,9 @@ def _build_parser(field: Field, marks: list[str], found: _Evidence) -> Parser:
         # 1.234 could be a typed cell with decimals, or a text cell with a thousands separator.
         if unclear or (marks == [","] and (field.cells == "mixed" or found.comma)):
             digits = f"CASE WHEN NOT {matches(given, MAYBE_THOUSANDS)} THEN {digits} END"
+    if column.percent:  # with no sign, 12 could be 12% or 1200%; only a typed cell is surely the fraction
+        bare = matches(written, _PLAIN if field.cells else r"0(?:[.,]0+)?")
+        digits = f"CASE WHEN suffix({written}, '%') THEN ({digits}) || 'e-2' WHEN {bare} THEN {digits} END"
     if found.currencies[1:]:
         refusal = (
             f"The amounts of {field.name} are in several currencies ({', '.join(found.currencies)}). "
@@ -198,27 +203,48 @@ def _build_parser(field: Field, marks: list[str], found: _Evidence) -> Parser:
         )
     precision_problem = f"has more than {column.scale} decimals" if column.scale else "is not a whole number"
     problem = f"""CASE
+        WHEN n IS NULL AND {bool(column.percent)} AND NOT suffix({written}, '%') THEN 'has no percent sign'
         WHEN n IS NULL AND {matches(given, "|".join(found.patterns.values()))} THEN {text(mark_problem)}
         WHEN NOT regexp_matches({given}, '\\pN') THEN 'is not a number; {MISSING_ADVICE}'
         WHEN n IS NULL AND suffix({given}, '%')
-            THEN 'is a percentage: have it sent as a plain number, or declare the column text'
+            THEN 'is a percentage: set percent = true on the column, to read it as a fraction'
+        WHEN n IS NULL AND {not column.negative} AND regexp_matches({given}, {text(DEBIT_OR_CREDIT)})
+            THEN 'is marked as a debit or a credit: set negative = "DR" or "CR" on the column'
         WHEN n IS NULL THEN 'is not a number'
         WHEN isfinite(TRY_CAST(n AS {sql_type(column)})) IS NOT TRUE THEN 'is too large for {column.type}'
         WHEN regexp_matches(n, '[eE]\\+?\\d\\d') THEN 'is in scientific notation, which may have lost digits'
         ELSE '{precision_problem} (round = true would round it)' END"""
-    value = _exact_cast_sql(field, "n", allow_exponent=found.patterns is _ANY or bool(field.cells))
+    value = _exact_cast_sql(
+        field, "n", allow_exponent=found.patterns is _ANY or bool(field.cells or column.percent)
+    )
     learned = (
         ("decimal_mark", marks[0])
         if not marks[1:] and (found.point or found.comma or found.ambiguous)
         else None
     )
     value, problem = let("n", digits, value), let("n", digits, problem)
-    return Parser(cleaned_sql(field), value, problem, refusal=refusal, detected=learned)
+    return Parser(_signed_sql(field), value, problem, refusal=refusal, detected=learned)
+
+
+def _signed_sql(field: Field) -> str:
+    """Return SQL for a field's cleaned text, with a sign in place of its mark DR or CR."""
+    given = cleaned_sql(field)
+    if not (negative := field.column.negative):
+        return given
+    for mark, sign in ((negative, "-"), ("CR" if negative == "DR" else "DR", "")):
+        amount = r"([^-−–+(a-z]*\d[^-−–a-z]*?)"  # one that has a sign as well could mean either
+        pattern = rf"(?i)^(?:{amount}{_GAP}{mark}\.?|{mark}\.?{_GAP}{amount})$"
+        given = f"regexp_replace({given}, {text(pattern)}, '{sign}\\1\\2')"
+    return given
+
+
+def _without_percent_sql(field: Field, given: str) -> str:
+    return f"regexp_replace({given}, '{_GAP}%$', '')" if field.column.percent else given
 
 
 def _holds_three_decimals(column: Column) -> bool:
     """True if the column's type can hold a value such as 1.234."""
-    return column.kind == "float" or column.scale >= 3
+    return column.kind == "float" or column.scale >= (5 if column.percent else 3)
 
 
 def _plain_digits_sql(given: str, mark: str, patterns: dict[str, str]) -> str:

@@ -151,6 +151,8 @@ def parse_iso_sql(field: Field, given: str) -> str:
 def _plain_number_sql(field: Field, given: str) -> str:
     column = field.column
     typed = field.cells not in (None, "mixed")
+    if column.percent and not typed:
+        return f"CAST(NULL AS {sql_type(column)})"
     is_float = column.kind == "float"
     if not (is_float or column.scale) or (column.decimal_mark == "," and not typed):
         test = matches(given, r"-?\d+")

@@ -112,8 +112,22 @@ def _to_text(name: str, array: pa.Array, kinds: ValueKinds) -> pa.Array:
             text.validate(full=True)
     except (pa.ArrowException, ValueError, OverflowError):
         raise UnreadableDelivery(f"The column {name} cannot be read as text. Have it sent as text.") from None
+    if pa.types.is_timestamp(kind) or pa.types.is_date32(kind):
+        text = _close_open_ends(array, text)
     if (pc.max(pc.binary_length(text)).as_py() or 0) > limits.RECORD:
         raise UnreadableDelivery(
             f"A value of {name} is longer than the limit of {limits.RECORD // limits.MIB} MiB."
         )
+    return text
+
+
+def _close_open_ends(times: pa.Array, text: pa.Array) -> pa.Array:
+    """Write infinity as the last day, and minus infinity as the first that exists in every time zone."""
+    counts = times.view(pa.int32() if pa.types.is_date32(times.type) else pa.int64())
+    infinity, ends = 2 ** (counts.type.bit_width - 1) - 1, pc.min_max(counts).as_py()
+    clock = " 00:00:00" + "Z" * bool(times.type.tz) if pa.types.is_timestamp(times.type) else ""
+    if ends["max"] == infinity:
+        text = pc.if_else(pc.equal(counts, infinity), f"9999-12-31{clock}", text)
+    if (ends["min"] or 0) <= -infinity:
+        text = pc.if_else(pc.less_equal(counts, -infinity), f"0001-01-02{clock}", text)
     return text
