@@ -124,14 +124,16 @@ def as_xml(day, orders):
 )
 def test_an_order_that_comes_again_has_only_its_new_lines(site, name, write, sampled):
     def skus():
-        rows = site.rows("SELECT COLUMNS('^lines') FROM latest.orders ORDER BY id")
-        return ["".join(filter(str.isupper, lines or "")) for (lines,) in rows]
+        lines = "SELECT string_agg(sku, '' ORDER BY place) FROM latest.order_lines WHERE order_id = o.id"
+        return [found or "" for (found,) in site.rows(f"SELECT ({lines}) FROM latest.orders o ORDER BY id")]
 
     propose(site, {name.format("2026-10-01"): write("2026-10-01", [(7, sampled), (8, "C")])})
     site.load(name.format("2026-10-02"), write("2026-10-02", [(7, "B"), (9, "DE")]))
     assert skus() == ["B", "C", "DE"]
     site.load(name.format("2026-10-03"), write("2026-10-03", [(8, ""), (10, "")]))
     assert skus() == ["B", "", "DE", ""]
+    assert site.value("SELECT count(*) FROM mart.fact_order_lines") == 3
+    assert site.rows("SELECT notes FROM audit.batches WHERE notes IS NOT NULL") == []
 
 
 @pytest.mark.sample

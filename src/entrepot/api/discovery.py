@@ -18,17 +18,27 @@ def init(
     project: str | PathLike[str] = ".",
     dry_run: bool = False,
     encoding: str | None = None,
+    add: bool = False,
 ) -> Proposal:
-    """Write a project file in the folder `project`, proposed from sample files or folders of them."""
+    """Write a project file in the folder `project`, proposed from sample files or folders of them.
+
+    With `add`, append the samples' sources to the project file that is there.
+    """
     from entrepot.discover.proposal import propose
 
     file = resolve_project_file(project)
-    if not dry_run and (file.exists() or file.is_symlink()):
+    if add and not (samples and file.is_file()):
+        raise UsageError(f"--add needs sample files, and {file} to add their sources to.")
+    if not (add or dry_run) and (file.exists() or file.is_symlink()):
         raise UsageError(
-            f"{file} exists, and is left as it is. `entrepot init --dry-run` prints a proposal instead."
+            f"{file} exists, and is left as it is. `entrepot init --add FILE` adds a source to it."
         )
-    proposal = propose([Path(sample) for sample in samples], file.parent, encoding)
-    if not dry_run:
+    proposal = propose([Path(sample) for sample in samples], file.parent, encoding, file if add else None)
+    if add and not dry_run:
+        before = file.read_bytes()
+        with file.open("a", encoding="utf-8", newline="\r\n" if b"\r\n" in before else "\n") as written:
+            written.write("\n" * (not before.endswith(b"\n")) + proposal.text)
+    elif not dry_run:
         (file.parent if samples else file.parent / "inbox").mkdir(parents=True, exist_ok=True)
         with file.open("x", encoding="utf-8") as written:
             written.write(proposal.text)

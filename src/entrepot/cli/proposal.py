@@ -17,6 +17,7 @@ def init(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the proposal, and write nothing.")
     ] = False,
+    add: Annotated[bool, typer.Option("--add", help="Add the samples' sources to the project file.")] = False,
     encoding: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="The samples' encoding, such as cp850. By default, a guess."),
@@ -25,14 +26,17 @@ def init(
     """Write a project file, proposed from sample files."""
     from entrepot.api import discovery
 
-    proposed = discovery.init(*files or (), project=options.project, dry_run=dry_run, encoding=encoding)
+    proposed = discovery.init(
+        *files or (), project=options.project, dry_run=dry_run, encoding=encoding, add=add
+    )
     for line in (*proposed.summary, *proposed.doubts):
         notify(line)
     if dry_run:
         print(proposed.text, end="")
     else:
         next_step = "Read it through" if files else "Describe your files in it, put them in inbox/"
-        notify(f"Wrote {discovery.resolve_project_file(options.project)}. {next_step}, then `entrepot run`.")
+        verb, file = "Added to" if add else "Wrote", discovery.resolve_project_file(options.project)
+        notify(f"{verb} {file}. {next_step}, then `entrepot run`.")
 
 
 @app.command()

@@ -34,6 +34,11 @@ class DraftColumn:
     def is_personal(self) -> bool:
         return bool({"personal", "subject"} & self.settings.keys())
 
+    @property
+    def declaration(self) -> str | dict[str, Any]:
+        """What the project file says of it."""
+        return {"type": self.type, **self.settings} if self.settings else self.type
+
     def add_comment(self, comment: str) -> None:
         self.comment = "; ".join(filter(None, [self.comment, comment]))
 
@@ -71,6 +76,7 @@ class Draft:
     delivery: str = "snapshot"
     settings: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # what the user should check
+    exists: bool = False  # the project has this source already, so it is only referred to
 
     @property
     def value_columns(self) -> list[DraftColumn]:

@@ -8,10 +8,19 @@ from duckdb import DuckDBPyConnection
 
 from entrepot.discover import keywords
 from entrepot.discover.drafts import Draft, DraftColumn
-from entrepot.discover.overlaps import day_sql, find_period_export, key_by_row_id, measure_rows_of_file_date
+from entrepot.discover.overlaps import (
+    PeriodExport,
+    day_sql,
+    find_day_of_amounts,
+    find_period_export,
+    key_by_row_id,
+    measure_rows_of_file_date,
+)
 from entrepot.staging.headers import column_name
+from entrepot.words import count
 
 _MAX_CANDIDATES = 300
+_FEW_ROWS, _ROWS_FOR_A_KEY = 3, 10
 _DELETIONS = {"d", "delete", "deleted"}
 _OPERATIONS = _DELETIONS | {"i", "c", "r", "u", "insert", "create", "update", "upsert"}
 
@@ -29,6 +38,9 @@ def propose_key(local: DuckDBPyConnection, draft: Draft, sources: Sequence[str])
     change_time = next((c for c in usable if c.is_temporal and c.name in keywords.CHANGE_TIME), None)
     operation = next((c for c in usable if _is_operation(c)), None)
     candidates = _candidate_keys(draft, [c for c in usable if c not in (change_time, operation)], sources)
+    day = find_day_of_amounts(draft)
+    if day:  # in a statement of a few lines, the account and much else is unique by chance
+        candidates = (key for key in candidates if _may_identify_an_event(local, draft, key))
     key: Sequence[DraftColumn] = ()
     for candidate in islice(candidates, _MAX_CANDIDATES):
         unique = _is_unique(local, draft, candidate)
@@ -37,6 +49,16 @@ def propose_key(local: DuckDBPyConnection, draft: Draft, sources: Sequence[str])
             draft.delivery = "changes" if operation or not unique else _choose_delivery(local, draft, key)
             break
     draft.key = [column.name for column in key]
+    if not (key or export) and day and draft.rows < 2 and "{date}" not in draft.pattern:
+        export = PeriodExport(day, [])
+    if (
+        key
+        and draft.rows < _FEW_ROWS
+        and not (_is_own_code(draft, key[0]) or key[0].name in keywords.IDENTIFIER)
+    ):
+        draft.warnings.append(
+            f"Its key rests on {count(draft.rows, 'row')} alone. See that it never repeats."
+        )
     if not key and export and not operation:
         key_by_row_id(draft, export)
     elif not key:
@@ -59,6 +81,30 @@ def propose_key(local: DuckDBPyConnection, draft: Draft, sources: Sequence[str])
         part = _ensure_file_name_column(draft, "part", "text")
         if not key or not _is_unique(local, draft, key, within="_day"):
             draft.key.insert(0, part)
+
+
+def fall_back_on_lines(draft: Draft) -> bool:
+    """Key the rows by their line, as the proposed key failed. Return False if they already need no key."""
+    if draft.row_id or any("line_number" in column.settings for column in draft.columns.values()):
+        return False
+    draft.delivery = "snapshot"
+    for setting in ("inscribed_at", "deleted"):
+        draft.settings.pop(setting, None)
+    _key_by_line_number(draft)
+    if "{part}" in draft.pattern:
+        draft.key.insert(0, _ensure_file_name_column(draft, "part", "text"))
+    return True
+
+
+def _may_identify_an_event(local: DuckDBPyConnection, draft: Draft, key: Sequence[DraftColumn]) -> bool:
+    """True if a name says that the key is the event's own, or else if there are rows enough to show it."""
+    if any(c.name in keywords.EVENTS or c.name in keywords.ORDINAL for c in key if not c.is_temporal):
+        return True
+    is_named = _is_own_code(draft, key[0]) or key[0].name in keywords.IDENTIFIER
+    if is_named and key[0].name not in keywords.HELD:
+        return True
+    fullest = f"SELECT count(*) FROM {draft.table} GROUP BY _file HAVING count(*) >= {_ROWS_FOR_A_KEY}"
+    return bool(local.execute(fullest).fetchall())
 
 
 def _is_operation(column: DraftColumn) -> bool:

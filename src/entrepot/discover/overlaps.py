@@ -36,6 +36,14 @@ def find_period_export(local: DuckDBPyConnection, draft: Draft) -> PeriodExport 
     return export if spans_days and _reads_like_a_journal(local, draft, export) else None
 
 
+def find_day_of_amounts(draft: Draft) -> DraftColumn | None:
+    """Return the column of dates, if the rows may be dated amounts such as a statement's."""
+    has_amount = any(name in keywords.AMOUNT for name in draft.columns)
+    is_list = keywords.names_a_list(draft.name) or draft.name in keywords.HELD
+    times = [column for column in draft.columns.values() if _is_time(column) and column.filled]
+    return times[0] if times and (draft.is_of_events or (has_amount and not is_list)) else None
+
+
 def key_by_row_id(draft: Draft, export: PeriodExport) -> None:
     """Key the rows by their values. `complete_row_id` later says by which."""
     name = column_name("row_id", draft.columns)

@@ -19,7 +19,7 @@ _FREE_TEXT = "free text: remove personal if it never tells of anybody"
 
 def propose_privacy(local: DuckDBPyConnection, drafts: Mapping[str, Draft]) -> None:
     """Set `subject`, `personal`, `belongs_to` and `owner`. What the samples cannot tell gets a warning."""
-    for draft in drafts.values():
+    for draft in (draft for draft in drafts.values() if not draft.exists):
         classify_columns(local, draft)
         if _are_people(draft):
             _mark_people(draft, drafts)

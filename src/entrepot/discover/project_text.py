@@ -21,7 +21,9 @@ _DELIVERY_COMMENTS = {
 _SETTING_COMMENTS = {
     "absent": 'what becomes of the rows that a later file lacks: "kept" or "deleted"',
     "footer_rows": "left out at the end of a file, unless they are records",
-    "ignore": "not loaded, as they differ between downloads of one row",
+    "allow_ragged": "a row may lack its last fields",
+    "list_per": "a delivery has all the rows of each of these that it mentions",
+    "ignore": "not loaded by this source",
     "subject": "each key is a person",
     "belongs_to": "whose personal data its rows hold",
     "inscribed_at": "when the source recorded each row",
@@ -81,12 +83,14 @@ def render_starter() -> str:
     return f"{title}\n{_render_preamble()}\n{_STARTER}"
 
 
-def render_project(drafts: Iterable[Draft], dimensions: Tables, facts: Tables) -> str:
-    """Return the text of a project file, with each draft's warnings as comments above its settings."""
-    lines = [
+def render_project(
+    drafts: Iterable[Draft], dimensions: Tables, facts: Tables, *, is_whole: bool = True
+) -> str:
+    """Return the text of a project file, or of an addition to one, with the drafts' warnings as comments."""
+    title = (
         "# Proposed from sample files. Read it through: the key and the delivery of each source matter most."
-    ]
-    lines += _render_preamble().splitlines()
+    )
+    lines = [title, *_render_preamble().splitlines()] if is_whole else []
     explained: set[str] = set()
     for draft in drafts:
         lines += ["", f"[sources.{_format_key(draft.name)}]"]
@@ -99,9 +103,8 @@ def render_project(drafts: Iterable[Draft], dimensions: Tables, facts: Tables) -
         )
         lines += ["", f"[sources.{_format_key(draft.name)}.columns]"]
         for name, column in draft.columns.items():
-            declared = {"type": column.type, **column.settings} if column.settings else column.type
             lines.append(
-                f"{_format_key(name)} = {_format_value(declared)}"
+                f"{_format_key(name)} = {_format_value(column.declaration)}"
                 + (f"  # {column.comment}" if column.comment else "")
             )
     for kind, tables in (("dimensions", dimensions), ("facts", facts)):

@@ -1,28 +1,36 @@
 """Runs the steps that turn sample files into a proposed project."""
 
 import re
+import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from duckdb import DuckDBPyConnection
+from pydantic import ValidationError
+
 from entrepot.discover.column_types import propose_types
 from entrepot.discover.drafts import Draft
+from entrepot.discover.existing import draft_existing_sources, find_reading_source
 from entrepot.discover.file_patterns import apply_file_name_hints, group_files
+from entrepot.discover.fixed_columns import find_fixed_columns
 from entrepot.discover.keys import propose_key
-from entrepot.discover.nested_lists import propose_list_columns
+from entrepot.discover.nested_lists import propose_list_columns, propose_list_sources
 from entrepot.discover.overlaps import complete_row_id
 from entrepot.discover.personal_data import propose_privacy
 from entrepot.discover.project_text import render_project, render_starter
 from entrepot.discover.relationships import propose_references
 from entrepot.discover.samples import Sample, build_sample_table, read_sample, settle_encoding
 from entrepot.discover.star import StarDraft
+from entrepot.discover.trial import try_on_samples
 from entrepot.engines.embedded import open_embedded
 from entrepot.errors import UnreadableDelivery, UsageError
 from entrepot.extract.files.headers import normalise_header
 from entrepot.extract.files.inbox import DATA_EXTENSIONS
 from entrepot.project import Project
+from entrepot.project.file import read_project
 from entrepot.project.file_settings import FileSettings
 
 _SAMPLED_ROWS = 500_000  # over all files; approximate, since files are read in whole chunks
@@ -34,59 +42,103 @@ Samples = dict[Path, Sample]
 class Proposal:
     """A proposed project file, with a summary and the `doubts` that the user should check."""
 
-    text: str  # of the project file
+    text: str  # of the project file, or of what is added to it
     summary: tuple[str, ...] = ()  # a line for each source, and for the star
     doubts: tuple[str, ...] = ()
 
 
-def propose(paths: Sequence[Path], folder: Path, encoding: str | None = None) -> Proposal:
-    """Propose a project in `folder` from sample files or folders. With none, return the starter project."""
+def propose(
+    paths: Sequence[Path], folder: Path, encoding: str | None = None, existing: Path | None = None
+) -> Proposal:
+    """Propose a project in `folder` from sample files or folders. With none, return the starter project.
+
+    With the path of an `existing` project file, propose only what to append to it.
+    """
     if not paths:
         return Proposal(render_starter())
     try:
         FileSettings(encoding=encoding)
     except ValueError:
         raise UsageError(f'"{encoding}" is not an encoding. Give one such as utf-8 or cp1250.') from None
+    project = read_project(existing) if existing else Project()
+    files = list(dict.fromkeys(_list_files(paths)))
+    readers = {file: name for file in files if (name := find_reading_source(project, folder, file))}
+    if files and len(readers) == len(files):
+        raise UsageError(f"The source {readers[files[0]]} already reads {files[0].name}. Give other samples.")
     with TemporaryDirectory() as scratch, open_embedded(Project(), Path(scratch)) as local:
-        sheets, skipped = _read_samples(paths, Path(scratch), encoding)
-        drafts: dict[str, Draft] = {}
-        for sheet, samples in sheets.items():
-            headers = {
-                f: tuple(sorted(map(normalise_header, s.raw.header.values()))) for f, s in samples.items()
-            }
-            for draft in group_files(headers, folder, sheet, drafts):
-                drafts[draft.name] = draft
-                settle_encoding(draft, samples)
-                build_sample_table(local, draft, samples, folder)
-                semicolons = any(samples[file].raw.about["delimiter"] == ";" for file in draft.files)
-                propose_types(local, draft, "continental" if semicolons else "unknown")
-                propose_list_columns(draft)
-        sources = list(drafts.values())
-        for draft in sources:
-            propose_key(local, draft, list(drafts))
-            apply_file_name_hints(draft)
+        sheets, skipped = _read_samples([f for f in files if f not in readers], Path(scratch), encoding)
+        sources = _propose_sources(
+            local, sheets, folder, {*project.sources, *(s.hub for s in project.sources.values())}
+        )
+        drafts = draft_existing_sources(local, project) | {draft.name: draft for draft in sources}
         propose_references(local, drafts)
         propose_privacy(local, drafts)
         for draft in sources:
             complete_row_id(local, draft)
-        star = StarDraft(local, drafts)
-    summary = [f"{d.name}: {d.delivery}, known by {', '.join(d.key)}, from {d.pattern}" for d in sources]
+        star = StarDraft(local, drafts, project)
+    before = existing.read_text(encoding="utf-8-sig") if existing else ""
+    text = render_project(sources, star.dimensions, star.facts, is_whole=not existing)
     tables = [*(f"fact_{name}" for name in star.facts), *(f"dim_{name}" for name in star.dimensions)]
+    if problem := _find_problem(before + text):
+        text, tables = render_project(sources, {}, {}, is_whole=not existing), []
+        skipped.append(f"No star is proposed, as the project would not be valid with it. {problem}")
+        if problem := _find_problem(before + text):
+            raise UsageError(f"The proposal would not be valid, so nothing was written. {problem}")
+    summary = [f"{d.name}: {d.delivery}, known by {', '.join(d.key)}, from {d.pattern}" for d in sources]
     summary += [f"The star: {', '.join(tables)}"] if tables else []
     warnings = [f"{draft.name}: {warning}" for draft in sources for warning in draft.warnings]
-    return Proposal(
-        render_project(sources, star.dimensions, star.facts), tuple(summary), (*skipped, *warnings)
-    )
+    return Proposal(text, tuple(summary), (*skipped, *warnings))
+
+
+def _propose_sources(
+    local: DuckDBPyConnection, sheets: dict[str | None, Samples], folder: Path, taken: set[str]
+) -> list[Draft]:
+    """Return the sources, each with its columns and its key, and tried on its samples."""
+    samples_of: dict[Draft, Samples] = {}
+    for sheet, samples in sheets.items():
+        headers = {f: tuple(sorted(map(normalise_header, s.raw.header.values()))) for f, s in samples.items()}
+        for draft in group_files(headers, folder, sheet, taken):
+            taken.add(draft.name)
+            samples_of[draft] = samples
+            settle_encoding(draft, samples)
+            places = find_fixed_columns(draft, samples)
+            build_sample_table(local, draft, samples, folder)
+            for name, place in places.items():
+                draft.columns[name].settings |= place
+            semicolons = any(samples[file].raw.about["delimiter"] == ";" for file in draft.files)
+            propose_types(local, draft, "continental" if semicolons else "unknown")
+            propose_list_columns(draft)
+    sources, names = [], list(taken)
+    for draft, samples in samples_of.items():
+        propose_key(local, draft, names)
+        apply_file_name_hints(draft)
+        try_on_samples(local, draft, samples)
+        sources.append(draft)
+        for child, own in propose_list_sources(local, draft, samples, folder, taken):
+            taken.add(child.name)
+            try_on_samples(local, child, own)
+            sources.append(child)
+    return sources
+
+
+def _find_problem(text: str) -> str | None:
+    """Return why a project file with this text would be refused, if it would."""
+    try:
+        Project.model_validate(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        return f"{error}."
+    except ValidationError as error:
+        return error.errors()[0]["msg"].removeprefix("Value error, ")
+    return None
 
 
 def _read_samples(
-    paths: Sequence[Path], scratch: Path, encoding: str | None
+    files: Sequence[Path], scratch: Path, encoding: str | None
 ) -> tuple[dict[str | None, Samples], list[str]]:
     """Read the sample files. Return the samples by sheet, and a message for each file that was skipped.
 
     The sheet is None, except for a workbook that has several tables.
     """
-    files = list(dict.fromkeys(_list_files(paths)))
     sheets: dict[str | None, Samples] = {}
     skipped, numbers = [], count()
 

@@ -11,8 +11,8 @@ from entrepot.discover.drafts import Draft, DraftColumn
 def propose_references(local: DuckDBPyConnection, drafts: Mapping[str, Draft]) -> None:
     """Set `references` on each column that matches the key of exactly one source, and align their types."""
     targets = [draft for draft in drafts.values() if len(draft.key) == 1]
-    for draft in drafts.values():
-        for column in draft.columns.values():
+    for draft in (draft for draft in drafts.values() if not draft.exists):
+        for column in (column for column in draft.columns.values() if not column.target):
             if column.kind in ("text", "integer") and column.sql != "NULL" and draft.key != [column.name]:
                 matches = [target for target in targets if _refers_to(local, draft, column, target)]
                 matches = [target for target in matches if _is_named_after(column.name, target)] or matches
@@ -23,7 +23,7 @@ def propose_references(local: DuckDBPyConnection, drafts: Mapping[str, Draft]) -
         key_columns += [
             column for draft in drafts.values() for column in draft.references if column.target == target.name
         ]
-        if len({column.type for column in key_columns if column.filled}) > 1:
+        if not target.exists and len({column.type for column in key_columns if column.filled}) > 1:
             key_columns[0].type = "text"
         for column in key_columns:
             column.type = key_columns[0].type
@@ -43,6 +43,8 @@ def _refers_to(local: DuckDBPyConnection, draft: Draft, column: DraftColumn, tar
     if key.kind not in ("text", "integer") or key.sql == "NULL":
         return False
     named = _is_named_after(name, target)
+    if target.exists:  # there are no values to compare
+        return named and key.kind in ("text", column.kind)
     role = (
         (name in keywords.STAFF_ROLE and target.name in keywords.STAFF)
         or (keywords.stem(name) in ("customer", "client", "buyer") and target.name in keywords.BUYER)

@@ -17,7 +17,9 @@ from entrepot.extract.delivery import PROBLEM, Rows
 from entrepot.extract.files import read_local_file
 from entrepot.extract.files.headers import normalise_header
 from entrepot.extract.files.patterns import Pattern, normalise_file_name
+from entrepot.extract.files.table_shape import TableShape, kind_of
 from entrepot.extract.files.verdicts import UNITS
+from entrepot.project import Project, Source
 from entrepot.project.file_settings import FileSettings
 from entrepot.sql import quote, text
 from entrepot.staging.headers import column_name
@@ -25,6 +27,8 @@ from entrepot.staging.raw import RawFile, write_raw
 from entrepot.words import count
 
 _FIRST_ROWS, _LAST_ROWS = 20, 50
+_DIALECTS: list[dict[str, Any]] = [{"allow_ragged": True}, {"escape": "\\"}, {"quote": ""}]
+_FOR_ANY_FILE = ("allow_ragged", "escape")  # harmless to the files that do not need them
 _NUMBER_OR_DATE = re.compile(r"\W*\d[\d\WT]*")
 
 
@@ -37,16 +41,70 @@ class Sample:
     layout: dict[str, Any]  # the settings that it was read with
     sheets: list[str]
     guessed_encoding: str | None = None  # unless it is ASCII or Unicode
+    path: tuple[str, ...] = ()  # to the records of a nested file
 
 
-def read_sample(file: Path, copy: Path, max_rows: int, layout: dict[str, Any]) -> Sample:
+def build_source(
+    files: str,
+    delivery: str,
+    key: list[str],
+    columns: dict[str, Any],
+    settings: dict[str, Any],
+    name: str = "s",
+) -> Source:
+    """Return a source as a project file with these settings would give it."""
+    given = {"files": files, "delivery": delivery, "key": key, "columns": columns, **settings}
+    return Project.model_validate({"sources": {name: given}}).sources[name]
+
+
+def read_sample(
+    file: Path, copy: Path, max_rows: int, layout: dict[str, Any], columns: dict[str, Any] | None = None
+) -> Sample:
     """Copy about the first `max_rows` rows of a file to `copy`, and work out its header and footer.
 
-    If the rows show that the header takes more lines, that there is no header, or that there is a footer, the
-    file is read again with a corrected layout.
+    If the rows show that the header takes more lines, that there is no header, that there is a footer, or
+    that they are quoted or cut in another way, the file is read again with a corrected layout. `columns` are
+    for what the reader finds only if it is declared.
     """
-    reader, complete = read_local_file(file, FileSettings.model_validate(layout), guess_encoding=True), True
-    header_rows = layout.get("header_rows", 1)
+    sample = _read_with_layout(file, copy, max_rows, layout, columns)
+    is_delimited = sample.raw.about["delimiter"] and not columns
+    for number, change in enumerate(_DIALECTS if is_delimited and _count_malformed(sample) else ()):
+        with suppress(UnreadableDelivery):
+            other = _read_with_layout(file, copy.with_suffix(f".{number}"), max_rows, layout | change, None)
+            if not _count_malformed(other) and ("allow_ragged" not in change or _is_ragged(sample, other)):
+                return other
+    return sample
+
+
+def _count_malformed(sample: Sample) -> int:
+    marked = sample.raw.chunks() if PROBLEM in sample.raw.marks else ()
+    return sum(len(chunk.lines) - chunk.marks[PROBLEM].null_count for chunk in marked) - sample.raw.left_out
+
+
+def _is_ragged(strict: Sample, lenient: Sample) -> bool:
+    """True if short rows are the sender's habit, and their values are still in the right columns."""
+    chunk = next(lenient.raw.chunks())
+    cells = [[(cell or "").strip() for cell in column[:1000].to_pylist()] for column in chunk.values.columns]
+    shape = TableShape(list(zip(*cells, strict=True)), len(cells))
+    fits = all(
+        kind_of(cell) in (shape.columns[n].kind, "empty")
+        for n in (*shape.numbers, *shape.dates)
+        for cell in cells[n]
+    )
+    return fits and _count_malformed(strict) > max(1, strict.raw.records / 20)
+
+
+def _read_with_layout(
+    file: Path, copy: Path, max_rows: int, layout: dict[str, Any], columns: dict[str, Any] | None
+) -> Sample:
+    settings = (
+        build_source("*", "snapshot", list(columns)[:1], columns, layout)
+        if columns
+        else FileSettings.model_validate(layout)
+    )
+    reader, complete = read_local_file(file, settings, guess_encoding=True), True
+    # Only a table whose columns are not yet known has a header to find.
+    header_rows = 0 if columns else layout.get("header_rows", 1)
     corrections: dict[str, int] = {}
 
     def first_rows() -> Iterator[Rows]:
@@ -76,9 +134,9 @@ def read_sample(file: Path, copy: Path, max_rows: int, layout: dict[str, Any]) -
         copy, first_rows(), lambda: {"columns": reader.columns(), "delimiter": reader.delimiter()}
     )
     if corrections and not reader.sheets[1:]:
-        return read_sample(file, copy, max_rows, layout | corrections)
+        return _read_with_layout(file, copy, max_rows, layout | corrections, columns)
     guessed = None if (reader.detection.used or "").startswith("utf") else reader.detection.used
-    return Sample(raw, complete, layout, reader.sheets, guessed)
+    return Sample(raw, complete, layout, reader.sheets, guessed, reader.columns.path)
 
 
 def settle_encoding(draft: Draft, samples: dict[Path, Sample]) -> None:
@@ -142,7 +200,13 @@ def build_sample_table(
     local: DuckDBPyConnection, draft: Draft, samples: dict[Path, Sample], folder: Path
 ) -> None:
     """Copy a draft's samples into one table, and add its columns in the order of its latest file."""
-    draft.settings |= samples[draft.files[-1]].layout
+    layouts = [samples[file].layout for file in draft.files]
+    draft.settings |= {
+        name: value for layout in layouts for name, value in layout.items() if name in _FOR_ANY_FILE
+    }
+    draft.settings |= layouts[-1]
+    if footer_rows := max(layout.get("footer_rows", 0) for layout in layouts):
+        draft.settings["footer_rows"] = footer_rows
     pattern = Pattern.of(draft.pattern, folder)
     by_header: dict[tuple[str, int], DraftColumn] = {}
     files_with: dict[DraftColumn, set[int]] = {}
@@ -196,8 +260,6 @@ def build_sample_table(
             del draft.columns[column.name]
     if draft.settings.get("header_rows") == 0:
         draft.warnings.append("It seems to have no header. Give its columns names.")
-    if malformed := sum(samples[file].raw.records for file in draft.files) - draft.rows:
-        draft.warnings.append(f"Malformed rows in the samples: {malformed:,}. `entrepot run` will list them.")
     if left_out := sum(samples[file].raw.left_out for file in draft.files):
         draft.warnings.append(
             f"Left out as no record, such as a total or a note: {count(left_out, 'row')}. "

@@ -8,6 +8,7 @@ from duckdb import DuckDBPyConnection
 
 from entrepot.discover import keywords
 from entrepot.discover.drafts import Draft, DraftColumn
+from entrepot.project import Project
 from entrepot.project.star import DIMENSION_COLUMNS
 from entrepot.staging.headers import column_name
 
@@ -18,10 +19,12 @@ _MAX_PATH_DEPTH = 2
 class StarDraft:
     """The proposed `facts` and `dimensions`, each as the settings to write in the project file."""
 
-    def __init__(self, local: DuckDBPyConnection, drafts: Mapping[str, Draft]) -> None:
+    def __init__(self, local: DuckDBPyConnection, drafts: Mapping[str, Draft], project: Project) -> None:
         self.local, self.drafts = local, drafts
-        self.dimensions: dict[str, Table] = {}
-        self._dimension_names: dict[str, str] = {}  # the dimension of each source
+        self.dimensions: dict[str, Table] = {name: {} for name in project.dimensions}  # no name is used twice
+        self._dimension_names = {  # the dimension of each source
+            table.origin: name for name, table in project.dimensions.items() if not table.key
+        }
         referred = {link.target for draft in drafts.values() for link in draft.references}
         self._events = [draft for draft in drafts.values() if _is_event(draft, draft.name in referred)]
         order_lines = [
@@ -31,8 +34,9 @@ class StarDraft:
         ]
         self.facts = {draft.name: self._propose_fact(draft) for draft in [*self._events, *order_lines]}
         for draft in drafts.values():
-            if draft.name not in (*self.facts, *referred) and draft.value_columns:
+            if draft.name not in (*self.facts, *referred) and draft.value_columns and not draft.exists:
                 self._ensure_dimension(draft)
+        self.dimensions = {name: table for name, table in self.dimensions.items() if table}
 
     def _parent_reference(self, draft: Draft) -> DraftColumn | None:
         """Return the column by which a line refers to its order, or to another event, if there is one."""

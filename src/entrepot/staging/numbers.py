@@ -114,7 +114,7 @@ def _gather_evidence(
             CASE WHEN point OR comma THEN {currency} END, count(*)
         FROM (
             SELECT unnest(range({len(fields)})) AS place,
-                unnest([{", ".join((_without_percent_sql(f, _signed_sql(f)) for f in fields))}]) AS given
+                unnest([{", ".join(_without_percent_sql(f, _signed_sql(f)) for f in fields)}]) AS given
             FROM {rows}
         )
         WHERE regexp_matches(given, '\\d')

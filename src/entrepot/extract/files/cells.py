@@ -69,6 +69,7 @@ class ValueKinds:
 
     def __init__(self) -> None:
         self._seen: defaultdict[str, set[str]] = defaultdict(set)
+        self.path: tuple[str, ...] = ()  # in a nested file, where the values' records were found
 
     def add(self, header: str, kind: str) -> None:
         self._seen[header].add(kind)

@@ -98,6 +98,7 @@ class Flattener:
         self.path = split_path(source.records) if path is None else path
         self.columns = kinds or ValueKinds()
         """Pass this as `Delivery.columns`."""
+        self.columns.path = self.path
         self.expected = DeclaredColumns(source)
         self.path_found = not self.path  # whether some document had the whole path
         self.path_missing = False
