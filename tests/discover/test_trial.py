@@ -34,6 +34,34 @@ def test_what_would_be_rejected_is_avoided(site, content, setting, values):
     assert site.rows("SELECT v FROM latest.things ORDER BY v") == [(value,) for value in values]
 
 
+TABLE = "id,v,n\n1,a,1.5\n2,b,2.5\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "A line of small print\n" * 20 + TABLE,
+        "Column1,Column2,Column3\nStatement,,\n" + TABLE,
+        '"EXTF",700,21\n' + TABLE.replace("\n", ",x\n").replace("n,x", "n,w"),
+        TABLE + "id,v,n\n",
+    ],
+    ids=["long preamble", "placeholders", "metadata", "repeated"],
+)
+def test_the_header_is_found_and_is_no_record(site, content):
+    load(site, "things.csv", content)
+    assert site.rows("SELECT count(*), sum(n) FROM latest.things") == [(2, 4)]
+
+
+def test_rows_that_are_all_short_are_not_taken_for_ragged(site):
+    file = site.deliver("things.csv", "id,branch,v,n\n1,a,5\n2,b,6\n3,c,7\n")
+    assert "will reject" in init(file, project=site.folder).doubts[-1]
+
+
+def test_signed_amounts_make_a_statement_in_any_language(site):
+    rows = "".join(f"X1;maksu {n};{n + 13}.03.2026;-{n},50\n" for n in range(12))
+    assert load(site, "tili.csv", "tili;selite;pvm;määrä\n" + rows)["key"] == "row_id"
+
+
 def test_what_cannot_be_avoided_is_foretold(site):
     file = site.deliver("things.csv", "id,v,n\n1,a,5\n2,7\n3,c,6\n4,d,8\n")
     (doubt,) = init(file, project=site.folder).doubts
@@ -64,10 +92,10 @@ def test_aligned_columns_are_read_as_fixed_width(site, skipped):
     content = "".join(REPORT.splitlines(keepends=True)[skipped:])
     source = load(site, "stock_2026-10-01.txt", content.encode())
     assert skipped == 4 or list(source["columns"]) == ["item", "name", "qty", "unit_price"]
-    site.load("stock_2026-10-02.txt", (content + "A004  Brass tacks 12000     1200,00\n").encode())
+    site.load("stock_2026-10-02.txt", (content + "A004  Tin tacks   12000     1200,00\n").encode())
     assert site.rows("SELECT * FROM latest.stock ORDER BY 1")[2:] == [
         ("A003", "Tin box", 140, Decimal("0.75")),
-        ("A004", "Brass tacks", 12000, 1200),
+        ("A004", "Tin tacks", 12000, 1200),
     ]
 
 

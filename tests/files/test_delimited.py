@@ -234,6 +234,10 @@ def test_rows_known_by_their_line_are_guarded_like_others(read, refusal):
     assert read("1,a,10\n", BY_LINE, header_rows=0)["day"] == ["1"]
 
 
+def test_a_tab_may_follow_a_closing_quote(read):
+    assert read('id,v,n\n1,"-1,099.14"\t,x\n2,"5"\t\t,y\n')["v"] == ["-1,099.14", "5"]
+
+
 def test_a_code_that_is_guarded_from_spreadsheets_is_the_code(read):
     table = read('id,v\n="0012",=1+1\n"=""0013""",="a"&"b"\n')
     assert table.rows == [("0012", "=1+1"), ("0013", '="a"&"b"')]

@@ -144,7 +144,8 @@ def _choose_type(
         if result.ambiguous:
             column.ambiguous_type, column.comment = kind, ""
             return False
-        if 0 < result.unparsed <= max(column.filled / 20, column.filled > 4):
+        few = column.filled / (2 if has_decimals and kind == _ANY_NUMBER else 20)
+        if 0 < result.unparsed <= max(few, column.filled > 4):
             near_miss = near_miss or (
                 f"{column.name} stays text, though all but {result.unparsed:,} of its values would fit the "
                 f"type {kind.partition('(')[0]}. Give it that type, and list what means no value in missing."

@@ -96,7 +96,12 @@ class Draft:
     def is_of_events(self) -> bool:
         """True if its name suggests events, or if it has dated amounts of either sign, as a statement has."""
         amounts = [c for c in self.columns.values() if c.is_number and c.name in keywords.AMOUNT]
-        is_signed = any(value.startswith("-") for column in amounts for value in column.examples)
+        in_cents = [  # amounts too, whatever the language of their names
+            c
+            for c in self.columns.values()
+            if c.type == "decimal(18,2)" and c.name not in keywords.BALANCE and self.name not in keywords.HELD
+        ]
+        is_signed = any(value.startswith("-") for c in (*amounts, *in_cents) for value in c.examples)
         is_statement = is_signed or (bool(amounts) and self.name in keywords.STATEMENT)
         is_dated = any(c.is_temporal and c.name not in keywords.CHANGE_TIME for c in self.columns.values())
         return self.name in keywords.EVENTS or (

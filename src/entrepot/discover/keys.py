@@ -20,7 +20,7 @@ from entrepot.staging.headers import column_name
 from entrepot.words import count
 
 _MAX_CANDIDATES = 300
-_FEW_ROWS, _ROWS_FOR_A_KEY = 3, 10
+_ROWS_FOR_A_KEY = 10
 _DELETIONS = {"d", "delete", "deleted"}
 _OPERATIONS = _DELETIONS | {"i", "c", "r", "u", "insert", "create", "update", "upsert"}
 
@@ -51,11 +51,7 @@ def propose_key(local: DuckDBPyConnection, draft: Draft, sources: Sequence[str])
     draft.key = [column.name for column in key]
     if not (key or export) and day and draft.rows < 2 and "{date}" not in draft.pattern:
         export = PeriodExport(day, [])
-    if (
-        key
-        and draft.rows < _FEW_ROWS
-        and not (_is_own_code(draft, key[0]) or key[0].name in keywords.IDENTIFIER)
-    ):
+    if key and 0 < draft.rows < _ROWS_FOR_A_KEY and not any(keywords.is_code(c.name) for c in key):
         draft.warnings.append(
             f"Its key rests on {count(draft.rows, 'row')} alone. See that it never repeats."
         )

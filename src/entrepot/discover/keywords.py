@@ -31,7 +31,7 @@ ORDINAL = Keywords("line ligne zeile position pos seq sequence rank year annee j
 MONEY = Keywords(
     "price prix preis precio prezzo prijs amount montant betrag importe bedrag cost total revenue fee tax"
 )
-AMOUNT = Keywords("amount montant betrag importe importo bedrag umsatz debit credit")
+AMOUNT = Keywords("amount amt montant betrag importe importo bedrag umsatz debit credit")
 BALANCE = Keywords("balance saldo solde kontostand")
 ROW_NUMBER = Keywords("^(?:no|nr|n|num|number|row|line|ligne|zeile|pos|index|lfd)(?:_no|_nr|_number)?$")
 QUANTITY = Keywords(

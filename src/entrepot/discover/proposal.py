@@ -182,7 +182,14 @@ def _list_files(paths: Sequence[Path]) -> Iterator[Path]:
     for path in paths:
         if path.is_dir():
             folder = path.resolve()
-            yield from _find_data_files(folder, "*") or _find_data_files(folder, "*/*")
+            if (
+                not (found := _find_data_files(folder, "*") or _find_data_files(folder, "*/*"))
+                and not paths[1:]
+            ):
+                raise UsageError(
+                    f"{path} has no file with a name such as *.csv or *.xml. Name the files themselves."
+                )
+            yield from found
         elif path.is_file():
             yield path.parent.resolve() / path.name
         else:

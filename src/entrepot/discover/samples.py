@@ -91,7 +91,8 @@ def _is_ragged(strict: Sample, lenient: Sample) -> bool:
         for n in (*shape.numbers, *shape.dates)
         for cell in cells[n]
     )
-    return fits and _count_malformed(strict) > max(1, strict.raw.records / 20)
+    # If every row is short, nothing shows that it is the last fields that they lack.
+    return fits and max(1, strict.raw.records / 20) < _count_malformed(strict) < strict.raw.records
 
 
 def _read_with_layout(
@@ -188,12 +189,20 @@ def _digit_pattern(value: str) -> str:
 
 
 def _first_row_is_header(chunk: Rows) -> bool:
-    """True if the first row continues the header: it has words in all of several numeric columns."""
+    """True if the first row continues the header.
+
+    It then has words in all of several numeric columns, or names only the columns that have no name yet.
+    """
     columns = [[cell or "" for cell in column[:_FIRST_ROWS].to_pylist()] for column in chunk.values.columns]
     numeric = [
         cells for cells in columns if sum(bool(re.fullmatch(r"[-\d., ]*\d", c)) for c in cells[1:]) > 5
     ]
-    return len(numeric) > 1 and all(re.search(r"[^\W\d_]{3}", cells[0]) for cells in numeric)
+    firsts = [cells[0].strip() if cells else "" for cells in columns]
+    names_the_rest = sum(map(bool, firsts)) > 1 and not any(
+        first and (name.strip() or kind_of(first) != "text")
+        for name, first in zip(chunk.values.schema.names, firsts, strict=True)
+    )
+    return len(numeric) > 1 and (names_the_rest or all(re.search(r"[^\W\d_]{3}", c[0]) for c in numeric))
 
 
 def build_sample_table(
@@ -238,8 +247,14 @@ def build_sample_table(
             f"{text(part)} AS _part",
             f"DATE '{days[number]}' AS _day",
         ]
-        well_formed = f"WHERE {PROBLEM} IS NULL" if PROBLEM in raw.marks else ""
-        selects.append(f"SELECT {', '.join(items)} FROM {raw.scan(local)} {well_formed}")
+        well_formed = f"{PROBLEM} IS NULL" if PROBLEM in raw.marks else "true"
+        same = [
+            f"trim({quote(n)}, chr(65279) || ' ') = {text(h.strip())}"
+            for n, h in raw.header.items()
+            if h.strip()
+        ]
+        records = f"{well_formed} AND ({' AND '.join(same[:8]) or 'false'}) IS NOT TRUE"  # no repeated header
+        selects.append(f"SELECT {', '.join(items)} FROM {raw.scan(local)} WHERE {records}")
     draft.table = quote(f"sample_{draft.name}")
     local.execute(f"CREATE TABLE {draft.table} AS {' UNION ALL BY NAME '.join(selects)}")
     draft.rows = local.execute(f"SELECT count(*) FROM {draft.table}").fetchall()[0][0]

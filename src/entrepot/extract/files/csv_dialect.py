@@ -141,7 +141,9 @@ class Dialect:
     def _field_regex(self) -> re.Pattern[bytes]:
         q, d = re.escape(self.quote), re.escape(self.delimiter)
         pattern = rb"(?:%b%b%b|(?!%b)([^%b\r\n]*+))(%b|\r\n|\r|\n|\Z)"
-        return re.compile(pattern % (self._open_quote_pattern, q, self._padding, q, d, d), re.S)
+        # Banks put a tab after a value, so that spreadsheets leave it as it is.
+        after = self._padding if self.delimiter in b"\t " else rb"[ \t]*+"
+        return re.compile(pattern % (self._open_quote_pattern, q, after, q, d, d), re.S)
 
     @cached_property
     def _unclosed_regex(self) -> re.Pattern[bytes]:

@@ -12,6 +12,7 @@ from entrepot.project.file_settings import FileSettings
 
 HEADER_SEARCH_ROWS = 100  # the header must be within this many rows
 _DIGIT, _LETTER = re.compile(r"\d"), re.compile(r"[^\W\d_]")
+_PLACEHOLDER = re.compile(r"Column\d+")  # what Excel's import puts above a whole file
 _EMPTY, _NUMBER = (False, False), (True, False)
 
 Shape = tuple[bool, bool]  # whether a cell has digits, and whether it has letters
@@ -110,6 +111,15 @@ def _find_header_by_shape(rows: Sequence[Row], tops: range, height: int) -> int:
     """
     filled = [_count_filled(row.cells) for row in rows]
     usual = _median(filled[len(filled) // 3 :])
+    wide = [n for n, count in enumerate(filled) if count >= 3 * usual]
+    if len(wide) > 2 and wide[-1] - wide[0] < len(wide):  # a short table below a long preamble
+        usual = _median([filled[n] for n in wide])
+    if (
+        len(tops) > 1
+        and filled[tops[1]] <= usual / 2
+        and all(map(_PLACEHOLDER.fullmatch, rows[tops[0]].cells))
+    ):
+        tops = tops[1:]
     top = next((n for n in tops if filled[n] > usual / 2 and _width(rows[n].cells) >= usual), tops[0])
     # A row of group names or column numbers may precede the header, which has more distinct values.
     while height == 1 and top + 2 < len(rows) and top + 1 in tops:
