@@ -109,6 +109,7 @@ def test_footer_rows_never_takes_a_record(judged):
     codes = "id,v,n\nA1,cup,10\nA2,jug,20\nA3,pot,7\n"
     assert judged(codes, footer_rows=1) == judged(BANK, footer_rows=2) == ([], [])
     assert judged(codes + "END,3,\n", footer_rows=2) == ([5], [])
+    assert judged(codes + "A4,mu", footer_rows=1) == ([], [5])
     assert judged("id,n\n1,7\n2,8\n999,2\n", footer_rows=1) == ([4], [])
     assert judged(ITEMS + "Mean,all,15\n", footer_rows=1) == ([], [4])
     assert judged(ITEMS + "Mean,all,15\n", footer_rows=1, footer_always=True) == ([4], [])

@@ -116,6 +116,6 @@ def _encoding_error(stream: BinaryIO, unread: int, what: str, likeliest: str | N
     stream.seek(0)
     line = 1 + sum(stream.read(min(BLOCK, end - at)).count(b"\n") for at in range(0, end, BLOCK))
     return UnreadableDelivery(
-        f"Line {line} is not {what}: the file has another encoding, or mixes two. "
+        f"Line {line} is not {what}: the file has another encoding, mixes two, or is not text. "
         f'Name it with encoding = "{likeliest or "..."}", or have the file saved as UTF-8.'
     )

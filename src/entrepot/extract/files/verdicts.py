@@ -143,7 +143,9 @@ def judge_declared_footer(
     for n in range(len(lines) - 1, max(0, len(lines) - count) - 1, -1):
         line, row = lines[n], lines[n].cells
         is_apart = any(other.follows_blank for other in lines[len(lines) - count : n + 1])
-        is_trailer = not row[shape.first].strip("9") and str(records) in (cell.lstrip("0") for cell in row)
+        is_trailer = str(records) in (cell.lstrip("0") for cell in row) and (
+            len(line.filled) == 1 or not row[shape.first].strip("9")
+        )
         is_like_records = not (
             found[n]
             or line.is_malformed
@@ -156,7 +158,8 @@ def judge_declared_footer(
             or (shape.numbers and not shape.has_figure(row))
         )
         is_identified = shape.columns[shape.first].kind != "text" and shape.is_usual(row, shape.first)
-        if is_like_records and (is_identified or shape.has_date(row)):
+        is_broken_record = line.is_malformed and is_identified and not (found[n] or is_trailer or is_apart)
+        if is_broken_record or (is_like_records and (is_identified or shape.has_date(row))):
             break
         is_unclear = is_like_records and n == len(lines) - 1
         found[n] = MAYBE_RECORD if is_unclear else FOOTER
