@@ -13,7 +13,7 @@ QUICK = ("snapshot with deltas", "timed partition")
     "flavour", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in FLAVOURS]
 )
 def test_history_is_what_the_standing_deliveries_state(site, flavour, seed):
-    scenario = Scenario(site, flavour, seed)
+    scenario = Scenario(site, flavour, seed, groups=10)
     for _ in range(14):
         scenario.step()
         scenario.check()
