@@ -173,6 +173,10 @@ def test_init_takes_a_filled_list_over_an_empty_one(site):
     moves = [{"move_id": "m1", "amount": 1}, {"move_id": "m2", "amount": 2}]
     initialise(site, "a_2026-01-01.json", json.dumps({"moves": {"settled": moves}, "waiting": []}))
     assert site.value("SELECT sum(amount) FROM latest.a") == 3
+    waiting = [{"move_id": "m3", "amount": 4}]
+    assert (
+        site.load("a_2026-01-02.json", json.dumps({"moves": {"settled": []}, "waiting": waiting})).rows == 0
+    )
 
 
 def test_a_date_with_an_offset_is_its_own_day(site):

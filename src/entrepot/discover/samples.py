@@ -17,6 +17,7 @@ from entrepot.extract.delivery import PROBLEM, Rows
 from entrepot.extract.files import read_local_file
 from entrepot.extract.files.headers import normalise_header
 from entrepot.extract.files.patterns import Pattern, normalise_file_name
+from entrepot.extract.files.records import split_path
 from entrepot.extract.files.table_shape import TableShape, kind_of
 from entrepot.extract.files.verdicts import UNITS
 from entrepot.project import Project, Source
@@ -216,6 +217,8 @@ def build_sample_table(
     draft.settings |= layouts[-1]
     if footer_rows := max(layout.get("footer_rows", 0) for layout in layouts):
         draft.settings["footer_rows"] = footer_rows
+    if records := _find_common_path([samples[file] for file in draft.files]):
+        draft.settings.setdefault("records", records)  # on a day when it is empty, another list is not read
     pattern = Pattern.of(draft.pattern, folder)
     by_header: dict[tuple[str, int], DraftColumn] = {}
     files_with: dict[DraftColumn, set[int]] = {}
@@ -282,6 +285,13 @@ def build_sample_table(
         )
     if not all(samples[file].complete for file in draft.files):
         draft.warnings.append(f"Its key and types rest on the first {draft.rows:,} rows alone.")
+
+
+def _find_common_path(samples: list[Sample]) -> str | None:
+    """Return the path to the records of nested samples, if they agree on one that `records` can name."""
+    paths = {tuple(filter(None, sample.path)) for sample in samples if sample.raw.rows}
+    path = paths.pop() if len(paths) == 1 else ()
+    return ".".join(path) if split_path(".".join(path)) == path else None
 
 
 def _is_nested(draft: Draft) -> bool:
