@@ -275,6 +275,12 @@ def test_an_object_keyed_by_data_is_one_column_beside_its_declared_fields(read):
     assert (table["stock"][7], table["stock.sku1.units"][:3]) == ('{"sku7":{"units":7}}', [None, "1", None])
 
 
+def test_an_object_keyed_by_data_has_no_copy_of_a_pseudonymised_field(read):
+    columns = {"id": "text", "email": {"header": "stock.sku1.email", "pseudonymise": True}}
+    table = read(stock_lines(500, 500), columns, name="a.jsonl", subject=True)
+    assert table["stock"][1] == '{"sku1":{"units":1}}'
+
+
 def test_keys_that_come_after_the_first_chunk_leave_every_column_whole(read, monkeypatch):
     monkeypatch.setattr(limits, "CHUNK_CELLS", 1000)
     table = read(stock_lines(600, 300), "id", name="a.jsonl")

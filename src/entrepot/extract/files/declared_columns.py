@@ -20,7 +20,7 @@ class DeclaredColumns:
         key: set[str] = set()
         composite: set[str] = set()
         others = [source.record_type.column] if source.record_type else []  # read, though not declared
-        self.drop = source.drop if isinstance(source, Source) else ()
+        self._drop = source.drop if isinstance(source, Source) else ()
         if isinstance(source, Source):
             undeclared = [name for name in source.control_columns if name not in source.columns]
             declared = {name: column for name, column in source.columns.items() if not column.is_derived}
@@ -50,6 +50,8 @@ class DeclaredColumns:
         # Key and reference columns. A nested record may inherit these from its parent without a prefix.
         self.links = self.key | composite | {name for name, column in declared.items() if column.references}
         self.optional = from_name | {name for name, column in declared.items() if column.optional}
+        self._pseudonymised = {name for name, column in declared.items() if column.pseudonymise}
+        self.withholds = bool(self._drop or self._pseudonymised)
         self.json = {name for name, column in declared.items() if column.kind == "json"}
         self.last_position = max((column.position or 0 for column in declared.values()), default=0)
         self._positions = {name: declared[name].position for name in self.in_order}
@@ -96,11 +98,12 @@ class DeclaredColumns:
         """True if the source reads the field at `path`, or may read a field inside it."""
         return bool(self.column(path) or self.inside(path)) or normalise_header(path) in self._others
 
-    def is_dropped(self, path: str) -> bool:
-        return matches_any(path, self.drop)
+    def is_withheld(self, path: str) -> bool:
+        """True if the field must not be stored as it came: the source drops or pseudonymises it."""
+        return matches_any(path, self._drop) or self.column(path) in self._pseudonymised
 
     def is_ignored(self, path: str) -> bool:
-        return matches_any(path, (*self._ignore, *self.drop))
+        return matches_any(path, (*self._ignore, *self._drop))
 
     def inside(self, path: str) -> set[str]:
         """Return the columns that may be fields of the object at `path`: `address_city` for `address`."""

@@ -43,13 +43,13 @@ class KeyedObjects:
         return is_sparse or (bool(path) and keys > limits.RECORD_KEYS)
 
     def _select(self, path: str, fields: Mapping[str, Any], apart: Collection[str] = ()) -> dict[str, Any]:
-        """Return an object without the fields that are `apart`, and without those that the source drops."""
-        if not self._expected.drop:
+        """Return an object without the fields that are `apart`, and without those that must not be stored."""
+        if not self._expected.withholds:
             return {key: value for key, value in fields.items() if key not in apart}
         if path.count(".") > limits.NESTING:
             raise limits.too_deep()
         return {
             key: self._select(f"{path}{key}.", value) if isinstance(value, Mapping) else value
             for key, value in fields.items()
-            if key not in apart and not self._expected.is_dropped(f"{path}{key}")
+            if key not in apart and not self._expected.is_withheld(f"{path}{key}")
         }

@@ -20,18 +20,15 @@ from entrepot.extract.files import limits
 from entrepot.extract.files.cells import Number, ValueKinds, as_json, format_value
 from entrepot.extract.files.chunks import mark_problems, rows_from_columns
 from entrepot.extract.files.declared_columns import DeclaredColumns
+from entrepot.extract.files.field_columns import SURROGATE, Columns, DuplicateKeys, FieldColumns, TooManyCells
 from entrepot.extract.files.headers import normalise_header
-from entrepot.extract.files.keyed_objects import KeyedObjects
 from entrepot.extract.files.nested_lists import Ancestor, NestedList, find_nested_list
-from entrepot.extract.files.record_paths import list_paths
 from entrepot.project import Source
 from entrepot.project.file_settings import FileSettings
 
 Steps = tuple[str, ...]
-Columns = dict[str, list[Any]]
 VALUE, POSITION = "value", "#"  # the headers for a list item that is not an object, and for its position
 _EMPTY_LISTS_TRIED = 10
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Parent(NamedTuple):
@@ -54,20 +51,12 @@ class Item(NamedTuple):
     empty_list: str | None = None  # the `EMPTY_LIST` mark
 
 
-class _DuplicateKeys(dict[str, Any]):
-    """A JSON object that has the same key twice, with different values."""
-
-
-class _TooManyCells(Exception):
-    """The records of a chunk have so many different fields that it must be split."""
-
-
 def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     return (
         fields
         if len(fields) == len(pairs) or all(fields[k] == v for k, v in pairs)
-        else _DuplicateKeys(fields)
+        else DuplicateKeys(fields)
     )
 
 
@@ -108,8 +97,7 @@ class Flattener:
         # The last item of the previous chunk, with the columns that it inherited from its parents.
         self._last: tuple[Item, Columns] | None = None
         self._line = 0
-        self._keyed = KeyedObjects(self.expected)
-        self._cells = 0  # flattened for the current chunk
+        self._fields = FieldColumns(self.expected)
         # A snapshot states every key, so it needs no lists. Nor does a sample, which has no declared columns.
         self._source = source if isinstance(source, Source) and source.may_state_lists else None
         self._list: NestedList | None = None
@@ -215,7 +203,7 @@ class Flattener:
             return
         try:
             rows = self._build_chunk(items)
-        except _TooManyCells:
+        except TooManyCells:
             rows = None  # the traceback holds the cells, so leave this block first
         if rows is None:
             for half in (items[: len(items) // 2], items[len(items) // 2 :]):
@@ -299,8 +287,7 @@ class Flattener:
             {} if i.problem else i.record if isinstance(i.record, Mapping) else {VALUE: i.record}
             for i in items
         ]
-        self._cells = 0
-        columns = self._flatten(records, problems, may_split=True)
+        columns = self._fields.flatten_records(records, problems)
         self._in_records |= self.expected.columns_among(columns)
         self._check_parents()
         if any(item.parents for item in items):
@@ -317,86 +304,10 @@ class Flattener:
             lines.append(self._line)
         arrays = [self._to_array(header, values, problems) for header, values in columns.items()]
         texts = [
-            problem and _SURROGATE.sub("\ufffd", item.record if item.problem else as_json(item.record))
+            problem and SURROGATE.sub("\ufffd", item.record if item.problem else as_json(item.record))
             for item, problem in zip(items, problems, strict=True)
         ]
         return mark_problems(rows_from_columns(list(columns), arrays, lines), problems, texts)
-
-    def _flatten(
-        self,
-        records: Sequence[Any],
-        problems: list[str | None],
-        prefix: str = "",
-        depth: int = 1,
-        *,
-        may_split: bool = False,
-    ) -> Columns:
-        """Return each field's values, keyed by dotted path. `records` has {} where a row lacks the object."""
-        if depth > limits.NESTING:
-            raise limits.too_deep()
-        if _DuplicateKeys in set(map(type, records)):
-            for row, record in enumerate(records):
-                if type(record) is _DuplicateKeys:
-                    problems[row] = "the record has two values under one name"
-        keys, shared = self._keyed.split(prefix, records, dict.fromkeys(chain.from_iterable(records)))
-        limits.check_columns(len(keys))
-        self._cells += len(keys) * len(records)
-        if may_split and self._cells > limits.SPARSE_CHUNK_CELLS and len(records) > 1:
-            raise _TooManyCells
-        columns: Columns = {}
-        for key in keys:
-            header = prefix + _SURROGATE.sub("\ufffd", str(key))
-            values = [record.get(key) for record in records]
-            found, types = {header: values}, set(map(type, values))
-            if list in types and self.expected.inside(header) and not self.expected.takes_whole(header):
-                siblings = self.expected.columns_among(f"{prefix}{other}" for other in keys)
-                self._unwrap_lists(header, values, problems, siblings)
-                types = set(map(type, values))
-            if any(issubclass(kind, Mapping) for kind in types):
-                found = self._flatten_object(header, values, problems, depth, may_split)
-            for path, cells in found.items():
-                columns[path] = _merge_columns(columns[path], cells, problems) if path in columns else cells
-            limits.check_columns(len(columns))
-        return columns | shared
-
-    def _unwrap_lists(
-        self, path: str, values: list[Any], problems: list[str | None], taken: set[str]
-    ) -> None:
-        """Where columns are declared inside a list, replace it by its one member. Several make a bad row."""
-        for row, value in enumerate(values):
-            if type(value) is list:
-                paths = (p for member in value for p in list_paths(member, f"{path}.", self.expected))
-                wanted = self.expected.columns_among(paths) - taken
-                if wanted and len(value) == 1:
-                    values[row] = value[0]
-                elif wanted:
-                    problems[row] = (
-                        f"the record has several values for {min(wanted)}; declare their list as a source "
-                        "of its own, or as a json column"
-                    )
-
-    def _flatten_object(
-        self, header: str, values: list[Any], problems: list[str | None], depth: int, may_split: bool
-    ) -> Columns:
-        """Return the columns for a field that holds objects. A declared field is kept whole."""
-        declared = self.expected.takes_whole(header)
-        if declared and not self.expected.inside(header):
-            return {header: values}
-        inner = self._flatten(
-            [v if isinstance(v, Mapping) else {} for v in values],
-            problems,
-            f"{header}.",
-            depth + 1,
-            may_split=may_split,
-        )
-        if declared:
-            return {header: values} | {
-                path: cells for path, cells in inner.items() if path != header and self.expected.column(path)
-            }
-        others = [None if isinstance(value, Mapping) else value for value in values]
-        if header in inner:  # the object is kept whole
-            return inner | {header: _merge_columns(inner[header], others, problems)}
-        return inner | ({header: others} if not inner or others.count(None) < len(others) else {})
 
     def _parent_columns(self, items: Sequence[Item]) -> Columns:
         """Return the declared columns that only a parent has. Its other fields are not copied to records."""
@@ -415,7 +326,7 @@ class Flattener:
                     k for k, path in paths.items() if self.expected.column(path) or self.expected.inside(path)
                 ]
                 wanted = [{key: f[key] for key in keys if key in f} for f in fields]
-                for header, values in self._flatten(wanted, [None] * len(wanted), prefix).items():
+                for header, values in self._fields.flatten(wanted, [None] * len(wanted), prefix).items():
                     column = self.expected.column(header)
                     if (
                         not column
@@ -454,7 +365,7 @@ class Flattener:
             return pa.array(values, pa.string())
         except UnicodeEncodeError:
             for row, value in enumerate(values):
-                if value and _SURROGATE.search(value):
+                if value and SURROGATE.search(value):
                     values[row], problems[row] = None, "the record has half of a character, as an escape"
             return pa.array(values, pa.string())
 
@@ -469,7 +380,7 @@ def charge_size(items: Iterator[Item], size: int) -> Iterator[Item]:
 def _find_nulls(record: Mapping[str, Any], prefix: str = "", depth: int = 1) -> Iterator[str]:
     for key, value in record.items():
         if value is None:
-            yield prefix + _SURROGATE.sub("\ufffd", str(key))
+            yield prefix + SURROGATE.sub("\ufffd", str(key))
         elif type(value) is not str and isinstance(value, Mapping) and depth < limits.NESTING:
             yield from _find_nulls(value, f"{prefix}{key}.", depth + 1)
 
@@ -484,14 +395,6 @@ def _pick_by_parent(
 
 def _without_key(container: Mapping[str, Any], step: str) -> Mapping[str, Any]:
     return {key: value for key, value in container.items() if key != step}
-
-
-def _merge_columns(first: list[Any], second: list[Any], problems: list[str | None]) -> list[Any]:
-    """Merge two columns that have the same path, as `{"a.b": 1}` and `{"a": {"b": 1}}` do."""
-    for row, (one, other) in enumerate(zip(first, second, strict=True)):
-        if one is not None and other is not None and one != other:
-            problems[row] = "the record has two values under one path"
-    return [other if one is None else one for one, other in zip(first, second, strict=True)]
 
 
 def _find_chunk_end(items: list[Item]) -> int:
