@@ -6,6 +6,10 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def count_people(number: int) -> str:
+    return count(number, "person", "people")
+
+
 def percent(share: float) -> str:
     """Format a share as a percentage, without ever rounding it to 0% or 100%."""
     if 0 < share < 0.0005 or 0.9995 <= share < 1:

@@ -146,7 +146,7 @@ def test_a_person_is_shown_on_request_and_erased_only_once_their_key_is_typed(we
 def test_a_person_is_found_by_a_value_and_the_receipt_is_shown_again(web, shop):
     shop.customers(1, "Key-one,Name-one,Metz,1", "Key-two,Name-two,Metz,1")
     shop.run()
-    assert "<option>name</option>" in web.get("/people").text and "Nobody has been" in web.read("/receipts")
+    assert "<option>name</option>" in web.get("/people").text and "No erasure has" in web.read("/receipts")
     path = web.follow("/people", data={"source": "customers", "by": "name", "value": "name-ONE"}).url.path
     assert "Key-one" in web.post(path).text
     web.act(f"{path}/erase", data={"confirmation": "name-ONE", "reference": "<b>T-7"})
@@ -161,7 +161,7 @@ def test_a_key_that_nobody_has_is_erased_only_if_that_is_ticked(web, shop):
     shop.run()
     path = web.follow("/people", data={"source": "customers", "key.id": "Key-9"}).url.path
     assert "Nobody has this key yet" in web.act(f"{path}/plan")
-    assert "Nobody has key number 1" in web.act(f"{path}/erase", data={"confirmation": "Key-9"})
+    assert "Nobody has the 1st key given" in web.act(f"{path}/erase", data={"confirmation": "Key-9"})
     assert shop.warehouse.journal()["erased"] == 0
     web.act(f"{path}/erase", data={"confirmation": "Key-9", "allow_unknown": "1"})
     assert shop.warehouse.journal()["erased"] == 1

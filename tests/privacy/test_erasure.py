@@ -167,7 +167,7 @@ def test_a_mistyped_key_among_others_is_pointed_out_by_its_place(shop):
     shop.sales("2026-01-02")
     site.run()
     result = site.cli("erase", "customers", "A1", "ZK-4417", "R7", "--yes", "--allow-unknown")
-    assert "No row has 1 key of those given: check number 2." in result.out
+    assert "No row has the 2nd key given." in result.out
     assert "4417" not in result.out + result.err
 
 

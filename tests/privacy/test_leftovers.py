@@ -1,6 +1,7 @@
 """What an erasure finds by values and names rather than by keys."""
 
 import json
+import re
 import sys
 from dataclasses import asdict
 
@@ -88,9 +89,7 @@ def test_their_values_go_from_their_own_rows_and_stay_gone(bank, sound, tmp_path
     assert labels(bank) == expected and traces(bank, HERS) == []
 
 
-@pytest.mark.parametrize("most_prefiltered", [24, 0])
-def test_their_values_in_the_rows_of_others_are_listed_and_left(bank, monkeypatch, most_prefiltered):
-    monkeypatch.setattr(phrases, "_MAX_PREFILTER_WORDS", most_prefiltered)
+def test_their_values_in_the_rows_of_others_are_listed_and_left(bank):
     bank.edit(
         "[sources.payments]", '[dimensions.payment]\nfrom = "payments"\ntrack = ["label"]\n[sources.payments]'
     )
@@ -109,8 +108,91 @@ def test_their_values_in_the_rows_of_others_are_listed_and_left(bank, monkeypatc
         Leftover("raw batches of payments", "label", 2),
     ]
     assert labels(bank) == before and receipt.cleared == []
+    assert any("that payments came from" in sentence for sentence in receipt.beyond)
     assert "quorn" not in json.dumps(asdict(receipt), default=str).lower()
     assert not list(bank.folder.glob(".entrepot/erasing/*"))
+
+
+SPELLINGS = [
+    "QUORN LUKASZ JURGEN",
+    "Lukasz Juergen Quorn",
+    "to lukaszjurgenquorn",
+    "Mr Quorn",
+    "Herr Q\u0301uörn",
+    "ŁUKASZJÜRGENQUORN",
+    r"hi\nQuorn",
+    r"\u0141ukasz J\u00fcrgen Q\u0075orn",
+    "/?to=lq%40example.org",
+    "call 07911 123456",
+    "tel. +447911123456",
+]
+
+
+@pytest.mark.parametrize("most_filtered", [300, 0])
+def test_other_spellings_of_their_values_are_found(site, monkeypatch, most_filtered):
+    monkeypatch.setattr(phrases, "_MAX_PATTERN_PHRASES", most_filtered)
+    site.project((CUSTOMERS + PAYMENTS).replace("city =", "email =").replace("iban =", "phone ="))
+    site.deliver(
+        "customers_2026-01-01.csv",
+        "id,name,email,phone\nC1,Łukasz Jürgen Quorn,lq@example.org,+44 7911 123456\nC2,Bob Baker,,\n",
+    )
+    said = [*SPELLINGS, "50% off for Jürgen", r"C:\quorns"]
+    pay(site, 1, *(f"{who}P{n},{who},{label},x,1" for n, label in enumerate(said) for who in ("C1", "C2")))
+    receipt = site.warehouse.erase("customers", "C1")
+    assert receipt.cleared == [Leftover("payments", "label", len(SPELLINGS))]
+    assert [(found.column, found.rows) for found in receipt.found] == [("label", len(SPELLINGS))] * 2
+
+
+def test_a_later_delivery_cannot_bring_their_name_back_in_a_new_place(bank, sound):
+    bank.project(CUSTOMERS + PAYMENTS + STATEMENTS % ("*", "changes"))
+    pay(bank, 1, "P1,C1,Groceries,Metz,1")
+    assert bank.warehouse.erase("customers", "C1").cleared == []
+    bank.deliver("statements/QuornZelda.csv", "id,customer,amount\nS1,C1,1\n")
+    pay(
+        bank, 2, "P2,C1,Refund to Zelda Quorn,Metz,1", "P3,C1,Rent,zq@example.org,1", "P4,C2,Bob Baker,Nice,1"
+    )
+    assert labels(bank) == {"P1": "Groceries", "P2": None, "P3": "Rent", "P4": "Bob Baker"}
+    assert traces(bank, ["Quorn", "zq@example.org,"]) == []
+    assert bank.value("SELECT shop FROM latest.payments WHERE id = 'P3'") is None
+    assert bank.run().batches == []
+    sound(bank)
+
+
+def test_the_name_of_their_next_of_kin_is_not_theirs(site):
+    site.project((CUSTOMERS + PAYMENTS + STATEMENTS % ("*", "changes")).replace("city =", "kin ="))
+    people = "id,name,kin,iban\nC1,Zelda Quorn,Bob Baker,\nC2,Bob Baker,Zelda Quorn,\n"
+    site.deliver("customers_2026-01-01.csv", people)
+    site.deliver("statements/Bob_Baker.csv", "id,customer,amount\nS1,C2,1\n")
+    site.run()
+    site.warehouse.subject("customers", "C2", output=site.folder / "Bob Baker.txt")
+    receipt = site.warehouse.erase("customers", "C1")
+    assert {found.column for found in receipt.found} == {"kin"}
+    assert receipt.files == ["inbox/customers_2026-01-01.csv"]
+    assert site.value("SELECT delivery FROM audit.batches WHERE source = 'statements'") == "Bob_Baker.csv"
+
+
+def test_a_surname_or_a_shared_name_renames_no_file_of_others_and_is_in_no_receipt(site):
+    site.project(CUSTOMERS + STATEMENTS % ("*", "changes"))
+    people = "C1,Jack London,,\nC2,John Smith,,\nC3,John Smith,,\nC4,Zelda Quorn,,\n"
+    site.deliver("customers_2026-01-01.csv", f"id,name,city,iban\n{people}")
+    for name, rows in {"London": "S1,C1,1\nS2,C3,1", "John_Smith": "S3,C2,1", "Quorn": "S4,C4,1"}.items():
+        site.deliver(f"statements/{name}.csv", f"id,customer,amount\n{rows}\n")
+    site.run()
+    receipt = site.warehouse.erase("customers", "C1", "C2", "C4")
+    kept = site.rows(
+        "SELECT delivery FROM audit.batches WHERE source = 'statements' AND delivery LIKE '%.csv'"
+    )
+    assert sorted(kept) == [("John_Smith.csv",), ("London.csv",)]
+    assert len(receipt.files) == 4 and not re.search("London|Smith|Quorn", repr(receipt))
+
+
+def test_a_reference_cannot_name_someone_who_is_under_a_legal_hold(bank):
+    bank.edit('satellites = { words = "label" }', 'legal_hold = { for = "100 years", reason = "tax" }')
+    pay(bank, 1, "P1,C1,Rent,Metz,1")
+    for reference in ("DSR Quorn", "DSR C1"):
+        refused = bank.cli("erase", "customers", "C1", "--yes", "--reference", reference)
+        assert refused.code == 2 and "The reference holds" in refused.err
+    assert bank.warehouse.erase("customers", "C1", reference="DSR-1").restricted == 1
 
 
 def test_short_shared_and_common_values_are_not_theirs_alone(bank):

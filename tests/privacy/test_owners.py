@@ -175,7 +175,7 @@ def test_a_joint_account_is_shown_as_shared_and_goes_with_its_last_holder(site, 
     )
     load(site, 1, customers="C1,Ulmo C2,Brix", accounts="id,iban A1,XXJOINT", holders="A1,C1 A1,C2")
     assert shown(site, "customers", "C1") == {"C1", "Ulmo", "A1", "XXJOINT"}
-    assert "Shared with someone else, and kept until they are erased too: iban" in (
+    assert "shared: also someone else's, and kept until they are erased too" in (
         site.cli("subject", "customers", "C1").out
     )
     site.warehouse.erase("customers", "C1")

@@ -23,7 +23,7 @@ def reminders(site):
 def test_a_key_that_nobody_has_is_refused_unless_that_is_asked_for(shop, command):
     site, yes = shop.stock().site, ["--yes"] * (command == "erase")
     refused = site.cli(command, "customers", "A1", "ZK-4417", *yes)
-    assert refused.code == 2 and "Nobody has key number 2" in refused.err and "4417" not in refused.err
+    assert refused.code == 2 and "Nobody has the 2nd key given" in refused.err and "4417" not in refused.err
     assert site.warehouse.journal()[command.rstrip("e") + "ed"] == 0 and site.warehouse.receipts() == []
     assert site.cli(command, "customers", "A1", "ZK-4417", "--allow-unknown", *yes).code == 0
     assert site.cli(command, "customers", "A1", "ZK-4417", *yes).code == 0  # the journal has them now
@@ -47,8 +47,8 @@ def test_a_person_is_found_by_a_value_that_only_they_have_or_had(shop):
     assert find("name", " ZOÉ old") == find("phone", "0611") == find("e_mail", "A@x.org") == {"A1"}
     assert find("name", "Rae Ject") == {"R7"} and find("sales.address", "9 yewtree close") == {shop.key}
     for by, value, message in [
-        ("name", "Bob", "2 people have or had value number 1"),
-        ("name", "Nemo", "Nobody has or had value number 1"),
+        ("name", "Bob", "2 people have or had the 1st value given"),
+        ("name", "Nemo", "Nobody has or had the 1st value given"),
         ("city", "Pau", '"city" is not a personal column'),
         ("name", " ", "Value number 1 is empty"),
     ]:

@@ -12,8 +12,8 @@ import typer
 from entrepot.cli.app import app, fail, notify, open_warehouse, options
 from entrepot.cli.output import Format, FormatOption, format_json, format_table, show
 from entrepot.cli.progress import escape_controls
-from entrepot.cli.receipts import count_people, format_receipt, format_receipt_list
-from entrepot.words import count
+from entrepot.cli.receipts import format_receipt, format_receipt_list
+from entrepot.words import count, count_people
 
 if TYPE_CHECKING:
     from entrepot.privacy.access import Dossier, Record
@@ -100,7 +100,7 @@ def receipts(
     if format == "json":
         print(format_json([asdict(receipt) for receipt in found]))
     elif reference is None:
-        print(format_receipt_list(found) if found else "Nobody has been erased.")
+        print(format_receipt_list(found) if found else "No erasure has a receipt.")
     else:
         print(escape_controls("\n\n".join("\n".join(format_receipt(r, is_kept=True)) for r in found)))
 
@@ -176,7 +176,7 @@ def subject(
 
 def _format_dossier(dossier: Dossier) -> list[str]:
     """Return the lines that show a person's records, by source and state, and how they are processed."""
-    from entrepot.privacy.answers import STATE_TITLES
+    from entrepot.privacy.answers import SHARED, STATE_TITLES
 
     lines = [*dossier.standing] if dossier.records else [*dossier.standing, "Nothing is held on this person."]
     for source in dict.fromkeys(record.source for record in dossier.records):
@@ -184,17 +184,22 @@ def _format_dossier(dossier: Dossier) -> list[str]:
             if records := [r for r in dossier.records if (r.source, r.state) == (source, state)]:
                 columns = list(dict.fromkeys(column for record in records for column in record.values))
                 times = ["from", "to"][: {"past": 2, "current": 1, "corrected": 1}.get(state, 0)]
+                shared = ["shared"] if any(r.shared for r in records) else []
                 rows = [
                     [
                         *map(r.values.get, columns),
+                        *[", ".join(r.shared)][: len(shared)],
                         *[r.inscribed_from, r.inscribed_to][: len(times)],
                         _format_origins(r),
                     ]
                     for r in records
                 ]
-                lines += ["", f"{source}, {title}", format_table([*columns, *times, "origin"], rows, "  ")]
-                if shared := ", ".join(dict.fromkeys(column for r in records for column in r.shared)):
-                    lines.append(f"  Shared with someone else, and kept until they are erased too: {shared}")
+                lines += [
+                    "",
+                    f"{source}, {title}",
+                    format_table([*columns, *shared, *times, "origin"], rows, "  "),
+                ]
+                lines += [f"  shared: {SHARED}"] if shared else []
     for activity in dossier.processing:
         lines += ["", f"How {activity.source} is processed"]
         lines += [f"  {label}: {value}" for label, value in activity.facts().items()]

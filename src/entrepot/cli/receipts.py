@@ -6,14 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from entrepot.cli.output import format_table
-from entrepot.words import count
+from entrepot.words import count, count_people
 
 if TYPE_CHECKING:
     from entrepot.privacy.receipt import Receipt
-
-
-def count_people(number: int) -> str:
-    return count(number, "person", "people")
 
 
 def format_receipt_list(receipts: Sequence[Receipt]) -> str:
@@ -53,7 +49,7 @@ def format_receipt(receipt: Receipt, *, is_kept: bool = False) -> list[str]:
 
 
 def _format_changes(receipt: Receipt, done: bool) -> Iterator[str]:
-    from entrepot.privacy.lookup import format_numbers
+    from entrepot.privacy.lookup import name_positions
 
     yield f"{'Erased' if done else 'To erase:'} {count_people(receipt.erased)} of {receipt.source}."
     rows = [(touch.place, touch.removed, touch.emptied) for touch in receipt.touched]
@@ -62,9 +58,8 @@ def _format_changes(receipt: Receipt, done: bool) -> Iterator[str]:
         if rows
         else "  Nothing is held on them."
     )
-    if numbers := receipt.unmatched:
-        keys = count(len(numbers), "key")
-        yield f"No row has {keys} of those given: check number {format_numbers(numbers)}."
+    if receipt.unmatched:
+        yield f"No row has {name_positions('key', receipt.unmatched)}."
     for cleared in receipt.cleared:
         yield (
             f"{'Cleared' if done else 'To clear:'} {cleared.place}.{cleared.column} in {cleared.rows:,} of "

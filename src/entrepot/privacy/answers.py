@@ -10,6 +10,7 @@ from entrepot.atomic import write_atomically
 from entrepot.errors import UsageError
 from entrepot.privacy.access import Dossier
 
+SHARED = "also someone else's, and kept until they are erased too"
 STATE_TITLES = {
     "current": "as it stands",
     "past": "as it was",
@@ -47,6 +48,8 @@ def _render_text(dossier: Dossier) -> Iterator[str]:
         period = "".join(f" {word} {time:%Y-%m-%d %H:%M}" for word, time in times if time)
         yield f"\n{record.source}, {STATE_TITLES[record.state]}{period}"
         yield from (f"  {name}: {_format_value(v)}" for name, v in record.values.items() if v is not None)
+        if record.shared:
+            yield f"  ({', '.join(record.shared)}: {SHARED})"
         yield from (f"  (from {o.delivery}{f', line {o.line}' if o.line else ''})" for o in record.origins)
     for activity in dossier.processing:
         yield f"\nHow {activity.source} is processed"

@@ -15,7 +15,7 @@ from entrepot.privacy.mentions import has_free_names, is_mentioned
 from entrepot.privacy.phrases import Phrases, store_texts
 from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search
-from entrepot.privacy.value_hashes import ValueHashes
+from entrepot.privacy.value_hashes import IDENTITIES, ValueHashes
 from entrepot.project import Project
 from entrepot.vault.layout import satellites
 
@@ -102,27 +102,46 @@ def find_renames(
         if not has_free_names(source):
             continue
         deliveries = {delivery for delivery, _ in pairs if not is_alias(delivery)}
+        pattern = " ".join(s.files or "" for s in source.all_layouts.values()) if source else ""
         if values:
-            pattern = " ".join(s.files or "" for s in source.all_layouts.values()) if source else ""
-            found = values.find_in([*deliveries, pattern])
-            fixed = found.pop(pattern, [])  # every file of the source has these words
-            hashes.add(place, {phrase for phrases in found.values() for phrase in phrases} - {*fixed})
+            hashes.add(
+                place, values.list_phrases(_find_naming_values(plan, name, deliveries, pattern, values))
+            )
+        # If the pattern has someone's name, as a firm's may, then so has every file of the source.
+        places = [place] if hashes.find_in(IDENTITIES, [pattern]) else [place, IDENTITIES]
         parts = {part.casefold() for _, part in pairs if part and not is_alias(part)}
         if parts and not (source and "part" in source.stored_columns):  # as a column, it is in rows and keys
             aliases = make_aliases(search, parts)
             # A key is too short to look for as a word, so such a part is known again by its alias.
             hashes.add(f"parts {name}", (aliases[p].replace("-", " ") for p in keyed_parts.get(name, ())))
-            known, named_after = (
-                hashes.find_in(f"parts {name}", aliases.values()),
-                hashes.find_in(place, parts),
-            )
+            known = hashes.find_in(f"parts {name}", aliases.values())
+            named_after = {part for kept in places for part in hashes.find_in(kept, parts)}
             renames.parts |= {
                 (name, p): alias for p, alias in aliases.items() if alias in known or p in named_after
             }
-        theirs = hashes.find_in(place, deliveries)
+        theirs = {delivery for kept in places for delivery in hashes.find_in(kept, deliveries)}
         theirs |= deliveries & {d for d, part in pairs if part and (name, part.casefold()) in renames.parts}
         renames.deliveries |= {(name, old): alias for old, alias in make_aliases(search, theirs).items()}
     return renames
+
+
+def _find_naming_values(
+    plan: ErasurePlan, source: str, deliveries: Iterable[str], pattern: str, values: Phrases
+) -> set[str]:
+    """Return the values after which some deliveries of a source are named.
+
+    One plain word counts only if its files have nobody else's rows: sales_London.csv is not Jack London's.
+    """
+    found = values.find_in([*deliveries, pattern])
+    not_theirs = set(found.pop(pattern, []))
+    only_theirs = {
+        edits.file.delivery
+        for edits in plan.file_edits
+        if edits.matches and edits.file.delivery in found and _get_source_name(edits.file) == source
+        if plan.search.count_rows(f"{edits.matches} WHERE _gone OR _owned") == edits.file.raw.rows
+    }
+    not_theirs |= {value for name in found.keys() - only_theirs for value in found[name] if value.isalpha()}
+    return {value for named in found.values() for value in named} - not_theirs
 
 
 def rename_in_warehouse(ledger: Ledger, project: Project, renames: Renames) -> bool:

@@ -17,7 +17,7 @@ from entrepot.privacy.search import Search, open_search
 from entrepot.project.people import SubjectType
 from entrepot.session import Session
 from entrepot.sql import quote, text, union
-from entrepot.words import count
+from entrepot.words import count_people
 
 _MONTH = timedelta(days=365.2425) / 12  # the length of "1 month" in the project file
 
@@ -42,7 +42,7 @@ def end_expired_holds(session: Session, journal: Journal) -> bool:
                 journal.add("hold", kind, held, until=end)
             if erasable:
                 journal.add("erase", kind, erasable, before=session.ledger.last_delivery_time(now))
-                outcome = f"the legal hold has ended: {count(len(erasable), 'person', 'people')} erased"
+                outcome = f"the legal hold has ended: {count_people(len(erasable))} erased"
                 log_request(session.workspace, "erase", kind.name, outcome)
                 session.workspace.progress.note(f"{kind.name}: {outcome}.")
     return len(journal.content) > size

@@ -1,6 +1,7 @@
-"""Parses the keys of people, as given on the command line or in Python."""
+"""Turns the keys of people, as given on the command line or in Python, into a search for them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from uuid import UUID
@@ -8,9 +9,11 @@ from uuid import UUID
 import pyarrow as pa
 
 from entrepot.errors import UsageError
+from entrepot.privacy.key_changes import add_other_keys
 from entrepot.privacy.lookup import find_keys
 from entrepot.privacy.minimiser import Minimiser
-from entrepot.privacy.search import Search
+from entrepot.privacy.pending import open_journal
+from entrepot.privacy.search import Search, open_search
 from entrepot.project.people import SubjectType
 from entrepot.session import Session
 from entrepot.sql import names, quote
@@ -31,7 +34,17 @@ class ByValue:
 Key = KeyPart | Sequence[KeyPart] | ByValue
 
 
-def parse_keys(session: Session, search: Search, kind: SubjectType, keys: Sequence[Key]) -> str:
+@contextmanager
+def search_for_keys(session: Session, kind: SubjectType, keys: Sequence[Key]) -> Iterator[tuple[Search, str]]:
+    """Yield a search for the people of a request, under any key they had, and a result of `_parse_keys`."""
+    with open_search(session, open_journal(session.workspace, session.ledger), by_token=False) as search:
+        typed = _parse_keys(session, search, kind, keys)
+        search.add_keys(kind, typed)
+        add_other_keys(session, search, kind)
+        yield search, typed
+
+
+def _parse_keys(session: Session, search: Search, kind: SubjectType, keys: Sequence[Key]) -> str:
     """Return a local table of the keys, parsed as in a delivery, each with its position as `_number`.
 
     A key is personal data, so error messages give its position and never its value.
@@ -43,9 +56,7 @@ def parse_keys(session: Session, search: Search, kind: SubjectType, keys: Sequen
     if not given:
         raise UsageError("Give the key of at least one person.")
     columns = {f"_part{position}": [parts[position] for parts in given] for position in range(len(kind.key))}
-    search.local.register("given", pa.table({**columns, "_number": range(1, len(given) + 1)}))
-    texts = search.temp_table("FROM given")
-    search.local.unregister("given")
+    texts = search.store(pa.table({**columns, "_number": range(1, len(given) + 1)}))
     source, minimiser = kind.source, Minimiser(session.workspace, kind.source)
     fields = [
         Field(

@@ -16,6 +16,7 @@ from entrepot.vault.layout import satellites
 _AUDIT_COLUMNS = {"batches": ["delivery", "part", "reason", "notes", "position"], "errors": ["value"]}
 _NOTES = "kind IN ('position', 'contact', 'failed test', 'export', 'release')"  # those with delivered text
 _FILES_PER_QUERY = 50
+_RAW = "raw batches of "
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,12 @@ def find_leftovers(session: Session, values: Phrases, outputs: Sequence[Output])
         found.update({(place, column): copies for column, copies in counts.fetchall()})
 
     for label, table, columns in _list_tables(session, outputs):
+        is_derived = not label.startswith(("vault.", "audit."))
+        if is_derived and not found:  # the outputs have just been derived from a vault that has none
+            continue
         with session.transaction():
-            count_rows(label, values.download_candidates(table, columns), {c: quote(c) for c in columns})
+            if values.search.count_rows(rows := values.download_candidates(table, columns)):
+                count_rows(label, rows, {c: quote(c) for c in columns})
     # Daily snapshots repeat most of their texts, so files with the same columns are searched together.
     for (source, header), group in groupby(
         list_raw_files(session),
@@ -53,12 +58,18 @@ def find_leftovers(session: Session, values: Phrases, outputs: Sequence[Output])
                 f"SELECT {', '.join(named.values())} FROM {file.raw.scan(engine.local)}"
                 for file in files[start : start + _FILES_PER_QUERY]
             )
-            count_rows(f"raw batches of {source}", f"({union(selects)})", named)
+            count_rows(_RAW + source, f"({union(selects)})", named)
     return [Leftover(place, column, rows) for (place, column), rows in found.items()]
 
 
+def describe_origins(found: Sequence[Leftover]) -> Iterator[str]:
+    """Yield a sentence on where the raw batches that still hold a value came from, if any does."""
+    if sources := sorted({f.place.removeprefix(_RAW) for f in found if f.place.startswith(_RAW)}):
+        yield f"The files or systems that {', '.join(sources)} came from, which have the values found above."
+
+
 def _list_tables(session: Session, outputs: Sequence[Output]) -> Iterator[tuple[str, str, list[str]]]:
-    """Yield the label, the SQL and the text columns of each table that may hold delivered text."""
+    """Yield the label, the SQL and the text columns of each table with delivered text, the vault's first."""
     ledger, dialect = session.ledger, session.engine.dialect
     tables = {
         f"vault.{satellite.name}": {**satellite.key, **satellite.values}

@@ -48,16 +48,14 @@ def _find_owner_key(
 
 
 def find_keys(session: Session, search: Search, kind: SubjectType, by: str, values: Sequence[str]) -> str:
-    """Return a local table, like that of `parse_keys`, of the people who have or had these values in `by`.
+    """Return a local table, with each `_number` and key, of the people who have or had these values in `by`.
 
     Raise unless each value leads to exactly one person.
     """
     project, (source_name, _, column) = session.project, by.rpartition(".")
     if source_name not in project.shapes:
         source_name, column = kind.source.hub, by
-    search.local.register("given", pa.table({"said": values, "_number": range(1, len(values) + 1)}))
-    given = search.temp_table("FROM given")
-    search.local.unregister("given")
+    given = search.store(pa.table({"said": values, "_number": range(1, len(values) + 1)}))
     selects: list[str] = []
     for source in project.shapes[source_name].sources:
         declared = source.columns.get(column)
@@ -73,21 +71,26 @@ def find_keys(session: Session, search: Search, kind: SubjectType, by: str, valu
     counts = dict(search.local.execute(f"SELECT _number, count(*) FROM {found} GROUP BY 1").fetchall())
     if shared := [number for number, people in sorted(counts.items()) if people > 1]:
         raise UsageError(
-            f"{counts[shared[0]]:,} people have or had value number {shared[0]} as their {by}. Find out "
-            "which of them is meant, for example with `entrepot history`, and give their key. "
+            f"{counts[shared[0]]:,} people have or had {name_positions('value', shared[:1])} "
+            f"as their {by}. Find out which of them is meant, for example with `entrepot history`, "
+            "and give their key. "
             "Nothing was done."
         )
     if missing := [number for number in range(1, len(values) + 1) if number not in counts]:
         raise UsageError(
-            f"Nobody has or had value number {format_numbers(missing)} as their {by}. Check the spelling; "
+            f"Nobody has or had {name_positions('value', missing)} as their {by}. Check the spelling; "
             "someone who is erased already can no longer be found by a value. Nothing was done."
         )
     return found
 
 
-def format_numbers(numbers: Sequence[int]) -> str:
-    """Return the first few places of keys or values among those given, for a message."""
-    return ", ".join(map(str, numbers[:_MAX_LISTED])) + ", ..." * (len(numbers) > _MAX_LISTED)
+def name_positions(noun: str, numbers: Sequence[int]) -> str:
+    """Return "the 2nd key given": a message must not quote the key, and "key 2" would read as one."""
+    suffixes = (
+        "th" if n % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(n % 10, "th") for n in numbers
+    )
+    listed = ", ".join(f"{n}{suffix}" for n, suffix in zip(numbers[:_MAX_LISTED], suffixes, strict=False))
+    return f"the {listed}{', ...' * (len(numbers) > _MAX_LISTED)} {noun}{'s' * (len(numbers) > 1)} given"
 
 
 def _fold_sql(value: str) -> str:

@@ -11,16 +11,14 @@ from entrepot.ledger import state
 from entrepot.privacy import erasure
 from entrepot.privacy.erasure_plan import ErasurePlan
 from entrepot.privacy.journal import Journal, SubjectStatus
-from entrepot.privacy.key_changes import add_other_keys
-from entrepot.privacy.keys import Key, parse_keys
+from entrepot.privacy.keys import Key, search_for_keys
 from entrepot.privacy.log import log_request
-from entrepot.privacy.pending import open_journal
+from entrepot.privacy.lookup import name_positions
 from entrepot.privacy.purposes import objects_to
-from entrepot.privacy.search import open_search
 from entrepot.project import Project
 from entrepot.project.people import SubjectType
 from entrepot.session import Session
-from entrepot.words import count
+from entrepot.words import count_people
 
 People = dict[str, list[str]]  # as `Journal.add` takes them
 
@@ -38,7 +36,7 @@ class Objection:
 
     def describe(self) -> Iterator[str]:
         """Yield sentences on what was done, and on what the user must still look at."""
-        people, outputs = count(self.changed, "person", "people"), ", ".join(self.outputs)
+        people, outputs = count_people(self.changed), ", ".join(self.outputs)
         if not self.changed:
             yield f'{"None of them objected" if self.lifted else "They already object"} to "{self.purpose}".'
         elif self.lifted:
@@ -53,8 +51,7 @@ class Objection:
             )
         if self.unmatched:
             later = "" if self.lifted else " It holds for later deliveries, until you lift it."
-            numbers = ", ".join(map(str, self.unmatched))
-            yield f"No loaded row has key number {numbers}. Is it mistyped?{later}"
+            yield f"No loaded row has {name_positions('key', self.unmatched)}. Is it mistyped?{later}"
         if self.released:
             yield f"Releases written earlier are not changed. Write them again: {', '.join(self.released)}."
 
@@ -70,18 +67,15 @@ def record_objections(
     session: Session, kind: SubjectType, keys: Sequence[Key], purpose: str, *, lift: bool
 ) -> Objection:
     """Record or lift people's objections to a purpose. The outputs still need a refresh."""
-    project, journal = session.project, open_journal(session.workspace, session.ledger)
-    with open_search(session, journal, by_token=False) as search:
-        typed = parse_keys(session, search, kind, keys)
-        search.add_keys(kind, typed)
-        add_other_keys(session, search, kind)
+    with search_for_keys(session, kind, keys) as (search, typed):
+        project, journal = session.project, search.journal
         asked, unmatched = search.list_people(kind), ErasurePlan(search, []).find_unmatched_keys(kind, typed)
     concerned = {
         token: parts
         for token, parts in asked.items()
         if lift == objects_to(project, purpose, journal.statuses.get((kind.name, token), SubjectStatus()))
     }
-    outcome = f"{purpose}: applied to {len(concerned):,} of {count(len(asked), 'person', 'people')}"
+    outcome = f"{purpose}: applied to {len(concerned):,} of {count_people(len(asked))}"
     log_request(session.workspace, "lift objection" if lift else "object", kind.name, outcome)
     if concerned:
         if lift:

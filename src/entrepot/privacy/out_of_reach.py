@@ -49,17 +49,26 @@ class DeliveredFiles:
         )
 
     def _describe_all(self, deliveries: Iterable[tuple[str, str, Batch | None]]) -> list[str]:
-        sources = self._workspace.project.sources
+        sources, confidential, listed = (
+            self._workspace.project.sources,
+            self._sweep.confidential,
+            [*deliveries],
+        )
+        hidden = confidential.find_in(name for _, name, _ in listed) if confidential else {}
         found = (
-            self._describe(sources[source], name, batch)
-            for source, name, batch in deliveries
+            self._describe(sources[source], name, batch, name in hidden)
+            for source, name, batch in listed
             if source in sources and sources[source].files
         )
         return list(dict.fromkeys(filter(None, found)))
 
-    def _describe(self, source: Source, name: str, batch: Batch | None) -> str | None:
+    def _describe(self, source: Source, name: str, batch: Batch | None, is_hidden: bool) -> str | None:
         """Return a delivered file's path, or how else to find it. Return None if it is gone."""
         alias = name if is_alias(name) else self._sweep.renames.deliveries.get((source.name, name))
+        if (
+            is_hidden and not alias
+        ):  # it keeps its name, which may be someone else's too, but not in a receipt
+            alias = make_aliases(self._sweep.plan.search, [name])[name]
         which = f"the file of batch {batch.batch}" if batch else "a file"
         if "://" in (source.files or ""):
             dated = (
@@ -130,5 +139,6 @@ def describe_other_places(
 
 def hide_names(sweep: Sweep, paths: Sequence[str]) -> list[str]:
     """Return the paths, with * for each folder or file whose name holds one of the people's values."""
-    hidden = sweep.values.find_in(step for path in paths for step in path.split("/")) if sweep.values else {}
+    steps = (step for path in paths for step in path.split("/"))
+    hidden = sweep.confidential.find_in(steps) if sweep.confidential else {}
     return ["/".join("*" if step in hidden else step for step in path.split("/")) for path in paths]

@@ -12,7 +12,7 @@ from entrepot.privacy.erasure_plan import ErasurePlan
 from entrepot.privacy.phrases import Phrases
 from entrepot.privacy.raw_edits import RawEdits
 from entrepot.privacy.search import Search
-from entrepot.privacy.value_hashes import ValueHashes
+from entrepot.privacy.value_hashes import IDENTITIES, ValueHashes
 from entrepot.project import Project, Source
 from entrepot.sql import quote, text, union
 from entrepot.staging.raw import LINE
@@ -44,7 +44,7 @@ def _name_place(source: Source, column: str) -> str:
     return f"column {source.name}.{column}"
 
 
-def _list_clearable_columns(project: Project, source: Source) -> list[str]:
+def list_clearable_columns(project: Project, source: Source) -> list[str]:
     """Return the text columns that are not personal, and that no key, join or time depends on."""
     needed = {*project.erasure_scopes[source.name].join_columns, *source.control_columns, "part"}
     needed |= {column for link in project.shapes[source.name].references.values() for column in link.columns}
@@ -59,12 +59,12 @@ def _list_clearable_columns(project: Project, source: Source) -> list[str]:
 
 def _list_own_rows(plan: ErasurePlan) -> Iterator[_Rows]:
     for vault in plan.vault_matches.values():
-        if columns := {c: quote(c) for c in _list_clearable_columns(plan.project, vault.source)}:
+        if columns := {c: quote(c) for c in list_clearable_columns(plan.project, vault.source)}:
             yield _Rows(vault.source, vault.matches, "_row", f"{vault.matches} AS m", columns)
     for index, edits in enumerate(plan.file_edits):
         if edits.matches and (source := edits.file.source):
             found = edits.file.matching.found
-            clearable = _list_clearable_columns(plan.project, source)
+            clearable = list_clearable_columns(plan.project, source)
             if columns := {c: f"r.{quote(found[c])}" for c in clearable if c in found}:
                 scan = edits.file.raw.scan(plan.search.local)
                 joined = f"{edits.matches} AS m JOIN {scan} AS r ON r.{LINE} = m.{LINE}"
@@ -81,7 +81,13 @@ def learn_columns(plan: ErasurePlan, values: Phrases, hashes: ValueHashes) -> No
     for name, tables in by_source.items():
         source = plan.project.sources[name]
         texts = f"(SELECT DISTINCT * FROM ({union(f'FROM {table}' for table in tables)}))"
-        found = f"SELECT place, list(DISTINCT phrase) FROM {values.select_matches(texts)} GROUP BY place"
+        # A single word costs a scan of the column, so it is passed over where a longer value will do.
+        found = f"""
+            SELECT place, list(DISTINCT phrase) FROM (
+                FROM {values.select_matches(texts)}
+                QUALIFY contains(value, ' ')
+                    OR NOT bool_or(contains(value, ' ')) OVER (PARTITION BY place, said)
+            ) GROUP BY place"""
         for column, phrases in search.local.execute(found).fetchall():
             common = (
                 _find_common_words(plan, values, source, column) if any(map(str.isalpha, phrases)) else ()
@@ -108,16 +114,20 @@ def extend_plan(plan: ErasurePlan, hashes: ValueHashes) -> dict[tuple[str, str],
     """
     search, in_vault, in_files = plan.search, Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for rows in _list_own_rows(plan):
-        if not (columns := [c for c in rows.columns if _name_place(rows.source, c) in hashes]):
+        learnt = [c for c in rows.columns if _name_place(rows.source, c) in hashes]
+        columns = list(rows.columns) if IDENTITIES in hashes else learnt
+        if not (columns and search.count_rows(f"{rows.matches} WHERE _owned AND _gone IS NOT TRUE")):
             continue
         cells = search.temp_table(rows.select_cells(columns))
-        by_place = {_name_place(rows.source, c): f"{cells} WHERE place = {text(c)}" for c in columns}
+        by_place = {_name_place(rows.source, c): f"{cells} WHERE place = {text(c)}" for c in learnt}
+        by_place |= {IDENTITIES: f"{cells} WHERE true"} if IDENTITIES in hashes else {}
         found = search.temp_table(
             union(
                 f"SELECT _id, place FROM {texts} AND said IN ({hashes.select_texts(place, texts)})"
                 for place, texts in by_place.items()
             )
         )
+        found = f"(SELECT DISTINCT * FROM {found})"
         counts = search.local.execute(f"SELECT place, count(*) FROM {found} GROUP BY place").fetchall()
         if not counts:
             continue

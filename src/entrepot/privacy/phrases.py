@@ -13,33 +13,72 @@ from entrepot.privacy.search import Search
 from entrepot.sql import quote, text, union
 
 _WORD = r"\p{Han}|(?:[^\PL\p{Han}]|\pN)+"  # Chinese has no spaces, so each character counts as a word
-_MAX_PREFILTER_WORDS = 24  # with more, a LIKE for each costs more than it saves
+_PLAIN_LETTERS = {
+    "ß": "ss",
+    "æ": "ae",
+    "œ": "oe",
+    "ø": "o",
+    "ł": "l",
+    "đ": "d",
+}  # these have no accent to strip
+_MAX_PATTERN_PHRASES = 300  # with more, one regular expression for all costs more than it saves
+_MAX_LIKE_WORDS = 24  # likewise for a LIKE for each
+_BETWEEN_WORDS = "[^a-z0-9]*"
 _BEFORE_ADDRESS = r"(^|[^\pL\pN._+-])"
 _AFTER_ADDRESS = r"($|[^\pL\pN.-]|[.-]($|[^\pL\pN]))"
 
 
+def _fold_sql(value: str) -> str:
+    """Return local SQL for a text in lower case and without accents."""
+    folded = f"lower(upper(strip_accents({value})))"
+    for letter, plain in _PLAIN_LETTERS.items():
+        folded = f"replace({folded}, '{letter}', '{plain}')"
+    return folded
+
+
+def _allow_accents(phrase: str) -> str:
+    """Return a pattern for a phrase in which anything but ASCII may stand for a letter, as ß does for two."""
+    other, pattern = "[[:^ascii:]]", ""
+    for before, letter in zip(f" {phrase}", phrase, strict=False):
+        repeat = "?" if before + letter in _PLAIN_LETTERS.values() else ""
+        pattern += _BETWEEN_WORDS if letter == " " else f"(?:{letter}|{other}){repeat}{other}*"
+    return pattern
+
+
+def _has_escapes_sql(value: str) -> str:
+    return f"(contains({value}, '\\') OR contains({value}, '%'))"
+
+
+def _unescape_sql(value: str) -> str:
+    """Return local SQL for a text followed by what it says if its escapes are those of JSON, or of a URL."""
+    spaced = rf"""regexp_replace({value}, '\\[nrtbf]|["\x00-\x1f]', ' ', 'g')"""
+    literal = rf"""'"' || regexp_replace({spaced}, '(\\u[0-9a-fA-F]{{4}})|\\', '\1', 'g') || '"'"""
+    readings = f"concat_ws(' ', {value}, try(json_extract_string({literal}, '$')), try(url_decode({value})))"
+    return f"CASE WHEN {_has_escapes_sql(value)} THEN {readings} ELSE {value} END"
+
+
 def words_sql(value: str) -> str:
     """Return local SQL for the list of a text's words, in lower case and without accents."""
-    folded = f"replace(lower(upper(strip_accents({value}))), 'ß', 'ss')"
     return (
         f"CASE WHEN strlen({value}) = length({value}) THEN regexp_extract_all(lower({value}), '[a-z0-9]+') "
-        f"ELSE regexp_extract_all({folded}, {text(_WORD)}) END"
+        f"ELSE regexp_extract_all({_fold_sql(value)}, {text(_WORD)}) END"
     )
 
 
 def select_words(texts: str) -> str:
-    """Return a subquery with a row for each `_word` of `said`, with its place `_at` among the `_words`."""
+    """Return a subquery with a row for each `_word` of `said`, with its place `_at` among the `_words`.
+
+    `_text` is `said` with its escapes read.
+    """
     return f"""(
-        SELECT *, unnest(_words) AS _word, generate_subscripts(_words, 1) AS _at
-        FROM (SELECT *, {words_sql("said")} AS _words FROM {texts}))"""
+        SELECT *, unnest(_words) AS _word, generate_subscripts(_words, 1) AS _at FROM (
+            SELECT *, {words_sql("_text")} AS _words
+            FROM (SELECT *, {_unescape_sql("said")} AS _text FROM {texts})))"""
 
 
 def store_texts(search: Search, texts: Iterable[str]) -> str:
     """Return a local table with these texts in its column `said`."""
-    search.local.register("texts", pa.table({"said": pa.array(set(texts), pa.string())}))
-    table = search.temp_table("FROM texts")
-    search.local.unregister("texts")
-    return table
+    return search.store(pa.table({"said": pa.array(set(texts), pa.string())}))
 
 
 class Phrases:
@@ -56,15 +95,21 @@ class Phrases:
     def __bool__(self) -> bool:
         return self.search.count_rows(self.table) > 0
 
+    def list_phrases(self, values: Iterable[str] | None = None) -> list[str]:
+        """Return every way of writing some of the values, or all of them."""
+        chosen = "" if values is None else f"WHERE value IN (FROM {store_texts(self.search, values)})"
+        rows = self.search.local.execute(f"SELECT DISTINCT phrase FROM {self.table} {chosen} ORDER BY 1")
+        return [phrase for (phrase,) in rows.fetchall()]
+
     def select_matches(self, texts: str, *, whole_addresses: bool = True) -> str:
         """Return a subquery of the rows of `texts`, once with each `phrase` and `value` that is in `said`.
 
         With `whole_addresses`, ann@example.org is not found in jo.ann@example.org.
         """
         pattern = f"{text(_BEFORE_ADDRESS)} || regexp_escape(p.address) || {text(_AFTER_ADDRESS)}"
-        is_whole = f"CASE WHEN p.address IS NULL THEN true ELSE regexp_matches(lower(said), {pattern}) END"
+        is_whole = f"CASE WHEN p.address IS NULL THEN true ELSE regexp_matches(lower(_text), {pattern}) END"
         return f"""(
-            SELECT DISTINCT w.* EXCLUDE (_words, _word, _at), p.phrase, p.value
+            SELECT DISTINCT w.* EXCLUDE (_text, _words, _word, _at), p.phrase, p.value
             FROM {select_words(texts)} AS w
             JOIN (
                 SELECT DISTINCT split_part(phrase, ' ', 1) AS _word, len(string_split(phrase, ' ')) AS size
@@ -74,29 +119,48 @@ class Phrases:
             WHERE {is_whole if whole_addresses else "true"})"""
 
     def find_in(self, texts: Iterable[str]) -> dict[str, list[str]]:
-        """Return those of some texts, such as file names, that hold a value, each with its phrases."""
+        """Return those of some texts, such as file names, that hold a value, each with the values found."""
         matches = self.select_matches(store_texts(self.search, texts), whole_addresses=False)
         return dict(
-            self.search.local.execute(f"SELECT said, list(phrase) FROM {matches} GROUP BY 1").fetchall()
+            self.search.local.execute(f"SELECT said, list(value) FROM {matches} GROUP BY 1").fetchall()
         )
 
     @cached_property
-    def _longest_words(self) -> list[str] | None:
-        """The longest word of each phrase, or None if there are too many to filter by."""
-        if self.search.count_rows(self.table) > _MAX_PREFILTER_WORDS:
-            return None
-        phrases = self.search.local.execute(f"SELECT phrase FROM {self.table}").fetchall()
-        return sorted({max(phrase.split(" "), key=len) for (phrase,) in phrases})
+    def _few_phrases(self) -> list[str]:
+        """The phrases, or none if there are too many to filter by."""
+        return self.list_phrases() if self.search.count_rows(self.table) <= _MAX_PATTERN_PHRASES else []
 
-    def _prefilter_sql(self, value: str) -> str:
-        """Return a cheap condition, for any engine, that is true of every text that may hold a value.
+    def _filter_sql(self, value: str) -> str:
+        """Return a local condition that is true of every text that may hold a value.
 
-        Engines disagree on the letter case of anything but ASCII, so all other text passes.
+        It costs one pass of a regular expression, which is far less than splitting the text into words.
         """
-        if self._longest_words is None:
+        if not (phrases := self._few_phrases):
             return f"{value} IS NOT NULL"
-        likes = [f"lower({value}) LIKE '%{word}%'" for word in self._longest_words if word.isascii()]
-        return f"({' OR '.join([f'bit_length({value}) <> 8 * length({value})', *likes])})"
+        pattern = text("(?i)" + "|".join(phrase.replace(" ", _BETWEEN_WORDS) for phrase in phrases))
+        loose = text("(?i)" + "|".join(map(_allow_accents, phrases)))
+        shortest = min(len(phrase.replace(" ", "")) for phrase in phrases)
+        return f"""CASE WHEN strlen({value}) < {shortest} THEN false
+            WHEN {_has_escapes_sql(value)} THEN regexp_matches({_fold_sql(_unescape_sql(value))}, {pattern})
+            WHEN strlen({value}) = length({value}) THEN regexp_matches({value}, {pattern})
+            WHEN regexp_matches({value}, {loose}) THEN regexp_matches({_fold_sql(value)}, {pattern})
+            ELSE false END"""
+
+    def _portable_filter_sql(self, value: str) -> str:
+        """Return a coarser condition, for any engine.
+
+        Engines disagree on the letter case of anything but ASCII, so all other text passes, as do escapes.
+        """
+        words = sorted({max(phrase.split(" "), key=len) for phrase in self._few_phrases})
+        if not 0 < len(words) <= _MAX_LIKE_WORDS:
+            return f"{value} IS NOT NULL"
+        backslash = self.search.engine.dialect.string("\\")
+        tests = [
+            f"bit_length({value}) <> 8 * length({value})",
+            f"replace(replace({value}, {backslash}, ''), '%', '') <> {value}",
+            *(f"lower({value}) LIKE '%{word}%'" for word in words if word.isascii()),
+        ]
+        return f"({' OR '.join(tests)})"
 
     def download_candidates(self, table: str, columns: Sequence[str], others: Sequence[str] = ()) -> str:
         """Download, in one scan, the rows of a warehouse table in whose `columns` a value may be.
@@ -106,10 +170,11 @@ class Phrases:
         engine = self.search.engine
         texts = [engine.dialect.cast(quote(column), "text") for column in columns]
         shown = [f"{cast} AS {quote(column)}" for cast, column in zip(texts, columns, strict=True)]
+        may_match = self._filter_sql if engine.dialect.name == "duckdb" else self._portable_filter_sql
         return engine.download(
             "candidates",
             f"SELECT {', '.join([*shown, *map(quote, others)])} FROM {table} "
-            f"WHERE {' OR '.join(map(self._prefilter_sql, texts))}",
+            f"WHERE {' OR '.join(map(may_match, texts))}",
         )
 
     def count_matches(self, rows: str, columns: Mapping[str, str]) -> str:
@@ -119,7 +184,7 @@ class Phrases:
         """
         texts = union(
             f"SELECT {text(name)} AS place, said, count(*) AS copies "
-            f"FROM (SELECT {sql} AS said FROM {rows}) WHERE {self._prefilter_sql('said')} GROUP BY said"
+            f"FROM (SELECT {sql} AS said FROM {rows}) WHERE {self._filter_sql('said')} GROUP BY said"
             for name, sql in columns.items()
         )
         return self.search.temp_table(f"FROM {self.select_matches(f'({texts})')}")

@@ -98,7 +98,7 @@ def learn_positions(session: Session, values: Phrases, hashes: ValueHashes) -> N
     addresses = f"SELECT phrase FROM {values.table} WHERE address NOT NULL"
     for name, position, _ in _list_stored(session):
         texts = [said for _, said in _read_fields(session.project.sources[name], position)]
-        phrases = {phrase for found in values.find_in(texts).values() for phrase in found}
+        phrases = set(values.list_phrases(v for found in values.find_in(texts).values() for v in found))
         if any("@" in said for said in texts):
             phrases |= {phrase for (phrase,) in values.search.local.execute(addresses).fetchall()}
         hashes.add(f"position {name}", phrases)

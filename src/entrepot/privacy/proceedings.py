@@ -12,7 +12,6 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from entrepot.errors import UsageError
 from entrepot.extract.delivery import Rows
 from entrepot.ledger import Ledger
 from entrepot.outputs.output import Output
@@ -20,8 +19,7 @@ from entrepot.privacy import out_of_reach, written_cleanup
 from entrepot.privacy.encryption import raw_key
 from entrepot.privacy.erasure_plan import Touch
 from entrepot.privacy.journal import Entry, Journal, SubjectStatus
-from entrepot.privacy.leftovers import Leftover, find_leftovers
-from entrepot.privacy.mentions import has_sought_key
+from entrepot.privacy.leftovers import Leftover, describe_origins, find_leftovers
 from entrepot.privacy.pending import open_journal
 from entrepot.privacy.phrases import Phrases
 from entrepot.privacy.receipt import Cause, Receipt
@@ -88,18 +86,6 @@ class Proceedings:
             deleted=[files.describe(record) for record in deletable],
             copies=[files.describe(record) for record in present if record not in deletable],
         )
-
-    def require_anonymous_reference(self, reference: str) -> None:
-        """Refuse a reference that would keep the name or the key of one of the people."""
-        sweep = self.sweep
-        words = [word for word in [reference, *reference.split()] if not word.isdigit()]
-        if (sweep.values and sweep.values.find_in([reference])) or has_sought_key(
-            sweep.session.workspace, sweep.plan.search, self.kind, words
-        ):
-            raise UsageError(
-                "The reference holds the person's key or one of their values, and the receipt is kept. "
-                "Give another, such as a ticket's number. Nothing was changed."
-            )
 
     def save_draft(self, receipt: Receipt) -> None:
         """Save the receipt as a draft, and the values to search for, before the journal gets its entry."""
@@ -201,7 +187,7 @@ def complete_receipts(
             replace(
                 receipt,
                 found=receipt.found if found is None else found,
-                beyond=list(dict.fromkeys([*receipt.beyond, *beyond])),
+                beyond=list(dict.fromkeys([*receipt.beyond, *beyond, *describe_origins(found or [])])),
                 done_at=None if failed else now,
             ),
         )

@@ -38,12 +38,10 @@ class Receipt:
     requested_at: datetime | None = None
     controller: str | None = None
     cause: Cause = "request"
-    cleared: list[Leftover] = field(
-        default_factory=list
-    )  # their values in their own rows, not declared personal
+    cleared: list[Leftover] = field(default_factory=list)  # from their own rows, in columns not personal
     found: list[Leftover] = field(
         default_factory=list
-    )  # their values elsewhere, which stay; not in a preview
+    )  # their values elsewhere, which stay; no preview has it
     searched: int = 0  # the number of distinctive values that were searched for
     rewound: list[str] = field(default_factory=list)  # the sources whose stored position named them
     deleted: list[str] = field(default_factory=list)  # files that Entrepot had written

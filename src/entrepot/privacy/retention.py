@@ -17,7 +17,7 @@ from entrepot.project import Project, Source
 from entrepot.project.people import SubjectType
 from entrepot.session import Session
 from entrepot.vault.statements import Statements
-from entrepot.words import count
+from entrepot.words import count, count_people
 
 _MAY_EXPIRE = f"raw IS NOT NULL AND status <> 'staged' AND NOT {NEEDS_A_PERSON}"
 
@@ -227,6 +227,6 @@ def _expire_people(
     limit = _compute_limit(session, period)
     if people := expire_inactive_people(session, outputs, kind, limit):
         day = _format_day(project, limit)
-        yield f"{count(people, 'person', 'people')} of {kind.name}, inactive since {day}"
+        yield f"{count_people(people)} of {kind.name}, inactive since {day}"
     with session.transaction():
         session.ledger.put(state.RETENTION_APPLIED[rule], _build_stamp(session, sources, period))

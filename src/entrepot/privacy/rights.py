@@ -1,7 +1,6 @@
 """What a person may ask for: erasure, restriction, readmission and access. Each request is logged."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Literal
@@ -10,13 +9,15 @@ from entrepot.errors import UsageError
 from entrepot.outputs.output import Output
 from entrepot.privacy import erasure, expiry, holds
 from entrepot.privacy.access import Dossier, build_dossier
+from entrepot.privacy.distinctive import find_personal_values
 from entrepot.privacy.erasure_plan import ErasurePlan, exclude_undecided_people, require_known_owners
 from entrepot.privacy.journal import SubjectStatus
-from entrepot.privacy.key_changes import add_other_keys
-from entrepot.privacy.keys import Key, parse_keys
+from entrepot.privacy.keys import Key, search_for_keys
 from entrepot.privacy.log import log_request
-from entrepot.privacy.lookup import format_numbers
+from entrepot.privacy.lookup import name_positions
+from entrepot.privacy.mentions import has_sought_key
 from entrepot.privacy.pending import open_journal
+from entrepot.privacy.phrases import Phrases
 from entrepot.privacy.proceedings import Proceedings
 from entrepot.privacy.raw_files import list_raw_files
 from entrepot.privacy.receipt import Hold, Receipt
@@ -25,7 +26,7 @@ from entrepot.privacy.sweep import Sweep
 from entrepot.project.people import SubjectType
 from entrepot.session import Session
 from entrepot.vault.layout import tracking_table
-from entrepot.words import count
+from entrepot.words import count, count_people
 
 StatusChange = Literal["restrict", "lift", "readmit"]
 
@@ -45,15 +46,18 @@ def erase_people(
     Return the preview and, if it did, the id of the receipt. The outputs are still to be cleaned.
     """
     workspace, now = session.workspace, session.workspace.now()
-    with _search_for(session, kind, keys) as (search, typed):
+    with search_for_keys(session, kind, keys) as (search, typed):
         workspace.progress.step("Looking for them")
         require_known_owners(search, raw=True)
         found = holds.find_holds(search, kind, now)
+        if reference and search.count_rows(found):  # before those who are held are no longer sought
+            everybody = find_personal_values(ErasurePlan(search, list_raw_files(session)))
+            _require_anonymous_reference(search, kind, reference, everybody.confidential)
         held, erasable = holds.exclude_held_people(search, kind, found), search.list_people(kind)
         sweep = Sweep(session, ErasurePlan(search, list_raw_files(session)))
         proceedings = Proceedings(sweep, outputs, kind, erasable)
         if reference:
-            proceedings.require_anonymous_reference(reference)
+            _require_anonymous_reference(search, kind, reference, sweep.confidential)
         reasons = f"SELECT reason, count(*), max(until) FROM {found} GROUP BY reason ORDER BY reason"
         receipt = replace(
             proceedings.preview(any_held=bool(held)),
@@ -75,11 +79,25 @@ def erase_people(
             search.journal.add("erase", kind, erasable, before=before, receipt=proceedings.id)
         outcomes = [(len(erasable), "erased"), (len(held), "restricted under a legal hold")]
         log_request(
-            workspace, "erase", kind.name, ", ".join(f"{_count_people(n)} {how}" for n, how in outcomes if n)
+            workspace, "erase", kind.name, ", ".join(f"{count_people(n)} {how}" for n, how in outcomes if n)
         )
         proceedings.clean_files()
         erasure.apply_plan(session, sweep, outputs, scrub=bool(erasable))
     return receipt, proceedings.id
+
+
+def _require_anonymous_reference(
+    search: Search, kind: SubjectType, reference: str, values: Phrases | None
+) -> None:
+    """Refuse a reference that would keep the key of a sought person, or one of these values."""
+    words = [word for word in [reference, *reference.split()] if not word.isdigit()]
+    if (values and values.find_in([reference])) or has_sought_key(
+        search.session.workspace, search, kind, words
+    ):
+        raise UsageError(
+            "The reference holds the person's key or one of their values, and the receipt is kept. "
+            "Give another, such as a ticket's number. Nothing was changed."
+        )
 
 
 def _find_unknown_keys(plan: ErasurePlan, kind: SubjectType, typed: str) -> list[int]:
@@ -108,7 +126,7 @@ def _find_unknown_keys(plan: ErasurePlan, kind: SubjectType, typed: str) -> list
 def _refuse_unknown_keys(numbers: Sequence[int], consequence: str) -> None:
     if numbers:
         raise UsageError(
-            f"Nobody has key number {format_numbers(numbers)} of those given. If it is mistyped, whoever "
+            f"Nobody has {name_positions('key', numbers)}. If it is mistyped, whoever "
             f"gets that key later would be {consequence}. Correct it or, if it is right and the person has "
             "not been delivered yet, add --allow-unknown. Nothing was changed."
         )
@@ -136,7 +154,7 @@ def expire_inactive_people(
             proceedings = Proceedings(sweep, outputs, kind, expired)
             proceedings.save_draft(proceedings.preview("retention"))
             journal.add("expire", kind, expired, before=limit, receipt=proceedings.id)
-            log_request(session.workspace, "retention", kind.name, f"{_count_people(len(expired))} erased")
+            log_request(session.workspace, "retention", kind.name, f"{count_people(len(expired))} erased")
             proceedings.clean_files()
             erasure.apply_plan(session, sweep, outputs)
     return len(expired)
@@ -151,7 +169,7 @@ def change_status(
     allow_unknown: bool = False,
 ) -> int:
     """Restrict, unrestrict or readmit people. Return how many changed. The outputs still need a refresh."""
-    with _search_for(session, kind, keys) as (search, typed):
+    with search_for_keys(session, kind, keys) as (search, typed):
         if action == "restrict" and not allow_unknown:
             # The raw batches are searched only if the vault lacks someone.
             unknown = _find_unknown_keys(ErasurePlan(search, []), kind, typed) and _find_unknown_keys(
@@ -179,7 +197,7 @@ def change_status(
             session.workspace,
             action,
             kind.name,
-            f"applied to {len(concerned):,} of {_count_people(len(asked))}",
+            f"applied to {len(concerned):,} of {count_people(len(asked))}",
         )
         if concerned:
             journal.add(action, kind, concerned)
@@ -190,22 +208,8 @@ def change_status(
 
 def collect_subject_data(session: Session, kind: SubjectType, key: Key) -> tuple[Dossier, list[str]]:
     """Return all that is stored about one person, and the tokens of their keys."""
-    with _search_for(session, kind, [key]) as (search, _):
+    with search_for_keys(session, kind, [key]) as (search, _):
         tokens = list(search.list_people(kind))
         found = build_dossier(session.ledger, kind, ErasurePlan(search, list_raw_files(session)))
     log_request(session.workspace, "subject", kind.name, f"{count(len(found.records), 'record')} shown")
     return found, tokens
-
-
-@contextmanager
-def _search_for(session: Session, kind: SubjectType, keys: Sequence[Key]) -> Iterator[tuple[Search, str]]:
-    """Yield a search for these people, and the local table of their typed keys."""
-    with open_search(session, open_journal(session.workspace, session.ledger), by_token=False) as search:
-        typed = parse_keys(session, search, kind, keys)
-        search.add_keys(kind, typed)
-        add_other_keys(session, search, kind)
-        yield search, typed
-
-
-def _count_people(number: int) -> str:
-    return count(number, "person", "people")

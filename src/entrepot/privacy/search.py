@@ -72,6 +72,13 @@ class Search:
         self._tables.append(name)
         return name
 
+    def store(self, rows: pa.Table) -> str:
+        """Copy rows into a new local table, and return its name."""
+        self.local.register("given", rows)
+        table = self.temp_table("FROM given")
+        self.local.unregister("given")
+        return table
+
     def download(self, select: str) -> str:
         """Return a local table with the result of a warehouse query. It outlasts the transaction."""
         with self.engine.transaction():
@@ -125,17 +132,22 @@ class Search:
         ]
         types = {"among": pa.string(), "id": pa.string(), "parts": pa.list_(pa.string())}
         schema = pa.schema({**types, "before": pa.timestamp("us", "UTC")})
-        self.local.register("listed", pa.Table.from_pylist(listed, schema))
+        people = self.store(pa.Table.from_pylist(listed, schema))
         self.local.execute(
             f"INSERT INTO {self.sought} "
-            f"SELECT among, id, coalesce(before, {_NO_LIMIT}), parts, true FROM listed"
+            f"SELECT among, id, coalesce(before, {_NO_LIMIT}), parts, true FROM {people}"
         )
-        self.local.unregister("listed")
 
     def add_erased(self) -> None:
         """Look for everyone whose data the journal suppresses, and for their saved owned keys."""
         self.add_from_journal(lambda status: status.erased or status.erased_until, with_time_limit=True)
         self.add_saved_keys()
+
+    @property
+    def is_for_good(self) -> bool:
+        """True if someone is sought with no limit in time, unlike the people whom retention removes."""
+        people = ", ".join(map(text, ["", *self.project.subject_types]))
+        return self.count_rows(f"{self.sought} WHERE among IN ({people}) AND before = {_NO_LIMIT}") > 0
 
     def exclude(self, tokens: Iterable[str]) -> None:
         """Stop looking for the people who have these tokens."""

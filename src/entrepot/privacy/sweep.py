@@ -6,12 +6,22 @@ from functools import partial
 
 from entrepot.ledger import Batch
 from entrepot.privacy import file_names, own_rows, positions, shared_files
-from entrepot.privacy.distinctive import find_distinctive_values
+from entrepot.privacy.distinctive import find_personal_values
 from entrepot.privacy.erasure_plan import ErasurePlan
+from entrepot.privacy.mentions import has_free_names
 from entrepot.privacy.raw_files import RawBatchFile
-from entrepot.privacy.value_hashes import ValueHashes
+from entrepot.privacy.value_hashes import IDENTITIES, ValueHashes
+from entrepot.project import Project
 from entrepot.session import Session
 from entrepot.staging.raw import write_raw
+
+
+def _may_be_named_later(project: Project) -> bool:
+    """True if a later file could name an erased person in its name, or in a column that is not personal."""
+    about_people = (name for name, scope in project.erasure_scopes.items() if not scope.person)
+    return any(map(has_free_names, project.sources.values())) or any(
+        own_rows.list_clearable_columns(project, project.sources[name]) for name in about_people
+    )
 
 
 class Sweep:
@@ -28,7 +38,11 @@ class Sweep:
     ) -> None:
         self.session, self.plan, self.hashes = session, plan, ValueHashes(plan.search)
         self.batches, self.files = arriving or (session.ledger.batches(), plan.files)
-        self.values = None if arriving else find_distinctive_values(plan) or None
+        found = None if arriving else find_personal_values(plan)
+        self.values = found.distinctive if found and found.distinctive else None
+        self.confidential = found.confidential if found and found.confidential else None
+        if found and plan.search.is_for_good and _may_be_named_later(plan.project):
+            self.hashes.add(IDENTITIES, found.identities.list_phrases())
         if self.values:
             own_rows.learn_columns(plan, self.values, self.hashes)
             positions.learn_positions(session, self.values, self.hashes)

@@ -2,6 +2,7 @@
 
 Say that an erasure finds a name in a column that is not declared personal. The next delivery brings it again,
 and by then nothing stored knows the name. So its hash is kept, with the place, in the journal's folder.
+Full names, e-mail addresses and long numbers may turn up anywhere, so their place is `IDENTITIES`.
 """
 
 import json
@@ -11,6 +12,8 @@ from entrepot.atomic import write_atomically
 from entrepot.errors import WarehouseError
 from entrepot.privacy.phrases import select_words, store_texts
 from entrepot.privacy.search import Search
+
+IDENTITIES = "identities"
 
 
 class ValueHashes:

@@ -52,6 +52,7 @@ def find_affected_files(
     records = files.read()
     steps = {step for record in records if record.kind != "warehouse" for step in record.path.split("/")}
     named_after_them = set(sweep.values.find_in(steps)) if sweep.values else set()
+    confidential = set(sweep.confidential.find_in(steps)) if sweep.confidential else set()
     affected = Affected([], {})
     for record in records:
         hidden = named_after_them & {*record.path.split("/")} if record.kind != "warehouse" else set()
@@ -61,6 +62,7 @@ def find_affected_files(
             hidden.add(name)
         if hidden or may_hold_them(record):
             affected.records.append(record)
+            hidden |= confidential & {*record.path.split("/")} if record.kind != "warehouse" else set()
         if hidden:
             affected.old_paths[record.id] = record.path
             files.hide_names(record, hidden)

@@ -37,9 +37,7 @@ class PersonKey:
 
     subject_type: str
     columns: tuple[str, ...]
-    erased_columns: tuple[
-        str, ...
-    ]  # the columns that erasure removes; others, such as a shop's code, name nobody
+    erased_columns: tuple[str, ...]  # those that erasure removes; others, such as a shop's code, name nobody
     is_about_person: bool  # the row, or one of its values, belongs to that person
 
     def list_lost_columns(self, source: Source) -> list[str]:
@@ -146,35 +144,39 @@ class People(Shapes, ProjectPrivacy):
         referenced_hubs = {parent.hub for found in parents.values() for parent in found}
         model, scopes = self.owner_model, {}
         for name, source in self.sources.items():
-            ties, is_person = (
-                tuple(dict.fromkeys(self._find_ties(source, ()))),
+            person_keys, is_person = (
+                tuple(dict.fromkeys(self._find_person_keys(source, ()))),
                 source.hub in self.subject_types,
             )
-            if not (is_person or source.hub in model.owned_hubs or ties or parents[name]):
+            if not (is_person or source.hub in model.owned_hubs or person_keys or parents[name]):
                 continue
-            tied = {column for tie in ties for column in tie.columns}
-            linking = {*source.key_columns}
+            naming_people = {column for key in person_keys for column in key.columns}
+            join_columns = {*source.key_columns}
             for link in self.shapes[name].references.values():
-                linking |= set(() if self._target_hub(link) in self.subject_types else link.columns) & tied
+                join_columns |= (
+                    set(() if self._target_hub(link) in self.subject_types else link.columns) & naming_people
+                )
             # If a list's parent were emptied, a replay would revive the members that were removed.
-            linking |= self._find_list_columns(source) & tied
-            linking |= {column for parent in parents[name] for column in parent.personal_key_columns}
+            join_columns |= self._find_list_columns(source) & naming_people
+            join_columns |= {column for parent in parents[name] for column in parent.personal_key_columns}
             members = self.shapes[source.hub].sources
             has_personal_columns = any(c.personal for s in members for c in s.stored_columns.values())
             personal_key = tuple(
                 source.key_columns[position] for position in self._find_personal_key_positions(source.hub, ())
             )
             values = [
-                c for c in source.value_columns if source.columns[c].personal and c not in tied | linking
+                c
+                for c in source.value_columns
+                if source.columns[c].personal and c not in naming_people | join_columns
             ]
             scopes[name] = ErasureScope(
                 PersonKey(source.hub, source.key, source.key, True) if is_person else None,
-                ties,
+                person_keys,
                 parents[name],
                 model.find_row_owners(source),
                 {column: model.find_value_owners(source, column) for column in values},
                 personal_key,
-                frozenset(linking),
+                frozenset(join_columns),
                 source.hub in model.owned_hubs
                 and (has_personal_columns or bool(personal_key) or source.hub in referenced_hubs),
             )
@@ -201,7 +203,7 @@ class People(Shapes, ProjectPrivacy):
         owners = {*self.owner_model.find_row_owners(source).names, *(n for names in named for n in names)}
         return source.hub not in self.subject_types and name in owners
 
-    def _find_ties(self, source: Source, visited: tuple[str, ...]) -> Iterator[PersonKey]:
+    def _find_person_keys(self, source: Source, visited: tuple[str, ...]) -> Iterator[PersonKey]:
         """Yield each set of the source's columns that holds a person's key."""
         for name, column in source.stored_columns.items():
             if column.subject:
@@ -216,13 +218,13 @@ class People(Shapes, ProjectPrivacy):
             elif hub not in visited:  # a parent's key may contain a person's key
                 for member in self.shapes[hub].sources:
                     local_names = dict(zip(member.key_columns, link.columns, strict=True))
-                    for tie in self._find_ties(member, (*visited, hub)):
-                        if local_names.keys() >= set(tie.columns):
+                    for key in self._find_person_keys(member, (*visited, hub)):
+                        if local_names.keys() >= set(key.columns):
                             columns, taken = (
                                 tuple(map(local_names.__getitem__, c))
-                                for c in (tie.columns, tie.erased_columns)
+                                for c in (key.columns, key.erased_columns)
                             )
-                            yield PersonKey(tie.subject_type, columns, taken, owns and tie.is_about_person)
+                            yield PersonKey(key.subject_type, columns, taken, owns and key.is_about_person)
 
     def _find_parents(self, source: Source) -> Iterator[ParentReference]:
         """Yield the source's references to rows that belong to people, where erasure depends on them."""
@@ -243,12 +245,12 @@ class People(Shapes, ProjectPrivacy):
                     link.columns[position]
                     for position in self._find_personal_key_positions(self._target_hub(link), (*visited, hub))
                 }
-            tied = set()
-            for tie in self._find_ties(source, ()):
-                tied |= set(tie.erased_columns)
-                whole = set(tie.columns) <= set(source.key_columns)
-                personal = personal - set(tie.columns) if whole else personal | set(tie.erased_columns)
-            if source.row_id_column and (personal | tied) & set(source.row_id_inputs):
+            naming_people = set()
+            for key in self._find_person_keys(source, ()):
+                naming_people |= set(key.erased_columns)
+                whole = set(key.columns) <= set(source.key_columns)
+                personal = personal - set(key.columns) if whole else personal | set(key.erased_columns)
+            if source.row_id_column and (personal | naming_people) & set(source.row_id_inputs):
                 personal.add(source.row_id_column)
             positions |= {position for position, c in enumerate(source.key_columns) if c in personal}
         return sorted(positions)
