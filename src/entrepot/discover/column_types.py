@@ -144,7 +144,8 @@ def _choose_type(
         if result.ambiguous:
             column.ambiguous_type, column.comment = kind, ""
             return False
-        few = column.filled / (2 if has_decimals and kind == _ANY_NUMBER else 20)
+        is_likely = has_decimals if kind == _ANY_NUMBER else column.name in keywords.DAY
+        few = column.filled / (2 if is_likely else 20)
         if 0 < result.unparsed <= max(few, column.filled > 4):
             near_miss = near_miss or (
                 f"{column.name} stays text, though all but {result.unparsed:,} of its values would fit the "

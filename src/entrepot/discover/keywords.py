@@ -29,7 +29,7 @@ CODE = Keywords(
 POSTCODE = Keywords("zip zipcode postal postcode plz cp$ cap$ postleitzahl")
 ORDINAL = Keywords("line ligne zeile position pos seq sequence rank year annee jahr month mois week")
 MONEY = Keywords(
-    "price prix preis precio prezzo prijs amount montant betrag importe bedrag cost total revenue fee tax"
+    "price prix preis precio prezzo prijs amount amt montant betrag importe bedrag cost total revenue fee tax"
 )
 AMOUNT = Keywords("amount amt montant betrag importe importo bedrag umsatz debit credit")
 BALANCE = Keywords("balance saldo solde kontostand")

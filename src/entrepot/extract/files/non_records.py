@@ -29,6 +29,10 @@ _LABEL_COLUMNS = 4
 _LONGEST_CELL = 200  # characters that are looked at
 _MAX_SEARCH_WORDS = 16
 
+# By a value's first byte:
+_MAY_DECORATE = np.isin(np.arange(256), list(b"#/-=_*~+\xe2"))
+_MAY_BE_TOTAL = np.isin(np.arange(256), list(b"TSGZtsgz"))
+
 Mask = NDArray[np.bool_]
 
 
@@ -117,7 +121,9 @@ class _Search:
         indices = np.flatnonzero(suspects).tolist()
         lines = _read_lines(chunk, indices)
         may_be_total = shape.is_anonymous(lines[-1].cells) if is_last else False
-        adds_up = labelled.any() or may_be_total
+        # A lone total at the end spans rows that were passed over, so there is nothing to check it against.
+        can_add = self.sums.is_complete or labelled[:-1].any()
+        adds_up = can_add and (labelled.any() or may_be_total)
         adds_up |= closely and not (is_last and all(shape.has_date(line.cells) for line in lines))
         if adds_up:
             self.sums.read(chunk.values, labelled)
@@ -127,7 +133,7 @@ class _Search:
             verdict = verdicts.judge_decoration(line, shape)
             if not verdict and self.seen + n == 0:
                 verdict = verdicts.judge_units(line, shape)
-            if not verdict and adds_up:
+            if not verdict and (adds_up or labelled[n]):
                 verdict = self._judge_total(n, line)
             if verdict:
                 found[n] = verdict
@@ -151,7 +157,7 @@ class _Search:
         """
         shape, columns = self.shape, chunk.values.columns
         starts = _first_bytes(columns[0])
-        marked = np.isin(starts, list(b"#/-=_*~+\xe2"))
+        marked = _MAY_DECORATE.take(starts)
         comment = "" if shape.has_marked_keys else "#|//|"
         marked = _search(columns[0], marked, f"^({comment}[-=_*~+|─ ]*[-=_*~─]{{3}})")
         texts = [n for n in range(len(columns)) if n not in (*shape.numbers, *shape.dates)]
@@ -167,8 +173,8 @@ class _Search:
         labelled = np.zeros(len(starts), bool)
         for n in {0, shape.first, *texts[:_LABEL_COLUMNS]}:
             labelled |= _search(columns[n], odd | closely, LABEL)
-        if not closely:
-            labelled |= _search(columns[0], np.isin(starts | 32, list(b"tsgz")), PLAIN_LABEL)
+        if not closely and _may_start_with(chunk, ["tota", "sum"]):
+            labelled |= _search(columns[0], _MAY_BE_TOTAL.take(starts), PLAIN_LABEL)
         if closely and shape.dates:  # a row with its date and no label is a record, whatever else it lacks
             odd &= ~to_mask(pc.match_substring_regex(columns[shape.dates[0]], r"\d"))
         return marked | labelled | (odd & closely), labelled

@@ -64,6 +64,7 @@ class RunningSums:
     def __init__(self, columns: Sequence[int]) -> None:
         self.columns = columns
         self.is_complete = True  # no rows were passed over
+        self._is_read = False
         zero = np.zeros((2, 2 * len(columns)))  # the sums, and the counts of the values in them
         self._carried = zero
         self._first: list[Floats] = [zero]
@@ -71,11 +72,12 @@ class RunningSums:
 
     def pass_over(self) -> None:
         """Note that some rows are not added up, so that no earlier group can be checked."""
-        self.is_complete, self._first = False, []
+        self.is_complete, self._is_read, self._first = False, False, []
         self._starts.clear()
 
     def read(self, values: pa.RecordBatch, labelled: NDArray[np.bool_]) -> None:
         """Take the next rows. Those that are `labelled` end the groups whose total stands above them."""
+        self._is_read = True
         figures = [_parse(values.column(n), mark) for n in self.columns for mark in ".,"]
         self._figures = np.column_stack(figures) if figures else np.zeros((len(values), 0))
         self._terms = np.stack([self._figures, self._figures != 0], axis=1)
@@ -93,6 +95,8 @@ class RunningSums:
 
     def match(self, row: int, has_label: bool) -> Match | None:
         """Return the best match of a row with the rows above it or, if it has a label, below it."""
+        if not self._is_read:
+            return None
         runs = [self._before[row] - self._removed - start for start in (*self._first, *self._starts)]
         if has_label:
             ends = self._ends[[min(int(np.searchsorted(self._ends, row, "right")), len(self._ends) - 1), -1]]
