@@ -255,6 +255,25 @@ def test_a_table_of_addresses_is_that_of_the_people_who_cite_it(site):
     assert "stores" not in site.model.owner_model.owned_hubs
 
 
+def test_a_clinics_doctors_are_people_and_a_diagnosis_is_the_patients(site):
+    site.deliver(
+        "patients.csv",
+        "patient_no,full_name,nhs_number\nP1,Zelda Quorn,943 476 5919\nP2,Ines Vartan,401 023 2137\n",
+    )
+    site.deliver("doctors.csv", "doctor_id,name,supervisor_id\nD1,Hector Plumb,\nD2,Mona Drizzle,D1\n")
+    site.deliver(
+        "visits_2026-03-01.csv",
+        "visit_id,patient_no,doctor_id,diagnosis,fee\nV1,P1,D1,gout,10\nV2,P2,D1,flu,20\nV3,P2,D2,flu,5\n",
+    )
+    init(site.folder / "inbox", project=site.folder)
+    site.run()
+    site.warehouse.erase("doctors", "D1")
+    site.warehouse.erase("patients", "P1")
+    assert site.rows("SELECT doctor_id, supervisor_id FROM latest.doctors") == [("D2", None)]
+    assert site.rows("SELECT diagnosis FROM latest.visits ORDER BY visit_id") == [(None,), ("flu",), ("flu",)]
+    assert traces(site, ["Plumb", "943 476 5919", "gout"], []) == []
+
+
 def test_chinook(site, shared):
     shutil.copytree(shared / "chinook", site.folder / "inbox")
     project = proposed(site)

@@ -249,6 +249,28 @@ def test_after_readmission_no_row_counts_twice(site, sound, absent):
     sound(site)
 
 
+def test_status_does_not_wait_for_the_parent_of_a_stand_in(site):
+    site.project("""
+        [sources.customers]
+        files = "inbox/customers.csv"
+        delivery = "snapshot"
+        key = "id"
+        subject = true
+        columns.id = "text"
+
+        [sources.fees]
+        files = "inbox/fees.csv"
+        delivery = "changes"
+        key = ["customer", "month"]
+        columns = { customer = { references = "customers" }, month = "text" }
+    """)
+    site.deliver("customers.csv", "id\nC1\nC2\n")
+    site.load("fees.csv", "customer,month\nC1,May\nC9,May\n")
+    before = site.cli("status").out
+    site.warehouse.erase("customers", "C1")
+    assert next(line for line in before.splitlines() if "incomplete" in line) in site.cli("status").out
+
+
 def test_entries_on_an_account_keep_its_holders_active(site):
     pair = 'account.references = "accounts", who.references = "customers"'
     people = CUSTOMERS.replace('"snapshot"', '"changes"\nretention.inactive = "20 days"')

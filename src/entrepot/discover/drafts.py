@@ -8,7 +8,7 @@ from entrepot.discover import keywords
 from entrepot.project.columns import NUMBER_TYPES, TIME_TYPES
 
 # What a column holds, if it may be personal. "contact" is whatever can reach or single out a person.
-Nature = Literal["name", "contact", "postcode", "city", "free text"]
+Nature = Literal["sensitive", "name", "contact", "postcode", "city", "free text"]
 
 
 @dataclass(eq=False)

@@ -27,7 +27,7 @@ _STREET = re.compile(
 _NATIONAL_NUMBERS = {  # python-stdnum's modules, each with the form that sets its numbers apart from others
     "us.ssn": r"\d{3}-\d\d-\d{4}",  # it has no check digit
     "it.codicefiscale": r"[A-Z]{6}\w{10}",
-    **dict.fromkeys(["nl.bsn", "es.dni", "es.nie", "ie.pps"], r".{8,12}"),
+    **dict.fromkeys(["nl.bsn", "es.dni", "es.nie", "ie.pps", "gb.nhs"], r".{8,12}"),
     **dict.fromkeys(["fr.nir", "de.idnr", "be.nn", "ch.ssn", "at.vnr", "pl.pesel", "ro.cnp"], r".{10,}"),
     **dict.fromkeys(["se.personnummer", "no.fodselsnummer", "fi.hetu", "br.cpf", "mx.curp"], r".{10,}"),
 }

@@ -45,11 +45,14 @@ CHANGE_TIME = Keywords("updated modified changed last_update maj geandert")
 OPERATION = Keywords("op operation action change_type")
 LABEL = Keywords("name nom naam nombre nome title titre titel label libelle description bezeichnung")
 
+_PROFESSIONS = "(?:sales_?(?:people|person|m[ae]n)|doctor|physician|nurse|teacher|technician|cashier|clerk)"
 PEOPLE = Keywords(
     "customer client kunde klant cliente employee employe mitarbeiter staff user utilisateur patient member "
-    "membre contact person personne people student subscriber donor guest"
+    f"membre contact person personne people student subscriber donor guest ^{_PROFESSIONS}"
 )
-STAFF = Keywords("employee employe mitarbeiter staff empleado dipendente medewerker werknemer")
+STAFF = Keywords(
+    f"employee employe mitarbeiter staff empleado dipendente medewerker werknemer {_PROFESSIONS}"
+)
 STAFF_ROLE = Keywords(  # someone who has a part in a row that is not about them
     "rep manager boss supervisor reports_to seller sales_?person salesman cashier clerk agent courier "
     "driver(?!s?_licen) advis[oe]r technician assignee doctor teacher referrer sponsor (?<=ed_)by "
@@ -77,6 +80,10 @@ FREE_TEXT = Keywords(
     "note comment remark message memo feedback instruction narrative commentaire remarque bemerkung notiz "
     "kommentar verwendungszweck comentario observacion nota commento causale opmerking omschrijving"
 )
+SENSITIVE = Keywords(  # the special categories of the GDPR's Article 9
+    "diagnos[ei]s diagnostic$ diagnose icd(?:_?1[01])? symptom allerg(?:y|ie) medication drug "
+    "blood_(?:type|group) disability religion ethnicity"
+)
 BIRTH = Keywords(BIRTH_WORDS)
 PHONE = Keywords(
     "phone telephone telefon telefono tel mobile fax cellphone msisdn portable$ handy$ movil cellulare "
@@ -92,7 +99,7 @@ PERSONAL_NUMBER = Keywords(
     "iban bank_account kontonummer rekeningnummer (?:card|cc)_(?:no|nr|num|number) credit_?card$ "
     "kartennummer numero_carte ssn social_security national_(?:id|insurance|number) nino nir bsn dni "
     "codice_fiscale steuer_?id securite_sociale passport passeport pasaporte passaporto paspoort "
-    "[a-z]*ausweisnummer driv(?:ers?|ing)_licen[cs]e licen[cs]e_plate imei"
+    "[a-z]*ausweisnummer driv(?:ers?|ing)_licen[cs]e licen[cs]e_plate imei nhs"
 )
 CITY = Keywords(
     "city town ville commune stadt ort wohnort ciudad localidad poblacion citta comune plaats woonplaats"

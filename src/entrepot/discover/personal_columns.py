@@ -97,6 +97,8 @@ def _classify_name(draft: Draft, column: DraftColumn) -> Nature | None:
     name = column.name
     if name in keywords.BIRTH and column.kind != "boolean":
         return "contact"
+    if name in keywords.SENSITIVE and column.kind == "text":
+        return "sensitive"
     if column.kind not in ("text", "integer") or name in keywords.CATEGORY:
         return None
     if name in keywords.PERSONAL_NUMBER or name in keywords.PHONE:

@@ -243,7 +243,7 @@ def _history_settings(columns: list[DraftColumn], looked_up: dict[str, str]) -> 
     Names and personal columns other than the city are overwritten, and the rest is tracked. People's contact
     details and free text are left out, because reports do not need them.
     """
-    private = [c for c in columns if c.is_personal and c.nature in ("contact", "free text")]
+    private = [c for c in columns if c.is_personal and c.nature in ("contact", "sensitive", "free text")]
     attributes = [c for c in columns if c.kind != "json" and c not in private]
     overwritten = [
         c

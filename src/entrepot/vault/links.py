@@ -7,7 +7,7 @@ date.
 from entrepot.engines import Dialect
 from entrepot.project import Project, Reference, Source
 from entrepot.sql import names, quote, union
-from entrepot.vault.layout import satellites
+from entrepot.vault.layout import ERASED, satellites
 from entrepot.vault.timeline import Timeline
 
 
@@ -57,15 +57,22 @@ def select_known_keys(dialect: Dialect, project: Project, name: str) -> str:
 
 def select_orphan_count(dialect: Dialect, project: Project, source: Source) -> str:
     """Return a SELECT that counts the live rows with a parent that has not been loaded yet."""
-    orphans = [
-        f"""
-        SELECT c.hash_key FROM ({Timeline(dialect, project).latest(source.name, reference.columns)}) AS c
-        LEFT JOIN ({select_known_keys(dialect, project, reference.target)}) AS p
-            ON {_join_on(reference, project.shapes[reference.target].key)}
-        WHERE {_reference_not_null(reference)} AND p.hash_key IS NULL"""
-        for reference in project.shapes[source.name].references.values()
-    ]
+    orphans = []
+    for reference in project.shapes[source.name].references.values():
+        rows = Timeline(dialect, project).latest(source.name, [*reference.columns, ERASED])
+        orphans.append(f"""
+            SELECT c.hash_key FROM ({rows}) AS c
+            LEFT JOIN ({select_known_keys(dialect, project, reference.target)}) AS p
+                ON {_join_on(reference, project.shapes[reference.target].key)}
+            WHERE {_reference_not_null(reference)} AND {_is_not_erased(dialect, reference)}
+                AND p.hash_key IS NULL""")
     return f"SELECT count(DISTINCT hash_key) FROM ({union(orphans)}) AS orphans"
+
+
+def _is_not_erased(dialect: Dialect, reference: Reference) -> str:
+    """Return a condition that is false for the stand-in of an erased person's key: no parent will come."""
+    marks = (dialect.literal(f",{column},") for column in reference.columns)
+    return " AND ".join(f"position({mark} IN coalesce(c.{ERASED}, '')) = 0" for mark in marks)
 
 
 def _join_on(reference: Reference, key: tuple[str, ...]) -> str:
