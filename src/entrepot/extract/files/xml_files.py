@@ -55,7 +55,7 @@ def _find_record_path(head: bytes, expected: DeclaredColumns) -> Steps:
 
 
 def _mark_lists_of_one(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """Return an element's fields, with a list for a child that is named like a member: `order` in `orders`."""
+    """Return an element's fields. A child that is named like a member, as `order` in `orders`, is a list."""
     marked = dict(fields)
     for name, child in fields.items():
         if isinstance(child, dict):
