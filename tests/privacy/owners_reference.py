@@ -1,5 +1,6 @@
 """A small model of whose data a value is, by days and dictionaries. It shares nothing with the product."""
 
+import copy
 from dataclasses import dataclass, field
 
 PEOPLE = ("customers", "staff")
@@ -30,7 +31,7 @@ class Delivery:
 class Reference:
     def __init__(self, tables):
         self.tables, self.deliveries, self.erased = tables, [], set()
-        self.with_pending = True
+        self.with_pending, self.sought = True, set()
         self.remembered = set()  # erased values whose references alone do not tell whose they were
 
     def deliver(self, delivery):
@@ -97,8 +98,15 @@ class Reference:
             if key in d.rows and d.rows[key].get(column) == row.get(column)
         ]
 
+        def seen(reference):  # for a value, the erased and the sought are one
+            return "erased" if column and reference in self.erased | self.sought else reference
+
         def agreeing(statements, row, columns):
-            return [(d, day) for d, day in statements if all(d.rows[key][c] == row[c] for c in columns)]
+            return [
+                (d, day)
+                for d, day in statements
+                if all(seen(d.rows[key][c]) == seen(row[c]) for c in columns)
+            ]
 
         def claimed(statements, row):
             begun = agreeing(statements, row, parents)
@@ -173,6 +181,11 @@ class Reference:
                 self.remembered |= {value} if len(named) > 1 else set()
         for delivery in self.deliveries:
             delivery.is_new = False
+
+    def seeking(self, people):
+        view = copy.copy(self)
+        view.sought = set(people)
+        return view
 
     def is_held(self, person):
         return any(

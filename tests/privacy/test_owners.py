@@ -143,6 +143,12 @@ def test_entries_that_came_before_the_news_of_a_hand_over_return_when_they_are_d
     assert labels(bank) == ["UlmoRent", None, "UlmoPay"]
 
 
+def test_the_version_of_an_erased_holder_is_not_shown_to_the_next(bank):
+    bank.warehouse.erase("customers", "C1")
+    records = bank.warehouse.subject("customers", "C2").records
+    assert [r.state for r in records if r.source == "accounts"] == ["current", "delivered"]
+
+
 def test_a_superseded_row_does_not_date_the_value_that_it_lost(bank):
     load(bank, 4, accounts="A1,C2 A2,C3", entries="T1,A2,UlmoRent")
     bank.warehouse.undo(bank.value("SELECT max(batch) FROM audit.batches WHERE source = 'entries'"))

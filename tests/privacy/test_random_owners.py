@@ -177,7 +177,7 @@ allow_repeats = true
 
     def check_access(self, kind, person):
         """Return the values that the answer shows, once it is what the reference expects."""
-        model, records = self.model, self.site.warehouse.subject(kind, person).records
+        model, records = self.model.seeking([person]), self.site.warehouse.subject(kind, person).records
         theirs = [
             (value, owners) for *cell, value in model.cells() if person in (owners := model.owners(*cell))
         ]
@@ -191,7 +191,7 @@ allow_repeats = true
     def erase(self, kind, people):
         shown = set().union(*(self.check_access(kind, person) for person in people))
         before, totals = self.expect_values(), self.totals()
-        held = {person for person in people if self.model.is_held(person)}
+        held = {person for person in people if self.model.seeking(people).is_held(person)}
         receipt = self.site.warehouse.erase(kind, *people)
         assert (receipt.erased, receipt.restricted) == (len(people) - len(held), len(held))
         self.held |= held
@@ -240,7 +240,7 @@ allow_repeats = true
 
     def check_mart(self, table):
         """It lacks what belongs only to people who are held, or erased."""
-        model, hidden = copy.copy(self.model), self.held | self.model.erased
+        model, hidden = self.model.seeking(self.held), self.held | self.model.erased
         model.with_pending, last = False, model.loaded_on(table, model.days[-1])
         visible = {
             value

@@ -198,15 +198,17 @@ class Ownership:
 
 
 def _reference_sql(source: Source, holders: Holders, owners: Owners) -> str:
-    """Return SQL for the references that are part of a fact. All erased and sought people count as one."""
-    parts = ["''"]
+    """Return SQL for the references that are part of a cell's fact.
+
+    Erased people cannot be told apart later, so for a value they count as one, and the sought with them.
+    A request keeps them apart for the row itself: an earlier holder's version is not the next one's.
+    """
+    parts, is_merged = ["''"], f"{holders.search.includes_erased} OR _column <> {text(ROW)}"
     for path in owners.paths:
         column = holders.get_path_column(source, path)
         if path.kind == "person":
             hashed = hash_key(list(map(quote, path.columns)), [source.columns[c].type for c in path.columns])
-            parts.append(
-                f"CASE WHEN {column} = 'other' THEN {hashed}::VARCHAR WHEN {column} NOT NULL THEN '-' END"
-            )
-        else:
-            parts.append(column)
+            column = f"""CASE WHEN {column} = 'other' THEN CAST({hashed} AS VARCHAR)
+                WHEN {column} NOT NULL AND ({is_merged}) THEN 'erased' ELSE {column} END"""
+        parts.append(column)
     return f"[{', '.join(parts)}]"
