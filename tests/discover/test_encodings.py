@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 TOWNS = {
     "cp1250": ["Łódź", "Wrocław", "Gdańsk"],
     "cp1251": ["Тула", "Омск", "Пермь"],
-    "cp1252": ["£5 shop", "Leeds", "Hull"],
+    "cp1252": ["£5 shop", "Köln, 9 m³", "Hull, 2 m³"],
     "cp1253": ["Αθήνα", "Πάτρα", "Λάρισα"],
     "cp1254": ["İstanbul", "Muğla", "Şanlıurfa"],
     "cp932": ["東京の店①", "おおさか", "サッポロ"],

@@ -14,9 +14,12 @@ BLOCK = limits.MIB
 # character.
 _SAMPLE = re.compile(rb".{0,65536}[\x00-\x2f]|.*", re.S)
 _NON_ASCII = re.compile(rb"[\x80-\xff]")
-_LONE_SIGN = re.compile(rb"(?<![@-\xff])[\x80-\xff](?![@-\xff])")  # the £ of £5 says nothing of a language
+# The £ of £5 and the unit m³ say nothing of a language.
+_LONE_SIGN = re.compile(rb"(?<![@-\xff])(?:[\x80-\xff]|(?:[A-Za-z]?m|ft)[\xb2\xb3])(?![@-\xff])")
 # Almost any bytes decode as cp1252. These sequences mean UTF-8, or words in a non-Latin script.
 _NOT_WESTERN = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|\xef\xbb\xbf|[\xc0-\xff]{5}")
+_WORD = re.compile(rb"[A-Za-z\x80-\xff]{4,}")  # shorter ones, such as cm³, say little
+_MIN_WORDS, _MAX_WORDS = 5, 100  # that must speak against cp1252, and that are examined
 # The detector's names are those of browsers, which mean Windows' larger sets by them.
 _CODECS = {"shift_jis": "cp932", "euc_kr": "cp949", "big5": "cp950"}
 
@@ -45,7 +48,7 @@ def read_as_utf8(
     is_open, is_first = encoding is None or _is_code_page(encoding), True
     while True:
         block = stream.read(BLOCK)
-        is_last = not block
+        is_last, is_doubted = not block, False
         if is_open and not block.isascii():  # ASCII is the same in all candidate encodings
             block += stream.read(1 << 17)  # so that the sample is complete
             is_open, likeliest = False, _detect_encoding(block, is_first)
@@ -55,9 +58,14 @@ def read_as_utf8(
                 if found.used != likeliest and block.decode(likeliest, "replace") != block.decode(
                     found.used, "replace"
                 ):
-                    found.rival = likeliest
+                    found.rival, is_doubted = likeliest, _is_confirmed_by_words(likeliest, block)
         if found.used == "cp1252" and (foreign := _NOT_WESTERN.search(block)):
             raise _encoding_error(stream, len(block) - foreign.start(), "in cp1252 like others", found.rival)
+        if is_doubted:
+            raise UnreadableDelivery(
+                f'Its words look like {found.rival}. Set encoding = "{found.rival}" to read it so, '
+                'or encoding = "cp1252" if it is in a language of Western Europe.'
+            )
         if decoder:
             pending = decoder.getstate()[0]
             try:
@@ -98,13 +106,35 @@ def _detect_encoding(block: bytes, starts_file: bool) -> str:
 
     if starts_file and block.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-8" if block.startswith(codecs.BOM_UTF8) else "utf-16"
-    start = max(0, next(_NON_ASCII.finditer(block)).start() - 100)
-    sample = next(_SAMPLE.finditer(block, start))[0]
+    sample = _take_sample(block)
     words = _LONE_SIGN.sub(b" ", sample)
     # With no word to go by, lean to Western Europe. The detector takes that hint as a top-level domain.
     sample, hint = (sample, b"fr") if words.isascii() else (words, None)
     name = codecs.lookup(detect(sample, allow_utf8=True, tld=hint)).name
     return _CODECS.get(name, name)
+
+
+def _take_sample(block: bytes) -> bytes:
+    start = max(0, next(_NON_ASCII.finditer(block)).start() - 100)
+    return next(_SAMPLE.finditer(block, start))[0]
+
+
+def _is_confirmed_by_words(encoding: str, block: bytes) -> bool:
+    """True if most words that differ from cp1252 in this encoding are detected as such, each by itself.
+
+    On a whole file, one odd word that is repeated can outweigh any amount of Western text.
+    """
+    words = {
+        word: word.decode(encoding, "replace")
+        for word in _WORD.findall(_take_sample(block))
+        if not word.isascii()
+    }
+    differing = [word for word, text in words.items() if text != word.decode("cp1252", "replace")]
+    del differing[_MAX_WORDS:]
+    votes = sum(
+        word.decode(_detect_encoding(word + b" ", False), "replace") == words[word] for word in differing
+    )
+    return votes >= _MIN_WORDS and 2 * votes > len(differing)
 
 
 def _encoding_error(stream: BinaryIO, unread: int, what: str, likeliest: str | None) -> UnreadableDelivery:
