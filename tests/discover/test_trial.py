@@ -99,6 +99,17 @@ def test_aligned_columns_are_read_as_fixed_width(site, skipped):
     ]
 
 
+def test_a_long_value_in_the_last_row_is_not_cut(site):
+    rows = [
+        "SKU    NAME        QTY",
+        "A1     Blue cup     10",
+        "A2     Jug           5",
+        "A3     Big red pot 120",
+    ]
+    load(site, "stock.txt", "\n".join(rows).encode())
+    assert site.rows("SELECT * FROM latest.stock ORDER BY 1")[-1] == ("A3", "Big red pot", 120)
+
+
 def test_a_list_of_names_is_one_column(site):
     assert list(load(site, "towns.txt", "name\nLe Mans\nLa Baule\nSt Malo\n")["columns"]) == ["name"]
 

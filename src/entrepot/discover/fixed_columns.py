@@ -83,9 +83,17 @@ def _find_table(lines: list[str]) -> list[str]:
             re.search(r"\S {2,}\S.* {2,}\S", line) for line in [*lines[:top], *lines[len(lines) - bottom :]]
         )
     ]
-    return max(
+    best = max(
         tables, key=lambda table: (_count_wide_gaps(table[:20] + table[-20:]), len(table)), default=lines
     )
+    runs = _find_runs(best)
+    return best + [line for line in lines[-_FOOTER_LINES:] if line not in best and _fits_gaps(line, runs)]
+
+
+def _fits_gaps(line: str, runs: list[Span]) -> bool:
+    """True for a record whose long values narrow the gaps between columns, but close none."""
+    gaps = [line[end:start] for (_, end), (start, _) in pairwise(runs) if start - end > 1]
+    return bool(gaps) and "  " in line.strip() and all(" " in gap for gap in gaps)
 
 
 def _count_wide_gaps(lines: list[str]) -> int:
