@@ -8,6 +8,8 @@ from traces import traces
 from entrepot.extract.files import delimited, limits, non_records
 
 ITEMS = "id,v,n\nA,cup,10\nB,jug,20\n"
+CODES = "id,v,note,n\nA1,cup,x,5\nA2,jug,y,5\n"
+DATED = "id,v,since,note,n\n1,cup,2026-01-01,x,5\n2,jug,2026-01-02,y,8\n"
 BANK = "day;text;amount\n01.03.2026;Rent;-1.200,00\n02.03.2026;Pay;2.345,67\n03.03.2026;Tram;-2,90\n"
 
 
@@ -43,6 +45,12 @@ def judged(read):
         (ITEMS + "\nSource: tills,,", [5]),
         ("id,v,n\n---,---,--\nA,cup,10\n=====\nB,jug,20\n", [2, 4]),
         ("id,n,v\n# morning\nM1,5,north\n# late, or so, we hear\nM2,6,south\n//end", [2, 4, 6]),
+        ("id,n\nA,1\n# afternoon,\nB,2\n", [3]),
+        ("id,v,note,n\nS1,cup,x,10\nS1,Total,,10\nS2,jug,y,20\nS2,Total,,20\n", [3, 5]),
+        ("id,v,note,n\n101,cash,x,12.35\n102,bank,y,7.10\n199,Total assets,,19.45\n", [4]),
+        ("id,v,n\nWeek 1,cup,10\nWeek 2,jug,20\nTotal 2026,,30\nWeek 3,pot,5\n", [4]),
+        ("id,v,n\n1001,cup,10\n1002,jug,20\nYhteensä,,30\n", [4]),
+        (ITEMS + "North Total,,30\nSouth Total,,0\n", [4, 5]),
         ("id,t,rain\n,°C,mm\nA,1.5,3\nB,2.5,0\n", [2]),
         ("id,t\nsite,[°C]\nA,1.5\nB,2.5\n", [2]),
         (
@@ -72,6 +80,16 @@ def test_what_is_surely_no_record_is_left_out(judged, text, lines):
         "id,n\n#1001,5\n#1002,\n#1003,7\n",
         "id,n\nA,-\n---,4\nC,5\n",
         "id,n\n1,10\n2,20\n,30\n",
+        DATED + "3,,,,\n",
+        DATED + "7,New Balance,,,90\n8,pot,2026-01-03,z,1\n",
+        DATED + "7,Total Care,,z,90\n",
+        CODES + "A3,pot,,10\nA4,mug,z,1\n",
+        CODES + "A3,pot,z,4\nA4,Total Care,,7\nA5,mug,z,7\n",
+        ITEMS + "Total Fitness,,0\nTotal Care,,4\nC,pot,5\n",
+        "id,v\nsummer,Ann\n#sale,\n//server/share,\nwinter,Cy\n",
+        "id,n\nRevenue,1200.50\nMargin,12.5\nTax,1.5\nRent,7.5\nPay,8.5\n# of stores,14\n",
+        "id,v,n\nE01,Hull,[c]\nE02,York,5\nE03,Bath,7\n",
+        "id,n\nHull,[c]\nYork,5\nBath,7\nEly,[c]\nRye,9\n",
     ],
 )
 def test_a_record_is_not_left_out(judged, text):
@@ -86,6 +104,8 @@ def test_a_record_is_not_left_out(judged, text):
         (ITEMS + "1,Closing balance,\n", [4]),
         (ITEMS + "Printed on Monday morning,,\n", [4]),
         (ITEMS + "C", [4]),
+        (CODES + "A3,Total Care,,10\nA4,mug,z,3\n", [4]),
+        ("id,n\nPaint,1\n#2 fix the door,\nWash,2\n", [3]),
         (BANK + "04.03.20", [5]),
         (BANK + ";Balance transfer;-50,00\n", [5]),
         (BANK + "\nPending transactions;;\nsoon;Coffee;-3,50\n", [7]),

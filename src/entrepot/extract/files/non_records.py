@@ -145,6 +145,9 @@ class _Search:
     def _judge_total(self, index: int, line: Line) -> Verdict | None:
         if label := find_label(line.cells):
             match = self.sums.match(index, has_label=True)
+            is_named = label != "plain" and not self.shape.is_anonymous(line.cells)
+            if match and not match.rows and is_named and not self.has_totals:
+                match = None  # a zero is no sign of a sum, unless the table has shown other totals
             return verdicts.judge_labelled(line.cells, self.shape, label, match, self.sums.is_complete)
         if line.is_malformed or self.shape.has_date(line.cells):
             return None

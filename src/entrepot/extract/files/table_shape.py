@@ -75,6 +75,20 @@ class TableShape:
         """True if the row lacks what identifies a record: its first value, or its date."""
         return not row[self.first] or self.has_odd_start(row) or self.lacks_date(row)
 
+    def has_own_id(self, row: Cells) -> bool:
+        """True if the row starts with a number or code like those that tell the records apart.
+
+        A subtotal that starts with its group's code has none, since records repeat that code.
+        """
+        column = self.columns[self.first]
+        return (
+            column.kind in ("number", "code")
+            and kind_of(row[self.first]) == column.kind
+            and 1 < len(set(column.values)) == len(column.values)
+            and _pattern(row[self.first]) != "9.9"  # an amount with decimals is no id
+            and self.is_usual(row, self.first)
+        )
+
     def has_figure(self, row: Cells) -> bool:
         """True if the row has a number or a date where records have one."""
         return self.has_date(row) or any(kind_of(row[n]) == "number" for n in self.numbers)

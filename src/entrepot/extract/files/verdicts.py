@@ -13,6 +13,7 @@ from entrepot.extract.files.totals import Label, Match, find_label
 
 _RULE = re.compile(r"[-=_*~+|─ ]*[-=_*~─]{3}[-=_*~+|─ ]*")
 _COMMENT = re.compile(r"//|#(?![A-Z/]{3,})")  # but #N/A is a value
+_SPACED_COMMENT = re.compile(r"(//|#)[/#]*(\s|$)")  # unlike the tag #sale, or the path //server/share
 _UNIT_IN_BRACKETS = re.compile(r"[(\[].*[)\]]")
 _NO_VALUE = re.compile(r"(?i)\W*(n/?a|nan|null|none|x)?\W*|#.*")
 
@@ -25,6 +26,7 @@ class Verdict(NamedTuple):
 TOTAL, UNITS, NOTE = Verdict("a total"), Verdict("a row of units"), Verdict("a note below the table")
 FOOTER = Verdict("one of footer_rows")
 MAYBE_TOTAL, MAYBE_FOOTER = Verdict("a total", False), Verdict("a footer or a total", False)
+COMMENT, MAYBE_COMMENT = Verdict("a comment"), Verdict("a comment", False)
 MAYBE_RECORD = Verdict("a record", False)
 
 
@@ -45,19 +47,25 @@ def judge_decoration(line: Line, shape: TableShape) -> Verdict | None:
     filled, first = line.filled, line.cells[0]
     if any(map(_RULE.fullmatch, filled)) and not any(cell.strip("-=_*~+|─ ") for cell in filled):
         return Verdict("a rule")
-    is_marked = _COMMENT.match(first) and not shape.has_usual_figure(line.cells)
-    is_short = line.is_malformed or len(filled) == 1 or (shape.numbers and " " in first[:3])
     # Where records start so too, as order #1001 does, this may be one that is cut off.
-    if is_marked and is_short and not shape.has_marked_keys:
-        return Verdict("a comment")
-    return None
+    if not _COMMENT.match(first) or shape.has_marked_keys:
+        return None
+    if line.is_malformed:
+        return None if shape.has_usual_figure(line.cells) else COMMENT
+    if shape.has_figure(line.cells):
+        return None
+    if _SPACED_COMMENT.match(first):
+        return COMMENT if len(filled) == 1 or shape.numbers else None
+    return MAYBE_COMMENT if len(filled) == 1 and " " in first else None
 
 
 def judge_units(line: Line, shape: TableShape) -> Verdict | None:
     """Return the verdict on the first row, if it has words wherever records have numbers."""
     row = line.cells
     units = [row[n] for n in (*shape.numbers, *shape.dates) if row[n]]
-    if not units or shape.has_figure(row) or shape.size < 2:
+    if not units or shape.has_figure(row) or shape.has_own_id(row) or shape.size < 2:
+        return None
+    if any(shape.columns[n].values.count(row[n]) > 1 for n in shape.numbers):  # a mark such as [withheld]
         return None
     if any(_NO_VALUE.fullmatch(unit) and not re.search("[%‰€$£¥°]", unit) for unit in units):
         return None
@@ -74,6 +82,11 @@ def judge_labelled(
     if not any(kind_of(cell) == "number" for cell in row):
         return None
     gaps = shape.count_gaps(row)
+    # The word may be in a name, such as Total Care or New Balance. But ledgers number their totals too.
+    start = row[shape.first]
+    is_new_id = start not in shape.columns[shape.first].values and not find_label([start])
+    if is_new_id and shape.has_own_id(row) and not (match and match.is_beyond_chance):
+        return MAYBE_TOTAL if label == "total" and gaps and match and match.rows > 1 else None
     if label == "balance":
         return Verdict("a balance") if shape.lacks_date(row) and gaps + shape.has_odd_start(row) > 1 else None
     if label == "plain":
@@ -96,6 +109,8 @@ def judge_labelled(
 def judge_unlabelled(row: Cells, shape: TableShape, match: Match | None) -> Verdict | None:
     """Return the verdict on a row with no known label, from its sums and from what it lacks."""
     if not match or match.rows < 2 or shape.has_date(row):
+        return None
+    if shape.has_own_id(row) and not match.is_beyond_chance:  # 3 is the sum of the ids 1 and 2
         return None
     signs = shape.count_gaps(row) + shape.has_odd_start(row)
     if shape.is_anonymous(row) and (match.is_beyond_chance or (signs > 1 and match.is_whole)):
