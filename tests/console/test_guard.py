@@ -15,7 +15,7 @@ ROUTES = [route for module in (overview, batches, history, people) for route in 
 def paths(method):
     for route in ROUTES:
         if method in route.methods:
-            yield route.path.format(batch=1, source="customers", name="none")
+            yield route.path.format(batch=1, number=1, source="customers", name="none")
 
 
 def test_the_token_becomes_a_cookie_and_leaves_the_address(web):

@@ -85,7 +85,9 @@ def pointed(site, column="city"):
 
 
 def keys(site):
-    found = site.rows("SELECT customer_id, city, customer_sk FROM mart.dim_customer WHERE customer_sk > 0")
+    found = site.rows(
+        "SELECT customer_id, city, customer_sk FROM mart.dim_customer WHERE customer_sk > 0 ORDER BY 3"
+    )
     return {(code, city): sk for code, city, sk in found}
 
 

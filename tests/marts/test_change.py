@@ -100,7 +100,7 @@ def test_marts_catch_up_with_the_loads_that_a_failure_made_them_miss(site, monke
 
     opened(site)
     with monkeypatch.context() as patched:
-        patched.setattr("entrepot.marts.calendar.measure_extent", fail)  # the last step of an update
+        patched.setattr("entrepot.outputs.calendar.measure_extent", fail)  # the last step of an update
         site.deliver("customers_2026-01-10.csv", "customer_id,name,city\nann,Ann,Toul\nbob,Bob,Lyon\n")
         assert site.warehouse.run().failures == {"marts": "The disk is full."}
     assert pointed(site)["s1"] == "Metz"

@@ -37,11 +37,6 @@ def _is_named_after(name: str, target: Draft) -> bool:
     return f"_{keywords.stem(name)}".endswith((f"_{entity}", f"_{target.name}"))
 
 
-def _are_colleagues(draft: Draft, target: Draft) -> bool:
-    """True for a list of people that may refer to itself, as by `manager_id`."""
-    return target is draft and (draft.name in keywords.PEOPLE or draft.name in keywords.STAFF_ROLE)
-
-
 def _refers_to(local: DuckDBPyConnection, draft: Draft, column: DraftColumn, target: Draft) -> bool:
     """True if the column's name and values suggest that it refers to the target's key."""
     key, name = target.columns[target.key[0]], column.name
@@ -51,7 +46,8 @@ def _refers_to(local: DuckDBPyConnection, draft: Draft, column: DraftColumn, tar
     if target.exists:  # there are no values to compare
         return named and key.kind in ("text", column.kind)
     role = (
-        (name in keywords.STAFF_ROLE and (target.name in keywords.STAFF or _are_colleagues(draft, target)))
+        (name in keywords.STAFF_ROLE and target.name in keywords.STAFF)
+        or (name in keywords.STAFF_ROLE and target is draft and draft.name in keywords.STAFF_ROLE)
         or (keywords.stem(name) in ("customer", "client", "buyer") and target.name in keywords.BUYER)
         or (keywords.stem(name) == "parent" and target is draft)
     )

@@ -83,6 +83,8 @@ def _find_affected_repeats(
     for batch in later:
         candidates = [*alike.get(batch.digest, []), *alike.get(batch.rows_digest, [])]
         twins = {other.batch for other in candidates if repeats.is_repeat(source, batch, other)}
+        if batch.kind == "snapshot" and _count_altered(batch) + _count_altered(cause) < gates.FEW:
+            continue  # it cannot take enough keys back to be held
         if twins and repeats.is_keyed_by_date(source, batch) and batch.new:
             if not repeats.is_standing_list(session, batch, loaded):
                 found.append(batch)
@@ -93,6 +95,10 @@ def _find_affected_repeats(
         elif twins:
             old_repeats.append(batch)
     return found + (_find_sharing_keys(session, source, cause, old_repeats) if old_repeats else [])
+
+
+def _count_altered(batch: Batch) -> int:
+    return batch.new + batch.changed + batch.deleted
 
 
 def _find_sharing_keys(session: Session, source: Source, cause: Batch, batches: list[Batch]) -> list[Batch]:
