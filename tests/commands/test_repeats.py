@@ -151,6 +151,13 @@ def test_a_truncated_snapshot_is_held_when_the_one_before_it_comes_late(site, da
     assert site.value("SELECT count(*) FROM latest.s") == sizes[-1 if stopped else 0]
 
 
+@pytest.mark.parametrize("days", [(1, 2, 3), (3, 2, 1)])
+def test_large_files_are_compared_once_another_has_as_many_rows(site, monkeypatch, days):
+    monkeypatch.setattr("entrepot.load.repeats._COSTLY_ROWS", 1)
+    files = {1: table([1, 2]), 2: table([1], 2), 3: table([2, 1])}
+    assert arrive(site.project(KEYED), files, days) == [name(3)]
+
+
 def test_an_approved_repeat_is_not_held_again(site):
     files = {1: table([1]), 2: table([1], 2), 3: table([1], 3), 4: table([1])}
     arrive(site.project(KEYED), files, (1, 2, 4))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _NEIGHBOURS = 12  # files, the nearest in time, that are searched for shared rows
 _NEIGHBOUR_ROWS = 500_000  # past this, only the file before and the file after are
+_COSTLY_ROWS = 100_000  # from this many, rows are digested only once another file has as many
 _HEAD = 100  # rows at the start of a shared run that are compared
 _LEAST_SHARED = 3  # fewer rows may be equal by chance, unless their dates show otherwise
 _LEAST_HABIT = 2  # loaded repeats that make a habit, where the rows do not look like a standing list
@@ -38,6 +39,11 @@ def digest_rows(session: Session, batch: Batch, staged: Staged) -> str | None:
     is_needed = batch.kind != "snapshot" or is_undated(source, batch)
     if not (batch.digest and staged.good and is_needed) or source.is_log:
         return None
+    can_wait = batch.rows >= _COSTLY_ROWS and batch.kind != "snapshot"  # for `fill_digests`
+    if can_wait and not session.ledger.batches(
+        f"batch <> {batch.batch}", source=source.name, rows=batch.rows
+    ):
+        return None
     delivered = [f.alias for f in _find_delivered_fields(session, batch) if f.alias in source.stored_columns]
     own_time = f"nullif(inscribed_at, {LOCAL.literal(batch.delivered_at)})"
     row = f"hash({own_time}, {names(['_sequence', '_deleted', *delivered])})"
@@ -47,7 +53,7 @@ def digest_rows(session: Session, batch: Batch, staged: Staged) -> str | None:
 def fill_digests(session: Session, batch: Batch) -> None:
     """Digest the rows of the files that this one may repeat, where that is not done under today's settings.
 
-    Those are from format 2, or from before an edit of the time zone. It stages them, so call it first.
+    Those are large, from format 2, or from before an edit of the time zone. It stages them, so call it first.
     """
     source, ledger = session.project.sources[batch.source], session.ledger
     if not (batch.digest and batch.rows) or batch.kind == "snapshot" or source.allow_repeats or source.is_log:
