@@ -28,6 +28,10 @@ def utc(text):
     return datetime.fromisoformat(text).replace(tzinfo=UTC)
 
 
+def is_sound(site):
+    return not any(site.warehouse.verify(deep=True)["offending"].to_pylist())
+
+
 @dataclass
 class Result:
     code: int

@@ -1,7 +1,7 @@
 """Precedence, corrections, deletions with no time, unique values, cleared values and time zones."""
 
 import pytest
-from kit import utc
+from kit import is_sound, utc
 
 from entrepot.errors import ProjectError
 
@@ -19,10 +19,6 @@ LATEST = "SELECT id, rate FROM latest.rates ORDER BY 1"
 
 def rates(site, day, *rows, header="op,id,at,rate"):
     return site.load(f"rates_2026-10-{day:02}.csv", "\n".join([header, *rows, ""]))
-
-
-def is_sound(site):
-    return not any(site.warehouse.verify(deep=True)["offending"].to_pylist())
 
 
 def test_a_late_original_loses_to_its_correction_and_counts_again_when_that_is_undone(site):

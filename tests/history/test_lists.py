@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from kit import utc
+from kit import is_sound, utc
 from traces import traces
 
 LINES = """
@@ -57,10 +57,6 @@ FORMS = {
     "jsonl": ('records = "lines"\nlist_per = "order_id"', as_json_lines),
     "csv": ('list_per = "order_id"', as_csv),
 }
-
-
-def is_sound(site):
-    return not any(site.warehouse.verify(deep=True)["offending"].to_pylist())
 
 
 @pytest.mark.parametrize("days", [(1, 2, 3), (3, 2, 1)])

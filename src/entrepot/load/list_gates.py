@@ -27,8 +27,9 @@ def check_lists(session: Session, diff: Diff) -> str | None:
         if source.has_partial_updates:  # it does not apply to the files that were loaded before it was set
             keeps = "run `entrepot rebuild --reread`, and approve this batch"
         return (
-            f"A {parent} comes without the field of its list, but had records in it. If that means an empty "
-            f"list, set list_per = [{setting}]; if it means that the list is unchanged, {keeps}."
+            f"For some {parent}, the field with the nested list is missing, though that list had records "
+            f"before. If that means an empty list, set list_per = [{setting}]; if it means that the list is "
+            f"unchanged, {keeps}."
         )
     if diff.incoming.has_unclear_list_times:
         return (

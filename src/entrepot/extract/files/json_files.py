@@ -13,8 +13,9 @@ from entrepot.extract.delivery import Rows
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import ValueKinds
 from entrepot.extract.files.declared_columns import DeclaredColumns
+from entrepot.extract.files.json_parsing import DECODER, loads
 from entrepot.extract.files.record_paths import find_records
-from entrepot.extract.files.records import DECODER, Flattener, Item, Parent, Steps, charge_size, loads
+from entrepot.extract.files.records import Flattener, Item, Parent, Steps, charge_size
 from entrepot.project.file_settings import FileSettings
 
 _SPACE = re.compile(r"[ \t\r\n]*")

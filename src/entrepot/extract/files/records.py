@@ -20,7 +20,7 @@ from entrepot.extract.files import limits
 from entrepot.extract.files.cells import Number, ValueKinds, as_json, format_value
 from entrepot.extract.files.chunks import mark_problems, rows_from_columns
 from entrepot.extract.files.declared_columns import DeclaredColumns
-from entrepot.extract.files.field_columns import SURROGATE, Columns, DuplicateKeys, FieldColumns, TooManyCells
+from entrepot.extract.files.field_columns import SURROGATE, Columns, FieldColumns, TooManyCells
 from entrepot.extract.files.headers import normalise_header
 from entrepot.extract.files.nested_lists import Ancestor, NestedList, find_nested_list
 from entrepot.project import Source
@@ -49,28 +49,6 @@ class Item(NamedTuple):
     size: int = 0
     problem: str | None = None  # if set, `record` is the original text
     empty_list: str | None = None  # the `EMPTY_LIST` mark
-
-
-def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    return (
-        fields
-        if len(fields) == len(pairs) or all(fields[k] == v for k, v in pairs)
-        else DuplicateKeys(fields)
-    )
-
-
-DECODER = json.JSONDecoder(
-    parse_float=Number, parse_int=Number, parse_constant=Number, object_pairs_hook=_build_object, strict=False
-)
-
-
-def loads(text: str) -> Any:
-    """Parse JSON, keeping the exact digits of its numbers. Raises json.JSONDecodeError."""
-    try:
-        return DECODER.decode(text)
-    except RecursionError:
-        raise limits.too_deep() from None
 
 
 def split_path(path: str | None) -> Steps:

@@ -16,7 +16,7 @@ from entrepot.errors import SourceError
 from entrepot.extract.delivery import Request
 from entrepot.extract.files import limits
 from entrepot.extract.files.cells import as_json
-from entrepot.extract.files.records import loads
+from entrepot.extract.files.json_parsing import loads
 from entrepot.extract.remote.variables import expand_nested
 from entrepot.project.settings import suggest_choice
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import httpx
 
 from entrepot.errors import SourceError
+from entrepot.extract.files.json_parsing import loads
 from entrepot.extract.files.limits import MIB
-from entrepot.extract.files.records import loads
 from entrepot.project import Source
 from entrepot.secrets import redact
 
