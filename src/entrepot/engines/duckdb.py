@@ -44,6 +44,7 @@ DIALECT = _Dialect(
         "json": "VARCHAR",
         "hash": "UUID",
     },
+    run_length_sql=" USING COMPRESSION rle",  # trying the other methods takes as long as the writing
 )
 _MANY_VALUES = 20  # from this many rows, JSON is parsed far sooner than VALUES
 _STORAGE_VERSION = "STORAGE_VERSION 'v1.0.0'"  # many BI tools have 1.x clients, which cannot open a 2.0 file

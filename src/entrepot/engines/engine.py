@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -182,11 +182,22 @@ class Engine(ABC):
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.dialect.schema(schema)}")
 
     def create_table(
-        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Index] = ()
+        self,
+        schema: str,
+        name: str,
+        columns: Mapping[str, str],
+        lookups: Sequence[Index] = (),
+        runs: Collection[str] = (),
     ) -> None:
-        """Create a table whose `columns` have the project's types. Engines may index its `lookups`."""
+        """Create a table whose `columns` have the project's types. Engines may index its `lookups`.
+
+        The columns in `runs` are expected to repeat their value over many consecutive rows.
+        """
         self.create_schema(schema)
-        typed = ", ".join(f"{quote(column)} {self.dialect.type(kind)}" for column, kind in columns.items())
+        typed = ", ".join(
+            f"{quote(column)} {self.dialect.type(kind)}{self.dialect.run_length_sql * (column in runs)}"
+            for column, kind in columns.items()
+        )
         self.execute(f"CREATE TABLE {self.dialect.table(schema, name)} ({typed})")
 
     def set_defaults(self, table: str, defaults: Mapping[str, object]) -> None:  # noqa: B027

@@ -61,7 +61,16 @@ class PendingLoad:
         if batch.status == "staged":
             long_rows.note_batch(self.session, self.source, raw)
         job = StagingJob(self.source, raw, batch.delivered_at, batch.kind, batch.part, parents, bad_lines)
-        return stage_and_check(self.session, batch, job, self.replaced_load)
+        return stage_and_check(
+            self.session, batch, replace(job, is_read_once=self._is_read_once()), self.replaced_load
+        )
+
+    def _is_read_once(self) -> bool:
+        """True for a first load, which goes straight into the vault, and for a snapshot, which is one join."""
+        session, source = self.session, self.source
+        if not session.ledger.last_load([source.name]):  # on a server, the outputs may read the rows too
+            return not (source.satellites or session.engine.prefers_local_joins)
+        return self.batch.kind == "snapshot" and not source.keeps_absent_keys
 
     @cached_property
     def same_date(self) -> list[Batch]:

@@ -212,6 +212,7 @@ def _is_worth_keeping(pending: PendingLoad) -> bool:
         pending.session.engine.prefers_local_joins
         and not (pending.source.is_log or pending.source.has_partial_updates)
         and diff.incoming.is_large
+        and pending.staged.is_stored
         and diff.is_all_new
     )
 

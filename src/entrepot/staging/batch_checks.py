@@ -90,7 +90,13 @@ def finalize_rows(
         error_count += scalar(f"INSERT INTO {ROW_ERRORS} {_conflict_errors(job)}")
         unwanted += f" OR _line IN (SELECT _line FROM {_DUPLICATES} WHERE NOT kept)"
     elif not error_count:
-        return Staged(ROWS, ROW_ERRORS, good=counts.rows, repeated=job.raw.records - counts.rows)
+        return Staged(
+            ROWS,
+            ROW_ERRORS,
+            good=counts.rows,
+            repeated=job.raw.records - counts.rows,
+            is_stored=counts.is_stored,
+        )
 
     malformed = f"{PROBLEM} NOT NULL" if PROBLEM in job.raw.marks else "false"
     keyless, bad, warned = local.execute(f"""

@@ -14,6 +14,7 @@ from entrepot.project.checks import Severity
 from entrepot.sql import quote, text
 from entrepot.staging.fields import NULL_TEXT, Field
 from entrepot.staging.parsers import in_zone, matches, normalised_sql, sql_type, text_of
+from entrepot.staging.traits import NO_PLUS
 from entrepot.staging.typed import raw_of
 
 _MAX_LISTED = 10
@@ -38,9 +39,10 @@ def column_checks(field: Field) -> Iterator[RowCheck]:
     def row_check(setting: str, fails: str, problem: str) -> RowCheck:
         return RowCheck([field.name], fails, raw_of(field), text(problem), column.severity(setting))
 
-    if column.required and not field.needed:
+    if column.required and not (field.needed or field.is_filled):
         yield row_check("required", f"coalesce({text_of(field)}, '') = ''", "is empty")
-    if column.kind == "text" and (field.needed or column.references) and column.pattern is None:
+    is_code = column.kind == "text" and (field.needed or column.references)
+    if is_code and column.pattern is None and NO_PLUS not in field.traits:
         shortened = matches(value, r"\d[.,]\d+E\+[12]\d")
         problem = (
             "is what a spreadsheet leaves of a long code: have it exported as text, "

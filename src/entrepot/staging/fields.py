@@ -16,7 +16,7 @@ from entrepot.sql import quote, text
 from entrepot.staging.headers import Matching, match_headers
 from entrepot.staging.raw import LINE, PLACE
 from entrepot.staging.staged import StagingJob
-from entrepot.staging.traits import TIDY
+from entrepot.staging.traits import FILLED, TIDY
 
 NULL_TEXT = "CAST(NULL AS VARCHAR)"
 BIRTH_WORDS = (
@@ -42,6 +42,11 @@ class Field:
     @property
     def value(self) -> str:
         return quote(self.alias)
+
+    @property
+    def is_filled(self) -> bool:
+        """True if its traits show that every row has a value."""
+        return FILLED in self.traits and TIDY in self.traits and not self.column.missing
 
     @property
     def zone(self) -> str:

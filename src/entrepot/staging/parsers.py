@@ -9,7 +9,16 @@ from dataclasses import dataclass
 from entrepot.project.columns import Column
 from entrepot.sql import text
 from entrepot.staging.fields import Field
-from entrepot.staging.traits import DAY_PATTERN, DAYS, FILLED, TIDY, TIME_PATTERN, TIMES, decimals_trait
+from entrepot.staging.traits import (
+    DAY_PATTERN,
+    DAYS,
+    FILLED,
+    TIDY,
+    TIME_PATTERN,
+    TIMES,
+    decimals_trait,
+    length_trait,
+)
 
 YES = (
     "true 1 t yes y on oui o vrai ja j wahr waar si sí sì s sim verdadero verdadeiro vero tak ano igen "
@@ -44,6 +53,7 @@ class Parser:
     join: str = ""  # a JOIN clause for a table that `value` uses
     refusal: str | None = None  # why the batch cannot load, such as an ambiguous format
     detected: tuple[str, str] | None = None  # the name and value of the setting detected from the values
+    never_fails: bool = False  # the field's traits show that it parses every value
 
 
 def text_of(field: Field) -> str:
@@ -116,7 +126,9 @@ def plain_parser(field: Field) -> Parser:
     column, given = field.column, text_of(field)
     match column.kind:
         case "text" if TIDY in field.traits:
-            return Parser(cleaned_sql(field), normalised_sql(column, given, composed=True), "''")
+            return Parser(
+                cleaned_sql(field), normalised_sql(column, given, composed=True), "''", never_fails=True
+            )
         case "text":
             value = f"CASE WHEN NOT contains({given}, chr(0)) THEN {normalised_sql(column, given)} END"
             return Parser(cleaned_sql(field), value, "'holds a NUL character'")
@@ -133,7 +145,7 @@ def plain_parser(field: Field) -> Parser:
         case "date" | "timestamp":
             value = parse_iso_sql(field, given)
         case _:
-            value = _plain_number_sql(field, given)
+            return _build_plain_number_parser(field, given)
     return Parser(cleaned_sql(field, trim=False), value, "''", plain=True)
 
 
@@ -155,11 +167,11 @@ def parse_iso_sql(field: Field, given: str) -> str:
     )
 
 
-def _plain_number_sql(field: Field, given: str) -> str:
-    column = field.column
+def _build_plain_number_parser(field: Field, given: str) -> Parser:
+    column, cleaned = field.column, cleaned_sql(field, trim=False)
     typed = field.cells not in (None, "mixed")
     if column.percent and not typed:
-        return f"CAST(NULL AS {sql_type(column)})"
+        return Parser(cleaned, f"CAST(NULL AS {sql_type(column)})", "''", plain=True)
     is_float = column.kind == "float"
     is_whole = not (is_float or column.scale) or (column.decimal_mark == "," and not typed)
     decimals = 0 if is_whole else _FLOAT_DIGITS if is_float else column.scale
@@ -172,7 +184,10 @@ def _plain_number_sql(field: Field, given: str) -> str:
     if is_float:
         tests.append(f"strlen({given}) < {_FLOAT_DIGITS}")  # a longer number could overflow to infinity
     cast = f"TRY_CAST({given} AS {sql_type(column)})"
-    return f"CASE WHEN {' AND '.join(tests)} THEN {cast} END" if tests else cast
+    if tests:
+        return Parser(cleaned, f"CASE WHEN {' AND '.join(tests)} THEN {cast} END", "''", plain=True)
+    fits = length_trait(column.whole_digits) in field.traits
+    return Parser(cleaned, cast, "''", plain=not fits, never_fails=fits)
 
 
 def _valid_json_sql(given: str) -> str:

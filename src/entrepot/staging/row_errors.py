@@ -10,7 +10,7 @@ from entrepot.project.checks import Severity
 from entrepot.sql import quote, text
 from entrepot.staging.checks import RowCheck, column_checks, custom_checks, year_range_check
 from entrepot.staging.fields import NULL_TEXT, Field
-from entrepot.staging.parsers import text_of
+from entrepot.staging.parsers import plain_parser, text_of
 from entrepot.staging.raw import LINE
 from entrepot.staging.rows import IS_LEFT_OUT, TYPED, is_deletion_sql, key_hash
 from entrepot.staging.staged import StagingJob
@@ -44,7 +44,10 @@ def was_delivered_sql(job: StagingJob, fields: Sequence[Field], columns: Sequenc
 
 
 def row_checks(job: StagingJob, fields: Sequence[Field]) -> Iterator[RowCheck]:
-    """Yield every check on a single row: malformed records, parsing, empty keys and declared checks."""
+    """Yield every check on a single row: malformed records, parsing, empty keys and declared checks.
+
+    Those that the traits of the batch's columns show no row can fail are left out.
+    """
     source, marks = job.source, job.raw.marks
     well_formed = [f"{PROBLEM} IS NULL"] if PROBLEM in marks else []
     not_deleted = [f"NOT {deleted}"] if (deleted := is_deletion_sql(job, fields)) else []
@@ -62,11 +65,12 @@ def row_checks(job: StagingJob, fields: Sequence[Field]) -> Iterator[RowCheck]:
     for field in fields:
         stored = field.alias == field.name
         when = not_deleted if stored and not field.needed else []
-        unparsed = f"{text_of(field)} NOT NULL AND {field.value} IS NULL"
-        yield limit_to(RowCheck([field.name], unparsed, raw_of(field), problem_of(field)), *when)
+        if not plain_parser(field).never_fails:
+            unparsed = f"{text_of(field)} NOT NULL AND {field.value} IS NULL"
+            yield limit_to(RowCheck([field.name], unparsed, raw_of(field), problem_of(field)), *when)
         if field.column.kind == "timestamp":
             yield limit_to(year_range_check(field), *when)
-        if field.needed:
+        if field.needed and not field.is_filled:
             empty = RowCheck([field.name], f"{text_of(field)} IS NULL", raw_of(field), "'is empty'")
             yield limit_to(empty, *([] if stored else not_deleted))
         if job.checked and (stored or field.name not in source.key_columns):

@@ -24,6 +24,10 @@ class RowIdTyper(RowTyper):
 
     inputs: Sequence[Field] = ()  # the fields that the id is made from
 
+    @property
+    def is_cheap(self) -> bool:
+        return False
+
     def select(self, where: str = "true", problems: bool = False) -> str:
         """Return the query of `RowTyper.select`. A row that cannot be parsed has no id.
 

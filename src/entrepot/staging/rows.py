@@ -31,13 +31,18 @@ from entrepot.staging.parsers import NO, YES, is_one_of, text_of
 from entrepot.staging.raw import DELIVERED_AT, LINE
 from entrepot.staging.row_ids import RowIdTyper
 from entrepot.staging.staged import StagingJob
+from entrepot.staging.traits import rules_out
 from entrepot.staging.typed import RowTyper
 
 TYPED = "staged_typed"
-ROWS = "staged_rows"  # a view, which adds the columns that are the same in every row
+ROWS = (
+    "staged_rows"  # a view of that, or of the raw batch; it adds the columns that are the same in every row
+)
 UNTIMED = "_untimed"  # in a batch that can have deletions: the row has no inscription time of its own
 IS_LEFT_OUT = f"starts_with({PROBLEM}, {text(NO_RECORD)})"
 _READ_ELSEWHERE = (BY_PATH, LIST, EMPTY_LIST, ROW_ID)  # the marks that typed rows do not carry
+_HEADER_CELLS = 8  # that are compared
+_WORTH_NOT_STORING = 50_000  # rows
 _KEYS_AT_ONCE = 8_000_000  # so that memory does not grow with a batch
 
 
@@ -47,6 +52,7 @@ class Counts(NamedTuple):
     rows: int
     keys: int  # a lower bound on the number of distinct keys
     flagged: int
+    is_stored: bool = True  # false if there is no `TYPED`
 
 
 def build_typer(
@@ -61,12 +67,8 @@ def build_typer(
     rows = f"(FROM {raw.scan(local)} ANTI JOIN {skipped} USING ({LINE}))" if skipped else raw.scan(local)
     if raw.left_out:
         rows = f"(SELECT * FROM {rows} WHERE {IS_LEFT_OUT} IS NOT TRUE)"
-    headers = [(quote(name), raw.header[name].strip()) for name in matching.found.values()]
-    headers = [(name, text(header)) for name, header in headers if header][:8]
-    if job.source.files and headers:  # concatenated files repeat their header; skip those rows
-        same = " AND ".join(f"trim({name}, chr(65279) || ' \"') = {header}" for name, header in headers)
-        prefilter = "contains({}, {})".format(*headers[0])
-        rows = f"(SELECT * FROM {rows} WHERE CASE WHEN {prefilter} THEN ({same}) IS NOT TRUE ELSE true END)"
+    if job.source.files and (is_header := _build_header_test(job, matching)):
+        rows = f"(SELECT * FROM {rows} WHERE NOT {is_header})"  # concatenated files repeat their header
     kept = [LINE, *(mark for mark in raw.marks if mark not in (AT, SEQUENCE, DELETED, *_READ_ELSEWHERE))]
     well_formed = f"{PROBLEM} IS NULL" if PROBLEM in raw.marks else "true"
     origin: Origin = "continental" if raw.about.get("delimiter") == ";" else "unknown"
@@ -79,6 +81,19 @@ def build_typer(
         if field.name in job.source.row_id_inputs and (field.name in matching.found or field.raw == NULL_TEXT)
     ]
     return RowIdTyper(local, rows, fields, kept, well_formed, origin, inputs)
+
+
+def _build_header_test(job: StagingJob, matching: Matching) -> str | None:
+    """Return SQL that is true in a row that repeats the header, or None if no row can."""
+    raw, columns = job.raw, job.source.columns
+    typed_first = sorted(matching.found, key=lambda name: name not in columns or columns[name].kind == "text")
+    found = [matching.found[name] for name in typed_first]
+    headers = [(name, header) for name in found if (header := raw.header[name].strip())][:_HEADER_CELLS]
+    if not headers or any(rules_out(raw.traits.get(name, ()), header) for name, header in headers):
+        return None
+    same = " AND ".join(f"trim({quote(n)}, chr(65279) || ' \"') = {text(header)}" for n, header in headers)
+    prefilter = f"contains({quote(headers[0][0])}, {text(headers[0][1])})"
+    return f"CASE WHEN {prefilter} THEN ({same}) IS TRUE ELSE false END"
 
 
 def preserve_staged_rows(local: DuckDBPyConnection, source: Source, at: datetime) -> str:
@@ -131,7 +146,10 @@ def row_hash_sql(columns: Sequence[str], delivered_at: str) -> str:
 
 
 def type_rows(job: StagingJob, typing: RowTyper, checks: Sequence[RowCheck]) -> Counts:
-    """Create the table and the view of typed rows, flag the rows that fail a check, and return the counts."""
+    """Create the table and the view of typed rows, flag the rows that fail a check, and return the counts.
+
+    A large batch that is read only once is first checked where it lies. If all is well, it gets no table.
+    """
     deleted, defaults = is_deletion_sql(job, typing.fields), _defaults(job.at)
     if DELIVERED_AT in job.raw.marks:
         defaults[AT] = DELIVERED_AT
@@ -158,28 +176,50 @@ def type_rows(job: StagingJob, typing: RowTyper, checks: Sequence[RowCheck]) -> 
         present.add(AT)
     at, sequence, is_deleted, erased = (mark if mark in present else sql for mark, sql in defaults.items())
     other_marks = [mark for mark in job.raw.marks if mark not in (*defaults, PROBLEM, TEXT, *_READ_ELSEWHERE)]
-    counted = typing.local.execute(f"""
-        CREATE OR REPLACE TEMP TABLE {TYPED} AS
+    typed = f"""
         SELECT {key_hash(job)} AS hash_key, {names(name for name in typing.kept if name != TEXT)}, {values},
-            ({" OR ".join(f"({check.fails})" for check in checks)}) IS TRUE AS _faulty
-        FROM ({typing.select()});
-
+            ({" OR ".join(f"({check.fails})" for check in checks) or "false"}) IS TRUE AS _faulty
+        FROM ({typing.select()})"""
+    local, counts = typing.local, None
+    if job.is_read_once and typing.is_cheap and _may_stay_unstored(job, typing.fields):
+        release_staged_rows(local)
+        counts = _count_if_valid(local, f"({typed})", job)
+    if not counts:
+        local.execute(f"CREATE OR REPLACE TEMP TABLE {TYPED} AS {typed}")
+        counts = _count(local, TYPED, "hash(hash_key)")
+    local.execute(f"""
         CREATE OR REPLACE TEMP VIEW {ROWS} AS
         SELECT hash_key, {at} AS inscribed_at, {sequence} AS _sequence, {LINE}, {is_deleted} AS _deleted,
             {erased} AS _erased, {names([*job.source.stored_columns, *other_marks])}
-        FROM {TYPED};
-
-        SELECT count(*), count(*) FILTER (_faulty) FROM {TYPED}""")
-    rows, flagged = counted.fetchall()[0]
-    return Counts(rows, _count_distinct_keys(typing.local, rows), flagged)
+        FROM {TYPED if counts.is_stored else f"({typed})"}""")
+    return counts
 
 
-def _count_distinct_keys(local: DuckDBPyConnection, rows: int) -> int:
-    """Count the different 64-bit hashes of the typed rows' keys. NumPy sorts faster than DuckDB groups."""
-    count, shares = 0, -(-rows // _KEYS_AT_ONCE)
+def _may_stay_unstored(job: StagingJob, fields: Sequence[Field]) -> bool:
+    """True for a large batch of plain rows, of which no later check can remove or alter one."""
+    compares_rows = job.source.unique_sets or job.parents or job.known_errors or job.lines_to_check
+    is_plain = {*job.raw.marks} <= {ERASED} and all(field.alias != DELETED for field in fields)
+    return job.raw.rows >= _WORTH_NOT_STORING and is_plain and not (compares_rows or job.is_partial)
+
+
+def _count_if_valid(local: DuckDBPyConnection, typed: str, job: StagingJob) -> Counts | None:
+    """Return the counts of a batch with no faulty row and no key twice. It reads only what the checks need."""
+    if local.execute(f"FROM (SELECT _faulty FROM {typed} LIMIT {_WORTH_NOT_STORING}) WHERE _faulty").fetchall():
+        return None  # most faulty batches show it early
+    hashed = f"SELECT hash({names(job.source.key_columns)}) AS _key, _faulty FROM {typed}"
+    local.execute(f"CREATE OR REPLACE TEMP TABLE staged_keys AS {hashed}")
+    counts = _count(local, "staged_keys", "_key")
+    local.execute("DROP TABLE staged_keys")
+    return None if counts.flagged or counts.keys < counts.rows else counts._replace(is_stored=False)
+
+
+def _count(local: DuckDBPyConnection, table: str, key_hash: str) -> Counts:
+    """Count a table's rows, and its keys by their 64-bit hashes. NumPy sorts faster than DuckDB groups."""
+    rows, flagged = local.execute(f"SELECT count(*), count(*) FILTER (_faulty) FROM {table}").fetchall()[0]
+    keys, shares = 0, -(-rows // _KEYS_AT_ONCE)
     for share in range(shares):
-        select = f"SELECT hash(hash_key) AS short FROM {TYPED} WHERE short % {shares} = {share}"
-        hashes = local.sql(select).fetchnumpy()["short"]
+        where = f"WHERE _short % {shares} = {share}" if shares > 1 else ""
+        hashes = local.sql(f"SELECT {key_hash} AS _short FROM {table} {where}").fetchnumpy()["_short"]
         hashes.sort()
-        count += len(hashes) - int(np.count_nonzero(hashes[1:] == hashes[:-1]))
-    return count
+        keys += len(hashes) - int(np.count_nonzero(hashes[1:] == hashes[:-1]))
+    return Counts(rows, keys, flagged)

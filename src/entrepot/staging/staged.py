@@ -32,6 +32,8 @@ class StagingJob:
     """False in a replay. Those lines are then bad, and other rows only if they cannot be typed."""
     known_errors: str | None = None  # a local table of further row errors, which took the vault to find
     rules: int = RULES  # of history; see `Load.rules`
+    is_read_once: bool = False
+    """True if the caller expects to scan the good rows only once, so that they need not be stored."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", self.source.in_layout(self.raw.layout))
@@ -67,6 +69,7 @@ class Staged:
     warned: int = 0  # rows with a warning
     keyless: bool = False  # some bad row has a key that cannot be parsed
     one_per_key: bool = True  # no key has two good rows
+    is_stored: bool = True  # false if each scan of `rows` types the raw batch again
     summary: str = ""  # the most common row errors; never quotes a value
     refusal: str | None = None  # why the batch as a whole cannot load; the tables may then be missing
     notes: tuple[str, ...] = ()  # other messages for the user; they never quote a value

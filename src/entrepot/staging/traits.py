@@ -4,7 +4,7 @@ Typing then leaves out the tests that no value can fail, each of which would cos
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 
 TIDY = "tidy"  # no control character, no space at either end, and no letter that NFC could change
 FILLED = "filled"  # none is empty
+NO_PLUS = "no plus"  # none has a plus sign
 DAYS, TIMES = "days", "times"  # written as 2026-10-01, or as that with a time of day and no offset
 DAY_PATTERN = r"\d{4}-\d\d-\d\d"
 TIME_PATTERN = r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
 _MOST_DECIMALS = 9
+_MOST_DIGITS = 18
 _ROWS_AT_ONCE = 4096  # few enough to stay in the CPU cache
 
 Bytes = NDArray[np.uint8]
@@ -27,7 +29,20 @@ def decimals_trait(most: int) -> str:
     return f"{min(most, _MOST_DECIMALS)} decimals"
 
 
-ALL_TRAITS = frozenset([TIDY, FILLED, DAYS, TIMES, *map(decimals_trait, range(_MOST_DECIMALS + 1))])
+def length_trait(most: int) -> str:
+    """Return the trait of such numbers if none has more than this many characters."""
+    return f"{min(most, _MOST_DIGITS)} long"
+
+
+ALL_TRAITS = frozenset([TIDY, FILLED, NO_PLUS, DAYS, TIMES]).union(
+    map(decimals_trait, range(_MOST_DECIMALS + 1)), map(length_trait, range(1, _MOST_DIGITS + 1))
+)
+
+
+def rules_out(traits: Collection[str], value: str) -> bool:
+    """True if a column with these traits has only numbers or times, and `value` is neither."""
+    is_numeric = TIMES in traits or decimals_trait(_MOST_DECIMALS) in traits
+    return is_numeric and not re.fullmatch(r"[-.:T \d]*", value)
 
 
 def find_traits(column: pa.Array) -> frozenset[str]:
@@ -41,7 +56,9 @@ def find_traits(column: pa.Array) -> frozenset[str]:
     if has_empty := (starts == ends).any():
         starts, ends = starts[starts < ends], ends[starts < ends]
     traits = [] if has_empty or column.null_count else [FILLED]
-    if data.min() < 0x20 or data.max() >= 0xCC:  # in UTF-8, combining marks and wide spaces start from 0xCC
+    lowest = data.min()
+    traits += [NO_PLUS] if lowest > ord("+") or not (data == ord("+")).any() else []
+    if lowest < 0x20 or data.max() >= 0xCC:  # in UTF-8, combining marks and wide spaces start from 0xCC
         return frozenset(traits)
     if spelling := [*_find_time_traits(data, starts, ends)] or [*_find_number_traits(data, starts, ends)]:
         return frozenset([*traits, TIDY, *spelling])
@@ -67,7 +84,7 @@ def _find_time_traits(data: Bytes, starts: Offsets, ends: Offsets) -> Iterator[s
 
 
 def _find_number_traits(data: Bytes, starts: Offsets, ends: Offsets) -> Iterator[str]:
-    """Yield each `decimals_trait` that holds."""
+    """Yield each `decimals_trait` and `length_trait` that holds."""
     if data[0] > ord("9") or data.max() > ord("9") or data.min() < ord("-"):
         return
     others = np.count_nonzero(data < ord("0"))
@@ -84,3 +101,4 @@ def _find_number_traits(data: Bytes, starts: Offsets, ends: Offsets) -> Iterator
                 return
             has_point |= (data.take(ends - decimals - 1, mode="clip") == ord(".")) & (digits > decimals + 1)
     yield from map(decimals_trait, range(decimals, _MOST_DECIMALS + 1))
+    yield from map(length_trait, range((ends - starts).max(), _MOST_DIGITS + 1))

@@ -5,7 +5,7 @@ from entrepot.engines.engine import Relations
 from entrepot.project import Project, Shape, Source
 from entrepot.sql import alias_list, anti_join, names, union
 from entrepot.vault import links
-from entrepot.vault.layout import TRACKING_COLUMNS, hub_name, satellites, tracking_name
+from entrepot.vault.layout import ROW_COLUMNS, TRACKING_COLUMNS, hub_name, satellites, tracking_name
 from entrepot.vault.timeline import Timeline
 
 ViewName = tuple[str, str]  # schema and name
@@ -23,8 +23,13 @@ TRACKING_INDEXES = (
 
 def create_tables(engine: Engine, source: Source) -> None:
     """Create a source's satellites and its tracking table."""
+    runs = [*ROW_COLUMNS, "_load", "record_source"]
+    if source.files and not (
+        source.is_log or any(s.inscribed_at or s.sequence for s in source.all_layouts.values())
+    ):
+        runs += ["inscribed_at", "_sequence"]
     for satellite in satellites(source):
-        engine.create_table("vault", satellite.name, satellite.columns, SATELLITE_INDEXES)
+        engine.create_table("vault", satellite.name, satellite.columns, SATELLITE_INDEXES, runs)
         engine.set_defaults(satellite.table(engine.dialect), list_defaults(source.name))
     engine.create_table("vault", tracking_name(source), TRACKING_COLUMNS, TRACKING_INDEXES)
 

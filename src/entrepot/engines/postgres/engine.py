@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import count
@@ -305,7 +305,12 @@ class Postgres(Server):
         self._inventory.create_schema(schema)
 
     def create_table(
-        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Index] = ()
+        self,
+        schema: str,
+        name: str,
+        columns: Mapping[str, str],
+        lookups: Sequence[Index] = (),
+        runs: Collection[str] = (),
     ) -> None:
         self.create_schema(schema)
         wanted = [indexes.build_definition(self.dialect, columns, lookup) for lookup in lookups]

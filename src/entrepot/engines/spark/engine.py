@@ -1,7 +1,7 @@
 """The engine for a warehouse of Iceberg tables on a Spark cluster."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -220,7 +220,12 @@ class Spark(Server):
         return table
 
     def create_table(
-        self, schema: str, name: str, columns: Mapping[str, str], lookups: Sequence[Index] = ()
+        self,
+        schema: str,
+        name: str,
+        columns: Mapping[str, str],
+        lookups: Sequence[Index] = (),
+        runs: Collection[str] = (),
     ) -> None:
         bounded = [
             c for lookup in lookups for c in lookup.columns if lookup.ascending or columns[c] == "int32"
