@@ -17,8 +17,9 @@ class Dialect:
     types: Mapping[str, str]  # the SQL type of each project type, and of "hash" and "int32"
     prefix: str = ""  # added to every schema name, so that projects can share a database
     binary_collation: str = ""  # a COLLATE clause that sorts text by code point, whatever the server's locale
-    run_length_sql: str = ""  # what follows the type of a column to have it stored as runs of equal values
     date_key_sql: str = "year({0}) * 10000 + month({0}) * 100 + day({0})"  # a date as yyyymmdd
+    utc_day_sql: str = "CAST({0} AS DATE)"  # the date of a timestamp, if the time zone is UTC
+    run_length_sql: str = ""  # what follows the type of a column to have it stored as runs of equal values
 
     def schema(self, schema: str) -> str:
         """Return a schema's quoted name, with the project's prefix."""

@@ -44,6 +44,7 @@ DIALECT = _Dialect(
         "json": "VARCHAR",
         "hash": "UUID",
     },
+    utc_day_sql="CAST(make_timestamp(epoch_us({0})) AS DATE)",  # four times as fast as through a calendar
     run_length_sql=" USING COMPRESSION rle",  # trying the other methods takes as long as the writing
 )
 _MANY_VALUES = 20  # from this many rows, JSON is parsed far sooner than VALUES

@@ -9,6 +9,7 @@ from entrepot.outputs.calendar import build_date_key
 from entrepot.outputs.joins import JoinPlan
 from entrepot.outputs.periods import LATEST_TIME, START_OF_TIME, to_bounded_instant
 from entrepot.outputs.reader import VaultReader
+from entrepot.project.paths import ColumnPath
 from entrepot.project.star import FactTable
 from entrepot.sql import names, quote
 from entrepot.vault.periods import END_OF_TIME
@@ -41,8 +42,10 @@ class FactRows:
             ]
             self.select_list.append(f"{plan.build_erased_test(dimension_key.key)} AS _r{number}_erased")
         for number, path in enumerate(table.dates.values()):
+            self.select_list.append(f"{self._build_day(path)} AS _day{number}")
+        if table.at:
             self.select_list.append(
-                f"{self.dialect.cast(plan.build_value(path) if path else 'NULL', 'date')} AS _day{number}"
+                f"{to_bounded_instant(self.dialect, plan.build_value(table.at), table.at.kind)} AS _at"
             )
         self.row_filter = plan.build_filter(table.where)
 
@@ -70,7 +73,7 @@ class FactRows:
         for number, (sk, dimension_key) in enumerate(self.table.dimension_keys.items()):
             (parts, erased), natural_key, d = self._get_role_columns(sk), self.natural_keys[sk], f"d{number}"
             same_key = natural_key.match(natural_key.qualify(d), parts)
-            in_period = self._build_period_test(d, dimension_key.dimension)
+            in_period = self._build_period_test(d, dimension_key.dimension, "f._at")
             # DuckDB builds its hash table from the side that it thinks smaller, and guesses that a filter
             # keeps a fifth of the rows. The facts have a filter, so the registry gets an always-true one.
             joins.append(f"""
@@ -96,7 +99,9 @@ class FactRows:
 
         `moves` is a table of `keys.select_moves`.
         """
-        in_period = self._build_period_test("m", self.table.dimension_keys[sk].dimension)
+        at = self.table.at
+        time = to_bounded_instant(self.dialect, f"f.{quote(at.name)}", at.kind) if at else ""
+        in_period = self._build_period_test("m", self.table.dimension_keys[sk].dimension, time)
         return f"""
             SELECT {names(self.table.key, "f")}, m._sk AS {quote(sk)}
             FROM {stored} AS f JOIN {moves} AS m ON m._was = f.{quote(sk)} AND {in_period}
@@ -120,6 +125,11 @@ class FactRows:
         day = since.date() - timedelta(days=1)  # a day's margin covers any time zone
         return f"f.{quote(dated[0])} >= {day.year * 10000 + day.month * 100 + day.day}"
 
+    def _build_day(self, path: ColumnPath | None) -> str:
+        if path and path.kind == "timestamp" and self.reader.project.zone.key == "UTC":
+            return self.dialect.utc_day_sql.format(self.plan.build_value(path))
+        return self.dialect.cast(self.plan.build_value(path) if path else "NULL", "date")
+
     def _build_date_keys(self) -> dict[str, str]:
         return {
             sk: build_date_key(self.dialect, f"f._day{number}") for number, sk in enumerate(self.table.dates)
@@ -130,12 +140,10 @@ class FactRows:
         number = list(self.table.dimension_keys).index(sk)
         return [f"f._r{number}_{n}" for n in range(len(self.natural_keys[sk].types))], f"f._r{number}_erased"
 
-    def _build_period_test(self, row: str, dimension: str) -> str:
-        """Return a condition that the registry row with the alias `row` applies at the fact's time."""
-        at = self.table.at
+    def _build_period_test(self, row: str, dimension: str, time: str) -> str:
+        """Return a condition that the registry row with the alias `row` applies at the fact's `time`."""
         if not self.reader.project.dimension_tables[dimension].track:
             return "TRUE"
-        if at is None:
+        if self.table.at is None:
             return f"{row}._until = {self.dialect.literal(END_OF_TIME)}"
-        time = to_bounded_instant(self.dialect, f"f.{quote(at.name)}", at.kind)
         return f"{row}._since <= {time} AND {time} < {row}._until"

@@ -204,7 +204,9 @@ def _may_stay_unstored(job: StagingJob, fields: Sequence[Field]) -> bool:
 
 def _count_if_valid(local: DuckDBPyConnection, typed: str, job: StagingJob) -> Counts | None:
     """Return the counts of a batch with no faulty row and no key twice. It reads only what the checks need."""
-    if local.execute(f"FROM (SELECT _faulty FROM {typed} LIMIT {_WORTH_NOT_STORING}) WHERE _faulty").fetchall():
+    if local.execute(
+        f"FROM (SELECT _faulty FROM {typed} LIMIT {_WORTH_NOT_STORING}) WHERE _faulty"
+    ).fetchall():
         return None  # most faulty batches show it early
     hashed = f"SELECT hash({names(job.source.key_columns)}) AS _key, _faulty FROM {typed}"
     local.execute(f"CREATE OR REPLACE TEMP TABLE staged_keys AS {hashed}")

@@ -1,7 +1,7 @@
 """The engine for a warehouse of Iceberg tables on a Spark cluster."""
 
 import re
-from collections.abc import Collection, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
