@@ -66,7 +66,7 @@ class PendingLoad:
         )
 
     def _is_read_once(self) -> bool:
-        """True for a first load, which goes straight into the vault, and for a snapshot, which is one join."""
+        """True for a first load, which goes straight into the vault, and for a snapshot: one join."""
         session, source = self.session, self.source
         if not session.ledger.last_load([source.name]):  # on a server, the outputs may read the rows too
             return not (source.satellites or session.engine.prefers_local_joins)

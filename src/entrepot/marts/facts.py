@@ -44,9 +44,8 @@ class FactRows:
         for number, path in enumerate(table.dates.values()):
             self.select_list.append(f"{self._build_day(path)} AS _day{number}")
         if table.at:
-            self.select_list.append(
-                f"{to_bounded_instant(self.dialect, plan.build_value(table.at), table.at.kind)} AS _at"
-            )
+            time = to_bounded_instant(self.dialect, plan.build_value(table.at), table.at.kind)
+            self.select_list.append(f"{time} AS _at")
         self.row_filter = plan.build_filter(table.where)
 
     def select(self, scope: str | None = None, reader: VaultReader | None = None) -> str:

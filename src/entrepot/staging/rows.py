@@ -203,11 +203,10 @@ def _may_stay_unstored(job: StagingJob, fields: Sequence[Field]) -> bool:
 
 
 def _count_if_valid(local: DuckDBPyConnection, typed: str, job: StagingJob) -> Counts | None:
-    """Return the counts of a batch with no faulty row and no key twice. It reads only what the checks need."""
-    if local.execute(
-        f"FROM (SELECT _faulty FROM {typed} LIMIT {_WORTH_NOT_STORING}) WHERE _faulty"
-    ).fetchall():
-        return None  # most faulty batches show it early
+    """Return the counts of a batch with no faulty row and no key twice, reading only what checks need."""
+    first_rows = f"SELECT _faulty FROM {typed} LIMIT {_WORTH_NOT_STORING}"
+    if local.execute(f"FROM ({first_rows}) WHERE _faulty LIMIT 1").fetchall():  # most faults show early
+        return None
     hashed = f"SELECT hash({names(job.source.key_columns)}) AS _key, _faulty FROM {typed}"
     local.execute(f"CREATE OR REPLACE TEMP TABLE staged_keys AS {hashed}")
     counts = _count(local, "staged_keys", "_key")

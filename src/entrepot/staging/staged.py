@@ -69,10 +69,10 @@ class Staged:
     warned: int = 0  # rows with a warning
     keyless: bool = False  # some bad row has a key that cannot be parsed
     one_per_key: bool = True  # no key has two good rows
-    is_stored: bool = True  # false if each scan of `rows` types the raw batch again
     summary: str = ""  # the most common row errors; never quotes a value
     refusal: str | None = None  # why the batch as a whole cannot load; the tables may then be missing
     notes: tuple[str, ...] = ()  # other messages for the user; they never quote a value
+    is_stored: bool = True  # false if each scan of `rows` types the raw batch again
     unsent: Mapping[str, str] = field(default_factory=dict)  # by column: its name in the mark `_unsent`
     untimed_deletions: str | None = None  # a SELECT of the `_line` of each deletion with an empty time
     empty_lists: str | None = None  # the parents that came with no member: see `lists.select_empty_lists`
