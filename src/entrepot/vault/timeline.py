@@ -1,7 +1,7 @@
 """SQL that reads the vault: the versions of a source or an entity, as known at any load."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from entrepot.engines import Dialect
@@ -163,17 +163,20 @@ class Timeline:
         opened = f"{shown}, inscribed_at AS inscribed_from, {self.dialect.null('timestamp')} AS inscribed_to"
         if self.firsts:
             return f"SELECT {opened} {self._from(satellite)}"
-        simple = []
-        if not self.keys:  # a few keys are cheaper to sort than to look for twice
-            only_rows = _select_only_rows(self._from(satellite), "TRUE")
-            simple.append(f"SELECT {opened} FROM ({only_rows}) AS untouched")
-            rows += f" AND hash_key IN (SELECT hash_key {self._from(satellite)} AND NOT _first)"
-        if not self.keys and satellite.values.keys() <= {*values, ERASED}:
+        simple, has_later_rows = [], f"hash_key IN (SELECT hash_key {self._from(satellite)} AND NOT _first)"
+        if self.keys:  # a few keys are cheaper to sort than to look for twice
+            pass
+        elif satellite.values.keys() <= {*values, ERASED}:
             # Each appended row differs from the one before it, so it is a version, and needs no comparing.
             irregular = "NOT _in_order" + (f" OR {ERASED} IS NOT NULL" if ERASED in satellite.values else "")
-            keys = f"SELECT hash_key {self._from(satellite)} AND ({irregular})"
-            simple.append(_select_appended_versions(anti_join(f"({rows})", f"({keys})"), key, shown))
-            rows += f" AND hash_key IN ({keys})"
+            keys = f"SELECT hash_key {self._from(satellite)} AND ({irregular}) AND {has_later_rows}"
+            simple = _select_appended_versions(satellite, self._from(satellite), keys, shown)
+            # DuckDB reads the side that it thinks smaller first, and skips the other if that is empty.
+            few = f"SELECT hash_key FROM ({keys}) AS k GROUP BY hash_key HAVING count(*) > 0"
+            rows = f"SELECT r.* FROM ({rows}) AS r JOIN ({few}) AS k ON k.hash_key = r.hash_key"
+        else:
+            simple = [f"SELECT {opened} FROM ({_select_only_rows(self._from(satellite), 'TRUE')}) AS untouched"]
+            rows += f" AND {has_later_rows}"
         states = f"""
             SELECT {shown}, inscribed_at, _state = 'live' AS _live
             FROM (
@@ -214,7 +217,8 @@ class Timeline:
     def join_satellites(self, source: Source, values: Sequence[str], carried: Sequence[str] = ()) -> str:
         """Return a SELECT of a source's versions, with `_part` if each part has its own timeline."""
         needed = _find_satellites_with(source, values)
-        selects = [self.satellite_versions(s, [c for c in values if c in s.values], carried) for s in needed]
+        read = [needed[0], *(replace(s, key={}) for s in needed[1:])]  # one copy of the key is enough
+        selects = [self.satellite_versions(s, [c for c in values if c in s.values], carried) for s in read]
         if len(needed) == 1:
             return selects[0]
         # All satellites agree on when a key was live, so its versions are where their periods overlap.
@@ -327,16 +331,24 @@ def select_effective_rows(rows: str, key: Sequence[str], columns: Sequence[str])
         WHERE _age = 1 AND _state <> 'void'"""
 
 
-def _select_appended_versions(rows: str, key: Sequence[str], shown: str) -> str:
-    """Return a SELECT of a version for each live row, which lasts until its key's next row."""
-    return f"""
-        SELECT {shown}, inscribed_at AS inscribed_from, inscribed_to
-        FROM (
-            SELECT {shown}, inscribed_at, _state,
-                lead(inscribed_at) OVER (PARTITION BY {names(key)} ORDER BY inscribed_at) AS inscribed_to
-            FROM ({rows}) AS appended
-        ) AS periods
-        WHERE _state = 'live'"""
+def _select_appended_versions(satellite: Satellite, rows: str, irregular: str, shown: str) -> list[str]:
+    """Return SELECTs of a version for each live row, which lasts until its key's next row.
+
+    They leave out the `irregular` keys. Most rows are the first of their key, and those are not sorted.
+    """
+    identity = satellite.identity
+    first, later = (anti_join(f"(SELECT * {rows} AND {c})", f"({irregular})") for c in ("_first", "NOT _first"))
+    second = f"""
+        SELECT {alias_list(identity, (f"_of {c}" for c in identity))}, min(inscribed_at) AS inscribed_to
+        {rows} AND NOT _first GROUP BY {names(identity)}"""
+    window = f"OVER (PARTITION BY {names([*identity, *satellite.key])} ORDER BY inscribed_at)"
+    return [
+        f"""SELECT {shown}, inscribed_at AS inscribed_from, inscribed_to FROM ({first}) AS f
+        LEFT JOIN ({second}) AS s ON {" AND ".join(f"{quote(c)} = {quote(f'_of {c}')}" for c in identity)}""",
+        f"""SELECT {shown}, inscribed_at AS inscribed_from, inscribed_to
+        FROM (SELECT {shown}, inscribed_at, _state, lead(inscribed_at) {window} AS inscribed_to FROM ({later}) AS l) AS periods
+        WHERE _state = 'live'""",
+    ]
 
 
 def _select_from_changed_layer(layers: Sequence[str], columns: Sequence[str], at: str) -> Iterator[str]:
