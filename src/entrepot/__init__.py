@@ -6,6 +6,7 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 from entrepot.errors import EntrepotError
+from entrepot.garbage import collect_seldom
 
 if TYPE_CHECKING:
     from entrepot.api import Warehouse
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 __all__ = ["EntrepotError", "init", "open"]
 
 
+@collect_seldom()
 def open(path: str | PathLike[str] = ".") -> Warehouse:
     """Open the project whose `entrepot.toml` is at `path`, in that folder, or above it."""
     from entrepot.api import Warehouse
@@ -21,6 +23,7 @@ def open(path: str | PathLike[str] = ".") -> Warehouse:
     return Warehouse.at(path)
 
 
+@collect_seldom()
 def init(
     *samples: str | PathLike[str],
     project: str | PathLike[str] = ".",

@@ -3,11 +3,12 @@
 import gc
 import os
 
+from entrepot.garbage import collect_seldom
 
+
+@collect_seldom()
 def main() -> None:
     """Tune the process for a fast start, then run the command line."""
-    # Imports create many objects but no garbage, so collecting during start-up only wastes time.
-    gc.set_threshold(200_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Arrow imports NumPy, whose idle threads use CPU
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own has the kernel clear more pages
     # Otherwise pydantic searches every installed package for plugins.

@@ -13,6 +13,7 @@ from typing import Self
 
 from entrepot.engines import Engine, Mode, connect
 from entrepot.errors import BusyError, ProjectError
+from entrepot.garbage import collect_seldom
 from entrepot.project import FILE_NAME, Project, find_project, read_project
 from entrepot.secrets import expand_variables, redact
 from entrepot.state_files import StateFiles
@@ -119,7 +120,7 @@ class Workspace:
     @contextmanager
     def connect(self, mode: Mode = "read") -> Iterator[Engine]:
         """Connect to the warehouse. Keep it short: on DuckDB, a writer and readers block each other."""
-        with self.scratch() as scratch:
+        with collect_seldom(), self.scratch() as scratch:
             engine = connect(
                 self.project, self.folder, scratch, mode=mode, patience=self.patience, note=self.progress.note
             )

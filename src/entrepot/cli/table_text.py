@@ -3,8 +3,11 @@
 Each shortcut gives null for a value that it cannot spell exactly as `value_text` does, which then spells it.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +16,7 @@ from entrepot.cli.value_text import format_csv, format_json, to_python
 
 _TEXT = pa.large_string()
 _CHUNK_BYTES = 2 << 20
+_THREADS = 3
 _DAY = 86_400_000_000  # in microseconds
 _YEARS_1_TO_9999 = (-719_162 * _DAY, 2_932_897 * _DAY)
 _YEARS_1973_TO_2036 = (1_096 * _DAY, 24_472 * _DAY)  # in which Arrow and Python agree on every zone
@@ -20,29 +24,41 @@ _YEARS_1973_TO_2036 = (1_096 * _DAY, 24_472 * _DAY)  # in which Arrow and Python
 
 def csv_pieces(table: pa.Table) -> Iterator[str]:
     """Yield the table as CSV with a header, some rows at a time."""
-    is_narrow = table.num_columns == 1  # an empty line would be no row
     yield (",".join(map(format_csv, table.column_names)) or '""') + "\n"
-    for chunk in _split(table):
-        fields = [_format_column(column, as_json=False) for column in chunk.columns]
-        if is_narrow:
-            fields = [pc.if_else(pc.equal(fields[0], _text("")), _text('""'), fields[0])]
-        yield _concatenate(pc.binary_join_element_wise(*fields, _text(",")), "\n") + "\n"
+    yield from _format_chunks(table, _format_csv_rows)
 
 
 def json_pieces(table: pa.Table) -> Iterator[str]:
     """Yield the table as a JSON list with an object on each line, some rows at a time."""
-    labels = [f"{', ' if n else '{'}{format_json(name)}: " for n, name in enumerate(table.column_names)]
     yield "["
-    for number, chunk in enumerate(_split(table)):
-        values = [_format_column(column, as_json=True) for column in chunk.columns]
-        objects = _join(*(part for pair in zip(labels, values, strict=True) for part in pair), "}")
-        yield ",\n " * bool(number) + _concatenate(objects, ",\n ")
+    for number, objects in enumerate(_format_chunks(table, _format_json_objects)):
+        yield from (",\n " * bool(number), objects)
     yield "]\n"
 
 
-def _split(table: pa.Table) -> Iterator[pa.RecordBatch]:
+def _format_chunks(table: pa.Table, format_chunk: Callable[[pa.RecordBatch], str]) -> Iterator[str]:
+    """Yield the text of each chunk in turn, while other threads format the next few."""
     rows = _CHUNK_BYTES * table.num_rows // max(table.nbytes, table.num_rows, 1)
-    return (chunk for chunk in table.to_batches(min(max(rows, 2048), 50_000)) if chunk.num_rows)
+    chunks = (chunk for chunk in table.to_batches(min(max(rows, 2048), 50_000)) if chunk.num_rows)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        ahead = deque(pool.submit(format_chunk, chunk) for chunk in islice(chunks, _THREADS))
+        while ahead:
+            ahead.extend(pool.submit(format_chunk, chunk) for chunk in islice(chunks, 1))
+            yield ahead.popleft().result()
+
+
+def _format_csv_rows(chunk: pa.RecordBatch) -> str:
+    fields = [_format_column(column, as_json=False) for column in chunk.columns]
+    if len(fields) == 1:  # an empty line would be no row
+        fields = [pc.if_else(pc.equal(fields[0], _text("")), _text('""'), fields[0])]
+    return _concatenate(pc.binary_join_element_wise(*fields, _text(",")), "\n") + "\n"
+
+
+def _format_json_objects(chunk: pa.RecordBatch) -> str:
+    labels = [f"{', ' if n else '{'}{format_json(name)}: " for n, name in enumerate(chunk.schema.names)]
+    values = [_format_column(column, as_json=True) for column in chunk.columns]
+    objects = _join(*(part for pair in zip(labels, values, strict=True) for part in pair), "}")
+    return _concatenate(objects, ",\n ")
 
 
 def _format_column(column: pa.Array, as_json: bool) -> pa.Array:

@@ -45,20 +45,25 @@ def find_known_names(local: DuckDBPyConnection, drafts: Mapping[str, Draft]) -> 
     for people in (draft for draft in drafts.values() if draft.is_people):
         if not (parts := [c.sql for c in people.columns.values() if c.nature == "name"]):
             continue
-        rows = local.execute(f"SELECT DISTINCT {', '.join(parts)} FROM {people.table} LIMIT {_MAX_NAMES}")
-        known = {
-            words
-            for row in rows.fetchall()
-            for words in (*map(split_words, row), split_words(" ".join(filter(None, row))))
-            if len(words) > 1  # a single word may be a colour or a town as well
-        }
+        known = None
         for draft in drafts.values():
             for column in draft.value_columns:
-                if column.kind == "text" and column.nature in (None, "free text") and not column.is_reference:
-                    values = read_values(local, draft, column)
-                    if 2 * sum(split_words(value) in known for value in values) > len(values):
+                if column.kind != "text" or column.nature not in (None, "free text") or column.is_reference:
+                    continue
+                values = list(map(split_words, read_values(local, draft, column)))
+                phrases = [words for words in values if len(words) > 1]  # one word may be a colour or a town
+                if 2 * len(phrases) > len(values):
+                    known = _read_names(local, people, parts) if known is None else known
+                    if 2 * sum(words in known for words in phrases) > len(values):
                         column.nature, column.holds = "name", f"names from {people.name}"
                         column.names_staff = people.name in keywords.STAFF
+
+
+def _read_names(local: DuckDBPyConnection, people: Draft, parts: list[str]) -> set[frozenset[str]]:
+    """Return the words of the people's names: of each part, and of all parts together."""
+    rows = local.execute(f"SELECT DISTINCT {', '.join(parts)} FROM {people.table} LIMIT {_MAX_NAMES}")
+    texts = {text for row in rows.fetchall() for text in (*row, " ".join(filter(None, row)))}
+    return set(map(split_words, texts))
 
 
 def split_words(value: str | None) -> frozenset[str]:

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,7 @@ _FIRST_ROWS, _LAST_ROWS = 20, 50
 _DIALECTS: list[dict[str, Any]] = [{"allow_ragged": True}, {"escape": "\\"}, {"quote": ""}]
 _FOR_ANY_FILE = ("allow_ragged", "escape")  # harmless to the files that do not need them
 _NUMBER_OR_DATE = re.compile(r"\W*\d[\d\WT]*")
+_THREADS = 4
 _NESTED_ROWS = 200_000  # over all of a source's samples
 
 
@@ -285,10 +287,10 @@ def build_sample_table(
 
     _merge_renamed_columns(local, draft, files_with)
     with_header = sum(bool(samples[file].raw.header) for file in draft.files)
+    count_values(local, draft, list(draft.columns.values()))
     for column in list(draft.columns.values()):
         if len(files_with[column]) < with_header:
             column.settings["optional"] = True
-        count_values(local, draft, column)
         if column.filled < draft.rows and _is_nested(draft):
             column.settings["optional"] = True  # JSON and XML records may omit empty fields
         if not column.filled and "header" not in column.settings and "position" in column.settings:
@@ -304,13 +306,19 @@ def build_sample_table(
         draft.warnings.append(f"Its key and types rest on the first {draft.rows:,} rows alone.")
 
 
-def count_values(local: DuckDBPyConnection, draft: Draft, column: DraftColumn) -> None:
-    """Set the column's `filled`, `distinct` and `examples` from the sample table."""
-    column.filled, column.distinct, examples = local.execute(
-        f"SELECT coalesce(sum(n), 0), count(*), min(value, 500) FROM (SELECT {column.sql} AS value, "
-        f"count(*) AS n FROM {draft.table} WHERE value NOT NULL GROUP BY 1)"
-    ).fetchall()[0]
-    column.examples = examples or []
+def count_values(local: DuckDBPyConnection, draft: Draft, columns: Sequence[DraftColumn]) -> None:
+    """Set the columns' `filled`, `distinct` and `examples` from the sample table, several at once."""
+
+    def count_column(column: DraftColumn) -> None:
+        with local.cursor() as own:
+            column.filled, column.distinct, examples = own.execute(
+                f"SELECT coalesce(sum(n), 0), count(*), min(value, 500) FROM (SELECT {column.sql} AS value, "
+                f"count(*) AS n FROM {draft.table} WHERE value NOT NULL GROUP BY 1)"
+            ).fetchall()[0]
+        column.examples = examples or []
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(count_column, columns))
 
 
 def _find_common_path(samples: list[Sample]) -> str | None:

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 from string import ascii_letters, digits
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 _MAX_NEEDLES = 24  # each takes a pass
-_LOWER_CASE = bytes(range(256)).lower()
+_LOWER_CASE, _UPPER_CASE = bytes(range(256)).lower(), bytes(range(256)).upper()
 _SEPARATORS = bytes(byte for byte in range(256) if chr(byte) not in ascii_letters + digits)
 
 
@@ -36,9 +37,16 @@ def sift(phrases: Sequence[str], names: Sequence[str], chunks: Iterable[Sequence
 
 
 def _may_hold(array: pa.Array, needles: Iterable[bytes]) -> bool:
-    content = bytes(array.cast(pa.string()).buffers()[2] or b"")  # all the values, end to end
+    array = array.cast(pa.string())
+    content = bytes(array.buffers()[2] or b"")  # all the values, end to end
     if not content.isascii() or b"\\" in content or b"%" in content:
         return True
-    letters = content.translate(_LOWER_CASE, _SEPARATORS)
+    longest = pc.max(pc.binary_length(array)).as_py() or 0
     # Looking for one byte is much quicker, and settles most columns of numbers and codes.
-    return any(all(byte in letters for byte in needle) and needle in letters for needle in needles)
+    possible = [
+        needle
+        for needle in needles
+        if len(needle) <= longest and all(byte in content or _UPPER_CASE[byte] in content for byte in needle)
+    ]
+    letters = content.translate(_LOWER_CASE, _SEPARATORS) if possible else b""
+    return any(needle in letters for needle in possible)

@@ -163,19 +163,20 @@ class Timeline:
         opened = f"{shown}, inscribed_at AS inscribed_from, {self.dialect.null('timestamp')} AS inscribed_to"
         if self.firsts:
             return f"SELECT {opened} {self._from(satellite)}"
-        simple, has_later_rows = [], f"hash_key IN (SELECT hash_key {self._from(satellite)} AND NOT _first)"
+        has_later_rows = f"hash_key IN (SELECT hash_key {self._from(satellite)} AND NOT _first)"
         if self.keys:  # a few keys are cheaper to sort than to look for twice
-            pass
+            simple = []
         elif satellite.values.keys() <= {*values, ERASED}:
             # Each appended row differs from the one before it, so it is a version, and needs no comparing.
             irregular = "NOT _in_order" + (f" OR {ERASED} IS NOT NULL" if ERASED in satellite.values else "")
             keys = f"SELECT hash_key {self._from(satellite)} AND ({irregular}) AND {has_later_rows}"
             simple = _select_appended_versions(satellite, self._from(satellite), keys, shown)
-            # DuckDB reads the side that it thinks smaller first, and skips the other if that is empty.
+            # The HAVING makes DuckDB expect few keys, so that it reads no rows if it finds none.
             few = f"SELECT hash_key FROM ({keys}) AS k GROUP BY hash_key HAVING count(*) > 0"
             rows = f"SELECT r.* FROM ({rows}) AS r JOIN ({few}) AS k ON k.hash_key = r.hash_key"
         else:
-            simple = [f"SELECT {opened} FROM ({_select_only_rows(self._from(satellite), 'TRUE')}) AS untouched"]
+            only_rows = _select_only_rows(self._from(satellite), "TRUE")
+            simple = [f"SELECT {opened} FROM ({only_rows}) AS untouched"]
             rows += f" AND {has_later_rows}"
         states = f"""
             SELECT {shown}, inscribed_at, _state = 'live' AS _live
@@ -336,18 +337,19 @@ def _select_appended_versions(satellite: Satellite, rows: str, irregular: str, s
 
     They leave out the `irregular` keys. Most rows are the first of their key, and those are not sorted.
     """
+    first = anti_join(f"(SELECT * {rows} AND _first)", f"({irregular})")
+    later = anti_join(f"(SELECT * {rows} AND NOT _first)", f"({irregular})")
     identity = satellite.identity
-    first, later = (anti_join(f"(SELECT * {rows} AND {c})", f"({irregular})") for c in ("_first", "NOT _first"))
     second = f"""
         SELECT {alias_list(identity, (f"_of {c}" for c in identity))}, min(inscribed_at) AS inscribed_to
         {rows} AND NOT _first GROUP BY {names(identity)}"""
+    same = " AND ".join(f"{quote(c)} = {quote(f'_of {c}')}" for c in identity)
     window = f"OVER (PARTITION BY {names([*identity, *satellite.key])} ORDER BY inscribed_at)"
+    periods = f"SELECT *, lead(inscribed_at) {window} AS inscribed_to FROM ({later}) AS l"
+    select = f"SELECT {shown}, inscribed_at AS inscribed_from, inscribed_to"
     return [
-        f"""SELECT {shown}, inscribed_at AS inscribed_from, inscribed_to FROM ({first}) AS f
-        LEFT JOIN ({second}) AS s ON {" AND ".join(f"{quote(c)} = {quote(f'_of {c}')}" for c in identity)}""",
-        f"""SELECT {shown}, inscribed_at AS inscribed_from, inscribed_to
-        FROM (SELECT {shown}, inscribed_at, _state, lead(inscribed_at) {window} AS inscribed_to FROM ({later}) AS l) AS periods
-        WHERE _state = 'live'""",
+        f"{select} FROM ({first}) AS f LEFT JOIN ({second}) AS s ON {same}",
+        f"{select} FROM ({periods}) AS p WHERE _state = 'live'",
     ]
 
 

@@ -67,9 +67,9 @@ def propose_columns(
     draft.table, draft.rows = quote(f"sample_{draft.name}"), len(sample)
     local.register("sampled", sample)
     local.execute(f"CREATE TABLE {draft.table} AS FROM sampled")
+    count_values(local, draft, list(draft.columns.values()))
     for added in draft.columns.values():
         added.cell_type = kinds.get(added.header)
-        count_values(local, draft, added)
         _choose_by_values(added, is_loose=catalog.has_loose_types)
     local.register("sampled", pa.concat_tables([sample, extremes]))
     while misfits := find_misfits(local, "sampled", list(draft.columns.values()), zone):

@@ -1,6 +1,5 @@
 """Formatting of typed values as text, in one form that does not depend on a locale."""
 
-import re
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -8,11 +7,10 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from json.encoder import encode_basestring
+from string import digits
 from typing import Any
 
 from entrepot.extract.files import limits
-
-_DIGIT = re.compile(r"\d")
 
 
 class Number(str):
@@ -90,7 +88,8 @@ class ValueKinds:
         # Text with no digit, such as "n/a", parses alike in every locale, so the column is not mixed.
         if str in types and "text" not in seen:
             texts = values if types == {str} else [value for value in values if type(value) is str]
-            seen.update(["text"] if _DIGIT.search("".join(set(texts))) else [])
+            joined = "".join(texts)
+            seen.update(["text"] if any(digit in joined for digit in digits) else [])
 
     def __call__(self) -> dict[str, str]:
         kinds = {h: seen - {"date"} if "timestamp" in seen else seen for h, seen in self._seen.items()}

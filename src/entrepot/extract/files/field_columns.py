@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
+from operator import methodcaller
 from typing import Any
 
 from entrepot.extract.files import limits
@@ -48,15 +49,20 @@ class FieldColumns:
             for row, record in enumerate(records):
                 if type(record) is DuplicateKeys:
                     problems[row] = "the record has two values under one name"
-        keys, shared = self._keyed.split(prefix, records, dict.fromkeys(chain.from_iterable(records)))
+        orders = dict.fromkeys(map(tuple, records))
+        found_keys = dict.fromkeys(chain.from_iterable(orders))
+        keys, shared = self._keyed.split(prefix, records, found_keys)
         limits.check_columns(len(keys))
         self._cells_left -= len(keys) * len(records)
         if self._cells_left < 0 and len(records) > 1:
             raise TooManyCells
         columns: Columns = {}
-        for key in keys:
+        if len(orders) == 1 and len(keys) == len(found_keys):  # as usual, the records are rows of a table
+            by_key: Iterator[list[Any]] = map(list, zip(*map(methodcaller("values"), records), strict=True))
+        else:
+            by_key = ([record.get(key) for record in records] for key in keys)
+        for key, values in zip(keys, by_key, strict=True):
             header = prefix + SURROGATE.sub("\ufffd", str(key))
-            values = [record.get(key) for record in records]
             found, types = {header: values}, set(map(type, values))
             if list in types and self._expected.inside(header) and not self._expected.takes_whole(header):
                 siblings = self._expected.columns_among(f"{prefix}{other}" for other in keys)

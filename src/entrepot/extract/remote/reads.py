@@ -6,7 +6,7 @@ The copy (a spool) lets a reader check whether the read brought anything new bef
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from hashlib import sha256
@@ -62,6 +62,7 @@ class Spool:
     file: BufferedRandom  # anonymous, so that not even a crash leaves it behind
     open_local: Callable[[], DuckDBPyConnection]
     last_line: int = 0
+    _sums: dict[bytes, int] = field(default_factory=dict)  # by a digest of a chunk's line numbers
 
     @cached_property
     def local(self) -> DuckDBPyConnection:
@@ -94,24 +95,25 @@ class Spool:
     def fingerprint(self, chunks: Iterable[Rows]) -> str:
         """Return a digest of the declared columns' values that ignores the order of rows and fields.
 
-        It reveals none of the values.
+        It reveals none of the values. `chunks` are the spool's own, whole or filtered.
         """
         total = 0
         for chunk in filter(lambda chunk: len(chunk.lines), chunks):
-            headers = chunk.values.schema.names
-            fields = {
-                h: chunk.values.column(headers.index(h)) for h in sorted(select_headers(self.source, headers))
-            }
-            for mark in (TEXT, DELETED):
-                fields[mark] = chunk.marks.get(mark, pa.nulls(len(chunk.lines), pa.string()))
-            rows = self.local.from_arrow(
-                pa.table({f"c{n}": array for n, array in enumerate(fields.values())})
-            )
-            row = ", ".join(
-                f"{text(header)} || strlen(c{n}) || ':' || c{n}" for n, header in enumerate(fields)
-            )
-            total += rows.aggregate(f"sum(md5_number_lower(concat({row})))").fetchall()[0][0]
+            lines = sha256(chunk.lines.to_numpy().tobytes()).digest()
+            if lines not in self._sums:  # a filter often leaves a chunk whole
+                self._sums[lines] = self._sum_row_hashes(chunk)
+            total += self._sums[lines]
         return short_digest(total)
+
+    def _sum_row_hashes(self, chunk: Rows) -> int:
+        headers = chunk.values.schema.names
+        declared = sorted(select_headers(self.source, headers))
+        fields = {header: chunk.values.column(headers.index(header)) for header in declared}
+        for mark in (TEXT, DELETED):
+            fields[mark] = chunk.marks.get(mark, pa.nulls(len(chunk.lines), pa.string()))
+        rows = self.local.from_arrow(pa.table({f"c{n}": array for n, array in enumerate(fields.values())}))
+        row = ", ".join(f"{text(header)} || strlen(c{n}) || ':' || c{n}" for n, header in enumerate(fields))
+        return int(rows.aggregate(f"sum(md5_number_lower(concat({row})))").fetchall()[0][0])
 
 
 def _hash_texts(update: Callable[[memoryview], None], texts: pa.Array) -> None:
