@@ -13,6 +13,7 @@ from entrepot.sql import text
 VECTOR_ROWS = 2048  # DuckDB holds this many rows at once in each step of a query, and cannot spill them
 _VECTORS_PER_THREAD = 4.5  # measured on the joins of a load, and on the checks of `verify`
 _MOST_DEFAULT_MEMORY = 850_000_000  # with this, the whole process stays at about 1 GiB
+_LARGE_JOIN_ROWS, _LARGE_JOIN_MEMORY = 3_000_000, 1_400_000_000  # with this, it stays under 2 GiB
 
 
 def open_embedded(project: Project, scratch: Path) -> duckdb.DuckDBPyConnection:
@@ -40,6 +41,20 @@ def fit_long_rows(connection: duckdb.DuckDBPyConnection, project: Project, vecto
     (threads,) = connection.execute("SELECT current_setting('threads')").fetchall()[0]
     threads = max(1, min(threads, int(memory / (2 * _VECTORS_PER_THREAD * vector_bytes))))
     connection.execute(f"SET memory_limit = '{memory}B'; SET threads = {threads}")
+
+
+def fit_large_join(connection: duckdb.DuckDBPyConnection, project: Project, rows: int) -> None:
+    """Raise the default `memory` for a join to so many rows, which is twice as slow if it spills.
+
+    It never takes more than a quarter of what the machine or its container can give.
+    """
+    if rows < _LARGE_JOIN_ROWS or "memory" in project.model_fields_set:
+        return
+    setting = "SELECT parse_formatted_bytes(current_setting('memory_limit'))"
+    ((now,),), ((available,),) = (
+        connection.execute(query).fetchall() for query in (setting, f"RESET memory_limit; {setting}")
+    )
+    connection.execute(f"SET memory_limit = '{max(now, min(_LARGE_JOIN_MEMORY, available // 4))}B'")
 
 
 @contextmanager

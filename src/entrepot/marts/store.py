@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from entrepot.engines.duckdb import DIALECT as LOCAL
+from entrepot.engines.embedded import fit_large_join
 from entrepot.ledger import Ledger, state
 from entrepot.marts import keys, local_build
 from entrepot.marts.dimensions import DimensionRows
@@ -218,6 +219,8 @@ class StoredFact:
         self.added = f"({rows})"
         new_rows = reader.first_rows and self._get_new_rows(reader.first_rows.since)
         member_count = sum(self.dimensions[name].last_key for name in self.registries)
+        if many:
+            fit_large_join(self.engine.local, self.reader.project, member_count)
         is_bulk = new_rows and new_rows.size >= member_count and not self.changes.is_recording(self.label)
         if new_rows and is_bulk and local_build.can_resolve(self.rows, new_rows.select):
             self.local_rows, select = (

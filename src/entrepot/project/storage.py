@@ -21,7 +21,8 @@ class Storage(Settings):
     """An s3://bucket/prefix for the raw batches and the journal of erasures, so that a run needs nothing but
     the project file. Default: the project's folder."""
     memory: str = "640MB"
-    """How much memory the embedded DuckDB may use before it spills to disk. At least 64MB."""
+    """How much memory the embedded DuckDB may use before it spills to disk. At least 64MB. Unless it is
+    set, it grows to 1.4 GB for joins to millions of keys, on a machine with memory to spare."""
 
     @property
     def memory_bytes(self) -> int:

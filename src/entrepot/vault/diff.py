@@ -11,6 +11,7 @@ from duckdb import OutOfMemoryException
 
 from entrepot.engines import Dialect, Engine
 from entrepot.engines.duckdb import DIALECT as LOCAL
+from entrepot.engines.embedded import fit_large_join
 from entrepot.ledger import Load
 from entrepot.project import Project, Source
 from entrepot.sql import anti_join, differ, names, quote, union
@@ -128,6 +129,7 @@ class Diff:
             )
             return engine.temp_table_or_none("altered", select)
         stored = self.timeline().live(self.source, self.values, self.load.covers)
+        fit_large_join(engine.local, self.project, incoming.size)
         prefer_local = (
             engine.prefers_local_joins and incoming.is_large and incoming.as_typed and self._has_most_keys()
         )
