@@ -54,6 +54,7 @@ class Parser:
     refusal: str | None = None  # why the batch cannot load, such as an ambiguous format
     detected: tuple[str, str] | None = None  # the name and value of the setting detected from the values
     never_fails: bool = False  # the field's traits show that it parses every value
+    is_quick: bool = False  # it only casts, with no regex or list to search
 
 
 def text_of(field: Field) -> str:
@@ -124,29 +125,31 @@ def normalised_sql(column: Column, code: str, *, composed: bool = False) -> str:
 def plain_parser(field: Field) -> Parser:
     """Return the fast parser for a field. Of dates and numbers, it accepts only unambiguous plain forms."""
     column, given = field.column, text_of(field)
+    cleaned, untrimmed = cleaned_sql(field), cleaned_sql(field, trim=False)
     match column.kind:
         case "text" if TIDY in field.traits:
-            return Parser(
-                cleaned_sql(field), normalised_sql(column, given, composed=True), "''", never_fails=True
-            )
+            value = normalised_sql(column, given, composed=True)
+            return Parser(cleaned, value, "''", never_fails=True, is_quick=True)
         case "text":
             value = f"CASE WHEN NOT contains({given}, chr(0)) THEN {normalised_sql(column, given)} END"
-            return Parser(cleaned_sql(field), value, "'holds a NUL character'")
+            return Parser(cleaned, value, "'holds a NUL character'", is_quick=True)
         case "json":
-            return Parser(cleaned_sql(field), _valid_json_sql(given), "'is not valid JSON'")
+            return Parser(cleaned, _valid_json_sql(given), "'is not valid JSON'")
         case "boolean":
-            value = f"CASE WHEN {is_one_of(given, YES)} THEN true WHEN {is_one_of(given, NO)} THEN false END"
-            return Parser(cleaned_sql(field), value, "'is neither yes nor no'")
+            usual = (
+                f"WHEN {given} IN ('true', 't', '1') THEN true WHEN {given} IN ('false', 'f', '0') THEN false"
+            )
+            others = f"WHEN {is_one_of(given, YES)} THEN true WHEN {is_one_of(given, NO)} THEN false"
+            return Parser(cleaned, f"CASE {usual} {others} END", "'is neither yes nor no'")
         case "date" if DAYS in field.traits:
-            value = f"CASE WHEN {given} >= '0001' THEN TRY_CAST({given} AS DATE) END"
+            value = f"TRY_CAST({given} AS DATE)"
         case "timestamp" if TIMES in field.traits:
-            wall = f"TRY_CAST({given} AS TIMESTAMP)"
-            value = f"CASE WHEN {given} >= '0001' THEN {in_zone(wall, field.zone)} END"
+            value = in_zone(f"TRY_CAST({given} AS TIMESTAMP)", field.zone)
         case "date" | "timestamp":
-            value = parse_iso_sql(field, given)
+            return Parser(untrimmed, parse_iso_sql(field, given), "''", plain=True)
         case _:
             return _build_plain_number_parser(field, given)
-    return Parser(cleaned_sql(field, trim=False), value, "''", plain=True)
+    return Parser(untrimmed, f"CASE WHEN {given} >= '0001' THEN {value} END", "''", plain=True, is_quick=True)
 
 
 def parse_iso_sql(field: Field, given: str) -> str:
@@ -187,7 +190,7 @@ def _build_plain_number_parser(field: Field, given: str) -> Parser:
     if tests:
         return Parser(cleaned, f"CASE WHEN {' AND '.join(tests)} THEN {cast} END", "''", plain=True)
     fits = length_trait(column.whole_digits) in field.traits
-    return Parser(cleaned, cast, "''", plain=not fits, never_fails=fits)
+    return Parser(cleaned, cast, "''", plain=not fits, never_fails=fits, is_quick=True)
 
 
 def _valid_json_sql(given: str) -> str:

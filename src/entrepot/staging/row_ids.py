@@ -25,7 +25,7 @@ class RowIdTyper(RowTyper):
     inputs: Sequence[Field] = ()  # the fields that the id is made from
 
     @property
-    def is_cheap(self) -> bool:
+    def is_quick(self) -> bool:
         return False
 
     def select(self, where: str = "true", problems: bool = False) -> str:

@@ -181,7 +181,7 @@ def type_rows(job: StagingJob, typing: RowTyper, checks: Sequence[RowCheck]) -> 
             ({" OR ".join(f"({check.fails})" for check in checks) or "false"}) IS TRUE AS _faulty
         FROM ({typing.select()})"""
     local, counts = typing.local, None
-    if job.is_read_once and typing.is_cheap and _may_stay_unstored(job, typing.fields):
+    if job.is_read_once and typing.is_quick and _may_stay_unstored(job, typing.fields):
         release_staged_rows(local)
         counts = _count_if_valid(local, f"({typed})", job)
     if not counts:

@@ -41,9 +41,9 @@ class RowTyper:
         return [parser.refusal for parser in self.parsers.values() if parser.refusal]
 
     @property
-    def is_cheap(self) -> bool:
+    def is_quick(self) -> bool:
         """True if typing the rows twice costs less than storing them."""
-        return all(self.parsers[field.alias] == plain_parser(field) for field in self.fields)
+        return all(parser.is_quick for parser in self.parsers.values())
 
     def select(self, where: str = "true", problems: bool = False) -> str:
         """Return a query for each field's typed value under its alias, and its `text_of` and `raw_of`.
