@@ -12,7 +12,9 @@ QUICK = ("snapshot with deltas", "timed partition")
 @pytest.mark.parametrize(
     "flavour", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in FLAVOURS]
 )
-def test_history_is_what_the_standing_deliveries_state(site, flavour, seed):
+def test_history_is_what_the_standing_deliveries_state(site, monkeypatch, flavour, seed):
+    if (list(FLAVOURS).index(flavour) + seed) % 2:  # so that batches go the way of large ones
+        monkeypatch.setattr("entrepot.vault.incoming.LARGE", 2)
     scenario = Scenario(site, flavour, seed, groups=10)
     for _ in range(14):
         scenario.step()

@@ -120,7 +120,6 @@ def test_facts_equal_a_rebuild_whichever_way_they_came(site, engine, ways, seed)
         assert faults(site) == set()
 
 
-@pytest.mark.parametrize("engine", ["postgres"])
 def test_first_members_that_the_client_numbers_keep_their_keys(site, ways):
     site.project("""
         [sources.shops]
@@ -147,6 +146,21 @@ def test_first_members_that_the_client_numbers_keep_their_keys(site, ways):
     assert [row[1:] for row in before] == [(1, utc("2026-01-05")), (3, utc("2026-01-07"))]
     site.load("shops_2026-02-02.csv", header + "fr,3,Gap,1,2026-01-08")
     assert site.rows(f"SELECT shop_sk, n, valid_from {members}") == [*before, (3, 3, utc("2026-01-08"))]
+
+
+def test_a_column_named_rowid_does_not_number_the_members(site, ways):
+    site.project("""
+        [sources.shops]
+        files = "inbox/shops_{date}.csv"
+        delivery = "snapshot"
+        key = "shop"
+        columns = { shop = "text", rowid = "integer" }
+
+        [dimensions.shop]
+        from = "shops"
+    """)
+    site.load("shops_2026-02-01.csv", "shop,rowid\na,1\nb,1\nc,1\n")
+    assert site.rows("SELECT shop_sk FROM mart.dim_shop WHERE shop_sk > 0 ORDER BY 1") == [(1,), (2,), (3,)]
 
 
 def test_a_new_row_that_older_facts_step_to_changes_them_too(site, ways):

@@ -8,7 +8,16 @@ import pytest
 
 from entrepot.staging import rows, traits
 from entrepot.staging.stage import stage
-from entrepot.staging.traits import DAYS, FILLED, TIDY, TIMES, decimals_trait, find_traits
+from entrepot.staging.traits import (
+    DAYS,
+    FILLED,
+    NO_PLUS,
+    TIDY,
+    TIMES,
+    decimals_trait,
+    find_traits,
+    length_trait,
+)
 
 FAMILIES = [
     ["0", "12", "-7", "007", "99999999999999999999"],
@@ -48,6 +57,9 @@ def test_a_column_has_the_traits_that_all_its_values_have(monkeypatch):
         values = draw(pick)
         found = find_traits(pa.array(["x.", *values], pa.string()).slice(1))
         assert (FILLED in found) == all(values)
+        assert (NO_PLUS in found) == all("+" not in v for v in values if v)
+        for most in (1, 3, 18) if decimals_trait(9) in found else ():
+            assert (length_trait(most) in found) == all(len(v) <= most for v in values if v)
         for trait, pattern in patterns.items():
             assert (trait in found) == all(re.fullmatch(pattern, v) for v in values if v), (values, trait)
         if TIMES in found:
@@ -56,7 +68,7 @@ def test_a_column_has_the_traits_that_all_its_values_have(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_typing_gives_the_same_without_the_traits(bench, seed):
+def test_typing_gives_the_same_without_the_traits_and_without_a_table(bench, seed):
     pick = random.Random(seed)
     kinds = [
         "integer",
@@ -70,15 +82,43 @@ def test_typing_gives_the_same_without_the_traits(bench, seed):
     ]
     for kind in kinds:
         locale = pick.choice(["", "", 'decimal_mark = ","', 'timezone = "Europe/Paris"'])
-        source = bench.source(f'id = "integer"\nv = "{kind}"', locale)
-        job = bench.job(source, [["id", "v"], *([str(n), value] for n, value in enumerate(draw(pick)))])
-        results = []
-        for raw in (job.raw, replace(job.raw, traits={})):
-            staged = stage(bench.local, replace(job, raw=raw))
-            tables = (staged.rows, staged.row_errors)
-            listed = [f"SELECT t::TEXT FROM {table} AS t ORDER BY 1" for table in tables]
-            results.append([staged, *(bench.local.sql(select).fetchall() for select in listed)])
-        assert results[0] == results[1]
+        check = pick.choice(["", "", ", required = true", ', required = true, missing = ["12", "3"]'])
+        source = bench.source(f'id = "integer"\nv = {{ type = "{kind}"{check} }}', locale)
+        table = [["id", "v"], *([str(n), value] for n, value in enumerate(draw(pick)))]
+        table += pick.choice([[], [], [table[0]], [table[-1]], [["00", "1"]]])  # a header or a key again
+        job = bench.job(source, table)
+        plain = replace(job, raw=replace(job.raw, traits={}))
+        assert (
+            describe(bench, replace(job, is_read_once=True)) == describe(bench, job) == describe(bench, plain)
+        )
+
+
+def describe(bench, job):
+    staged = stage(bench.local, job)
+    listed = [f"SELECT t::TEXT FROM {table} AS t ORDER BY 1" for table in (staged.rows, staged.row_errors)]
+    return [replace(staged, is_stored=True), *(bench.local.sql(select).fetchall() for select in listed)]
+
+
+@pytest.mark.parametrize(
+    ("last_row", "is_stored", "bad"),
+    [
+        (["k20", "1.50", "2026-10-02"], False, 0),
+        (["k20", "1.50", "2026-02-30"], True, 1),
+        (["k20", "-1.50", "2026-10-02"], True, 1),
+        (["k20", "1234567.50", "2026-10-02"], True, 1),
+        (["1.2E+11", "1.50", "2026-10-02"], True, 1),
+        (["", "1.50", "2026-10-02"], True, 1),
+        (["k3", "1.50", "2026-10-02"], True, 2),
+    ],
+)
+def test_a_batch_that_is_read_once_is_stored_only_if_a_row_must_go(
+    bench, monkeypatch, last_row, is_stored, bad
+):
+    monkeypatch.setattr(rows, "_FIRST_ROWS", 5)
+    table = [["id", "amount", "day"], *([f"k{n}", "2.25", "2026-10-01"] for n in range(20)), last_row]
+    columns = 'id = "text"\namount = { type = "decimal(8,2)", min = 0 }\nday = "date"'
+    staged = bench.stage(columns, table, is_read_once=True).staged
+    assert (staged.is_stored, staged.good, staged.bad) == (is_stored, 21 - bad, bad)
 
 
 def test_a_repeated_key_is_found_in_a_batch_whose_keys_are_counted_in_shares(bench, monkeypatch):

@@ -26,6 +26,7 @@ def open_embedded(project: Project, scratch: Path) -> duckdb.DuckDBPyConnection:
             "preserve_insertion_order": False,
             "enable_external_file_cache": False,  # a raw batch is read once
             "max_vacuum_tasks": 0,  # otherwise changing 5% of a table rewrites it all; see `DuckDB.compact`
+            "write_buffer_row_group_count": 1,  # more would only take memory
             "python_enable_replacements": False,
         }
     )

@@ -17,7 +17,7 @@ from entrepot.session import Session
 from entrepot.sql import names
 from entrepot.staging import gates
 from entrepot.staging.staged import Staged, StagingJob
-from entrepot.vault import links
+from entrepot.vault import incoming, links
 from entrepot.vault.diff import Counts, Diff
 
 if TYPE_CHECKING:
@@ -66,8 +66,10 @@ class PendingLoad:
         )
 
     def _is_read_once(self) -> bool:
-        """True for a first load, which goes straight into the vault, and for a snapshot: one join."""
+        """True for a large first load, which goes straight into the vault, or snapshot, which is one join."""
         session, source = self.session, self.source
+        if self.batch.rows < incoming.LARGE:
+            return False
         if not session.ledger.last_load([source.name]):  # on a server, the outputs may read the rows too
             return not (source.satellites or session.engine.prefers_local_joins)
         return self.batch.kind == "snapshot" and not source.keeps_absent_keys

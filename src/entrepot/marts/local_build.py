@@ -25,17 +25,20 @@ def _is_self_contained(mart: DimensionRows | FactRows) -> bool:
 
 def can_number(members: DimensionRows) -> bool:
     """True if `number_members` can be used for this dimension."""
-    return _is_self_contained(members) and not (members.table.flat or members.by_validity)
+    columns = members.reader.project.origins[members.table.origin].columns
+    hides_row_ids = "rowid" in map(str.lower, columns)
+    return _is_self_contained(members) and not (members.table.flat or members.by_validity or hides_row_ids)
 
 
 def number_members(members: DimensionRows, rows: str, last_key: int) -> str:
-    """Give new surrogate keys to a source's first rows. Return a table of the embedded DuckDB."""
-    members.reader.engine.local.execute(f"""
-        CREATE OR REPLACE TEMP TABLE first_members AS
+    """Return a subquery of a source's first rows, with new surrogate keys. `rows` must have DuckDB's `rowid`.
+
+    Counting the rows instead would put the whole insert on one core, or take a copy of them.
+    """
+    return f"""(
         SELECT {members.select_list}, p0.inscribed_at AS _from, {LOCAL.null("timestamp")} AS _to,
-            'known' AS _member, {last_key} + row_number() OVER () AS _sk
-        FROM ({rows}) AS p0 WHERE {members.row_filter}""")
-    return "first_members"
+            'known' AS _member, {last_key} + 1 + p0.rowid AS _sk
+        FROM {rows} AS p0 WHERE {members.row_filter})"""
 
 
 def can_resolve(facts: FactRows, rows: str) -> bool:

@@ -16,6 +16,7 @@ from entrepot.outputs.output import FEW
 from entrepot.outputs.reader import VaultReader
 from entrepot.outputs.rule_errors import explain_rule_errors
 from entrepot.sql import anti_join, names, quote
+from entrepot.vault import incoming
 from entrepot.vault.layout import ERASED, satellites
 from entrepot.vault.new_rows import NewRows
 
@@ -44,10 +45,9 @@ class StoredDimension:
         self.changes.mark_rewritten(self.label)
         self.engine.execute(f"DELETE FROM {self.relation}")
         self._append(keys.select_special_members(self.engine.dialect, self.table))
-        registered, new_rows = self.reader.count(self.registry), self.first_load
-        has_keys_to_keep = bool(registered or self.table.mart)
-        if new_rows and not has_keys_to_keep and local_build.can_number(self.rows):
-            self._upload(local_build.number_members(self.rows, new_rows.select, self.last_key))
+        has_keys_to_keep = bool(self.reader.count(self.registry) or self.table.mart)
+        if not has_keys_to_keep and (first_rows := self._find_first_rows()):
+            self._upload(local_build.number_members(self.rows, first_rows, self.last_key))
             return
         rows = self.rows.select(reader=self.reader.limit_to_new_keys(self.table.origin))
         if unrestricted:
@@ -74,8 +74,22 @@ class StoredDimension:
         self._register(f"({entries})")
         self._save_last_key(self.relation, self.table.sk)
 
+    def _find_first_rows(self) -> str | None:
+        """Return a large source as a relation of the embedded DuckDB, if it has one row per key there."""
+        if self.reader.known_at or not local_build.can_number(self.rows):
+            return None
+        if self.first_load:
+            return f"({self.first_load.select})"
+        reader = self.engine.dialect is LOCAL and self.reader.limit_to_new_keys(self.table.origin)
+        if not (reader and reader.first_rows) or reader.first_rows.source.satellites:
+            return None
+        table = satellites(reader.first_rows.source)[0].table(LOCAL)
+        # Rows that are not committed yet have huge ids.
+        rows, last_id = self.engine.rows(f"SELECT count(*), max(rowid) FROM {table}")[0]
+        return table if rows >= incoming.LARGE and last_id < 2 * rows else None
+
     def _upload(self, numbered: str) -> None:
-        """Fill the table and the registry from a table of the embedded DuckDB with one row for each key."""
+        """Fill the table and the registry from a relation of the embedded DuckDB with one row for each key."""
         natural_key = keys.make_natural_key(LOCAL, self.table)
         self.engine.upload_into(
             self.relation,

@@ -136,9 +136,7 @@ def plain_parser(field: Field) -> Parser:
         case "json":
             return Parser(cleaned, _valid_json_sql(given), "'is not valid JSON'")
         case "boolean":
-            usual = (
-                f"WHEN {given} IN ('true', 't', '1') THEN true WHEN {given} IN ('false', 'f', '0') THEN false"
-            )
+            usual = f"WHEN {given} IN ('true', 't') THEN true WHEN {given} IN ('false', 'f') THEN false"
             others = f"WHEN {is_one_of(given, YES)} THEN true WHEN {is_one_of(given, NO)} THEN false"
             return Parser(cleaned, f"CASE {usual} {others} END", "'is neither yes nor no'")
         case "date" if DAYS in field.traits:

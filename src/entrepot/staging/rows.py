@@ -42,7 +42,7 @@ UNTIMED = "_untimed"  # in a batch that can have deletions: the row has no inscr
 IS_LEFT_OUT = f"starts_with({PROBLEM}, {text(NO_RECORD)})"
 _READ_ELSEWHERE = (BY_PATH, LIST, EMPTY_LIST, ROW_ID)  # the marks that typed rows do not carry
 _HEADER_CELLS = 8  # that are compared
-_WORTH_NOT_STORING = 50_000  # rows
+_FIRST_ROWS = 10_000
 _KEYS_AT_ONCE = 8_000_000  # so that memory does not grow with a batch
 
 
@@ -105,7 +105,8 @@ def preserve_staged_rows(local: DuckDBPyConnection, source: Source, at: datetime
     local.execute(f"DROP TABLE IF EXISTS temp.{table}; ALTER TABLE {TYPED} RENAME TO {table}")
     present, defaults = local.sql(f"FROM {table}").columns, _defaults(at)
     time, erased = (mark if mark in present else defaults[mark] for mark in (AT, ERASED))
-    return f"SELECT {names(source.stored_columns)}, {time} AS inscribed_at, {erased} AS {ERASED} FROM {table}"
+    shown = names(dict.fromkeys([*source.stored_columns, "rowid"]))
+    return f"SELECT {shown}, {time} AS inscribed_at, {erased} AS {ERASED} FROM {table}"
 
 
 def release_staged_rows(local: DuckDBPyConnection) -> None:
@@ -148,7 +149,7 @@ def row_hash_sql(columns: Sequence[str], delivered_at: str) -> str:
 def type_rows(job: StagingJob, typing: RowTyper, checks: Sequence[RowCheck]) -> Counts:
     """Create the table and the view of typed rows, flag the rows that fail a check, and return the counts.
 
-    A large batch that is read only once is first checked where it lies. If all is well, it gets no table.
+    A batch that is read only once is first checked where it lies. If all is well, it gets no table.
     """
     deleted, defaults = is_deletion_sql(job, typing.fields), _defaults(job.at)
     if DELIVERED_AT in job.raw.marks:
@@ -196,15 +197,15 @@ def type_rows(job: StagingJob, typing: RowTyper, checks: Sequence[RowCheck]) -> 
 
 
 def _may_stay_unstored(job: StagingJob, fields: Sequence[Field]) -> bool:
-    """True for a large batch of plain rows, of which no later check can remove or alter one."""
+    """True for a batch of plain rows, of which no later check can remove or alter one."""
     compares_rows = job.source.unique_sets or job.parents or job.known_errors or job.lines_to_check
     is_plain = {*job.raw.marks} <= {ERASED} and all(field.alias != DELETED for field in fields)
-    return job.raw.rows >= _WORTH_NOT_STORING and is_plain and not (compares_rows or job.is_partial)
+    return is_plain and not (compares_rows or job.is_partial)
 
 
 def _count_if_valid(local: DuckDBPyConnection, typed: str, job: StagingJob) -> Counts | None:
     """Return the counts of a batch with no faulty row and no key twice, reading only what checks need."""
-    first_rows = f"SELECT _faulty FROM {typed} LIMIT {_WORTH_NOT_STORING}"
+    first_rows = f"SELECT _faulty FROM {typed} LIMIT {_FIRST_ROWS}"
     if local.execute(f"FROM ({first_rows}) WHERE _faulty LIMIT 1").fetchall():  # most faults show early
         return None
     hashed = f"SELECT hash({names(job.source.key_columns)}) AS _key, _faulty FROM {typed}"

@@ -8,7 +8,7 @@ from entrepot.ledger import Ledger, state
 
 @dataclass(frozen=True)
 class NewRows:
-    select: str  # in the embedded DuckDB: the stored columns, `inscribed_at` and `_erased`
+    select: str  # in the embedded DuckDB: the stored columns, `rowid`, `inscribed_at` and `_erased`
     size: int
     since: datetime | None  # the time of the source's previous load
     loaded_at: datetime

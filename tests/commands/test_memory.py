@@ -1,0 +1,31 @@
+import gc
+
+import pytest
+
+from entrepot.engines import embedded
+from entrepot.project import Project
+
+SOURCE = {"files": "s_{date}.csv", "delivery": "changes", "key": "id", "columns": {"id": "text"}}
+
+
+def measure_limit_for_join(tmp_path, rows, **settings):
+    project = Project.model_validate({"sources": {"s": SOURCE}, **settings})
+    with embedded.open_embedded(project, tmp_path) as local:
+        embedded.fit_large_join(local, project, rows)
+        return local.sql("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0]
+
+
+def test_only_the_default_memory_grows_and_only_for_a_large_join(tmp_path, monkeypatch):
+    monkeypatch.setattr(embedded, "_LARGE_JOIN_MEMORY", 700_000_000)  # which any machine can spare
+    assert measure_limit_for_join(tmp_path, 1_000_000) == pytest.approx(640e6, rel=0.01)
+    assert measure_limit_for_join(tmp_path, 10_000_000) == pytest.approx(700e6, rel=0.01)
+    assert measure_limit_for_join(tmp_path, 10_000_000, memory="640MB") == pytest.approx(640e6, rel=0.01)
+
+
+def test_a_run_leaves_the_garbage_collector_as_it_found_it(site):
+    site.project(
+        '[sources.s]\nfiles = "inbox/s_{date}.csv"\ndelivery = "changes"\nkey = "id"\ncolumns.id = "text"'
+    )
+    before = gc.get_threshold()
+    site.load("s_2026-01-01.csv", "id\na\n")
+    assert gc.get_threshold() == before
