@@ -19,6 +19,7 @@ from peers import columns
 
 PEERS = Path(__file__).resolve().parent / "peers"
 STEPS = [*job.STEPS, "nothing"]
+FLOORS = {"bare SQL": "sql", "bare vault": "sql_vault"}
 
 
 @dataclass(frozen=True)
@@ -79,11 +80,14 @@ TOOLS = {
     "SQLMesh": Tool(
         script("sqlmesh", "sqlmesh==0.236.4", "duckdb<2"), "FROM job.customers", "FROM job.sales"
     ),
-    "bare SQL": Tool(
-        script("sql", f"duckdb=={duckdb.__version__}"),
-        "FROM customers",
-        "SELECT amount, valid_from FROM sales LEFT JOIN customers USING (sk)",
-    ),
+    **{
+        name: Tool(
+            script(program, f"duckdb=={duckdb.__version__}"),
+            "FROM customers",
+            "SELECT amount, valid_from FROM sales LEFT JOIN customers USING (sk)",
+        )
+        for name, program in FLOORS.items()
+    },
 }
 
 
@@ -136,7 +140,7 @@ def main() -> None:
         steps["whole"] = sum(steps[step] for step in job.STEPS)
         peak = max(cost.peak_gib for runs in costs[name].values() for cost in runs)
         print(f"| {name} | " + " | ".join(f"{figure:.2f}" for figure in [*steps.values(), peak]) + " |")
-    if "Entrepot" in seconds and (peers := seconds.keys() - {"Entrepot", "bare SQL"}):
+    if "Entrepot" in seconds and (peers := seconds.keys() - {"Entrepot", *FLOORS}):
         ratios = (
             own / min(seconds[peer][step] for peer in peers) for step, own in seconds["Entrepot"].items()
         )

@@ -23,9 +23,13 @@ def test_only_the_default_memory_grows_and_only_for_a_large_join(tmp_path, monke
 
 
 def test_a_run_leaves_the_garbage_collector_as_it_found_it(site):
-    site.project(
-        '[sources.s]\nfiles = "inbox/s_{date}.csv"\ndelivery = "changes"\nkey = "id"\ncolumns.id = "text"'
-    )
+    site.project("""
+        [sources.s]
+        files = "inbox/s_{date}.csv"
+        delivery = "changes"
+        key = "id"
+        columns = { id = "text" }
+    """)
     before = gc.get_threshold()
     site.load("s_2026-01-01.csv", "id\na\n")
     assert gc.get_threshold() == before

@@ -96,6 +96,10 @@ def test_a_record_is_not_left_out(judged, text):
     assert judged(text) == ([], [])
 
 
+def test_a_numbered_total_with_no_empty_cell_is_in_doubt(judged):
+    assert judged("id,v,n\n1,Noord,1234\n2,Zuid,1111\n3,Totaal,2345\n") == ([], [4])
+
+
 @pytest.mark.parametrize(
     ("text", "lines"),
     [

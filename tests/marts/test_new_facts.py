@@ -145,7 +145,8 @@ def test_first_members_that_the_client_numbers_keep_their_keys(site, ways):
     assert (ways, faults(site)) == (["number_members"], set())
     assert [row[1:] for row in before] == [(1, utc("2026-01-05")), (3, utc("2026-01-07"))]
     site.load("shops_2026-02-02.csv", header + "fr,3,Gap,1,2026-01-08")
-    assert site.rows(f"SELECT shop_sk, n, valid_from {members}") == [*before, (3, 3, utc("2026-01-08"))]
+    added = (max(row[0] for row in before) + 1, 3, utc("2026-01-08"))
+    assert site.rows(f"SELECT shop_sk, n, valid_from {members}") == [*before, added]
 
 
 def test_a_column_named_rowid_does_not_number_the_members(site, ways):

@@ -89,7 +89,7 @@ class StoredDimension:
         return table if rows >= incoming.LARGE and last_id < 2 * rows else None
 
     def _upload(self, numbered: str) -> None:
-        """Fill the table and the registry from a relation of the embedded DuckDB with one row for each key."""
+        """Fill the table and the registry from an embedded DuckDB relation with one row for each key."""
         natural_key = keys.make_natural_key(LOCAL, self.table)
         self.engine.upload_into(
             self.relation,

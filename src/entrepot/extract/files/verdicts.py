@@ -107,6 +107,8 @@ def judge_labelled(
         if is_plain or match.is_beyond_chance or shape.has_odd_start(row):
             return TOTAL
         return MAYBE_TOTAL if match.rows > 1 else None
+    if match and match.is_beyond_chance and is_new_id and shape.has_own_id(row) and not shape.has_date(row):
+        return MAYBE_TOTAL  # a category would share its number with the rows that it sums
     if gaps and shape.is_anonymous(row) and sum(kind_of(cell) == "text" for cell in row) < 2:
         return TOTAL if shape.lacks_date(row) and not can_add else MAYBE_TOTAL
     return None
