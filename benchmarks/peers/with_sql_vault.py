@@ -24,9 +24,8 @@ db.execute("""
     SET disabled_compression_methods = 'dictionary';
     ATTACH 'warehouse.duckdb' (STORAGE_VERSION 'v1.0.0'); USE warehouse""")
 if step != "nothing":
-    texts = (
-        f"read_csv('{file}', header = true, auto_detect = false, columns = {dict.fromkeys(columns, 'TEXT')})"
-    )
+    declared = dict.fromkeys(columns, "TEXT")
+    texts = f"read_csv('{file}', header = true, auto_detect = false, columns = {declared})"
     db.execute(f"COPY (FROM {texts}) TO {raw} (COMPRESSION lz4, DICTIONARY_SIZE_LIMIT 0)")
 if step == "first":
     db.execute(f"""

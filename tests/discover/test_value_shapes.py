@@ -28,7 +28,7 @@ def make_draft(local, columns):
     draft = Draft("things", "things.csv", [], "sample", rows=len(columns[0]))
     for n in range(len(columns)):
         name = f"{['a', 'amount', 'day'][n % 3]}_{n}"
-        count_values(local, draft, draft.columns.setdefault(name, DraftColumn(name, f"c{n}")))
+        count_values(local, draft, [draft.columns.setdefault(name, DraftColumn(name, f"c{n}"))])
     return draft
 
 
