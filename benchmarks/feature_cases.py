@@ -156,7 +156,7 @@ CASES = [
             f"history-{f}",
             f"history customers --format {f}",
             "history('customers')",
-            duckdb_copies("FROM history.customers", f),
+            duckdb_copies("FROM history.customers ORDER BY customer_id, inscribed_from", f),
             2,
         )
         for f in ("csv", "json")

@@ -178,7 +178,7 @@ def _holds_versions(column: DraftColumn, examples: list[str]) -> bool:
     if column.name in keywords.VERSION and column.name not in keywords.DAY:
         return any("." in value for value in examples)
     is_measure = any(column.name in k for k in (keywords.MONEY, keywords.AMOUNT, keywords.QUANTITY))
-    has_twins = any("." in value and f"{value}0" in examples for value in examples)
+    has_twins = not {f"{value}0" for value in examples if "." in value}.isdisjoint(examples)
     return has_twins and not is_measure and not any(re.search(r"\.0\d", value) for value in examples)
 
 

@@ -138,6 +138,8 @@ def _read_pairs(local: DuckDBPyConnection, draft: Draft, path: OwnerPath, people
         )
         for n, (column, target) in enumerate(path.hops)
     ]
+    is_own = people is draft and not joins  # the row is the person
+    own = [] if is_own else own
     selected = [*(f"own.{c.sql}" for c in own), *(f"theirs.{c.sql}" for c in theirs)]
     rows = local.execute(f"""
         SELECT _row, {", ".join(selected)}
@@ -154,6 +156,6 @@ def _read_pairs(local: DuckDBPyConnection, draft: Draft, path: OwnerPath, people
     for number, *values in rows:
         person = dict(zip(theirs, values[len(own) :], strict=True))
         name = split_words(" ".join(filter(None, map(person.get, names))))
-        row = dict(zip(own, values, strict=False))
+        row = person if is_own else dict(zip(own, values, strict=False))
         pairs[number] = _Pair(row, person, name, {c: person[c] for c in contacts})
     return pairs

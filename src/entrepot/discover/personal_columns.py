@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from duckdb import DuckDBPyConnection
 
@@ -66,6 +67,7 @@ def _read_names(local: DuckDBPyConnection, people: Draft, parts: list[str]) -> s
     return set(map(split_words, texts))
 
 
+@lru_cache(maxsize=4096)
 def split_words(value: str | None) -> frozenset[str]:
     """Return the words of a name, in any order and case, without initials."""
     return frozenset(re.findall(r"[^\W\d_]{2,}", (value or "").casefold()))

@@ -13,7 +13,6 @@ from duckdb import DuckDBPyConnection
 from pydantic import ValidationError
 
 from entrepot.discover.api_address import is_url
-from entrepot.discover.api_sources import draft_apis
 from entrepot.discover.column_types import propose_types
 from entrepot.discover.databases.addresses import is_database
 from entrepot.discover.debezium_files import draft_event_sources, has_events
@@ -112,6 +111,8 @@ def _draft_sources(survey: Survey, given: Sequence[str]) -> list[Draft]:
     if survey.tables or survey.capture:
         raise UsageError("--tables and --capture need the address of one database.")
     if any(map(is_url, given)):
+        from entrepot.discover.api_sources import draft_apis
+
         return draft_apis(survey, given)
     return _draft_files(survey, list(map(Path, given)))
 

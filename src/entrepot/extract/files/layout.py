@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 from entrepot.extract.files import limits
 from entrepot.extract.files.declared_columns import DeclaredColumns
+from entrepot.extract.files.table_shape import count_spellings
 from entrepot.project.file_settings import FileSettings
 
 HEADER_SEARCH_ROWS = 100  # the header must be within this many rows
@@ -192,8 +194,8 @@ def _record_similarity(cells: list[str], shapes: list[set[Shape]]) -> float:
 
 
 def _column_shapes(records: Sequence[Row]) -> list[set[Shape]]:
-    width = max((len(record.cells) for record in records), default=0)
-    return [{_cell_shape(record.cells, n) for record in records} for n in range(width)]
+    columns = zip_longest(*(record.cells for record in records), fillvalue="")
+    return [{_cell_shape([cell], 0) for cell in count_spellings(cells)} for cells in columns]
 
 
 def _cell_shape(cells: list[str], position: int) -> Shape:
