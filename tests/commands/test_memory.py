@@ -1,5 +1,6 @@
 import gc
 
+import duckdb
 import pytest
 
 from entrepot.engines import embedded
@@ -12,13 +13,19 @@ def measure_limit_for_join(tmp_path, rows, **settings):
     project = Project.model_validate({"sources": {"s": SOURCE}, **settings})
     with embedded.open_embedded(project, tmp_path) as local:
         embedded.fit_large_join(local, project, rows)
-        return local.sql("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0]
+        return read_limit(local)
 
 
-def test_only_the_default_memory_grows_and_only_for_a_large_join(tmp_path, monkeypatch):
-    monkeypatch.setattr(embedded, "_LARGE_JOIN_MEMORY", 700_000_000)  # which any machine can spare
+def read_limit(connection):
+    return connection.sql("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0]
+
+
+def test_only_the_default_memory_grows_for_a_large_join_and_to_a_fifth_of_the_machine(tmp_path, monkeypatch):
+    monkeypatch.setattr(embedded, "_LARGE_JOIN_MEMORY", 10**15)
+    with duckdb.connect() as plain:
+        most = max(640e6, read_limit(plain) / 4)
     assert measure_limit_for_join(tmp_path, 1_000_000) == pytest.approx(640e6, rel=0.01)
-    assert measure_limit_for_join(tmp_path, 10_000_000) == pytest.approx(700e6, rel=0.01)
+    assert measure_limit_for_join(tmp_path, 10_000_000) == pytest.approx(most, rel=0.1)
     assert measure_limit_for_join(tmp_path, 10_000_000, memory="640MB") == pytest.approx(640e6, rel=0.01)
 
 

@@ -149,6 +149,30 @@ def test_first_members_that_the_client_numbers_keep_their_keys(site, ways):
     assert site.rows(f"SELECT shop_sk, n, valid_from {members}") == [*before, added]
 
 
+def test_a_fact_in_utc_has_the_day_that_the_calendar_gives_its_time(site):
+    site.project("""
+        [sources.calls]
+        files = "inbox/calls_{date}.csv"
+        delivery = "changes"
+        key = "id"
+        columns = { id = "integer", made = "timestamp" }
+
+        [facts.calls]
+        from = "calls"
+        at = "made"
+    """)
+    days = {
+        "0001-01-01 00:00:00": 10101,
+        "1969-12-31 23:59:59.999999": 19691231,
+        "1970-01-01 00:00:00": 19700101,
+        "2024-02-29 23:30:00-01:00": 20240301,
+        "9999-12-31 23:59:59": 99991231,
+        "": -1,
+    }
+    site.load("calls_2026-02-01.csv", "\n".join(["id,made", *(f"{n},{t}" for n, t in enumerate(days))]))
+    assert site.rows("SELECT date_sk FROM mart.fact_calls ORDER BY id") == [(day,) for day in days.values()]
+
+
 def test_a_column_named_rowid_does_not_number_the_members(site, ways):
     site.project("""
         [sources.shops]

@@ -121,6 +121,14 @@ def test_a_batch_that_is_read_once_is_stored_only_if_a_row_must_go(
     assert (staged.is_stored, staged.good, staged.bad) == (is_stored, 21 - bad, bad)
 
 
+@pytest.mark.parametrize("last_cell", ["amount", "Amount (EUR)", ""])
+def test_a_repeated_header_is_known_by_its_first_cells(bench, last_cell):
+    texts = ["id", *(f"t{n}" for n in range(7))]
+    columns = "".join(f'{name} = "text"\n' for name in texts) + 'amount = "integer"'
+    table = [[*texts, "amount"], ["a"] * 8 + ["1"], [*texts, last_cell], ["b"] * 8 + ["2"]]
+    assert bench.stage(columns, table).column("id") == ["a", "b"]
+
+
 def test_a_repeated_key_is_found_in_a_batch_whose_keys_are_counted_in_shares(bench, monkeypatch):
     monkeypatch.setattr(rows, "_KEYS_AT_ONCE", 3)
     table = [["id"], *([str(n)] for n in [*range(20), 7])]

@@ -47,7 +47,7 @@ def fit_long_rows(connection: duckdb.DuckDBPyConnection, project: Project, vecto
 def fit_large_join(connection: duckdb.DuckDBPyConnection, project: Project, rows: int) -> None:
     """Raise the default `memory` for a join to so many rows, which is twice as slow if it spills.
 
-    It never takes more than a quarter of what the machine or its container can give.
+    It takes at most a quarter of DuckDB's own default, which is 80% of the machine's or container's memory.
     """
     if rows < _LARGE_JOIN_ROWS or "memory" in project.model_fields_set:
         return

@@ -23,7 +23,7 @@ from entrepot.sql import names
 from entrepot.staging import gates
 from entrepot.staging.rows import preserve_staged_rows, release_staged_rows
 from entrepot.staging.staged import Staged, StagingJob
-from entrepot.vault.incoming import LARGE
+from entrepot.vault import incoming
 from entrepot.vault.new_rows import NewRows
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def load(
                 results.append(_retry_quarantined_rows(session, batch))
             else:
                 results.append(_load_or_stop(session, batch, approved, keep_rows))
-    if any(batch.rows >= LARGE for batch in batches):
+    if any(batch.rows >= incoming.LARGE for batch in batches):
         release_staged_rows(session.engine.local)
     return results
 

@@ -33,7 +33,8 @@ def can_number(members: DimensionRows) -> bool:
 def number_members(members: DimensionRows, rows: str, last_key: int) -> str:
     """Return a subquery of a source's first rows, with new surrogate keys. `rows` must have DuckDB's `rowid`.
 
-    Counting the rows instead would put the whole insert on one core, or take a copy of them.
+    A row that was removed or filtered out leaves a gap. Counting the rows instead would put the whole insert
+    on one core, or take a copy of them.
     """
     return f"""(
         SELECT {members.select_list}, p0.inscribed_at AS _from, {LOCAL.null("timestamp")} AS _to,

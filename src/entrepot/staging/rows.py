@@ -35,9 +35,7 @@ from entrepot.staging.traits import rules_out
 from entrepot.staging.typed import RowTyper
 
 TYPED = "staged_typed"
-ROWS = (
-    "staged_rows"  # a view of that, or of the raw batch; it adds the columns that are the same in every row
-)
+ROWS = "staged_rows"  # a view of the typed rows, with the columns that are the same in every row
 UNTIMED = "_untimed"  # in a batch that can have deletions: the row has no inscription time of its own
 IS_LEFT_OUT = f"starts_with({PROBLEM}, {text(NO_RECORD)})"
 _READ_ELSEWHERE = (BY_PATH, LIST, EMPTY_LIST, ROW_ID)  # the marks that typed rows do not carry
@@ -85,10 +83,9 @@ def build_typer(
 
 def _build_header_test(job: StagingJob, matching: Matching) -> str | None:
     """Return SQL that is true in a row that repeats the header, or None if no row can."""
-    raw, columns = job.raw, job.source.columns
-    typed_first = sorted(matching.found, key=lambda name: name not in columns or columns[name].kind == "text")
-    found = [matching.found[name] for name in typed_first]
-    headers = [(name, header) for name in found if (header := raw.header[name].strip())][:_HEADER_CELLS]
+    raw = job.raw
+    headers = [(name, raw.header[name].strip()) for name in matching.found.values()]
+    headers = [(name, header) for name, header in headers if header][:_HEADER_CELLS]
     if not headers or any(rules_out(raw.traits.get(name, ()), header) for name, header in headers):
         return None
     same = " AND ".join(f"trim({quote(n)}, chr(65279) || ' \"') = {text(header)}" for n, header in headers)
@@ -215,13 +212,13 @@ def _count_if_valid(local: DuckDBPyConnection, typed: str, job: StagingJob) -> C
     return None if counts.flagged or counts.keys < counts.rows else counts._replace(is_stored=False)
 
 
-def _count(local: DuckDBPyConnection, table: str, key_hash: str) -> Counts:
+def _count(local: DuckDBPyConnection, table: str, short_hash: str) -> Counts:
     """Count a table's rows, and its keys by their 64-bit hashes. NumPy sorts faster than DuckDB groups."""
     rows, flagged = local.execute(f"SELECT count(*), count(*) FILTER (_faulty) FROM {table}").fetchall()[0]
     keys, shares = 0, -(-rows // _KEYS_AT_ONCE)
     for share in range(shares):
         where = f"WHERE _short % {shares} = {share}" if shares > 1 else ""
-        hashes = local.sql(f"SELECT {key_hash} AS _short FROM {table} {where}").fetchnumpy()["_short"]
+        hashes = local.sql(f"SELECT {short_hash} AS _short FROM {table} {where}").fetchnumpy()["_short"]
         hashes.sort()
         keys += len(hashes) - int(np.count_nonzero(hashes[1:] == hashes[:-1]))
     return Counts(rows, keys, flagged)

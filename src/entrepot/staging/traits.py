@@ -30,7 +30,7 @@ def decimals_trait(most: int) -> str:
 
 
 def length_trait(most: int) -> str:
-    """Return the trait of such numbers if none has more than this many characters."""
+    """Return the trait of plain numbers, none of which has more than this many characters."""
     return f"{min(most, _MOST_DIGITS)} long"
 
 
