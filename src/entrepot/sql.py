@@ -41,14 +41,14 @@ def differ(columns: Iterable[str], left: str, right: str) -> str:
     return "(" + " OR ".join(tests or ["FALSE"]) + ")"
 
 
-def anti_join(rows: str, others: str, on: Sequence[str] = ("hash_key",)) -> str:
+def anti_join(rows: str, others: str, on: Sequence[str] = ("hash_key",), is_null: str = "{0} IS NULL") -> str:
     """Return an anti-join: a SELECT of the `rows` that match none of the `others`.
 
     It uses a LEFT JOIN because DuckDB plans NOT EXISTS by buffering every row.
     """
     return f"""
         SELECT kept.* FROM {rows} AS kept LEFT JOIN {others} AS other ON {equal(on, "other", "kept")}
-        WHERE other.{quote(on[0])} IS NULL"""
+        WHERE {is_null.format(f"other.{quote(on[0])}")}"""
 
 
 def union(selects: Iterable[str]) -> str:

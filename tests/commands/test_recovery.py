@@ -268,3 +268,27 @@ def test_an_edit_that_was_confirmed_since_the_backup_is_made_again(shop, old, ne
     assert restored.code == 0, restored.err
     assert contents(shop) == before and is_sound(shop) and restores(shop)[-1][-1]
     assert bool(traces(shop, ["Metz"])) == ("pseudonymise" not in new)
+
+
+def test_a_version_that_came_during_a_restriction_keeps_its_surrogate_key(site, tmp_path):
+    site.project("""
+        [sources.people]
+        files = "inbox/people_{date}.csv"
+        delivery = "snapshot"
+        key = "id"
+        subject = true
+        columns = { id = "integer", city = "text" }
+
+        [dimensions.person]
+        from = "people"
+        track = ["city"]
+    """)
+    site.load("people_2026-01-01.csv", "id,city\n1,Pau\n2,Pau\n3,Pau\n")
+    backup = site.warehouse.backup(tmp_path / "kept.backup")
+    site.warehouse.restrict("people", "2")
+    site.load("people_2026-01-02.csv", "id,city\n1,Pau\n2,Dax\n3,Pau\n")
+    site.warehouse.restrict("people", "2", lift=True)
+    versions = "SELECT city, person_sk FROM mart.dim_person WHERE id = 2 ORDER BY valid_from"
+    before = site.rows(versions)
+    site.warehouse.restore(backup, overwrite=True)
+    assert (len(before), site.rows(versions)) == (2, before)

@@ -160,3 +160,22 @@ def test_a_key_too_long_for_an_index_does_not_stand_in_the_way_of_corrections(si
     sales(opened(site), "02-11", f"{long},ann,2026-02-11 10:00,1", "s5,ann,2026-02-11 10:00,1")
     sales(site, "02-11", f"{long},ann,2026-02-11 10:00,1", "s5,bob,2026-02-11 10:00,1")
     assert (pointed(site)["s5"], faults(site)) == ("Lyon", set())
+
+
+@pytest.mark.parametrize("view", ["latest", "history"])
+def test_the_planner_expects_many_rows_of_split_satellites_after_a_late_file(site, postgres, view):
+    """If it expected a few, it would join the satellites in a nested loop, which takes minutes."""
+    site.project("""
+        [sources.shops]
+        files = "inbox/shops_{date}.csv"
+        delivery = "snapshot"
+        key = "id"
+        satellites = { place = ["town"] }
+        columns = { id = "integer", name = "text", town = "text" }
+    """)
+    for day in (2, 1):
+        rows = (f"{n},shop {n},town {day * (n % 20 == 0)}" for n in range(3000))
+        site.load(f"shops_2026-01-0{day}.csv", "\n".join(["id,name,town", *rows]))
+    [([explained],)] = postgres.execute(f"EXPLAIN (FORMAT json) SELECT * FROM {view}.shops")
+    assert explained["Plan"]["Node Type"] in ("Hash Join", "Merge Join")
+    assert explained["Plan"]["Plan Rows"] > 1000

@@ -96,8 +96,14 @@ def test_a_record_is_not_left_out(judged, text):
     assert judged(text) == ([], [])
 
 
-def test_a_numbered_total_with_no_empty_cell_is_in_doubt(judged):
-    assert judged("id,v,n\n1,Noord,1234\n2,Zuid,1111\n3,Totaal,2345\n") == ([], [4])
+@pytest.mark.parametrize(("rows", "chunk_bytes"), [(2, 10**6), (5000, 10**6), (20_000, 50_000)])
+def test_a_numbered_total_with_no_empty_cell_is_in_doubt(judged, monkeypatch, rows, chunk_bytes):
+    monkeypatch.setattr(limits, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(delimited, "PIECE", 20_000)
+    amounts = [1000 + n * 7919 % 8999 for n in range(rows)]
+    text = "id,v,n\n" + "".join(f"{n},Noord,{amount}\n" for n, amount in enumerate(amounts, 1))
+    assert judged(f"{text}{rows + 1},Totaal,{sum(amounts)}\n") == ([], [rows + 2])
+    assert judged(f"{text}{rows + 1},Total Care,1234\n") == ([], [])
 
 
 @pytest.mark.parametrize(

@@ -212,3 +212,16 @@ def test_the_register_overwrites_only_a_register(shop):
     written = project.read_text()
     assert [shop.site.cli("register", "-o", file).code for file in (project, page, page)] == [2, 0, 0]
     assert project.read_text() == written
+
+
+def test_a_repeated_header_is_skipped_where_a_column_is_pseudonymised(site):
+    site.project("""
+        [sources.people]
+        files = "inbox/people_{date}.csv"
+        delivery = "snapshot"
+        key = "id"
+        subject = true
+        columns = { id = "text", email = { type = "text", personal = true, pseudonymise = true } }
+    """)
+    site.load("people_2026-01-01.csv", "id,email\na,ann@example.org\nid,email\nb,email\n")
+    assert site.rows("SELECT id, length(email) FROM latest.people ORDER BY id") == [("a", 32), ("b", 32)]

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _SAMPLE_ROWS = 5  # of each kind of change
+_MEMORY_TO_READ_ONCE = 256_000_000  # reading a raw file takes memory that cannot spill, unlike a table
 
 
 def fetch_parent_keys(session: Session, source: str) -> dict[str, str]:
@@ -68,7 +69,8 @@ class PendingLoad:
     def _is_read_once(self) -> bool:
         """True for a large first load, which goes straight into the vault, or snapshot, which is one join."""
         session, source = self.session, self.source
-        if self.batch.rows < incoming.LARGE:
+        has_room = session.project.memory_bytes >= _MEMORY_TO_READ_ONCE and not session.engine.vector_bytes
+        if self.batch.rows < incoming.LARGE or not has_room:
             return False
         if not session.ledger.last_load([source.name]):  # on a server, the outputs may read the rows too
             return not (source.satellites or session.engine.prefers_local_joins)

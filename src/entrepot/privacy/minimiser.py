@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from entrepot.extract.delivery import TEXT, Rows
 from entrepot.extract.files.headers import matches_any, normalise_header
@@ -17,6 +19,7 @@ from entrepot.staging.fields import Field, with_source_formats
 from entrepot.staging.headers import match_headers
 from entrepot.staging.parsers import cleaned_sql, normalised_sql
 from entrepot.staging.raw import RawFile, write_raw
+from entrepot.staging.rows import HEADER_CELLS, HEADER_PADDING
 from entrepot.workspace import Workspace
 
 
@@ -66,12 +69,13 @@ class Minimiser:
         headers_in_doubt = (
             not declared or matching.ambiguous or any(name not in matching.found for name in self.columns)
         )
-        arrays = []
+        arrays, is_header = [], _find_repeated_headers(chunk.values, list(map(int, matching.found.values())))
         for position, (header, values) in enumerate(zip(headers, chunk.values.columns, strict=True)):
             name = declared.get(position)
             if name in self.columns:
                 self.hashed.add(header)
-                values = values if header in self.already_hashed else self._pseudonymise(local, name, values)
+                if header not in self.already_hashed:  # staging knows a repeated header by its text
+                    values = pc.if_else(is_header, header, self._pseudonymise(local, name, values))
             elif (
                 name is None
                 and not _is_control_column(source, header)
@@ -99,6 +103,13 @@ class Minimiser:
             pseudonym = f"coalesce({pseudonym}, given)"
         hashed = local.sql(f"SELECT {pseudonym} FROM delivered").to_arrow_table()
         return hashed.column(0).combine_chunks()
+
+
+def _find_repeated_headers(values: pa.RecordBatch, declared: list[int]) -> pa.Array:
+    """Return a mask of the rows that repeat the header, as staging would find them."""
+    named = [(n, header) for n in declared if (header := values.schema.names[n].strip())][:HEADER_CELLS]
+    same = (pc.equal(pc.utf8_trim(values.column(n), HEADER_PADDING), header) for n, header in named)
+    return reduce(pc.and_, same, pa.repeat(bool(named), len(values))).fill_null(False)
 
 
 def _is_control_column(source: Source, header: str) -> bool:

@@ -150,11 +150,15 @@ class Recorder(FileSaver):
                 continue
             natural_key = keys.make_natural_key(dialect, table)
             # The dimension has an index on the surrogate key, and the registry one on the natural key.
-            gained = f"""(
+            gained = f"""
                 SELECT {natural_key.alias_parts([quote(name) for name in table.key])}
                 FROM {dialect.table(table.schema, table.relation)}
-                WHERE {quote(table.sk)} BETWEEN {old + 1} AND {new})"""
-            yield self._pack_keys(label, natural_key.is_in(natural_key.qualify("r"), gained))
+                WHERE {quote(table.sk)} BETWEEN {old + 1} AND {new}"""
+            if self.ledger.get(state.ANYONE_RESTRICTED):  # they have keys, but no row in the dimension
+                gained += f"""
+                    UNION ALL SELECT {names(natural_key.columns)} FROM {dialect.table(*label.split("."))}
+                    WHERE _member = 'withheld' AND _sk > {old}"""
+            yield self._pack_keys(label, natural_key.is_in(natural_key.qualify("r"), f"({gained})"))
 
     def _pack_keys(self, label: str, where: str) -> list[object]:
         registry = self.ledger.engine.dialect.table(*label.split("."))

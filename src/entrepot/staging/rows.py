@@ -39,7 +39,8 @@ ROWS = "staged_rows"  # a view of the typed rows, with the columns that are the 
 UNTIMED = "_untimed"  # in a batch that can have deletions: the row has no inscription time of its own
 IS_LEFT_OUT = f"starts_with({PROBLEM}, {text(NO_RECORD)})"
 _READ_ELSEWHERE = (BY_PATH, LIST, EMPTY_LIST, ROW_ID)  # the marks that typed rows do not carry
-_HEADER_CELLS = 8  # that are compared
+HEADER_CELLS = 8  # that are compared, to find a repeated header
+HEADER_PADDING = '\ufeff "'
 _FIRST_ROWS = 10_000
 _KEYS_AT_ONCE = 8_000_000  # so that memory does not grow with a batch
 
@@ -85,10 +86,10 @@ def _build_header_test(job: StagingJob, matching: Matching) -> str | None:
     """Return SQL that is true in a row that repeats the header, or None if no row can."""
     raw = job.raw
     headers = [(name, raw.header[name].strip()) for name in matching.found.values()]
-    headers = [(name, header) for name, header in headers if header][:_HEADER_CELLS]
+    headers = [(name, header) for name, header in headers if header][:HEADER_CELLS]
     if not headers or any(rules_out(raw.traits.get(name, ()), header) for name, header in headers):
         return None
-    same = " AND ".join(f"trim({quote(n)}, chr(65279) || ' \"') = {text(header)}" for n, header in headers)
+    same = " AND ".join(f"trim({quote(n)}, {text(HEADER_PADDING)}) = {text(header)}" for n, header in headers)
     prefilter = f"contains({quote(headers[0][0])}, {text(headers[0][1])})"
     return f"CASE WHEN {prefilter} THEN ({same}) IS TRUE ELSE false END"
 

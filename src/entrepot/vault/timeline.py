@@ -109,7 +109,7 @@ class Timeline:
             SELECT r.* FROM (SELECT * {rows}) AS r JOIN ({floors}) AS f ON f._key = r.hash_key
             WHERE r.inscribed_at >= f._floor OR f._voided = 1"""
         return f"""
-            SELECT {shown} FROM ({_select_only_rows(rows, NOT_OVERRULED)}) AS untouched
+            SELECT {shown} FROM ({_select_only_rows(self.dialect, rows, NOT_OVERRULED)}) AS untouched
             UNION ALL
             SELECT {shown} FROM (SELECT * {rows} AND NOT _first AND _state = 'live') AS r
             JOIN ({in_order}) AS o ON o._key = r.hash_key AND o._last = r.inscribed_at
@@ -170,12 +170,12 @@ class Timeline:
             # Each appended row differs from the one before it, so it is a version, and needs no comparing.
             irregular = "NOT _in_order" + (f" OR {ERASED} IS NOT NULL" if ERASED in satellite.values else "")
             keys = f"SELECT hash_key {self._from(satellite)} AND ({irregular}) AND {has_later_rows}"
-            simple = _select_appended_versions(satellite, self._from(satellite), keys, shown)
+            simple = _select_appended_versions(self.dialect, satellite, self._from(satellite), keys, shown)
             # The HAVING makes DuckDB expect few keys, so that it reads no rows if it finds none.
             few = f"SELECT hash_key FROM ({keys}) AS k GROUP BY hash_key HAVING count(*) > 0"
             rows = f"SELECT r.* FROM ({rows}) AS r JOIN ({few}) AS k ON k.hash_key = r.hash_key"
         else:
-            only_rows = _select_only_rows(self._from(satellite), "TRUE")
+            only_rows = _select_only_rows(self.dialect, self._from(satellite), "TRUE")
             simple = [f"SELECT {opened} FROM ({only_rows}) AS untouched"]
             rows += f" AND {has_later_rows}"
         states = f"""
@@ -332,13 +332,15 @@ def select_effective_rows(rows: str, key: Sequence[str], columns: Sequence[str])
         WHERE _age = 1 AND _state <> 'void'"""
 
 
-def _select_appended_versions(satellite: Satellite, rows: str, irregular: str, shown: str) -> list[str]:
+def _select_appended_versions(
+    dialect: Dialect, satellite: Satellite, rows: str, irregular: str, shown: str
+) -> list[str]:
     """Return SELECTs of a version for each live row, which lasts until its key's next row.
 
     They leave out the `irregular` keys. Most rows are the first of their key, and those are not sorted.
     """
-    first = anti_join(f"(SELECT * {rows} AND _first)", f"({irregular})")
-    later = anti_join(f"(SELECT * {rows} AND NOT _first)", f"({irregular})")
+    first = anti_join(f"(SELECT * {rows} AND _first)", f"({irregular})", is_null=dialect.unmatched_sql)
+    later = anti_join(f"(SELECT * {rows} AND NOT _first)", f"({irregular})", is_null=dialect.unmatched_sql)
     identity = satellite.identity
     second = f"""
         SELECT {alias_list(identity, (f"_of {c}" for c in identity))}, min(inscribed_at) AS inscribed_to
@@ -373,10 +375,12 @@ def _select_last_if_live(statements: str, shown: str) -> str:
         WHERE _from_end = 1 AND _state = 'live'"""
 
 
-def _select_only_rows(rows: str, condition: str) -> str:
+def _select_only_rows(dialect: Dialect, rows: str, condition: str) -> str:
     """Return a SELECT of the first rows of the keys that have no later row that meets `condition`."""
     return anti_join(
-        f"(SELECT * {rows} AND _first)", f"(SELECT hash_key {rows} AND NOT _first AND {condition})"
+        f"(SELECT * {rows} AND _first)",
+        f"(SELECT hash_key {rows} AND NOT _first AND {condition})",
+        is_null=dialect.unmatched_sql,
     )
 
 

@@ -42,6 +42,8 @@ _TYPES = {
 }
 _LOCAL_TYPES = {"DOUBLE": "DOUBLE PRECISION", "TINYINT": "SMALLINT", "HUGEINT": "NUMERIC", "VARCHAR": "TEXT"}
 _DAY_NUMBER = "replace(CAST({0} AS TEXT), '-', '')"  # about twice as fast as taking a date apart
+# If the planner sees an anti-join, it may expect one row of it, and then join all its rows in a nested loop.
+_UNMATCHED = "CASE WHEN {0} IS NULL THEN TRUE ELSE FALSE END"
 _ANALYZE_THRESHOLD = 2000  # new rows; with more and stale statistics, the planner may pick a nested loop
 
 
@@ -54,7 +56,7 @@ class Postgres(Server):
 
     def __init__(self, project: Project, address: str, scratch: Path, *, mode: Mode, patience: float) -> None:
         super().__init__(project, scratch)
-        self.dialect = Dialect("postgres", _TYPES, project.prefix, ' COLLATE "C"', _DAY_NUMBER)
+        self.dialect = Dialect("postgres", _TYPES, project.prefix, ' COLLATE "C"', _DAY_NUMBER, _UNMATCHED)
         self._connect = partial(open_connection, address, project.zone.key, patience)
         self._connection = self._connect()
         self._drop_caches()

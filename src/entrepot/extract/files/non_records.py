@@ -117,7 +117,7 @@ class _Search:
 
     def _judge_rows(self, chunk: Rows, closely: bool, is_last: bool) -> dict[int, Verdict]:
         shape, found = self.shape, {}
-        suspects, labelled = self._find_suspects(chunk, closely)
+        suspects, labelled = self._find_suspects(chunk, closely, is_last)
         suspects[0] |= not self.seen
         suspects[-1] |= is_last
         indices = np.flatnonzero(suspects).tolist()
@@ -157,7 +157,7 @@ class _Search:
             return None
         return verdicts.judge_unlabelled(line.cells, self.shape, self.sums.match(index, has_label=False))
 
-    def _find_suspects(self, chunk: Rows, closely: bool) -> tuple[Mask, Mask]:
+    def _find_suspects(self, chunk: Rows, closely: bool, is_last: bool) -> tuple[Mask, Mask]:
         """Return masks of the rows to judge, and of those among them that have a label.
 
         A search that is not close runs no regex on all rows: only on those that start oddly or have a gap.
@@ -178,7 +178,9 @@ class _Search:
         elif closely and shape.columns[shape.first].kind == "code":
             odd |= ~to_mask(pc.match_substring_regex(columns[shape.first], r"\d"))
         may_be_labels = [columns[n] for n in {0, shape.first, *texts[:_LABEL_COLUMNS]}]
-        labelled = _search(may_be_labels, odd | closely, LABEL)
+        among = odd | closely
+        among[-1] |= is_last
+        labelled = _search(may_be_labels, among, LABEL)
         if not closely and _may_start_with(chunk, ["tota", "sum"]):
             labelled |= _search(columns[:1], _MAY_BE_TOTAL.take(starts), PLAIN_LABEL)
         if closely and shape.dates:  # a row with its date and no label is a record, whatever else it lacks

@@ -92,7 +92,8 @@ def judge_labelled(
     start = row[shape.first]
     is_new_id = start not in shape.columns[shape.first].values and not find_label([start])
     if is_new_id and shape.has_own_id(row) and not (match and match.is_beyond_chance):
-        return MAYBE_TOTAL if label == "total" and gaps and match and match.rows > 1 else None
+        is_like_sum = (gaps and match and match.rows > 1) or (not can_add and _dwarfs_records(row, shape))
+        return MAYBE_TOTAL if label == "total" and is_like_sum else None
     if label == "balance":
         return Verdict("a balance") if shape.lacks_date(row) and gaps + shape.has_odd_start(row) > 1 else None
     if label == "plain":
@@ -112,6 +113,12 @@ def judge_labelled(
     if gaps and shape.is_anonymous(row) and sum(kind_of(cell) == "text" for cell in row) < 2:
         return TOTAL if shape.lacks_date(row) and not can_add else MAYBE_TOTAL
     return None
+
+
+def _dwarfs_records(row: Cells, shape: TableShape) -> bool:
+    """True for a row with no date, and a figure far longer than any in the first records."""
+    longest = {n: max(map(len, shape.columns[n].values)) for n in shape.numbers if n != shape.first}
+    return not shape.has_date(row) and any(len(row[n]) > most + 2 for n, most in longest.items())
 
 
 def judge_unlabelled(row: Cells, shape: TableShape, match: Match | None) -> Verdict | None:
