@@ -279,3 +279,50 @@ def test_an_erased_parent_leaves_no_trace_in_the_lists_and_no_member_comes_back(
     site.warehouse.restore(site.warehouse.backup(tmp_path), overwrite=True)
     site.load("customers_2026-10-03.json", '[{"customer_id": "A1", "plans": []}]')
     assert site.rows("SELECT number FROM latest.plans") == [(2,)]
+
+
+TEAMS = """
+    [sources.people]
+    files = "inbox/teams_{date}.*"
+    delivery = "changes"
+    key = "id"
+    subject = true
+    max_change = false
+    list_per = "team"
+    columns.id = "text"
+    columns.name = "text"
+"""
+ROSTERS = {
+    "flat": (
+        'columns.team = "integer"',
+        "csv",
+        "id,team,name\nA,1,a\nB,1,b\n",
+        "id,team,name,x\nZK-4471,1,Zed,Zed\n",
+    ),
+    "nested": (
+        'records = "members"\ncolumns.team = { type = "integer", header = "parent.team" }',
+        "json",
+        '[{"team": 1, "members": [{"id": "A", "name": "a"}, {"id": "B", "name": "b"}]}]',
+        '[{"team": 1, "members": [{"id": "ZK-4471", "name": "Zed"}]}]',
+    ),
+    "versions": (
+        'columns.team = "integer"\ninscribed_at = "at"\nsequence = "n"',
+        "csv",
+        "id,team,name,at,n\nA,1,a,2026-10-01,1\nB,1,b,2026-10-01,1\n",
+        "id,team,name,at,n\nA,1,a,2026-10-02,1\nZK-4471,1,Zed,2026-10-02,1\nZK-4471,1,Zed,2026-10-02,2\n",
+    ),
+}
+
+
+@pytest.mark.parametrize("is_erased_first", [False, True])
+@pytest.mark.parametrize("form", ROSTERS)
+def test_a_list_still_ends_its_old_members_when_its_last_member_is_erased(site, form, is_erased_first):
+    setting, suffix, first, second = ROSTERS[form]
+    site.project(TEAMS + setting).load(f"teams_2026-10-01.{suffix}", first)
+    if is_erased_first:
+        site.warehouse.erase("people", "ZK-4471", allow_unknown=True)
+    assert site.load(f"teams_2026-10-02.{suffix}", second).status == "loaded"
+    if not is_erased_first:
+        site.warehouse.erase("people", "ZK-4471")
+    assert (site.rows("SELECT id FROM latest.people"), is_sound(site)) == ([], True)
+    assert traces(site, [], ["ZK-4471", "Zed"]) == []

@@ -134,14 +134,17 @@ def _update_batch(search: Search, ledger: Ledger, file: RawBatchFile, batch: Bat
     some of the batch's row errors have just changed.
     """
     changes: dict[str, Any] = {"erased": file.raw.about.get("erased", 0)}
-    if changes["erased"] != batch.erased and batch.good + batch.errors + batch.repeated:
+    has_emptied_lists = file.raw.about.get("has_emptied_lists")  # like any empty list, they count as repeated
+    if (
+        changes["erased"] != batch.erased or has_emptied_lists
+    ) and batch.good + batch.errors + batch.repeated:
         own_errors = f"FROM {ledger.table('errors')} WHERE batch = {batch.batch} AND released_by IS NULL"
         bad, warned, unresolved = ledger.engine.rows(f"""
             SELECT count(DISTINCT CASE WHEN severity = 'error' THEN line END),
                 count(DISTINCT CASE WHEN severity = 'warning' THEN line END),
                 count(DISTINCT CASE WHEN severity = 'error' AND NOT settled THEN line END) {own_errors}""")[0]
         repeated = 0
-        if batch.repeated:
+        if batch.repeated or has_emptied_lists:
             bad_lines = search.download(f"SELECT DISTINCT line {own_errors} AND severity = 'error'")
             repeated = stage(
                 search.local, replace(file.job, lines_to_check=bad_lines, checked=False)

@@ -13,6 +13,7 @@ from entrepot.ledger import state
 from entrepot.outputs.output import Output
 from entrepot.privacy import raw_edits, vault_edits
 from entrepot.privacy.audit_cleanup import clean_audit_tables, clear_error_keys
+from entrepot.privacy.emptied_lists import keep_emptied_lists
 from entrepot.privacy.holders import IS_ERASED, Holders
 from entrepot.privacy.list_cleanup import clean_lists
 from entrepot.privacy.losses import Losses
@@ -69,7 +70,7 @@ class ErasurePlan:
             )
             for number, file in enumerate(self.files)
         )
-        return [edits for edits in found if edits is not None]
+        return [keep_emptied_lists(self.search, edits) for edits in found if edits is not None]
 
     @cached_property
     def questions(self) -> Questions:

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from entrepot.extract.delivery import AT, ERASED, PROBLEM, ROW_ID, TEXT, Rows
+from entrepot.extract.delivery import AT, EMPTY_LIST, ERASED, PROBLEM, ROW_ID, TEXT, Rows
 from entrepot.privacy.mentions import GetTraces, find_mentioning_lines, is_mentioned, is_named_after_person
 from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search, stand_in_name
@@ -31,7 +31,7 @@ class RawEdits:
     file: RawBatchFile
     matches: str | None  # its rows among `Losses.matches`, each with its `_line`
     # A local table with a row for each `_line` to edit: `_gone` (remove it), `_blank` (empty all its values),
-    # `_stripped` (empty its undeclared columns), and what `matches` has for it.
+    # `_stripped` (empty its undeclared columns), `_empty_list` (its new mark), and what `matches` has for it.
     table: str
     removed: int
     emptied: int
@@ -75,7 +75,8 @@ def plan_edits(
     if not selects:
         return None
     empty = f"""
-        SELECT 0 AS {LINE}, false AS _gone, false AS _blank, false AS _stripped, [''] AS _lost, '' AS _marked
+        SELECT 0 AS {LINE}, false AS _gone, false AS _blank, false AS _stripped, [''] AS _lost, '' AS _marked,
+            '' AS _empty_list
         WHERE false"""
     # A line that was found in several ways gets the strongest edit.
     table = search.temp_table(f"""
@@ -170,6 +171,8 @@ def rewrite(search: Search, edits: RawEdits) -> RawFile:
     about: dict[str, Any] = {**raw.about, "erased": raw.about.get("erased", 0) + edits.removed}
     if edits.file.source and raw.rows <= _SMALL_BATCH:
         about["spelling"] = _detect_formats(search, edits.file) | raw.about.get("spelling", {})
+    if table[EMPTY_LIST].null_count < len(table):
+        about["has_emptied_lists"] = True
     if edits.new_name:
         about["delivery"] = edits.new_name
     if edits.erase_header:
@@ -198,7 +201,7 @@ def _edit_chunks(edits: RawEdits, table: pa.Table) -> Iterator[Rows]:
     lines = table[LINE].cast(pa.int64()).combine_chunks()
     table = table.append_column("_listed", _join_names(table["_lost"]))
     table = table.append_column(ROW_ID, _pick_row_id_stand_ins(table, file.source))
-    edited_by = {ERASED: "_marked", PROBLEM: "_blank", ROW_ID: ROW_ID}
+    edited_by = {ERASED: "_marked", PROBLEM: "_blank", ROW_ID: ROW_ID, EMPTY_LIST: EMPTY_LIST}
     added = [mark for mark, column in edited_by.items() if table[column].null_count < len(table)]
     for chunk in file.raw.chunks():
         nulls = pa.nulls(len(chunk.lines), pa.string())
@@ -244,8 +247,8 @@ def _edit_chunk(chunk: Rows, edits: Mapping[str, pa.Array], columns: list[str | 
     marks = dict(chunk.marks)
     if ERASED in marks:
         marks[ERASED] = pc.coalesce(edits["_marked"], marks[ERASED])
-    if ROW_ID in marks:
-        marks[ROW_ID] = pc.coalesce(edits[ROW_ID], marks[ROW_ID])
+    for mark in marks.keys() & {ROW_ID, EMPTY_LIST}:
+        marks[mark] = pc.coalesce(edits[mark], marks[mark])
     if PROBLEM in marks:
         marks[PROBLEM] = pc.coalesce(marks[PROBLEM], pc.if_else(blank, _BLANKED_MESSAGE, null))
     if TEXT in marks:

@@ -41,10 +41,10 @@ def define_lists(local: DuckDBPyConnection, source: Source, raw: RawFile) -> Lis
 def select_empty_list_lines(local: DuckDBPyConnection, job: StagingJob, fields: list[Field]) -> str | None:
     """Return a SELECT of the lines that name a parent and no member, or None if no line can.
 
-    A reader of nested records marks them. In a flat file, such a row has no value but for its parent's
-    columns.
+    A reader of nested records marks them, and so does erasure. In a flat file, such a row has no value but
+    for its parent's columns.
     """
-    condition = f"{EMPTY_LIST} NOT NULL" if EMPTY_LIST in job.raw.marks else None
+    conditions = [f"{EMPTY_LIST} NOT NULL"] if EMPTY_LIST in job.raw.marks else []
     if job.source.list_per and LIST not in job.raw.marks:
         own = [
             f
@@ -52,8 +52,10 @@ def select_empty_list_lines(local: DuckDBPyConnection, job: StagingJob, fields: 
             if f.alias == f.name and f.name not in job.source.list_per and f.raw.startswith('"')
         ]
         if any(field.needed for field in own):
-            condition = " AND ".join(f"coalesce(trim({field.raw}), '') = ''" for field in own)
-    return condition and f"SELECT {LINE} FROM {job.raw.scan(local)} WHERE {condition}"
+            conditions.append(" AND ".join(f"coalesce(trim({field.raw}), '') = ''" for field in own))
+    if not conditions:
+        return None
+    return f"SELECT {LINE} FROM {job.raw.scan(local)} WHERE ({' OR '.join(conditions)})"
 
 
 def select_empty_lists(job: StagingJob, fields: list[Field], typed: str, lines: str) -> str:

@@ -1,0 +1,78 @@
+"""Keeping a list in a raw batch when erasure removes its last member.
+
+A list also says who is not in it. If it vanished with the person's row, a replay would bring back the members
+that it deleted. So that row stays as an empty list: the parent and the time, and nothing of the person.
+"""
+
+from dataclasses import replace
+
+from entrepot.extract.delivery import AT, DELETED, SEQUENCE
+from entrepot.privacy.raw_edits import RawEdits, select_typed_rows
+from entrepot.privacy.search import Search, stand_in_name
+from entrepot.sql import names, quote, text
+from entrepot.staging.lists import define_lists, select_empty_list_lines
+from entrepot.staging.raw import LINE
+from entrepot.staging.rows import is_deletion_sql
+
+
+def keep_emptied_lists(search: Search, edits: RawEdits) -> RawEdits:
+    """Return the edits, with a row emptied instead of removed wherever its list would be lost with it."""
+    file, source = edits.file, edits.file.source
+    if not (edits.removed and source and source.may_state_lists):
+        return edits
+    person = search.project.erasure_scopes[source.name].person
+    lists = define_lists(search.local, source, file.raw)
+    states_every_key = file.job.kind == "snapshot" and not source.keeps_absent_keys
+    if states_every_key or not (lists and person) or set(person.columns) <= set(lists["parent"]):
+        return edits
+    lines = search.temp_table(_select_last_members(search, edits, lists["parent"]))
+    if not (kept := search.count_rows(lines)):
+        return edits
+    stay = {*lists["parent"], *(field.name for field in file.fields if field.alias in (AT, SEQUENCE))}
+    lost = ", ".join(text(column) for column in file.matching.found if column not in stay)
+    no_stand_ins = "".join(f", {stand_in_name(c)} = NULL" for c in search.list_stand_in_columns(source))
+    search.local.execute(f"""
+        UPDATE {edits.table} SET _gone = false, _empty_list = 'true', _stripped = true, _lost = [{lost}]
+            {no_stand_ins}
+        WHERE {LINE} IN (FROM {lines})""")
+    return replace(edits, removed=edits.removed - kept, emptied=edits.emptied + kept)
+
+
+def _select_last_members(search: Search, edits: RawEdits, parent: list[str]) -> str:
+    """Return a SELECT of one removed `_line` for each list that needs it, unless the parent is personal.
+
+    Where a sequence numbers the versions of a list (see `find_stated_lists`), each version keeps its line.
+    """
+    file, source = edits.file, edits.file.source
+    assert source
+    controls = [field.alias for field in file.fields if field.alias in (SEQUENCE, DELETED)]
+    columns = list(dict.fromkeys([*source.key_columns, *parent, *controls]))
+    stated = [f"{quote(column)} NOT NULL" for column in parent]
+    if deletion := is_deletion_sql(file.job, file.fields):
+        stated.append(f"({deletion}) IS NOT TRUE")
+    if file.batch and file.batch.errors:
+        bad = search.download(f"""
+            SELECT line FROM {search.session.ledger.table("errors")}
+            WHERE batch = {file.batch.batch} AND severity = 'error' AND released_by IS NULL""")
+        stated.append(f"{LINE} NOT IN (FROM {bad})")
+    empty_lines = select_empty_list_lines(search.local, file.job, file.fields)
+    is_empty = f"{LINE} IN ({empty_lines})" if empty_lines else "false"
+    sequence = SEQUENCE if SEQUENCE in controls else "0"
+    is_personal = f"list_has_any(_lost, [{', '.join(map(text, parent))}])"
+    return f"""
+        WITH members AS (
+            SELECT {LINE}, {names(parent)}, _time, {sequence} AS _version,
+                {LINE} IN (SELECT {LINE} FROM {edits.table} WHERE _gone) AS _gone,
+                bool_or({is_empty}) OVER list
+                    OR count(DISTINCT row({names(source.key_columns)})) OVER list < count(*) OVER list
+                    AS _may_be_versions
+            FROM {select_typed_rows(search, file, source, columns)} WHERE {" AND ".join(stated)}
+            WINDOW list AS (PARTITION BY {names(parent)}, _time)
+        ),
+        lists AS (
+            FROM members WINDOW list AS (PARTITION BY {names(parent)}, _time)
+            QUALIFY bool_and(_gone) OVER list OR (_may_be_versions AND count(DISTINCT _version) OVER list > 1)
+        )
+        SELECT arg_max({LINE}, _version) AS {LINE} FROM lists
+        WHERE {LINE} IN (SELECT {LINE} FROM {edits.table} WHERE _gone AND {is_personal} IS NOT TRUE)
+        GROUP BY {names(parent)}, _time, CASE WHEN _may_be_versions THEN _version END"""
