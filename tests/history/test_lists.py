@@ -326,3 +326,16 @@ def test_a_list_still_ends_its_old_members_when_its_last_member_is_erased(site, 
         site.warehouse.erase("people", "ZK-4471")
     assert (site.rows("SELECT id FROM latest.people"), is_sound(site)) == ([], True)
     assert traces(site, [], ["ZK-4471", "Zed"]) == []
+
+
+def test_the_lists_of_a_personal_parent_go_with_the_last_person_who_had_it(site):
+    site.project(TEAMS + 'columns.team = { type = "text", personal = true }')
+    days = ["A-1001,Elm Row,a\nZK-4471,Oak Lane,z", "ZK-4471,Elm Row,z\n,Oak Lane,"]
+    for day, rows in enumerate(days, start=1):
+        site.load(f"teams_2026-10-0{day}.csv", f"id,team,name\n{rows}\n")
+    site.warehouse.erase("people", "ZK-4471")
+    assert (site.rows("SELECT id FROM latest.people"), is_sound(site)) == ([], True)
+    assert traces(site, [], ["ZK-4471", "Oak Lane"]) == []
+    site.load("teams_2026-10-03.csv", "id,team,name\nZK-4471,Ash Court,z\n")
+    site.warehouse.erase("people", "A-1001")
+    assert (traces(site, [], ["Elm Row", "Ash Court"]), is_sound(site)) == ([], True)

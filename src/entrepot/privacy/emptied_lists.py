@@ -2,20 +2,55 @@
 
 A list also says who is not in it. If it vanished with the person's row, a replay would bring back the members
 that it deleted. So that row stays as an empty list: the parent and the time, and nothing of the person.
+
+A parent may be personal, as a household's address is. Its lists then stay only while someone else has it too.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from entrepot.extract.delivery import AT, DELETED, SEQUENCE
+from entrepot.ledger import state
 from entrepot.privacy.raw_edits import RawEdits, select_typed_rows
+from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search, stand_in_name
+from entrepot.privacy.vault_edits import VaultMatches, find_own_values
+from entrepot.project import Source
 from entrepot.sql import names, quote, text
 from entrepot.staging.lists import define_lists, select_empty_list_lines
 from entrepot.staging.raw import LINE
 from entrepot.staging.rows import is_deletion_sql
 
 
-def keep_emptied_lists(search: Search, edits: RawEdits) -> RawEdits:
+def is_own_parent_sql(
+    search: Search, source: Source, parent: Sequence[str], rows: str, members: VaultMatches | None
+) -> str:
+    """Return a SQL condition: the parent has a personal value of `rows` that only the sought people have."""
+    gone = members.gone if members else None
+    own = (
+        f"{quote(column)} IN (FROM {find_own_values(search, source, column, rows, gone)})"
+        for column in parent
+        if source.stored_columns[column].personal
+    )
+    return f"({' OR '.join(['false', *own])})"
+
+
+def select_own_empty_lists(search: Search, file: RawBatchFile, members: VaultMatches | None) -> str | None:
+    """Return a SELECT of each `_line` that is an empty list of a parent that only the sought people have."""
+    source = file.source
+    if not (source and members and source.may_state_lists):
+        return None
+    lists = search.session.ledger.get(state.LISTS[source.name])
+    if not lists or not any(source.stored_columns[column].personal for column in lists["parent"]):
+        return None
+    if not (lines := select_empty_list_lines(search.local, file.job, file.fields)):
+        return None
+    is_own = is_own_parent_sql(search, source, lists["parent"], members.gone, members)
+    typed = select_typed_rows(search, file, source, lists["parent"])
+    return f"SELECT {LINE} FROM {typed} WHERE {LINE} IN ({lines}) AND {is_own}"
+
+
+def keep_emptied_lists(search: Search, edits: RawEdits, members: VaultMatches | None) -> RawEdits:
     """Return the edits, with a row emptied instead of removed wherever its list would be lost with it."""
     file, source = edits.file, edits.file.source
     if not (edits.removed and source and source.may_state_lists):
@@ -25,7 +60,9 @@ def keep_emptied_lists(search: Search, edits: RawEdits) -> RawEdits:
     states_every_key = file.job.kind == "snapshot" and not source.keeps_absent_keys
     if states_every_key or not (lists and person) or set(person.columns) <= set(lists["parent"]):
         return edits
-    lines = search.temp_table(_select_last_members(search, edits, lists["parent"]))
+    last = search.temp_table(_select_last_members(search, edits, lists["parent"]))
+    is_own = is_own_parent_sql(search, source, lists["parent"], last, members)
+    lines = search.temp_table(f"SELECT {LINE} FROM {last} WHERE NOT {is_own}")
     if not (kept := search.count_rows(lines)):
         return edits
     stay = {*lists["parent"], *(field.name for field in file.fields if field.alias in (AT, SEQUENCE))}
@@ -39,7 +76,7 @@ def keep_emptied_lists(search: Search, edits: RawEdits) -> RawEdits:
 
 
 def _select_last_members(search: Search, edits: RawEdits, parent: list[str]) -> str:
-    """Return a SELECT of one removed `_line` for each list that needs it, unless the parent is personal.
+    """Return a SELECT of the parent and one removed `_line` for each list that needs it.
 
     Where a sequence numbers the versions of a list (see `find_stated_lists`), each version keeps its line.
     """
@@ -58,7 +95,7 @@ def _select_last_members(search: Search, edits: RawEdits, parent: list[str]) -> 
     empty_lines = select_empty_list_lines(search.local, file.job, file.fields)
     is_empty = f"{LINE} IN ({empty_lines})" if empty_lines else "false"
     sequence = SEQUENCE if SEQUENCE in controls else "0"
-    is_personal = f"list_has_any(_lost, [{', '.join(map(text, parent))}])"
+    loses_parent = f"list_has_any(_lost, [{', '.join(map(text, parent))}])"
     return f"""
         WITH members AS (
             SELECT {LINE}, {names(parent)}, _time, {sequence} AS _version,
@@ -73,6 +110,6 @@ def _select_last_members(search: Search, edits: RawEdits, parent: list[str]) -> 
             FROM members WINDOW list AS (PARTITION BY {names(parent)}, _time)
             QUALIFY bool_and(_gone) OVER list OR (_may_be_versions AND count(DISTINCT _version) OVER list > 1)
         )
-        SELECT arg_max({LINE}, _version) AS {LINE} FROM lists
-        WHERE {LINE} IN (SELECT {LINE} FROM {edits.table} WHERE _gone AND {is_personal} IS NOT TRUE)
+        SELECT {names(parent)}, arg_max({LINE}, _version) AS {LINE} FROM lists
+        WHERE {LINE} IN (SELECT {LINE} FROM {edits.table} WHERE _gone AND {loses_parent} IS NOT TRUE)
         GROUP BY {names(parent)}, _time, CASE WHEN _may_be_versions THEN _version END"""

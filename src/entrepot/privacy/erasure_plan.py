@@ -13,7 +13,7 @@ from entrepot.ledger import state
 from entrepot.outputs.output import Output
 from entrepot.privacy import raw_edits, vault_edits
 from entrepot.privacy.audit_cleanup import clean_audit_tables, clear_error_keys
-from entrepot.privacy.emptied_lists import keep_emptied_lists
+from entrepot.privacy.emptied_lists import keep_emptied_lists, select_own_empty_lists
 from entrepot.privacy.holders import IS_ERASED, Holders
 from entrepot.privacy.list_cleanup import clean_lists
 from entrepot.privacy.losses import Losses
@@ -25,8 +25,7 @@ from entrepot.privacy.search import Search, hash_sql
 from entrepot.privacy.vault_edits import VaultMatches
 from entrepot.project.people import SubjectType
 from entrepot.session import Session
-from entrepot.sql import names, quote, text, union
-from entrepot.vault import layout
+from entrepot.sql import names, text, union
 
 
 @dataclass(frozen=True)
@@ -64,13 +63,14 @@ class ErasurePlan:
 
     @cached_property
     def file_edits(self) -> list[raw_edits.RawEdits]:
-        found = (
-            raw_edits.plan_edits(
-                self.search, file, self.losses.find_file_matches(number), lambda: self._traces
-            )
-            for number, file in enumerate(self.files)
-        )
-        return [keep_emptied_lists(self.search, edits) for edits in found if edits is not None]
+        found = (self._plan_edits(number, file) for number, file in enumerate(self.files))
+        return [edits for edits in found if edits is not None]
+
+    def _plan_edits(self, number: int, file: RawBatchFile) -> raw_edits.RawEdits | None:
+        search, members = self.search, self.vault_matches.get(file.source.name) if file.source else None
+        matches, lists = self.losses.find_file_matches(number), select_own_empty_lists(search, file, members)
+        edits = raw_edits.plan_edits(search, file, matches, lambda: self._traces, lists)
+        return keep_emptied_lists(search, edits, members) if edits else edits
 
     @cached_property
     def questions(self) -> Questions:
@@ -113,34 +113,17 @@ class ErasurePlan:
         """
         search, found = self.search, []
         for vault in self.vault_matches.values():
-            for satellite in (
-                layout.satellites(vault.source) if search.count_rows(f"{vault.matches} WHERE _gone") else []
-            ):
-                for name, column in vault.source.stored_columns.items():
-                    is_identifying = column.kind == "text" and (column.personal or name in vault.source.key)
-                    if is_identifying and name in satellite.columns:
-                        found.append(self._select_unshared_values(vault, satellite, name))
+            columns = vault.source.stored_columns if search.count_rows(vault.gone) else {}
+            for name, column in columns.items():
+                if column.kind == "text" and (column.personal or name in vault.source.key):
+                    own = vault_edits.find_own_values(search, vault.source, name, vault.gone, vault.gone)
+                    found.append(f"SELECT value AS trace FROM {own}")
         if not found:
             return None
         return search.temp_table(
             f"SELECT DISTINCT lower(trace) AS trace FROM ({union(found)}) "
             "WHERE length(trace) > 2 AND NOT regexp_full_match(trace, '[\\d.,]{1,7}')"
         )
-
-    def _select_unshared_values(self, vault: VaultMatches, satellite: layout.Satellite, column: str) -> str:
-        """Return a SELECT of the people's values in a column that no other key of the satellite has."""
-        engine = self.search.engine
-        with engine.transaction():
-            theirs = engine.upload(
-                "theirs",
-                f"SELECT DISTINCT hash_key, {quote(column)} AS trace FROM {vault.matches} WHERE _gone",
-            )
-            return "FROM " + self.search.download(f"""
-                SELECT trace FROM {theirs} AS t WHERE NOT EXISTS (
-                    SELECT 1 FROM {satellite.table(engine.dialect)} AS s
-                    WHERE s.{quote(column)} = t.trace
-                    AND NOT EXISTS (SELECT 1 FROM {theirs} AS o WHERE o.hash_key = s.hash_key)
-                )""")
 
     def count_touched_rows(self) -> list[Touch]:
         """Return how many rows would be removed or emptied in each place, for the receipt."""

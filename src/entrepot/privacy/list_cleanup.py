@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from entrepot.privacy.emptied_lists import is_own_parent_sql
 from entrepot.privacy.losses import Losses
-from entrepot.privacy.search import stand_in_name
+from entrepot.privacy.search import Search, stand_in_name
 from entrepot.privacy.vault_edits import VaultMatches
 from entrepot.project import Source
 from entrepot.sql import equal, names, quote, text
@@ -18,6 +19,7 @@ def clean_lists(losses: Losses, source: Source, parent: Sequence[str], members: 
     search = losses.search
     engine, columns = search.engine, [*parent, *LIST_COLUMNS]
     table = engine.dialect.table("vault", list_name(source))
+    has_deleted = members is not None and _delete_own_lists(search, table, parent, members)
     if any(set(probe.columns) <= set(parent) for probe in search.list_probes(source)):
         # The parent itself leads to a person. Match each list as a row that has no other value.
         others = [c for c in search.list_columns(source) if c not in parent]
@@ -32,7 +34,7 @@ def clean_lists(losses: Losses, source: Source, parent: Sequence[str], members: 
     else:  # the parent's columns may be personal values of its members
         matches, on, is_gone = members.matches if members else None, list(parent), "false"
     if not matches:
-        return False
+        return has_deleted
     stand_ins = search.list_stand_in_columns(source)
     lost = {column: f"list_contains(_lost, {text(column)})" for column in parent}
     emptied = " OR ".join([is_gone, *(lost[c] for c in parent if c not in stand_ins)])
@@ -41,7 +43,7 @@ def clean_lists(losses: Losses, source: Source, parent: Sequence[str], members: 
         SELECT DISTINCT {names(on)}, {", ".join(new)}, {emptied} AS _emptied FROM {matches}
         WHERE {" OR ".join([is_gone, *lost.values()])}""")
     if not search.count_rows(changed):
-        return False
+        return has_deleted
     uploaded = engine.upload("erased_lists", f"FROM {changed}")
     kept = engine.temp_table(
         "kept_lists",
@@ -51,4 +53,14 @@ def clean_lists(losses: Losses, source: Source, parent: Sequence[str], members: 
     )
     engine.delete(table, uploaded, on)
     engine.append(table, columns, f"SELECT {names(columns)} FROM {kept}")
+    return True
+
+
+def _delete_own_lists(search: Search, table: str, parent: Sequence[str], members: VaultMatches) -> bool:
+    """Delete the lists of personal parents that only the removed rows had. Return True if they had any."""
+    is_own = is_own_parent_sql(search, members.source, parent, members.gone, members)
+    own = search.temp_table(f"SELECT DISTINCT {names(parent)} FROM {members.gone} WHERE {is_own}")
+    if not search.count_rows(own):
+        return False
+    search.engine.delete(table, search.engine.upload("own_lists", f"FROM {own}"), list(parent))
     return True

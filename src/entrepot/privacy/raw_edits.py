@@ -43,11 +43,11 @@ class RawEdits:
 
 
 def plan_edits(
-    search: Search, file: RawBatchFile, matches: str | None, get_traces: GetTraces
+    search: Search, file: RawBatchFile, matches: str | None, get_traces: GetTraces, own_lists: str | None
 ) -> RawEdits | None:
     """Return the edits that remove the sought people from a raw file, or None if there is nothing to check.
 
-    Rows that cannot be matched by key are searched as text.
+    Rows that cannot be matched by key are searched as text. `own_lists` selects further lines to remove.
     """
     scan, unknown_columns, selects = file.raw.scan(search.local), _has_unknown_columns(search, file), []
     # Rows that were matched by key.
@@ -72,6 +72,8 @@ def plan_edits(
         misplaced = _has_trace_sql(list(file.matching.found.values()), traces)
         unmatched = f"AND {LINE} NOT IN (SELECT {LINE} FROM {matches})" if matches else ""
         selects.append(f"SELECT {LINE}, true AS _blank FROM {scan} WHERE ({misplaced}) {unmatched}")
+    if own_lists:
+        selects.append(f"SELECT {LINE}, true AS _gone FROM ({own_lists})")
     if not selects:
         return None
     empty = f"""

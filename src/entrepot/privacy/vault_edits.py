@@ -22,6 +22,11 @@ class VaultMatches:
     matches: str  # those that concern them, with the columns of `Losses.matches`; `_row` joins the two
     versions: str  # likewise, those of `download_versions` that concern them
 
+    @property
+    def gone(self) -> str:
+        """A subquery of the matches that are the people themselves."""
+        return f"(FROM {self.matches} WHERE _gone)"
+
 
 def find_keys(search: Search, source: Source, since: datetime | None = None) -> str | None:
     """Return a local table of each `hash_key` that a probe finds in any row, or None if there is none.
@@ -90,6 +95,24 @@ def download_versions(
         timeline = Timeline(engine.dialect, search.project, engine.upload("keys", f"FROM {keys}"), known_at)
         versions = engine.download("versions", timeline.versions(source.name, values, origin=True))
         return search.temp_table(f"SELECT *, row_number() OVER () AS _row FROM {versions}")
+
+
+def find_own_values(search: Search, source: Source, column: str, rows: str, gone: str | None) -> str:
+    """Return a local table of each `value` of a column in `rows` that no key but those in `gone` has had.
+
+    Both are local relations. `gone` has a `hash_key`.
+    """
+    engine = search.engine
+    with engine.transaction():
+        values = engine.upload("theirs", f"SELECT DISTINCT {quote(column)} AS value FROM {rows}")
+        is_other = "TRUE"
+        if gone:
+            keys = engine.upload("keys", f"SELECT DISTINCT hash_key FROM {gone}")
+            is_other = f"NOT EXISTS (SELECT 1 FROM {keys} AS o WHERE o.hash_key = s.hash_key)"
+        return search.download(f"""
+            SELECT t.value FROM {values} AS t WHERE NOT EXISTS (
+                SELECT 1 FROM {_get_satellite(source, [column]).table(engine.dialect)} AS s
+                WHERE s.{quote(column)} = t.value AND {is_other})""")
 
 
 def _get_satellite(source: Source, columns: Sequence[str]) -> Satellite:
