@@ -339,3 +339,55 @@ def test_the_lists_of_a_personal_parent_go_with_the_last_person_who_had_it(site)
     site.load("teams_2026-10-03.csv", "id,team,name\nZK-4471,Ash Court,z\n")
     site.warehouse.erase("people", "A-1001")
     assert (traces(site, [], ["Elm Row", "Ash Court"]), is_sound(site)) == ([], True)
+
+
+def load_days(site, header, *days):
+    for day, rows in enumerate(days, start=1):
+        assert (
+            site.load(f"teams_2026-10-0{day}.csv", "\n".join([header, *rows.split(), ""])).status == "loaded"
+        )
+
+
+def test_the_last_member_of_a_list_leaves_no_warning_and_does_not_stop_other_lists_later(site):
+    warned = 'columns.city = { type = "text", max_length = 3, warn = ["max_length"] }'
+    site.project(f'{TEAMS}columns.team = "text"\n{warned}')
+    load_days(site, "id,team,name,city", "A,E,a,Ely", "ZK-4471,E,z,Zwolle")
+    site.warehouse.erase("people", "ZK-4471")
+    assert (traces(site, [], ["Zwolle"]), is_sound(site)) == ([], True)
+    site.edit('list_per = "team"', 'list_per = "city"')
+    assert site.cli("migrate", "--yes").code == 0
+
+
+def test_an_empty_list_is_no_unreadable_row_of_someone_whose_key_equals_its_parent(site):
+    settings = 'columns.team = "integer"\ncolumns.n = "integer"\non_error = "quarantine"\nmax_errors = 10'
+    site.project(TEAMS + settings)
+    load_days(site, "id,team,name,n", "10,7,a,1 7,3,s,1", "20,7,z,1 30,5,b,x")
+    for key in ("20", "7"):
+        site.warehouse.erase("people", key)
+    assert (site.rows("SELECT id FROM latest.people"), is_sound(site)) == ([], True)
+
+
+def test_a_list_whose_parent_and_last_member_are_erased_together_stays_under_the_stand_in(site):
+    site.project(TEAMS + 'columns.team = { references = "people" }')
+    load_days(site, "id,team,name", "M-1000,,m A-1001,M-1000,a", "ZK-4471,M-1000,z")
+    site.warehouse.erase("people", "ZK-4471", "M-1000")
+    assert (site.rows("SELECT id FROM latest.people"), is_sound(site)) == ([], True)
+    assert traces(site, [], ["ZK-4471", "M-1000"]) == []
+
+
+def test_a_parent_of_several_personal_columns_is_shared_only_as_a_whole(site):
+    site.project(TEAMS + "columns.team = { personal = true }\ncolumns.city = { personal = true }")
+    site.edit('list_per = "team"', 'list_per = ["team", "city"]')
+    load_days(site, "id,team,city,name", "A,Elm,Ely,a B,Oak,Rye,b ZK-4471,Elm,Rye,z")
+    site.warehouse.erase("people", "ZK-4471")
+    lists = site.rows("SELECT team, city FROM vault.list_people ORDER BY 1")
+    assert (lists, site.value("SELECT erased FROM audit.batches")) == ([("Elm", "Ely"), ("Oak", "Rye")], 1)
+
+
+def test_a_personal_parent_that_someone_else_has_in_the_same_file_keeps_its_list(site):
+    site.project(
+        TEAMS + 'columns.team = { personal = true }\ninscribed_at = "at"\nlist_time = "inscribed_at"'
+    )
+    site.warehouse.erase("people", "ZK-4471", allow_unknown=True)
+    load_days(site, "id,team,name,at", "A,Elm,a,2026-09-01 ZK-4471,Elm,z,2026-09-02")
+    assert (site.rows("SELECT id FROM latest.people"), is_sound(site)) == ([], True)

@@ -31,6 +31,7 @@ MOVED = "_moved"  # from a change log: "true" if the key changed; the previous S
 LIST = "_list"  # from nested records: how they make up their parent's list, as a JSON `ListDefinition`
 EMPTY_LIST = "_empty_list"  # from nested records or erasure: the row only stands for a parent with no member
 LEFT_OUT = "left out"  # that mark's value, rather than "true", if the parent lacks the field of its list
+LAST_MEMBER_ERASED = "erased"  # its value if the row was a person's, and was the last of its list
 BY_PATH = "_by_path"  # from nested records, always null: its presence says to match fields by path alone
 ERASED = "_erased"  # set by erasure: the columns whose value was erased, as ",a,b,"
 ROW_ID = "_row_id"  # set by erasure: the stand-in for a `row_id` that was made from an erased value

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from entrepot.extract.delivery import ERASED, PROBLEM, TEXT
+from entrepot.extract.delivery import EMPTY_LIST, ERASED, LAST_MEMBER_ERASED, PROBLEM, TEXT
 from entrepot.ledger import Batch, Ledger
 from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search
@@ -105,13 +105,14 @@ def _clean_row_errors(
     if PROBLEM in marks:
         emptied.append(f"({PROBLEM} NOT NULL{f' AND {TEXT} IS NULL' if TEXT in marks else ''})")
     rekeyed = [f"contains({ERASED}, {text(f',{c},')})" for c in source.key_columns if ERASED in marks]
+    stays = f"{EMPTY_LIST} IS DISTINCT FROM {text(LAST_MEMBER_ERASED)}" if EMPTY_LIST in marks else "true"
     outcomes = search.temp_table(f"""
         SELECT batch, line, hash_key, {LINE} IS NULL AS gone, rekeyed AND hash_key NOT NULL AS rekeyed,
             emptied AND value NOT NULL AS emptied
         FROM {row_errors} LEFT JOIN (
             SELECT {LINE}, {" OR ".join(emptied) or "false"} AS emptied,
                 {" OR ".join(rekeyed) or "false"} AS rekeyed
-            FROM {file.raw.scan(search.local)}
+            FROM {file.raw.scan(search.local)} WHERE {stays}
         ) ON {LINE} = line""")
     if not search.count_rows(f"{outcomes} WHERE gone OR emptied OR rekeyed"):
         return False

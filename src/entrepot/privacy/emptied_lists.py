@@ -9,7 +9,7 @@ A parent may be personal, as a household's address is. Its lists then stay only 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from entrepot.extract.delivery import AT, DELETED, SEQUENCE
+from entrepot.extract.delivery import AT, DELETED, LAST_MEMBER_ERASED, SEQUENCE
 from entrepot.ledger import state
 from entrepot.privacy.raw_edits import RawEdits, select_typed_rows
 from entrepot.privacy.raw_files import RawBatchFile
@@ -20,19 +20,19 @@ from entrepot.sql import names, quote, text
 from entrepot.staging.lists import define_lists, select_empty_list_lines
 from entrepot.staging.raw import LINE
 from entrepot.staging.rows import is_deletion_sql
+from entrepot.vault.layout import satellites
 
 
 def is_own_parent_sql(
     search: Search, source: Source, parent: Sequence[str], rows: str, members: VaultMatches | None
 ) -> str:
     """Return a SQL condition: the parent has a personal value of `rows` that only the sought people have."""
-    gone = members.gone if members else None
-    own = (
-        f"{quote(column)} IN (FROM {find_own_values(search, source, column, rows, gone)})"
-        for column in parent
-        if source.stored_columns[column].personal
-    )
-    return f"({' OR '.join(['false', *own])})"
+    gone, conditions = members.gone if members else None, ["false"]
+    for satellite in satellites(source):
+        if columns := [c for c in parent if c in satellite.columns and source.stored_columns[c].personal]:
+            own = find_own_values(search, source, columns, rows, gone)
+            conditions.append(f"(({names(columns)}) IN (FROM {own})) IS TRUE")
+    return f"({' OR '.join(conditions)})"
 
 
 def select_own_empty_lists(search: Search, file: RawBatchFile, members: VaultMatches | None) -> str | None:
@@ -62,15 +62,17 @@ def keep_emptied_lists(search: Search, edits: RawEdits, members: VaultMatches | 
         return edits
     last = search.temp_table(_select_last_members(search, edits, lists["parent"]))
     is_own = is_own_parent_sql(search, source, lists["parent"], last, members)
-    lines = search.temp_table(f"SELECT {LINE} FROM {last} WHERE NOT {is_own}")
+    lines = search.temp_table(f"SELECT {LINE} FROM {last} WHERE _is_shared OR NOT {is_own}")
     if not (kept := search.count_rows(lines)):
         return edits
     stay = {*lists["parent"], *(field.name for field in file.fields if field.alias in (AT, SEQUENCE))}
     lost = ", ".join(text(column) for column in file.matching.found if column not in stay)
-    no_stand_ins = "".join(f", {stand_in_name(c)} = NULL" for c in search.list_stand_in_columns(source))
+    # If the parent is erased too, it gets its stand-in.
+    parent_lost = f"list_intersect(_lost, [{', '.join(map(text, lists['parent']))}])"
+    stand_ins = [column for column in search.list_stand_in_columns(source) if column not in stay]
     search.local.execute(f"""
-        UPDATE {edits.table} SET _gone = false, _empty_list = 'true', _stripped = true, _lost = [{lost}]
-            {no_stand_ins}
+        UPDATE {edits.table} SET _gone = false, _empty_list = {text(LAST_MEMBER_ERASED)}, _stripped = true,
+            _lost = [{lost}] || {parent_lost} {"".join(f", {stand_in_name(c)} = NULL" for c in stand_ins)}
         WHERE {LINE} IN (FROM {lines})""")
     return replace(edits, removed=edits.removed - kept, emptied=edits.emptied + kept)
 
@@ -78,6 +80,7 @@ def keep_emptied_lists(search: Search, edits: RawEdits, members: VaultMatches | 
 def _select_last_members(search: Search, edits: RawEdits, parent: list[str]) -> str:
     """Return a SELECT of the parent and one removed `_line` for each list that needs it.
 
+    `_is_shared` says that a remaining row of the file has the parent too, which the vault may not know yet.
     Where a sequence numbers the versions of a list (see `find_stated_lists`), each version keeps its line.
     """
     file, source = edits.file, edits.file.source
@@ -95,11 +98,12 @@ def _select_last_members(search: Search, edits: RawEdits, parent: list[str]) -> 
     empty_lines = select_empty_list_lines(search.local, file.job, file.fields)
     is_empty = f"{LINE} IN ({empty_lines})" if empty_lines else "false"
     sequence = SEQUENCE if SEQUENCE in controls else "0"
-    loses_parent = f"list_has_any(_lost, [{', '.join(map(text, parent))}])"
+    without_stand_in = [column for column in parent if column not in search.list_stand_in_columns(source)]
+    loses_parent = f"list_has_any(_lost, [{', '.join(map(text, without_stand_in))}])"
     return f"""
         WITH members AS (
             SELECT {LINE}, {names(parent)}, _time, {sequence} AS _version,
-                {LINE} IN (SELECT {LINE} FROM {edits.table} WHERE _gone) AS _gone,
+                {LINE} IN (SELECT {LINE} FROM {edits.table} WHERE _gone) AS _gone, {is_empty} AS _is_empty,
                 bool_or({is_empty}) OVER list
                     OR count(DISTINCT row({names(source.key_columns)})) OVER list < count(*) OVER list
                     AS _may_be_versions
@@ -110,6 +114,9 @@ def _select_last_members(search: Search, edits: RawEdits, parent: list[str]) -> 
             FROM members WINDOW list AS (PARTITION BY {names(parent)}, _time)
             QUALIFY bool_and(_gone) OVER list OR (_may_be_versions AND count(DISTINCT _version) OVER list > 1)
         )
-        SELECT {names(parent)}, arg_max({LINE}, _version) AS {LINE} FROM lists
+        SELECT {names(parent)}, arg_max({LINE}, _version) AS {LINE},
+            ({names(parent)}) IN (SELECT {names(parent)} FROM members WHERE NOT (_gone OR _is_empty))
+                AS _is_shared
+        FROM lists
         WHERE {LINE} IN (SELECT {LINE} FROM {edits.table} WHERE _gone AND {loses_parent} IS NOT TRUE)
         GROUP BY {names(parent)}, _time, CASE WHEN _may_be_versions THEN _version END"""

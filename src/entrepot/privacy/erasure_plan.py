@@ -25,7 +25,7 @@ from entrepot.privacy.search import Search, hash_sql
 from entrepot.privacy.vault_edits import VaultMatches
 from entrepot.project.people import SubjectType
 from entrepot.session import Session
-from entrepot.sql import names, text, union
+from entrepot.sql import names, quote, text, union
 
 
 @dataclass(frozen=True)
@@ -116,8 +116,8 @@ class ErasurePlan:
             columns = vault.source.stored_columns if search.count_rows(vault.gone) else {}
             for name, column in columns.items():
                 if column.kind == "text" and (column.personal or name in vault.source.key):
-                    own = vault_edits.find_own_values(search, vault.source, name, vault.gone, vault.gone)
-                    found.append(f"SELECT value AS trace FROM {own}")
+                    own = vault_edits.find_own_values(search, vault.source, [name], vault.gone, vault.gone)
+                    found.append(f"SELECT {quote(name)} AS trace FROM {own}")
         if not found:
             return None
         return search.temp_table(

@@ -15,6 +15,7 @@ from entrepot.project import Source
 from entrepot.sql import quote, text
 from entrepot.staging.fields import NULL_TEXT
 from entrepot.staging.groups import typed_rows_together
+from entrepot.staging.lists import define_lists, select_empty_list_lines
 from entrepot.staging.raw import DELIVERED_AT, LINE, RawFile, write_raw
 from entrepot.staging.rows import build_typer
 from entrepot.staging.stage import typed_rows
@@ -124,8 +125,15 @@ def unreadable_rows_sql(search: Search, file: RawBatchFile) -> str | None:
     is_clean = batch and batch.loaded_at and not batch.errors
     if source and source.hub in search.project.subject_types and file.raw.header and not is_clean:
         keyless = " OR ".join(f"{quote(column)} IS NULL" for column in source.key)
+        columns = search.list_columns(source)
+        lists = define_lists(search.local, source, file.raw)
+        if lists and (empty := select_empty_list_lines(search.local, file.job, file.fields)):
+            # An empty list needs no key, only a parent.
+            columns = list(dict.fromkeys([*columns, *lists["parent"]]))
+            has_parent = " AND ".join(f"{quote(column)} NOT NULL" for column in lists["parent"])
+            keyless = f"({keyless}) AND NOT ({has_parent} AND {LINE} IN ({empty}))"
         lines = search.temp_table(
-            f"SELECT {LINE} FROM {select_typed_rows(search, file, source)} WHERE {keyless}"
+            f"SELECT {LINE} FROM {select_typed_rows(search, file, source, columns)} WHERE {keyless}"
         )
         conditions += [f"{LINE} IN (FROM {lines})"] if search.count_rows(lines) else []
     return " OR ".join(conditions) or None

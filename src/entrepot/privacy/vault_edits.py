@@ -97,22 +97,24 @@ def download_versions(
         return search.temp_table(f"SELECT *, row_number() OVER () AS _row FROM {versions}")
 
 
-def find_own_values(search: Search, source: Source, column: str, rows: str, gone: str | None) -> str:
-    """Return a local table of each `value` of a column in `rows` that no key but those in `gone` has had.
+def find_own_values(
+    search: Search, source: Source, columns: Sequence[str], rows: str, gone: str | None
+) -> str:
+    """Return a local table of the values in `rows` that no key but those in `gone` has had together.
 
-    Both are local relations. `gone` has a `hash_key`.
+    Both are local relations. `gone` has a `hash_key`. The columns must be in one satellite.
     """
     engine = search.engine
     with engine.transaction():
-        values = engine.upload("theirs", f"SELECT DISTINCT {quote(column)} AS value FROM {rows}")
+        values = engine.upload("theirs", f"SELECT DISTINCT {names(columns)} FROM {rows}")
         is_other = "TRUE"
         if gone:
             keys = engine.upload("keys", f"SELECT DISTINCT hash_key FROM {gone}")
             is_other = f"NOT EXISTS (SELECT 1 FROM {keys} AS o WHERE o.hash_key = s.hash_key)"
         return search.download(f"""
-            SELECT t.value FROM {values} AS t WHERE NOT EXISTS (
-                SELECT 1 FROM {_get_satellite(source, [column]).table(engine.dialect)} AS s
-                WHERE s.{quote(column)} = t.value AND {is_other})""")
+            SELECT {names(columns, "t")} FROM {values} AS t WHERE NOT EXISTS (
+                SELECT 1 FROM {_get_satellite(source, columns).table(engine.dialect)} AS s
+                WHERE {equal(columns, "s", "t")} AND {is_other})""")
 
 
 def _get_satellite(source: Source, columns: Sequence[str]) -> Satellite:

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from duckdb import DuckDBPyConnection
 
-from entrepot.extract.delivery import AT, DELETED, ERASED, SEQUENCE, UNSENT
+from entrepot.extract.delivery import AT, DELETED, EMPTY_LIST, ERASED, LAST_MEMBER_ERASED, SEQUENCE, UNSENT
 from entrepot.ledger.loads import RULES
-from entrepot.sql import names, quote
+from entrepot.sql import names, quote, text
 from entrepot.staging.batch_checks import finalize_rows, run_batch_checks
 from entrepot.staging.deletions import UNTIMED_DELETIONS, place_untimed_deletions
 from entrepot.staging.fields import NULL_TEXT, Field, resolve_fields
@@ -113,10 +113,11 @@ def _find_empty_lists(local: DuckDBPyConnection, job: StagingJob, fields: list[F
     readable = "".join(
         f" AND {quote(column)} NOT NULL" for column in (definition["parent"] if definition else ())
     )
-    erased = (
-        f" OR {LINE} IN (SELECT {LINE} FROM {job.raw.scan(local)} WHERE {ERASED} NOT NULL)"
-        if ERASED in job.raw.marks
-        else ""
+    by_erasure = {ERASED: "NOT NULL", EMPTY_LIST: f"= {text(LAST_MEMBER_ERASED)}"}
+    erased = "".join(
+        f" OR {LINE} IN (SELECT {LINE} FROM {job.raw.scan(local)} WHERE {mark} {test})"
+        for mark, test in by_erasure.items()
+        if mark in job.raw.marks
     )
     local.execute(
         f"CREATE OR REPLACE TEMP TABLE {EMPTY_LISTS} AS FROM ({select}) WHERE (true{readable}){erased}"
