@@ -391,3 +391,21 @@ def test_a_personal_parent_that_someone_else_has_in_the_same_file_keeps_its_list
     site.warehouse.erase("people", "ZK-4471", allow_unknown=True)
     load_days(site, "id,team,name,at", "A,Elm,a,2026-09-01 ZK-4471,Elm,z,2026-09-02")
     assert (site.rows("SELECT id FROM latest.people"), is_sound(site)) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("is_erased_first", "days"),
+    [
+        (False, ["A,Elm,a,1 ZK-4471,Oakley,z,x", ",Oakley,,"]),
+        (True, ["A,Elm,a,1 ZK-4471,Oakley,z,1 ,Oakley,,"]),
+    ],
+)
+def test_a_personal_parent_goes_with_a_person_whose_row_never_loaded(site, is_erased_first, days):
+    settings = 'columns.n = "integer"\non_error = "quarantine"\nmax_errors = 10'
+    site.project(f"{TEAMS}columns.team = {{ personal = true }}\n{settings}")
+    if is_erased_first:
+        site.warehouse.erase("people", "ZK-4471", allow_unknown=True)
+    load_days(site, "id,team,name,n", *days)
+    if not is_erased_first:
+        site.warehouse.erase("people", "ZK-4471")
+    assert (traces(site, [], ["Oakley"]), is_sound(site)) == ([], True)

@@ -11,19 +11,20 @@ from dataclasses import replace
 
 from entrepot.extract.delivery import AT, DELETED, LAST_MEMBER_ERASED, SEQUENCE
 from entrepot.ledger import state
+from entrepot.privacy.losses import Losses
 from entrepot.privacy.raw_edits import RawEdits, select_typed_rows
 from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search, stand_in_name
 from entrepot.privacy.vault_edits import VaultMatches, find_own_values
 from entrepot.project import Source
-from entrepot.sql import names, quote, text
+from entrepot.sql import names, quote, text, union
 from entrepot.staging.lists import define_lists, select_empty_list_lines
 from entrepot.staging.raw import LINE
 from entrepot.staging.rows import is_deletion_sql
 from entrepot.vault.layout import satellites
 
 
-def is_own_parent_sql(
+def _is_own_parent_sql(
     search: Search, source: Source, parent: Sequence[str], rows: str, members: VaultMatches | None
 ) -> str:
     """Return a SQL condition: the parent has a personal value of `rows` that only the sought people have."""
@@ -35,19 +36,42 @@ def is_own_parent_sql(
     return f"({' OR '.join(conditions)})"
 
 
-def select_own_empty_lists(search: Search, file: RawBatchFile, members: VaultMatches | None) -> str | None:
-    """Return a SELECT of each `_line` that is an empty list of a parent that only the sought people have."""
-    source = file.source
-    if not (source and members and source.may_state_lists):
-        return None
+def find_own_parents(
+    losses: Losses, files: Sequence[RawBatchFile], source: Source, members: VaultMatches | None
+) -> str | None:
+    """Return a local table of the personal parents that only the sought people have, or None if it is empty.
+
+    Their rows in raw batches count too, since a quarantined or screened row never reaches the vault.
+    """
+    search = losses.search
     lists = search.session.ledger.get(state.LISTS[source.name])
-    if not lists or not any(source.stored_columns[column].personal for column in lists["parent"]):
+    parent = lists["parent"] if lists else list(source.list_per or ())
+    if not any(source.stored_columns[column].personal for column in parent):
+        return None
+    selects = [f"SELECT {names(parent)} FROM {members.gone}"] if members else []
+    for number, file in enumerate(files):
+        if file.source and file.source.name == source.name and (matches := losses.find_file_matches(number)):
+            theirs = search.temp_table(f"""
+                SELECT {names(parent)} FROM {select_typed_rows(search, file, file.source, parent)}
+                WHERE {LINE} IN (SELECT {LINE} FROM {matches} WHERE _gone)""")
+            selects.append(f"FROM {theirs}")
+    if not selects:
+        return None
+    held = search.temp_table(f"SELECT DISTINCT * FROM ({union(selects)})")
+    own = search.temp_table(f"FROM {held} WHERE {_is_own_parent_sql(search, source, parent, held, members)}")
+    return own if search.count_rows(own) else None
+
+
+def select_own_empty_lists(search: Search, file: RawBatchFile, own_parents: str | None) -> str | None:
+    """Return a SELECT of each `_line` that is an empty list of one of `find_own_parents`."""
+    if not (file.source and own_parents):
         return None
     if not (lines := select_empty_list_lines(search.local, file.job, file.fields)):
         return None
-    is_own = is_own_parent_sql(search, source, lists["parent"], members.gone, members)
-    typed = select_typed_rows(search, file, source, lists["parent"])
-    return f"SELECT {LINE} FROM {typed} WHERE {LINE} IN ({lines}) AND {is_own}"
+    parent = search.local.table(own_parents).columns
+    return f"""
+        SELECT {LINE} FROM {select_typed_rows(search, file, file.source, parent)}
+        WHERE {LINE} IN ({lines}) AND ({names(parent)}) IN (FROM {own_parents})"""
 
 
 def keep_emptied_lists(search: Search, edits: RawEdits, members: VaultMatches | None) -> RawEdits:
@@ -61,7 +85,7 @@ def keep_emptied_lists(search: Search, edits: RawEdits, members: VaultMatches | 
     if states_every_key or not (lists and person) or set(person.columns) <= set(lists["parent"]):
         return edits
     last = search.temp_table(_select_last_members(search, edits, lists["parent"]))
-    is_own = is_own_parent_sql(search, source, lists["parent"], last, members)
+    is_own = _is_own_parent_sql(search, source, lists["parent"], last, members)
     lines = search.temp_table(f"SELECT {LINE} FROM {last} WHERE _is_shared OR NOT {is_own}")
     if not (kept := search.count_rows(lines)):
         return edits

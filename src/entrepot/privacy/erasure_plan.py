@@ -13,9 +13,9 @@ from entrepot.ledger import state
 from entrepot.outputs.output import Output
 from entrepot.privacy import raw_edits, vault_edits
 from entrepot.privacy.audit_cleanup import clean_audit_tables, clear_error_keys
-from entrepot.privacy.emptied_lists import keep_emptied_lists, select_own_empty_lists
+from entrepot.privacy.emptied_lists import find_own_parents, keep_emptied_lists, select_own_empty_lists
 from entrepot.privacy.holders import IS_ERASED, Holders
-from entrepot.privacy.list_cleanup import clean_lists
+from entrepot.privacy.list_cleanup import clean_lists, delete_lists
 from entrepot.privacy.losses import Losses
 from entrepot.privacy.ownership import Ownership
 from entrepot.privacy.questions import Questions
@@ -67,10 +67,23 @@ class ErasurePlan:
         return [edits for edits in found if edits is not None]
 
     def _plan_edits(self, number: int, file: RawBatchFile) -> raw_edits.RawEdits | None:
-        search, members = self.search, self.vault_matches.get(file.source.name) if file.source else None
-        matches, lists = self.losses.find_file_matches(number), select_own_empty_lists(search, file, members)
+        search, name = self.search, file.source.name if file.source else ""
+        matches = self.losses.find_file_matches(number)
+        lists = select_own_empty_lists(search, file, self._own_parents.get(name))
         edits = raw_edits.plan_edits(search, file, matches, lambda: self._traces, lists)
-        return keep_emptied_lists(search, edits, members) if edits else edits
+        return keep_emptied_lists(search, edits, self.vault_matches.get(name)) if edits else edits
+
+    @cached_property
+    def _own_parents(self) -> dict[str, str | None]:
+        """By source: the parents of lists that are personal, and go with the people."""
+        sources = (self.project.sources[name] for name in self.losses.matches)
+        return {
+            source.name: find_own_parents(
+                self.losses, self.files, source, self.vault_matches.get(source.name)
+            )
+            for source in sources
+            if source.may_state_lists
+        }
 
     @cached_property
     def questions(self) -> Questions:
@@ -192,6 +205,9 @@ class ErasurePlan:
         for name, lists in ledger.all(state.LISTS).items():
             if name in self.project.erasure_scopes:
                 source, members = self.project.sources[name], self.vault_matches.get(name)
+                if own := self._own_parents.get(name):
+                    delete_lists(self.search, source, own)
+                    changed = True
                 changed |= clean_lists(self.losses, source, lists["parent"], members)
         return clean_audit_tables(self.search, ledger, files) or changed
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from entrepot.privacy.emptied_lists import is_own_parent_sql
 from entrepot.privacy.losses import Losses
 from entrepot.privacy.search import Search, stand_in_name
 from entrepot.privacy.vault_edits import VaultMatches
@@ -19,7 +18,6 @@ def clean_lists(losses: Losses, source: Source, parent: Sequence[str], members: 
     search = losses.search
     engine, columns = search.engine, [*parent, *LIST_COLUMNS]
     table = engine.dialect.table("vault", list_name(source))
-    has_deleted = members is not None and _delete_own_lists(search, table, parent, members)
     if any(set(probe.columns) <= set(parent) for probe in search.list_probes(source)):
         # The parent itself leads to a person. Match each list as a row that has no other value.
         others = [c for c in search.list_columns(source) if c not in parent]
@@ -34,7 +32,7 @@ def clean_lists(losses: Losses, source: Source, parent: Sequence[str], members: 
     else:  # the parent's columns may be personal values of its members
         matches, on, is_gone = members.matches if members else None, list(parent), "false"
     if not matches:
-        return has_deleted
+        return False
     stand_ins = search.list_stand_in_columns(source)
     lost = {column: f"list_contains(_lost, {text(column)})" for column in parent}
     emptied = " OR ".join([is_gone, *(lost[c] for c in parent if c not in stand_ins)])
@@ -43,7 +41,7 @@ def clean_lists(losses: Losses, source: Source, parent: Sequence[str], members: 
         SELECT DISTINCT {names(on)}, {", ".join(new)}, {emptied} AS _emptied FROM {matches}
         WHERE {" OR ".join([is_gone, *lost.values()])}""")
     if not search.count_rows(changed):
-        return has_deleted
+        return False
     uploaded = engine.upload("erased_lists", f"FROM {changed}")
     kept = engine.temp_table(
         "kept_lists",
@@ -56,11 +54,8 @@ def clean_lists(losses: Losses, source: Source, parent: Sequence[str], members: 
     return True
 
 
-def _delete_own_lists(search: Search, table: str, parent: Sequence[str], members: VaultMatches) -> bool:
-    """Delete the lists of personal parents that only the removed rows had. Return True if they had any."""
-    is_own = is_own_parent_sql(search, members.source, parent, members.gone, members)
-    own = search.temp_table(f"SELECT DISTINCT {names(parent)} FROM {members.gone} WHERE {is_own}")
-    if not search.count_rows(own):
-        return False
-    search.engine.delete(table, search.engine.upload("own_lists", f"FROM {own}"), list(parent))
-    return True
+def delete_lists(search: Search, source: Source, parents: str) -> None:
+    """Delete the lists of the parents in a local table. Runs in the caller's transaction."""
+    engine, columns = search.engine, search.local.table(parents).columns
+    table = engine.dialect.table("vault", list_name(source))
+    engine.delete(table, engine.upload("own_lists", f"FROM {parents}"), columns)
