@@ -18,9 +18,9 @@ class Dialect:
     prefix: str = ""  # added to every schema name, so that projects can share a database
     binary_collation: str = ""  # a COLLATE clause that sorts text by code point, whatever the server's locale
     date_key_sql: str = "year({0}) * 10000 + month({0}) * 100 + day({0})"  # a date as yyyymmdd
-    unmatched_sql: str = "{0} IS NULL"  # ends an anti-join whose rows are joined again
+    unmatched_sql: str = "{0} IS NULL"  # the "no match" test of an anti-join whose result is joined again
     utc_day_sql: str = "CAST({0} AS DATE)"  # the date of a timestamp, if the time zone is UTC
-    run_length_sql: str = ""  # what follows the type of a column to have it stored as runs of equal values
+    run_length_sql: str = ""  # follows a column's type, to ask for run-length encoding
 
     def schema(self, schema: str) -> str:
         """Return a schema's quoted name, with the project's prefix."""

@@ -136,9 +136,8 @@ def _update_batch(search: Search, ledger: Ledger, file: RawBatchFile, batch: Bat
     """
     changes: dict[str, Any] = {"erased": file.raw.about.get("erased", 0)}
     has_emptied_lists = file.raw.about.get("has_emptied_lists")  # like any empty list, they count as repeated
-    if (
-        changes["erased"] != batch.erased or has_emptied_lists
-    ) and batch.good + batch.errors + batch.repeated:
+    was_counted = batch.good + batch.errors + batch.repeated > 0
+    if was_counted and (changes["erased"] != batch.erased or has_emptied_lists):
         own_errors = f"FROM {ledger.table('errors')} WHERE batch = {batch.batch} AND released_by IS NULL"
         bad, warned, unresolved = ledger.engine.rows(f"""
             SELECT count(DISTINCT CASE WHEN severity = 'error' THEN line END),

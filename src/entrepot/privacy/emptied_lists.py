@@ -1,7 +1,8 @@
 """Keeping a list in a raw batch when erasure removes its last member.
 
-A list also says who is not in it. If it vanished with the person's row, a replay would bring back the members
-that it deleted. So that row stays as an empty list: the parent and the time, and nothing of the person.
+A list also says who is not in it. If team 7 had Ann on Monday and only Bob on Tuesday, Tuesday's list deleted
+Ann. If that list vanished with Bob's row, a replay would bring her back. So his row stays as an empty list:
+the parent (team 7) and the time, and nothing of Bob.
 
 A parent may be personal, as a household's address is. Its lists then stay only while someone else has it too.
 """
@@ -11,7 +12,7 @@ from dataclasses import replace
 
 from entrepot.extract.delivery import AT, DELETED, LAST_MEMBER_ERASED, SEQUENCE
 from entrepot.ledger import state
-from entrepot.privacy.losses import Losses
+from entrepot.privacy.losses import Losses, list_sql
 from entrepot.privacy.raw_edits import RawEdits, select_typed_rows
 from entrepot.privacy.raw_files import RawBatchFile
 from entrepot.privacy.search import Search, stand_in_name
@@ -90,13 +91,13 @@ def keep_emptied_lists(search: Search, edits: RawEdits, members: VaultMatches | 
     if not (kept := search.count_rows(lines)):
         return edits
     stay = {*lists["parent"], *(field.name for field in file.fields if field.alias in (AT, SEQUENCE))}
-    lost = ", ".join(text(column) for column in file.matching.found if column not in stay)
+    lost = list_sql([column for column in file.matching.found if column not in stay])
     # If the parent is erased too, it gets its stand-in.
-    parent_lost = f"list_intersect(_lost, [{', '.join(map(text, lists['parent']))}])"
+    parent_lost = f"list_intersect(_lost, {list_sql(lists['parent'])})"
     stand_ins = [column for column in search.list_stand_in_columns(source) if column not in stay]
     search.local.execute(f"""
         UPDATE {edits.table} SET _gone = false, _empty_list = {text(LAST_MEMBER_ERASED)}, _stripped = true,
-            _lost = [{lost}] || {parent_lost} {"".join(f", {stand_in_name(c)} = NULL" for c in stand_ins)}
+            _lost = {lost} || {parent_lost} {"".join(f", {stand_in_name(c)} = NULL" for c in stand_ins)}
         WHERE {LINE} IN (FROM {lines})""")
     return replace(edits, removed=edits.removed - kept, emptied=edits.emptied + kept)
 
@@ -123,7 +124,7 @@ def _select_last_members(search: Search, edits: RawEdits, parent: list[str]) -> 
     is_empty = f"{LINE} IN ({empty_lines})" if empty_lines else "false"
     sequence = SEQUENCE if SEQUENCE in controls else "0"
     without_stand_in = [column for column in parent if column not in search.list_stand_in_columns(source)]
-    loses_parent = f"list_has_any(_lost, [{', '.join(map(text, without_stand_in))}])"
+    loses_parent = f"list_has_any(_lost, {list_sql(without_stand_in)})"
     return f"""
         WITH members AS (
             SELECT {LINE}, {names(parent)}, _time, {sequence} AS _version,

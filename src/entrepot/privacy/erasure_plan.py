@@ -75,7 +75,7 @@ class ErasurePlan:
 
     @cached_property
     def _own_parents(self) -> dict[str, str | None]:
-        """By source: the parents of lists that are personal, and go with the people."""
+        """By source: the personal list parents, such as addresses, that only the sought people have."""
         sources = (self.project.sources[name] for name in self.losses.matches)
         return {
             source.name: find_own_parents(
@@ -213,7 +213,7 @@ class ErasurePlan:
 
     def _forget_keys(self, session: Session, vault: VaultMatches, outputs: Sequence[Output]) -> list[str]:
         """Remove erased keys from the outputs. Return the checkpoints of tables that need no rebuild."""
-        count_rows, source, gone = self.search.count_rows, vault.source, f"{vault.matches} WHERE _gone"
+        count_rows, source, gone = self.search.count_rows, vault.source, vault.gone
         if not count_rows(gone):
             return []
         keys = session.engine.upload("gone", f"SELECT DISTINCT {names(source.key_columns)} FROM {gone}")

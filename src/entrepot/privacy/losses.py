@@ -117,12 +117,12 @@ class Losses:
         flags = {f"_tie{n}": f"_who{n} LIKE '=%' IS TRUE" for n in range(len(scope.person_keys))}
         flags["_gone"] = "_self LIKE '=%' IS TRUE" if scope.person else "false"
         named = [
-            f"if(_tie{number}, {_list_sql(key.list_lost_columns(source))}, [])"
+            f"if(_tie{number}, {list_sql(key.list_lost_columns(source))}, [])"
             for number, key in enumerate(scope.person_keys)
         ]
         lost = f"list_concat({', '.join(['_kept', '_emptied', *named])})"
         if source.row_id_column in scope.personal_key_columns:  # it is a hash of values that the row may lose
-            inputs, row_id = _list_sql(source.row_id_inputs), _list_sql([source.row_id_column])
+            inputs, row_id = list_sql(source.row_id_inputs), list_sql([source.row_id_column])
             lost = f"list_concat({lost}, if(list_has_any({lost}, {inputs}), {row_id}, []))"
         verdicts = {flag: f"o.{flag} IS TRUE" for flag in _ROW_FLAGS}
         if not scope.person and source.hub not in self.project.owner_model.owned_hubs:
@@ -189,7 +189,7 @@ class Losses:
         keys += [(parent.hub, f"_parent{number}", parent.columns) for number, parent in enumerate(parents)]
         for hub, key, columns in keys:
             if owners := self._find_key_owners(hub):
-                column = f"{_list_sql(columns)}[k._position + 1]"
+                column = f"{list_sql(columns)}[k._position + 1]"
                 marked = f"contains(r._erased, ',' || {column} || ',') IS TRUE"
                 yield f"""
                     SELECT r._id, {column}, if({marked}, NULL, 'key'), true, k._owners, k._owners
@@ -225,5 +225,6 @@ class Losses:
         return self._key_owners[hub] or None
 
 
-def _list_sql(columns: Sequence[str]) -> str:
+def list_sql(columns: Sequence[str]) -> str:
+    """Return these column names as a SQL list of texts."""
     return f"[{', '.join(map(text, columns))}]"

@@ -39,7 +39,7 @@ ROWS = "staged_rows"  # a view of the typed rows, with the columns that are the 
 UNTIMED = "_untimed"  # in a batch that can have deletions: the row has no inscription time of its own
 IS_LEFT_OUT = f"starts_with({PROBLEM}, {text(NO_RECORD)})"
 _READ_ELSEWHERE = (BY_PATH, LIST, EMPTY_LIST, ROW_ID)  # the marks that typed rows do not carry
-HEADER_CELLS = 8  # that are compared, to find a repeated header
+HEADER_CELLS = 8  # a row repeats the header if this many of its first cells match it
 HEADER_PADDING = '\ufeff "'
 _FIRST_ROWS = 10_000
 _KEYS_AT_ONCE = 8_000_000  # so that memory does not grow with a batch
@@ -147,7 +147,7 @@ def row_hash_sql(columns: Sequence[str], delivered_at: str) -> str:
 def type_rows(job: StagingJob, typing: RowTyper, checks: Sequence[RowCheck]) -> Counts:
     """Create the table and the view of typed rows, flag the rows that fail a check, and return the counts.
 
-    A batch that is read only once is first checked where it lies. If all is well, it gets no table.
+    A batch that is read only once is first checked in its raw file. If no row fails, it gets only the view.
     """
     deleted, defaults = is_deletion_sql(job, typing.fields), _defaults(job.at)
     if DELIVERED_AT in job.raw.marks:
